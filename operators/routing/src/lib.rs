@@ -1,0 +1,11 @@
+//! Which partition a row belongs to, and which worker writes it. No I/O and no dataflow.
+
+mod key;
+mod partitioner;
+mod scatter;
+mod transform;
+
+pub use key::{PartitionKey, Value};
+pub use partitioner::{PartitionField, Partitioner};
+pub use scatter::{Rows, Run, scatter};
+pub use transform::Transform;
