@@ -1,0 +1,106 @@
+//! Checks CREATE TABLE, and reads the table properties that steer the writer.
+
+use tideload_formats::convert::{ColumnBuilder, Zone};
+use tideload_formats::encode::Codec;
+use tideload_formats::{ColumnType, Error, Result};
+use tideload_routing::{PartitionField, Transform};
+
+use super::mapping::refuse_repeats;
+use crate::ast::{CreateTable, TableName};
+use crate::{Column, ColumnDefault, Properties, Table};
+
+/// `columns` are those declared, or those of the query.
+pub fn define_table(create: &CreateTable, name: TableName, columns: Vec<Column>) -> Result<Table> {
+    refuse_repeats(columns.iter().map(|column| &column.name), "the table's columns")?;
+    columns.iter().try_for_each(check_default)?;
+    let mut table = Table {
+        name,
+        columns,
+        partitioning: Vec::new(),
+        comment: create.comment.clone(),
+        properties: create.properties.clone(),
+    };
+    for (name, transform) in &create.partitioning {
+        let field = PartitionField { column: table.require(name)?, transform: *transform };
+        let kind = &table.columns[field.column].kind;
+        let applies = match transform {
+            Transform::Identity | Transform::Void => !kind.is_nested(),
+            Transform::Bucket(_) => !kind.is_nested() && !kind.is_float() && *kind != ColumnType::Boolean,
+            Transform::Truncate(_) => {
+                (kind.is_number() && !kind.is_float()) || kind.is_text() || *kind == ColumnType::Binary
+            }
+            Transform::Year | Transform::Month | Transform::Day => kind.is_temporal(),
+            Transform::Hour => kind.is_temporal() && *kind != ColumnType::Date,
+        };
+        if !applies {
+            return Err(Error::statement(format_args!(
+                "cannot partition by {}, since {name} is {kind}",
+                table.describe_field(&field)
+            )));
+        }
+        table.partitioning.push(field);
+    }
+    Ok(table)
+}
+
+fn check_default(column: &Column) -> Result<()> {
+    let fits = match &column.default {
+        None => true,
+        Some(ColumnDefault::Value(value)) => {
+            ColumnBuilder::single(&column.kind, Zone::UTC, Some(value)).issues.is_empty()
+        }
+        Some(_) => column.kind.is_temporal(),
+    };
+    if fits {
+        Ok(())
+    } else {
+        Err(Error::statement(format_args!("the default of column {} is not a valid {}", column.name, column.kind)))
+    }
+}
+
+pub struct WriteOptions {
+    pub codec: Codec,
+    pub allows_delta: bool,
+    pub row_group_rows: usize,
+    pub target_file_bytes: u64,
+}
+
+impl WriteOptions {
+    /// Takes out the properties that it understands.
+    pub fn take(properties: &mut Properties) -> Result<Self> {
+        let level: Option<i32> = properties.take_number("write.parquet.compression-level")?;
+        let level = |default: i32, greatest: i32| match level.unwrap_or(default) {
+            level if (1..=greatest).contains(&level) => Ok(level),
+            _ => Err(Error::statement(format_args!(
+                "write.parquet.compression-level is from 1 to {greatest} for this codec"
+            ))),
+        };
+        let codec =
+            match properties.take("write.parquet.compression-codec").unwrap_or("zstd".into()).to_lowercase().as_str() {
+                "zstd" => Codec::Zstd(level(1, 22)?),
+                "gzip" => Codec::Gzip(level(6, 9)? as u32),
+                "snappy" => Codec::Snappy,
+                "lz4" | "lz4_raw" => Codec::Lz4,
+                "uncompressed" | "none" => Codec::Uncompressed,
+                other => {
+                    return Err(Error::statement(format_args!(
+                        "the codec {other} is not supported: there are zstd, snappy, gzip, lz4 and uncompressed"
+                    )));
+                }
+            };
+        for (key, only) in [("write.format.default", "parquet"), ("write-format", "parquet"), ("format-version", "2")] {
+            if properties.take(key).is_some_and(|value| !value.eq_ignore_ascii_case(only)) {
+                return Err(Error::statement(format_args!("{key} can only be {only}")));
+            }
+        }
+        let mut positive = |key, default| {
+            properties.take_number::<std::num::NonZeroU64>(key).map(|number| number.map_or(default, u64::from))
+        };
+        Ok(Self {
+            codec,
+            row_group_rows: positive("write.parquet.row-group-limit", 128 << 10)?.min(16 << 20) as usize,
+            target_file_bytes: positive("write.target-file-size-bytes", 512 << 20)?,
+            allows_delta: properties.take_flag("write.parquet.delta-encoding")?.unwrap_or(true),
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! The rows of INSERT ... VALUES.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use tideload_formats::convert::convert_array;
+use tideload_formats::{ColumnType, Error, Result};
+
+use super::mapping::default_text;
+use crate::Table;
+use crate::ast::InsertValue;
+use crate::expr::{Clock, Evaluator};
+
+/// Every value as text, so that each converts by itself and a bad one costs only its row.
+pub fn values_batch(rows: &[Vec<InsertValue>], table: &Table, targets: &[usize], clock: Clock) -> Result<RecordBatch> {
+    if let Some(index) = rows.iter().position(|row| row.len() != targets.len()) {
+        return Err(Error::statement(format_args!(
+            "row {} has {} values for {} columns",
+            index + 1,
+            rows[index].len(),
+            targets.len()
+        )));
+    }
+    let mut evaluator = Evaluator::new(clock);
+    let columns = targets.iter().map(|target| &table.columns[*target]).enumerate().map(|(index, column)| {
+        let texts = rows.iter().map(|row| match &row[index] {
+            InsertValue::Null => Ok(None),
+            InsertValue::Default => Ok(default_text(column, clock)),
+            InsertValue::Literal(text) => Ok(Some(text.clone())),
+            InsertValue::Computed(expression) => {
+                if let Some(name) = expression.columns().first() {
+                    return Err(Error::statement(format_args!(
+                        "a value cannot read the column {name}. If it is text, put it in quotes"
+                    )));
+                }
+                let mut value = evaluator.prepare(expression, &[], 1, column.kind.is_float())?.evaluate(0..1)?;
+                if column.kind.is_number() && *value.data_type() == arrow::datatypes::DataType::Boolean {
+                    value = convert_array(&value, &ColumnType::Int, clock.zone)?.array;
+                }
+                let text = convert_array(&value, &ColumnType::String, clock.zone)?;
+                if !text.issues.is_empty() {
+                    return Err(Error::statement(format_args!(
+                        "{} is not UTF-8: insert such bytes with INSERT ... SELECT",
+                        expression.sql()
+                    )));
+                }
+                Ok(text.array.as_string::<i32>().iter().next().flatten().map(str::to_owned))
+            }
+        });
+        Ok((&column.name, Arc::new(texts.collect::<Result<StringArray>>()?) as ArrayRef))
+    });
+    Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
+}

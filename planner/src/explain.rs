@@ -1,0 +1,33 @@
+//! EXPLAIN SHAPE PLAN: one operator a line, root first, under Doris's names.
+
+use crate::LoadPlan;
+
+/// `relation` names the operator that scans, and `query` has the lines of a query that DataFusion runs beneath it.
+pub fn shape(plan: &LoadPlan, relation: &str, query: &[String]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (index, table) in plan.tables.iter().enumerate() {
+        let distribution = match table.table.partitioning.is_empty() {
+            true => "DistributionSpecGather",
+            false => "DistributionSpecExternalTableSinkHashPartitioned",
+        };
+        lines.push("PhysicalIcebergTableSink".to_owned());
+        lines.push(format!("--PhysicalDistribute[{distribution}]"));
+        for source in plan.sources.iter().filter(|source| source.table == index) {
+            let filter = |filter: &Option<crate::expr::Expression>| {
+                filter.as_ref().map(|filter| format!("filter({})", filter.sql()))
+            };
+            let scan = query.is_empty().then(|| relation.to_owned());
+            let chain = [
+                filter(&source.mapping.filter),
+                Some("PhysicalProject".into()),
+                filter(&source.mapping.preceding_filter),
+                scan,
+            ];
+            lines.extend(
+                chain.into_iter().flatten().enumerate().map(|(depth, operator)| "--".repeat(depth + 2) + &operator),
+            );
+            lines.extend(query.iter().map(|line| format!("------{line}")));
+        }
+    }
+    lines
+}

@@ -1,0 +1,22 @@
+//! From SQL text to statements, and from a statement to a [`LoadPlan`]. No I/O: the engine lists files and reads
+//! tables, and hands the facts in.
+
+pub mod ast;
+pub mod bind;
+mod explain;
+pub mod expr;
+mod parse;
+pub mod paths;
+mod plan;
+mod properties;
+mod query;
+mod settings;
+mod table;
+
+pub use explain::shape;
+pub use parse::{MAX_SCRIPT_BYTES, parse_script, parse_type};
+pub use plan::*;
+pub use properties::{Properties, is_secret, suggestion};
+pub use query::{Query, Relation, SimpleSelect};
+pub use settings::{SETTINGS, Settings, Wire, parse_size};
+pub use table::{Column, ColumnDefault, Table, quote_name, quote_text};

@@ -1,0 +1,99 @@
+//! The grammar of statements. Expressions and queries are left to sqlparser.
+
+mod cursor;
+mod insert;
+mod load;
+mod script;
+mod show;
+mod table;
+
+use sqlparser::tokenizer::Token;
+use tideload_formats::{ColumnType, Result};
+
+use self::cursor::{Cursor, Parsed};
+pub use self::script::MAX_SCRIPT_BYTES;
+use self::script::Script;
+use crate::ast::{Located, Statement};
+
+/// Parses every statement before any runs, so that a slip at the end of a script costs no load.
+/// `variables` gives the values of `${NAME}`.
+pub fn parse_script(text: &str, variables: &[(String, String)]) -> Result<Vec<Located>> {
+    let script = Script::new(text, variables)?;
+    let statements = script.statements()?.into_iter().map(|tokens| {
+        let mut cursor = Cursor::new(tokens);
+        let line = cursor.place().line;
+        let statement = statement(&mut cursor).and_then(|statement| cursor.expect_end().map(|()| statement));
+        statement.map(|statement| Located { line, statement }).map_err(|fault| script.explain(fault))
+    });
+    statements.collect()
+}
+
+/// Parses text that this crate printed.
+fn parse_fragment<T>(text: &str, parse: impl FnOnce(&mut Cursor) -> Parsed<T>) -> Result<T> {
+    let script = Script::verbatim(text);
+    let mut cursor = Cursor::new(script.tokens()?);
+    parse(&mut cursor).and_then(|parsed| cursor.expect_end().map(|()| parsed)).map_err(|fault| script.explain(fault))
+}
+
+pub fn parse_type(text: &str) -> Result<ColumnType> {
+    parse_fragment(text, table::column_type)
+}
+
+pub(crate) fn parse_table_name(text: &str) -> Result<crate::ast::TableName> {
+    parse_fragment(text, Cursor::table_name)
+}
+
+pub(crate) fn parse_expr(text: &str) -> Result<sqlparser::ast::Expr> {
+    parse_fragment(text, |cursor| cursor.with_parser(|parser| parser.parse_expr()))
+}
+
+fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
+    Ok(if cursor.eat("LOAD LABEL") {
+        Statement::Load(load::load(cursor)?)
+    } else if cursor.eat("INSERT") {
+        Statement::Insert(insert::insert(cursor)?)
+    } else if cursor.is_at_query() {
+        Statement::Select(cursor.query()?)
+    } else if cursor.eat("CREATE") {
+        if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
+            Statement::CreateDatabase { if_not_exists: cursor.eat("IF NOT EXISTS"), name: cursor.lower_name()? }
+        } else {
+            Statement::CreateTable(table::create_table(cursor)?)
+        }
+    } else if cursor.eat("DROP") {
+        if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
+            Statement::DropDatabase { if_exists: cursor.eat("IF EXISTS"), name: cursor.lower_name()? }
+        } else {
+            cursor.expect("TABLE")?;
+            let drop = Statement::DropTable { if_exists: cursor.eat("IF EXISTS"), name: cursor.table_name()? };
+            // A table is always dropped with its files.
+            _ = cursor.eat("FORCE") || cursor.eat("PURGE");
+            drop
+        }
+    } else if cursor.eat("USE") {
+        Statement::Use(cursor.lower_name()?)
+    } else if cursor.eat("SET") {
+        cursor.eat("SESSION");
+        Statement::Set(cursor.separated(|cursor| {
+            let name = cursor.text_or_bare("a setting")?;
+            cursor.expect_token(Token::Eq)?;
+            Ok((name, cursor.text_or_bare("a value")?))
+        })?)
+    } else if cursor.eat("SHOW") {
+        show::show(cursor)?
+    } else if cursor.eat("DESC") || cursor.eat("DESCRIBE") {
+        show::describe(cursor)?
+    } else if cursor.eat("EXPLAIN") {
+        _ = cursor.eat("SHAPE PLAN");
+        if cursor.is_at_query() {
+            Statement::ExplainSelect(cursor.query()?)
+        } else if cursor.is_at("LOAD") || cursor.is_at("INSERT") {
+            Statement::ExplainShape(Box::new(statement(cursor)?))
+        } else {
+            return Err(cursor.expected("LOAD LABEL, INSERT or SELECT"));
+        }
+    } else {
+        return Err(cursor
+            .expected("a statement: LOAD LABEL, INSERT, SELECT, CREATE, DROP, USE, SET, SHOW, DESCRIBE or EXPLAIN"));
+    })
+}

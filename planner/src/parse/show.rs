@@ -1,0 +1,55 @@
+//! SHOW and DESCRIBE.
+
+use sqlparser::tokenizer::Token;
+
+use super::cursor::{Cursor, Parsed};
+use crate::ast::{Statement, WarningsOf};
+
+fn database(cursor: &mut Cursor) -> Parsed<Option<String>> {
+    (cursor.eat("FROM") || cursor.eat("IN")).then(|| cursor.lower_name()).transpose()
+}
+
+pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
+    Ok(if cursor.eat("DATABASES") || cursor.eat("SCHEMAS") {
+        Statement::ShowDatabases { like: cursor.after("LIKE", Cursor::text)? }
+    } else if cursor.eat("TABLES") {
+        Statement::ShowTables { database: database(cursor)?, like: cursor.after("LIKE", Cursor::text)? }
+    } else if cursor.eat("CREATE TABLE") {
+        Statement::ShowCreateTable(cursor.table_name()?)
+    } else if cursor.eat("COLUMNS FROM") {
+        Statement::Describe(cursor.table_name()?)
+    } else if cursor.eat("LOAD WARNINGS") {
+        let (database, of) = (database(cursor)?, warnings_of(cursor)?);
+        let limit = cursor.after("LIMIT", |cursor| cursor.number(0..=u32::MAX.into()))?;
+        Statement::ShowLoadWarnings { database, of, limit: limit.map(|limit| limit as usize) }
+    } else if cursor.eat("LOAD") {
+        let database = database(cursor)?;
+        Statement::ShowLoad(cursor.query_after("SELECT * FROM loads")?.over_loads(database))
+    } else {
+        return Err(cursor.expected("DATABASES, TABLES, CREATE TABLE or LOAD"));
+    })
+}
+
+fn warnings_of(cursor: &mut Cursor) -> Parsed<WarningsOf> {
+    if cursor.eat("ON") {
+        return Ok(WarningsOf::Url(cursor.text()?));
+    }
+    cursor.expect("WHERE")?;
+    let by_label = cursor.eat("LABEL");
+    if !by_label && !cursor.eat("LOAD_JOB_ID") {
+        return Err(cursor.expected("LABEL or LOAD_JOB_ID"));
+    }
+    cursor.expect_token(Token::Eq)?;
+    Ok(if by_label {
+        WarningsOf::Label(cursor.text()?)
+    } else {
+        WarningsOf::Job(cursor.number(0..=i64::MAX as u64)? as i64)
+    })
+}
+
+pub(super) fn describe(cursor: &mut Cursor) -> Parsed<Statement> {
+    Ok(match cursor.eat("FUNCTION") {
+        true => Statement::DescribeFunction(cursor.query_after("SELECT * FROM")?),
+        false => Statement::Describe(cursor.table_name()?),
+    })
+}

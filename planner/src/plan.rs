@@ -1,0 +1,235 @@
+//! The plan of a load: a plain value that process 0 makes and every worker builds its dataflow from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tideload_formats::encode::{FileMetrics, WriteSpec};
+use tideload_formats::{Error, ReadSpec, Result};
+use tideload_routing::PartitionKey;
+
+use crate::expr::{Clock, Expression};
+use crate::{Properties, Settings, Table};
+
+const MAX_SPLITS: u64 = 4_000_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoadPlan {
+    /// Starts the name of every file that this attempt writes.
+    pub attempt: String,
+    pub clock: Clock,
+    pub settings: Settings,
+    pub tables: Vec<TablePlan>,
+    pub sources: Vec<SourcePlan>,
+    pub inputs: Vec<Input>,
+    /// In source order. Split `n` is read by process `n % scanners`.
+    pub splits: Vec<Split>,
+    pub scanners: usize,
+    pub start: Position,
+}
+
+/// A place in source order, between two splits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    /// The split that follows.
+    pub split: usize,
+    /// If that split goes on with a file of text: where its first record starts, and the lines before that.
+    pub offset: u64,
+    pub lines: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TablePlan {
+    pub table: Table,
+    /// The directory of data files.
+    pub data_location: String,
+    /// The properties and credentials of its store.
+    pub store: Properties,
+    /// The name of each partition field, as directories show it.
+    pub partition_names: Vec<String>,
+    pub write: WriteSpec,
+    pub row_group_rows: usize,
+    pub target_file_bytes: u64,
+}
+
+/// One DATA INFILE clause, or the query of an insert.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourcePlan {
+    pub table: usize,
+    /// The properties and credentials of its store.
+    pub store: Properties,
+    /// The files of one clause may differ in format. All specs have the same fields and wanted columns.
+    pub specs: Vec<Arc<ReadSpec>>,
+    pub mapping: Mapping,
+}
+
+/// How decoded columns become a table's columns. The parts apply in this order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Mapping {
+    /// The decoded columns that expressions read, each with its name in lower case.
+    pub named: Vec<(String, usize)>,
+    /// Names for the values of [`Input::path_values`], in lower case.
+    pub path_keys: Vec<String>,
+    pub preceding_filter: Option<Expression>,
+    pub steps: Vec<Step>,
+    /// One for each of the table's columns.
+    pub feeds: Vec<Feed>,
+    /// Sees the table's columns, and behind them the other names.
+    pub filter: Option<Expression>,
+}
+
+/// Computes a value, which later expressions see under its name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub expression: Expression,
+    /// The table column whose type the value is converted to.
+    pub column: Option<usize>,
+    /// Whether strict mode filters a row whose value does not convert. If not, the value becomes NULL.
+    pub is_strict: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Feed {
+    /// A decoded column, which has the table column's type already.
+    Decoded(usize),
+    Step(usize),
+    /// The same value for every row, as text.
+    Constant(Option<String>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input {
+    pub source: usize,
+    pub spec: usize,
+    pub path_values: Vec<Option<String>>,
+    pub kind: InputKind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum InputKind {
+    File(FileVersion),
+    /// `0..count`, or `count` times one value.
+    Numbers {
+        count: u64,
+        constant: Option<i64>,
+    },
+    /// Batches that process 0 computes. They cannot be split or read again.
+    Batches,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub location: String,
+    pub size: u64,
+    /// The store's mark of this content; empty for a table's file, which never changes.
+    pub version: String,
+}
+
+impl FileVersion {
+    /// What messages call it.
+    pub fn name(&self) -> &str {
+        self.location.strip_prefix("file://").unwrap_or(&self.location)
+    }
+}
+
+impl Input {
+    /// In bytes, or in rows for numbers.
+    pub fn size(&self) -> u64 {
+        match &self.kind {
+            InputKind::File(file) => file.size,
+            InputKind::Numbers { count, .. } => *count,
+            InputKind::Batches => 1,
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.size() * self.bytes_per_unit()
+    }
+
+    pub fn bytes_per_unit(&self) -> u64 {
+        match self.kind {
+            InputKind::File(_) => 1,
+            InputKind::Numbers { .. } => 8,
+            InputKind::Batches => 0,
+        }
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> &str {
+        match &self.kind {
+            InputKind::File(file) => file.name(),
+            InputKind::Numbers { .. } => "numbers()",
+            InputKind::Batches => "the inserted rows",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    pub input: usize,
+    pub range: Range<u64>,
+}
+
+impl LoadPlan {
+    pub fn spec(&self, input: usize) -> &Arc<ReadSpec> {
+        let input = &self.inputs[input];
+        &self.sources[input.source].specs[input.spec]
+    }
+
+    pub fn input_bytes(&self) -> u64 {
+        self.inputs.iter().map(Input::bytes).sum()
+    }
+
+    pub fn split_bytes(&self, split: usize) -> u64 {
+        let Split { input, range } = &self.splits[split];
+        (range.end - range.start) * self.inputs[*input].bytes_per_unit()
+    }
+
+    /// Whether the split's first record is found by the split before it.
+    pub fn is_chained(&self, split: usize) -> bool {
+        let input = self.splits[split].input;
+        matches!(self.inputs[input].kind, InputKind::File(_)) && !self.spec(input).is_columnar()
+    }
+
+    /// Cuts the inputs into splits, and chooses how many processes scan.
+    pub fn cut_splits(&mut self, processes: usize) -> Result<()> {
+        let (settings, bytes) = (&self.settings, self.input_bytes());
+        let by_size = usize::try_from(bytes / settings.min_bytes_per_broker_scanner).unwrap_or(usize::MAX);
+        let scanners = by_size.min(settings.max_broker_concurrency.unwrap_or(usize::MAX)).min(processes).max(1);
+        if let Some(limit) =
+            settings.max_bytes_per_broker_scanner.filter(|limit| bytes.div_ceil(scanners as u64) > *limit)
+        {
+            return Err(Error::statement(format_args!(
+                "Scan bytes per file scanner exceed limit: {limit}. {scanners} of {processes} processes would scan {bytes} bytes: \
+                 raise max_bytes_per_broker_scanner or max_broker_concurrency, or add processes"
+            )));
+        }
+        if bytes / settings.split_bytes > MAX_SPLITS {
+            return Err(Error::statement(format_args!(
+                "the input would make more than {MAX_SPLITS} splits: raise split_bytes"
+            )));
+        }
+        let mut splits = Vec::new();
+        for (index, input) in self.inputs.iter().enumerate() {
+            let step = match input.kind {
+                InputKind::File(_) if self.spec(index).is_splittable() => settings.split_bytes,
+                InputKind::Numbers { .. } => settings.split_bytes.div_ceil(8),
+                _ => input.size().max(1),
+            };
+            let starts = (0..input.size()).step_by(step as usize);
+            splits.extend(starts.map(|start| Split { input: index, range: start..input.size().min(start + step) }));
+        }
+        (self.splits, self.scanners) = (splits, scanners);
+        Ok(())
+    }
+}
+
+/// A finished file of a table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WrittenFile {
+    pub table: usize,
+    pub location: String,
+    pub partition: PartitionKey,
+    pub metrics: FileMetrics,
+}

@@ -1,0 +1,249 @@
+//! A SELECT, with the tables and table functions that it reads taken out for the engine to resolve.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+
+use serde::Serialize;
+use sqlparser::ast::{
+    self as sql, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, SelectItem, SetExpr, TableFactor, VisitMut,
+    VisitorMut,
+};
+use tideload_formats::Result;
+
+use crate::Properties;
+use crate::ast::TableName;
+use crate::expr::{Expression, literal_text, printable, rewrite};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Relation {
+    /// `t`, or with a suffix `t$files`.
+    Table {
+        name: TableName,
+        suffix: Option<String>,
+    },
+    Function {
+        name: String,
+        arguments: Properties,
+    },
+    /// The jobs that SHOW LOAD lists.
+    Loads {
+        database: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    /// Relation number `n` is the table [`Query::placeholder`]`(n)` here. Names are in lower case.
+    ast: Box<sql::Query>,
+    pub relations: Vec<Relation>,
+    /// Aliases as the user spelt them, by their lower case.
+    pub spellings: HashMap<String, String>,
+}
+
+/// A scan, a filter and a projection: what the dataflow can run by itself.
+pub struct SimpleSelect {
+    /// `None` stands for `*`.
+    pub items: Vec<Option<Expression>>,
+    pub filter: Option<Expression>,
+}
+
+impl Query {
+    pub(crate) fn new(mut ast: Box<sql::Query>) -> Result<Self, String> {
+        let mut collector = Collector::default();
+        if let ControlFlow::Break(message) = ast.visit(&mut collector) {
+            return Err(message);
+        }
+        Ok(Self { ast, relations: collector.relations, spellings: collector.spellings })
+    }
+
+    pub fn placeholder(index: usize) -> String {
+        format!("relation#{index}")
+    }
+
+    /// Makes a query over one stand-in table into SHOW LOAD, where a state ignores case and a LIKE without `%` means "contains".
+    pub(crate) fn over_loads(mut self, database: Option<String>) -> Self {
+        self.relations[0] = Relation::Loads { database };
+        let _ = sql::visit_expressions_mut(&mut self.ast, |expr| {
+            let text = |value: String| Box::new(Expr::value(sql::Value::SingleQuotedString(value)));
+            match expr {
+                Expr::BinaryOp { left, right, .. } if matches!(&**left, Expr::Identifier(name) if name.value.eq_ignore_ascii_case("state")) =>
+                {
+                    *right = literal_text(right).map_or(right.clone(), |state| text(state.to_uppercase()));
+                }
+                Expr::Like { pattern, .. } => {
+                    *pattern = literal_text(pattern)
+                        .filter(|part| !part.contains('%'))
+                        .map_or(pattern.clone(), |part| text(format!("%{part}%")));
+                }
+                _ => {}
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        self
+    }
+
+    /// The query as DataFusion plans it.
+    pub fn statement(&self) -> Result<sql::Statement> {
+        let mut ast = self.ast.clone();
+        rewrite(&mut ast)?;
+        Ok(sql::Statement::Query(ast))
+    }
+
+    /// The text without its relations, and so without credentials.
+    pub fn text(&self) -> String {
+        printable(&self.ast).to_string()
+    }
+
+    /// The parts of the query if it reads one relation and has no clause but WHERE. It may still aggregate.
+    pub fn as_simple(&self) -> Option<SimpleSelect> {
+        let SetExpr::Select(select) = &*self.ast.body else { return None };
+        let ([_], [from]) = (&self.relations[..], &select.from[..]) else { return None };
+        let TableFactor::Table { alias: Some(alias), sample: None, .. } = &from.relation else { return None };
+        // Any other clause, known today or not, shows in the text.
+        let items: Vec<String> = select.projection.iter().map(SelectItem::to_string).collect();
+        let filter = select.selection.as_ref().map(|filter| format!(" WHERE {filter}")).unwrap_or_default();
+        if self.ast.to_string() != format!("SELECT {} FROM {}{filter}", items.join(", "), from.relation)
+            || !alias.columns.is_empty()
+        {
+            return None;
+        }
+        let unqualified = |expr: &Expr| {
+            let mut expr = expr.clone();
+            let _ = sql::visit_expressions_mut(&mut expr, |expr| {
+                if let Expr::CompoundIdentifier(parts) = expr
+                    && parts[0].value.to_lowercase() == alias.name.value
+                {
+                    parts.remove(0);
+                    if let [only] = &parts[..] {
+                        *expr = Expr::Identifier(only.clone());
+                    }
+                }
+                ControlFlow::<()>::Continue(())
+            });
+            Expression::new(&expr)
+        };
+        let items = select.projection.iter().map(|item| match item {
+            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(Some(unqualified(expr))),
+            wildcard => wildcard.to_string().ends_with('*').then_some(None),
+        });
+        Some(SimpleSelect { items: items.collect::<Option<_>>()?, filter: select.selection.as_ref().map(unqualified) })
+    }
+}
+
+#[derive(Default)]
+struct Collector {
+    relations: Vec<Relation>,
+    spellings: HashMap<String, String>,
+    common_tables: HashSet<String>,
+}
+
+fn lower(name: &mut Ident) {
+    name.value = name.value.to_lowercase();
+}
+
+impl Collector {
+    /// Gives each computed column its text as a name, as MySQL does.
+    fn name_columns(&mut self, body: &mut SetExpr) {
+        match body {
+            SetExpr::SetOperation { left, right, .. } => {
+                [left, right].into_iter().for_each(|side| self.name_columns(side))
+            }
+            SetExpr::Select(select) => {
+                let mut taken = HashSet::new();
+                for item in &mut select.projection {
+                    if let SelectItem::UnnamedExpr(expr) = item {
+                        let (mut name, is_column) = match expr {
+                            Expr::Identifier(name) => (name.value.clone(), true),
+                            Expr::CompoundIdentifier(parts) => (parts[parts.len() - 1].value.clone(), true),
+                            _ => (expr.to_string(), false),
+                        };
+                        let is_repeat = taken.contains(&name.to_lowercase());
+                        while !taken.insert(name.to_lowercase()) {
+                            name.push('_');
+                        }
+                        if is_repeat || !is_column {
+                            *item =
+                                SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('`', name) };
+                        }
+                    }
+                    if let SelectItem::ExprWithAlias { alias, .. } = item {
+                        self.spellings.entry(alias.value.to_lowercase()).or_insert_with(|| alias.value.clone());
+                        lower(alias);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn function_arguments(arguments: &[FunctionArg]) -> Result<Properties, String> {
+    let text =
+        |expr: &Expr| if let Expr::Identifier(name) = expr { Some(name.value.clone()) } else { literal_text(expr) };
+    let pair = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right })) => {
+            text(left).zip(text(right))
+        }
+        _ => None,
+    };
+    let pairs = arguments.iter().map(pair).collect::<Option<_>>();
+    pairs
+        .map(Properties)
+        .ok_or_else(|| r#"the arguments of a table function are pairs such as "format" = "csv""#.to_owned())
+}
+
+impl VisitorMut for Collector {
+    type Break = String;
+
+    fn pre_visit_query(&mut self, query: &mut sql::Query) -> ControlFlow<String> {
+        for common in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            lower(&mut common.alias.name);
+            self.common_tables.insert(common.alias.name.value.clone());
+        }
+        self.name_columns(&mut query.body);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<String> {
+        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
+        {
+            lower(&mut alias.name);
+        }
+        let TableFactor::Table { name, alias, args, sample, partitions, .. } = factor else {
+            return ControlFlow::Continue(());
+        };
+        if sample.is_some() || !partitions.is_empty() {
+            return ControlFlow::Break("TABLESAMPLE and PARTITION are not supported in a query".into());
+        }
+        let mut parts: Vec<String> =
+            name.0.iter().filter_map(|part| Some(part.as_ident()?.value.to_lowercase())).collect();
+        let (Some(last), database, None) = (parts.pop(), parts.pop(), parts.pop()) else {
+            return ControlFlow::Break(format!("{name} has too many parts: a table is named database.table"));
+        };
+        let relation = match args.take() {
+            Some(arguments) => match function_arguments(&arguments.args) {
+                Ok(arguments) => Relation::Function { name: last.clone(), arguments },
+                Err(message) => return ControlFlow::Break(message),
+            },
+            None if database.is_none() && self.common_tables.contains(&last) => {
+                *name = vec![Ident::with_quote('`', last)].into();
+                return ControlFlow::Continue(());
+            }
+            None => {
+                let (table, suffix) = last
+                    .split_once('$')
+                    .map_or((last.as_str(), None), |(table, suffix)| (table, Some(suffix.to_owned())));
+                Relation::Table { name: TableName { database, table: table.to_owned() }, suffix }
+            }
+        };
+        *name = vec![Ident::with_quote('`', Query::placeholder(self.relations.len()))].into();
+        alias.get_or_insert(sql::TableAlias {
+            explicit: true,
+            name: Ident::with_quote('`', last),
+            columns: Vec::new(),
+            at: None,
+        });
+        self.relations.push(relation);
+        ControlFlow::Continue(())
+    }
+}
