@@ -1,0 +1,217 @@
+//! Turns decoded columns into a table's columns, in Doris's order: PRECEDING FILTER, conversion and SET, NOT NULL,
+//! WHERE.
+
+mod verdicts;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{cast, concat, filter_record_batch, take};
+use arrow::datatypes::DataType;
+use tideload_formats::convert::{Change, ColumnBuilder, Issue, convert_array};
+use tideload_formats::{ColumnType, Decoded, Result, abridge, explain_value};
+use tideload_planner::expr::{Evaluator, Expression, Prepared};
+use tideload_planner::{Feed, LoadPlan, Step, Table};
+
+use self::verdicts::{Verdicts, show};
+use crate::Tally;
+
+type Names = HashMap<String, ArrayRef>;
+
+pub(crate) struct Mapper {
+    plan: Arc<LoadPlan>,
+    evaluator: Evaluator,
+}
+
+/// A value that conversion changed, and the column that it is counted under.
+struct Noted<'a> {
+    column: &'a str,
+    issues: Vec<Issue>,
+}
+
+impl Mapper {
+    pub(crate) fn new(plan: Arc<LoadPlan>) -> Self {
+        Self { evaluator: Evaluator::new(plan.clock), plan }
+    }
+
+    /// Returns the rows to load, and the number of bad ones.
+    pub(crate) fn map(&mut self, input: usize, mut decoded: Decoded, tally: &mut Tally) -> Result<(RecordBatch, u64)> {
+        let plan = self.plan.clone();
+        let (source, spec, rows) = (&plan.sources[plan.inputs[input].source], plan.spec(input), decoded.rows);
+        let (mapping, table) = (&source.mapping, &plan.tables[source.table].table);
+        let mut verdicts = Verdicts::new(rows);
+        let mut names: Names =
+            mapping.named.iter().map(|(name, wanted)| (name.clone(), decoded.columns[*wanted].array.clone())).collect();
+        for (key, value) in mapping.path_keys.iter().zip(&plan.inputs[input].path_values) {
+            names.insert(key.clone(), self.repeat(&ColumnType::String, value.as_deref(), rows)?);
+        }
+        self.select(mapping.preceding_filter.as_ref(), &names, &mut verdicts)?;
+
+        let mut noted = Vec::new();
+        for (index, (wanted, converted)) in spec.wanted.iter().zip(&mut decoded.columns).enumerate() {
+            let fed = mapping.feeds.iter().position(|feed| *feed == Feed::Decoded(index));
+            let field = &spec.fields[wanted.field].name;
+            let column = fed.map_or(field, |column| &table.columns[column].name);
+            let kind = wanted.kind.clone().unwrap_or_else(|| ColumnType::holding(converted.array.data_type()));
+            self.judge(&converted.issues, (column, field, &kind), true, &mut verdicts);
+            noted.push(Noted { column, issues: std::mem::take(&mut converted.issues) });
+        }
+        let decoded_columns = noted.len();
+        let mut computed = Vec::new();
+        for step in &mapping.steps {
+            let value = self.compute(step, table, &names, &mut verdicts, &mut noted)?;
+            names.insert(step.name.clone(), value.clone());
+            computed.push(value);
+        }
+
+        let mut columns = Vec::new();
+        for (column, feed) in table.columns.iter().zip(&mapping.feeds) {
+            let array = match feed {
+                Feed::Decoded(wanted) => decoded.columns[*wanted].array.clone(),
+                Feed::Step(step) => computed[*step].clone(),
+                Feed::Constant(text) => self.repeat(&column.kind, text.as_deref(), rows)?,
+            };
+            if let Some(nulls) = array.logical_nulls().filter(|nulls| !column.is_nullable && nulls.null_count() > 0) {
+                let issues = noted.iter().filter(|noted| noted.column == column.name).flat_map(|noted| &noted.issues);
+                for issue in issues.filter(|issue| issue.change == Change::Invalid) {
+                    let reason = || format!("{:?} becomes NULL, and the column is NOT NULL", issue.value);
+                    verdicts.reject(issue.row, Some(&column.name), reason);
+                }
+                for row in (!nulls.inner()).set_indices() {
+                    verdicts.reject(row, Some(&column.name), || "the value is NULL, and the column is NOT NULL".into());
+                }
+            }
+            columns.push((&column.name, array));
+        }
+        if mapping.filter.is_some() {
+            names.extend(columns.iter().map(|(name, array)| (name.to_lowercase(), array.clone())));
+            self.select(mapping.filter.as_ref(), &names, &mut verdicts)?;
+        }
+
+        for Noted { column, issues } in &noted {
+            for issue in issues.iter().filter(|issue| verdicts.is_kept(issue.row)) {
+                tally.count_change(column, issue.change, 1, &issue.value);
+            }
+        }
+        for (converted, noted) in decoded.columns.iter_mut().zip(noted.drain(..decoded_columns)) {
+            converted.issues = noted.issues;
+        }
+        let batch =
+            RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true)))?;
+        let batch = verdicts.kept().map_or(Ok(batch.clone()), |kept| filter_record_batch(&batch, &kept))?;
+        let filtered = verdicts.settle(input, decoded, plan.clock.zone, tally);
+        Ok((batch, filtered))
+    }
+
+    fn repeat(&self, kind: &ColumnType, text: Option<&str>, rows: usize) -> Result<ArrayRef> {
+        let value = ColumnBuilder::single(kind, self.plan.clock.zone, text).array;
+        Ok(take(&value, &UInt32Array::from_value(0, rows), None)?)
+    }
+
+    /// Rejects the rows whose values did not fit, if the mode is strict. `is_direct` says that the value is a
+    /// field as it was read: an expression may give NULL for what it cannot convert.
+    fn judge(
+        &self,
+        issues: &[Issue],
+        (column, field, kind): (&str, &str, &ColumnType),
+        is_direct: bool,
+        verdicts: &mut Verdicts,
+    ) {
+        let is_fault = |issue: &&Issue| issue.change == Change::TooLong || (is_direct && issue.change.is_fault());
+        for issue in issues.iter().filter(|_| self.plan.settings.strict_mode).filter(is_fault) {
+            verdicts.reject(issue.row, Some(column), || explain_value(&issue.value, issue.change, kind, field));
+        }
+    }
+
+    fn select(&mut self, filter: Option<&Expression>, names: &Names, verdicts: &mut Verdicts) -> Result<()> {
+        let Some(filter) = filter else { return Ok(()) };
+        let holds = cast(&self.evaluate(filter, names, (None, false), verdicts)?, &DataType::Boolean)?;
+        let fails = holds.as_boolean().iter().enumerate().filter(|(_, holds)| *holds != Some(true));
+        fails.for_each(|(row, _)| verdicts.unselect(row));
+        Ok(())
+    }
+
+    fn compute<'a>(
+        &mut self,
+        step: &'a Step,
+        table: &'a Table,
+        names: &Names,
+        verdicts: &mut Verdicts,
+        noted: &mut Vec<Noted<'a>>,
+    ) -> Result<ArrayRef> {
+        let (expression, target) = (&step.expression, step.column.map(|column| &table.columns[column]));
+        let name = target.map_or(&step.name, |column| &column.name);
+        let in_doubles = target.is_some_and(|column| column.kind.is_float());
+        let value = self.evaluate(expression, names, (Some(name), in_doubles), verdicts)?;
+        if expression.as_column().is_none() && !expression.intends_null() {
+            noted.push(Noted { column: name, issues: self.lost_values(&value, expression, names) });
+        }
+        let Some(column) = target else { return Ok(value) };
+        let converted = convert_array(&value, &column.kind, self.plan.clock.zone)?;
+        let field = expression.as_column().unwrap_or(name);
+        self.judge(&converted.issues, (name, field, &column.kind), step.is_strict, verdicts);
+        noted.push(Noted { column: name, issues: converted.issues });
+        Ok(converted.array)
+    }
+
+    /// The rows where an expression made NULL out of values, as functions do of text that they cannot read.
+    fn lost_values(&self, result: &ArrayRef, expression: &Expression, names: &Names) -> Vec<Issue> {
+        let Some(nulls) = result.logical_nulls().filter(|nulls| nulls.null_count() > 0) else { return Vec::new() };
+        let inputs: Vec<&ArrayRef> = expression.columns().iter().map(|name| &names[name]).collect();
+        let lost = |row: usize| {
+            let shown = inputs
+                .iter()
+                .map(|input| show(input, row, self.plan.clock.zone).filter(|text| !text.trim().is_empty()));
+            let value = abridge(shown.collect::<Option<Vec<_>>>()?.join(", ").as_bytes());
+            Some(Issue { row, change: Change::Invalid, value })
+        };
+        (!nulls.inner()).set_indices().filter_map(lost).collect()
+    }
+
+    /// A row that the expression fails on is rejected, and the others go on.
+    fn evaluate(
+        &mut self,
+        expression: &Expression,
+        names: &Names,
+        (column, in_doubles): (Option<&str>, bool),
+        verdicts: &mut Verdicts,
+    ) -> Result<ArrayRef> {
+        if let Some(name) = expression.as_column() {
+            return Ok(names[name].clone());
+        }
+        let inputs: Vec<ArrayRef> = expression.columns().iter().map(|name| names[name].clone()).collect();
+        let prepared = self.evaluator.prepare(expression, &inputs, verdicts.rows(), in_doubles)?;
+        let mut pieces = Vec::new();
+        bisect(&prepared, 0..verdicts.rows(), &mut pieces, verdicts, &|cause| {
+            (column, format!("{} failed: {cause}", expression.sql()))
+        })?;
+        Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    }
+}
+
+fn bisect<'a>(
+    prepared: &Prepared,
+    rows: Range<usize>,
+    pieces: &mut Vec<ArrayRef>,
+    verdicts: &mut Verdicts,
+    explain: &dyn Fn(&str) -> (Option<&'a str>, String),
+) -> Result<()> {
+    match rows.clone().any(|row| verdicts.is_kept(row)).then(|| prepared.evaluate(rows.clone())) {
+        Some(Ok(values)) => pieces.push(values),
+        Some(Err(_)) if rows.len() > 1 => {
+            let middle = rows.start + rows.len() / 2;
+            bisect(prepared, rows.start..middle, pieces, verdicts, explain)?;
+            bisect(prepared, middle..rows.end, pieces, verdicts, explain)?;
+        }
+        failed => {
+            if let Some(Err(error)) = failed {
+                let (column, reason) = explain(&error.message);
+                verdicts.reject(rows.start, column, || reason);
+            }
+            pieces.push(new_null_array(&prepared.data_type()?, rows.len()));
+        }
+    }
+    Ok(())
+}

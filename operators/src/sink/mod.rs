@@ -1,0 +1,147 @@
+//! Buffers the rows of this worker's partitions within a budget, and writes them as files.
+//!
+//! Frontier: it holds a capability for an epoch until no worker can send rows of it, and its files are durable.
+//! If the job has stopped, it says so at that capability, so that no incomplete epoch is ever sealed.
+
+mod buffers;
+mod directories;
+mod held;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::rc::Rc;
+
+use tideload_formats::Result;
+use tideload_formats::encode::GroupEncoder;
+use timely::dataflow::Stream;
+use timely::dataflow::channels::pact::DistributorPact;
+
+use self::held::Meter;
+use self::writer::TableWriter;
+use crate::commit::Report;
+use crate::parcel::{ByAddress, Item, Parcel};
+use crate::route::Credits;
+use crate::{Epoch, Flow};
+
+/// Past this much, partitions with enough rows are encoded before their row groups are full. Memory that is used
+/// again is quicker than memory that is new.
+const COMFORTABLE_BYTES: usize = 64 << 20;
+
+struct Sink {
+    flow: Rc<Flow>,
+    index: usize,
+    /// By table.
+    encoders: BTreeMap<usize, GroupEncoder>,
+    writers: BTreeMap<(Epoch, usize), TableWriter>,
+    meter: Meter,
+    /// When the meter passes this, room is made.
+    threshold: usize,
+}
+
+pub fn sink<'scope>(
+    (parcels, mut credits): (Stream<'scope, Epoch, Parcel>, Credits),
+    flow: &Rc<Flow>,
+) -> Stream<'scope, Epoch, Vec<Report>> {
+    let index = parcels.scope().index();
+    let mut builder = flow.operator("sink", parcels.scope());
+    let mut input = builder.new_input(parcels, DistributorPact(|_| ByAddress));
+    let (mut output, stream) = builder.new_output();
+    let flow = flow.clone();
+    let (encoders, writers, meter) = Default::default();
+    let mut sink = Sink { flow: flow.clone(), index, encoders, writers, meter, threshold: 0 };
+    builder.build(move |mut capabilities| {
+        let (mut capability, mut has_said_stopped) = (capabilities.pop(), false);
+        move |frontiers| {
+            input.for_each(|time, parcel: &mut Parcel| {
+                let mut parcel = std::mem::take(parcel);
+                if !flow.job.is_stopped() {
+                    let epoch = *time.least().expect("a message has a time");
+                    parcel.open().and_then(|items| sink.add(epoch, items)).unwrap_or_else(|error| flow.fail(error));
+                }
+                credits[parcel.from].send((index, parcel.bytes).into());
+                credits[parcel.from].done();
+            });
+            let Some(held) = &mut capability else { return };
+            let frontier = frontiers[0].frontier().first().copied();
+            loop {
+                let next = sink.first_epoch().filter(|epoch| frontier.is_none_or(|frontier| *epoch < frontier));
+                let closed = next.map(|epoch| (epoch, sink.close(epoch)));
+                // After closing, which may fail, and before the capability moves past an epoch that lost rows.
+                if flow.job.is_stopped() {
+                    sink.writers.clear();
+                    let errors = flow.errors.take();
+                    if !std::mem::replace(&mut has_said_stopped, true) || !errors.is_empty() {
+                        output.activate().give(&*held, &mut vec![Report::Stopped(errors)]);
+                    }
+                }
+                let Some((epoch, report)) = closed else { break };
+                held.downgrade(&epoch);
+                output.activate().give(&*held, &mut vec![report]);
+            }
+            match frontier {
+                Some(epoch) => held.downgrade(&epoch),
+                None => capability = None,
+            }
+        }
+    });
+    stream
+}
+
+impl Sink {
+    fn budget(&self) -> usize {
+        self.flow.job.resources.memory / 2
+    }
+
+    fn first_epoch(&self) -> Option<Epoch> {
+        let written = self.writers.keys().next().map(|(epoch, _)| *epoch);
+        written.into_iter().chain(self.flow.tallies.borrow().keys().next().copied()).min()
+    }
+
+    fn add(&mut self, epoch: Epoch, items: Vec<Item>) -> Result<()> {
+        let job = &self.flow.job;
+        for Item { table, rows } in items {
+            let encoder = match self.encoders.entry(table) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(GroupEncoder::new(&job.plan.tables[table].write)?),
+            };
+            let writer = match self.writers.entry((epoch, table)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(TableWriter::new(job, (epoch, self.index, table), &self.meter)?),
+            };
+            writer.add(rows, encoder)?;
+        }
+        if self.meter.get() > self.threshold.max(COMFORTABLE_BYTES).min(self.budget()) {
+            self.make_room()?;
+        }
+        Ok(())
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        for ((_, table), writer) in &mut self.writers {
+            writer.encode_early(self.encoders.get_mut(table).expect("a writer has its encoder"))?;
+        }
+        if self.meter.get() > self.budget() / 4 * 3 {
+            for ((epoch, _), writer) in &mut self.writers {
+                self.flow.tally(*epoch).spilled_bytes += writer.spill()?;
+            }
+        }
+        self.threshold = self.meter.get() / 4 * 5;
+        Ok(())
+    }
+
+    fn close(&mut self, epoch: Epoch) -> Report {
+        let mut tally = self.flow.tallies.borrow_mut().remove(&epoch).unwrap_or_default();
+        let mut files = Vec::new();
+        for ((_, table), writer) in self.writers.extract_if(.., |(own, _), _| *own == epoch) {
+            match writer.close(self.encoders.get_mut(&table).expect("a writer has its encoder")) {
+                Ok((written, rows)) => {
+                    files.extend(written);
+                    *tally.rows_encoded.entry(self.index).or_default() += rows;
+                }
+                Err(error) => self.flow.fail(error),
+            }
+        }
+        Report::Closed(files, Box::new(tally))
+    }
+}
