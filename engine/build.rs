@@ -1,0 +1,30 @@
+//! Digests the sources, so that the processes of a cluster can tell whether they are one build.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::Path;
+use std::{fs, io};
+
+fn digest(directory: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    let mut paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    for path in paths {
+        if path.is_dir() {
+            digest(&path, hasher)?;
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            hasher.write(&fs::read(path)?);
+        }
+    }
+    Ok(())
+}
+
+fn main() -> io::Result<()> {
+    let mut hasher = DefaultHasher::new();
+    let sources = ["src", "../planner/src", "../operators/src", "../operators/formats/src", "../operators/routing/src"];
+    // A packaged crate has only its own.
+    for directory in sources.into_iter().filter(|directory| Path::new(directory).is_dir()) {
+        println!("cargo::rerun-if-changed={directory}");
+        digest(Path::new(directory), &mut hasher)?;
+    }
+    println!("cargo::rustc-env=TIDELOAD_SOURCE_DIGEST={:08x}", hasher.finish() as u32);
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! Between our definition of a table and Iceberg's. What Iceberg cannot say is kept in a table property.
+
+use std::collections::{BTreeMap, HashMap};
+
+use iceberg::spec::{
+    ListType, MapType, NestedField, PartitionSpec, PrimitiveType, Schema, StructType, Transform as Theirs, Type,
+    UnboundPartitionSpec,
+};
+use serde::{Deserialize, Serialize};
+use tideload_formats::{ColumnType, Error, Member, Result};
+use tideload_planner::ast::TableName;
+use tideload_planner::{Column, ColumnDefault, Properties, Table};
+use tideload_routing::{PartitionField, Transform};
+
+use super::{IcebergTable, invalid};
+
+/// JSON: a [`Declared`] for each field id that needs one.
+const COLUMNS_PROPERTY: &str = "tideload.columns";
+
+#[derive(Serialize, Deserialize)]
+struct Declared {
+    #[serde(rename = "type")]
+    kind: ColumnType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    default: Option<ColumnDefault>,
+}
+
+fn iceberg_type(kind: &ColumnType, last_id: &mut i32) -> Type {
+    use ColumnType::*;
+    let mut field = |name: &str, kind: &ColumnType, is_required: bool| {
+        *last_id += 1;
+        NestedField::new(*last_id, name, iceberg_type(kind, last_id), is_required).into()
+    };
+    Type::Primitive(match kind {
+        Boolean => PrimitiveType::Boolean,
+        TinyInt | SmallInt | Int => PrimitiveType::Int,
+        BigInt => PrimitiveType::Long,
+        LargeInt => PrimitiveType::Decimal { precision: 38, scale: 0 },
+        Float => PrimitiveType::Float,
+        Double => PrimitiveType::Double,
+        Decimal(precision, scale) => PrimitiveType::Decimal { precision: (*precision).into(), scale: (*scale).into() },
+        Date => PrimitiveType::Date,
+        DateTime(_) => PrimitiveType::Timestamp,
+        TimestampTz => PrimitiveType::Timestamptz,
+        Char(_) | Varchar(_) | String => PrimitiveType::String,
+        Binary => PrimitiveType::Binary,
+        Array(element) => return Type::List(ListType::new(field("element", element, false))),
+        Map(key, value) => return Type::Map(MapType::new(field("key", key, true), field("value", value, false))),
+        Struct(members) => {
+            return Type::Struct(StructType::new(
+                members.iter().map(|one| field(&one.name, &one.kind, false)).collect(),
+            ));
+        }
+    })
+}
+
+pub(super) fn column_type(theirs: &Type) -> Result<ColumnType> {
+    let inner = |field: &NestedField| column_type(&field.field_type).map(Box::new);
+    Ok(match theirs {
+        Type::Primitive(PrimitiveType::Boolean) => ColumnType::Boolean,
+        Type::Primitive(PrimitiveType::Int) => ColumnType::Int,
+        Type::Primitive(PrimitiveType::Long) => ColumnType::BigInt,
+        Type::Primitive(PrimitiveType::Float) => ColumnType::Float,
+        Type::Primitive(PrimitiveType::Double) => ColumnType::Double,
+        Type::Primitive(PrimitiveType::Decimal { precision, scale }) => {
+            ColumnType::Decimal(*precision as u8, *scale as u8)
+        }
+        Type::Primitive(PrimitiveType::Date) => ColumnType::Date,
+        Type::Primitive(PrimitiveType::Timestamp) => ColumnType::DateTime(6),
+        Type::Primitive(PrimitiveType::Timestamptz) => ColumnType::TimestampTz,
+        Type::Primitive(PrimitiveType::String) => ColumnType::String,
+        Type::Primitive(PrimitiveType::Binary) => ColumnType::Binary,
+        Type::List(list) => ColumnType::Array(inner(&list.element_field)?),
+        Type::Map(map) => ColumnType::Map(inner(&map.key_field)?, inner(&map.value_field)?),
+        Type::Struct(fields) => {
+            let members =
+                fields.fields().iter().map(|field| Ok(Member { name: field.name.clone(), kind: *inner(field)? }));
+            ColumnType::Struct(members.collect::<Result<_>>()?)
+        }
+        other => return Err(Error::statement(format_args!("the Iceberg type {other} is not supported"))),
+    })
+}
+
+/// The type that a column of this type reads back as, without our property.
+fn plain_type(kind: &ColumnType) -> Result<ColumnType> {
+    column_type(&iceberg_type(kind, &mut 0))
+}
+
+/// Manifests are Avro, whose names are narrower than SQL's.
+fn avro_name(name: &str) -> String {
+    let escape = |(at, letter): (usize, char)| match letter {
+        '0'..='9' if at == 0 => format!("_{letter}"),
+        _ if letter.is_ascii_alphanumeric() || letter == '_' => letter.to_string(),
+        _ => format!("_x{:X}", u32::from(letter)),
+    };
+    name.char_indices().map(escape).collect()
+}
+
+pub(super) fn to_iceberg(table: &Table) -> Result<(Schema, UnboundPartitionSpec, HashMap<String, String>)> {
+    let refused = |error: iceberg::Error| Error::statement(error.message());
+    // Iceberg numbers the columns first, and then what is inside them.
+    let (mut last_id, mut declared, mut fields) = (table.columns.len() as i32, BTreeMap::new(), Vec::new());
+    for (id, column) in (1..).zip(&table.columns) {
+        let field = NestedField::new(id, &column.name, iceberg_type(&column.kind, &mut last_id), !column.is_nullable);
+        fields.push(NestedField { doc: column.comment.clone(), ..field }.into());
+        if column.default.is_some() || plain_type(&column.kind)? != column.kind {
+            declared.insert(id, Declared { kind: column.kind.clone(), default: column.default.clone() });
+        }
+    }
+    let mut spec = UnboundPartitionSpec::builder();
+    for PartitionField { column, transform } in &table.partitioning {
+        let (theirs, suffix) = match *transform {
+            Transform::Identity => (Theirs::Identity, ""),
+            Transform::Bucket(buckets) => (Theirs::Bucket(buckets), "_bucket"),
+            Transform::Truncate(width) => (Theirs::Truncate(width), "_trunc"),
+            Transform::Year => (Theirs::Year, "_year"),
+            Transform::Month => (Theirs::Month, "_month"),
+            Transform::Day => (Theirs::Day, "_day"),
+            Transform::Hour => (Theirs::Hour, "_hour"),
+            Transform::Void => (Theirs::Void, "_null"),
+        };
+        let own = &table.columns[*column].name;
+        let mut name = avro_name(own) + suffix;
+        while table.columns.iter().any(|other| other.name == name && other.name != *own) {
+            name.push('_');
+        }
+        spec = spec.add_partition_field(*column as i32 + 1, name, theirs).map_err(refused)?;
+    }
+    let mut properties: HashMap<_, _> = table.properties.0.clone().into_iter().collect();
+    properties.retain(|key, _| key != "format-version");
+    properties.extend(table.comment.clone().map(|comment| ("comment".to_owned(), comment)));
+    if !declared.is_empty() {
+        properties.insert(COLUMNS_PROPERTY.into(), serde_json::to_string(&declared).map_err(Error::internal)?);
+    }
+    Ok((Schema::builder().with_fields(fields).build().map_err(refused)?, spec.build(), properties))
+}
+
+pub(super) fn partitioning(spec: &PartitionSpec, schema: &Schema) -> Result<Vec<PartitionField>> {
+    let field = |field: &iceberg::spec::PartitionField| {
+        let transform = match field.transform {
+            Theirs::Identity => Transform::Identity,
+            Theirs::Bucket(buckets @ 1..) => Transform::Bucket(buckets),
+            Theirs::Truncate(width @ 1..) => Transform::Truncate(width),
+            Theirs::Year => Transform::Year,
+            Theirs::Month => Transform::Month,
+            Theirs::Day => Transform::Day,
+            Theirs::Hour => Transform::Hour,
+            Theirs::Void => return Ok(PartitionField { column: 0, transform: Transform::Void }),
+            _ => return Err(Error::statement(format_args!("partition field {} has an unknown transform", field.name))),
+        };
+        let column = schema.as_struct().fields().iter().position(|column| column.id == field.source_id);
+        let nested = || Error::statement(format_args!("partition field {} is not of a top-level column", field.name));
+        Ok(PartitionField { column: column.ok_or_else(nested)?, transform })
+    };
+    spec.fields().iter().map(field).collect()
+}
+
+impl IcebergTable {
+    pub(crate) fn definition(&self, name: &TableName) -> Result<Table> {
+        let mut properties = Properties(self.metadata.properties().clone().into_iter().collect());
+        let declared = properties.take(COLUMNS_PROPERTY).map(|json| serde_json::from_str(&json)).transpose();
+        let mut declared: BTreeMap<i32, Declared> = declared.map_err(invalid)?.unwrap_or_default();
+        let schema = self.metadata.current_schema();
+        let mut columns = Vec::new();
+        for field in schema.as_struct().fields() {
+            let plain =
+                column_type(&field.field_type).map_err(|error| error.at(format_args!("column {}", field.name)))?;
+            let (kind, default) = match declared.remove(&field.id) {
+                Some(ours) if plain_type(&ours.kind)? == plain => (ours.kind, ours.default),
+                // Another engine has widened it, or we had nothing to add.
+                ours => (plain, ours.and_then(|ours| ours.default)),
+            };
+            let (name, comment) = (field.name.clone(), field.doc.clone());
+            columns.push(Column { name, kind, is_nullable: !field.required, default, comment });
+        }
+        // A table that we cannot partition can still be read.
+        let partitioning = partitioning(self.metadata.default_partition_spec(), schema).unwrap_or_default();
+        Ok(Table { name: name.clone(), columns, partitioning, comment: properties.take("comment"), properties })
+    }
+}

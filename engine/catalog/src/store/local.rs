@@ -1,0 +1,164 @@
+//! The local file system.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tideload_formats::encode::Output;
+use tideload_formats::{Error, ErrorKind, Result, SourceFile};
+use tideload_planner::FileVersion;
+use tideload_planner::paths::Pattern;
+
+use super::local_output::LocalOutput;
+use super::{Store, changed};
+
+pub(super) struct Local;
+
+pub(super) fn path_of(location: &str) -> &Path {
+    // Java writes `file:/path`.
+    let path = location.strip_prefix("file://").or(location.strip_prefix("file:").filter(|path| path.starts_with('/')));
+    Path::new(path.unwrap_or(location))
+}
+
+pub(super) fn location_of(path: &Path) -> Result<String> {
+    let text = path.to_str().ok_or_else(|| Error::source(format_args!("the name {} is not UTF-8", path.display())))?;
+    Ok(format!("file://{text}"))
+}
+
+pub(crate) fn write_error(path: &Path, error: io::Error) -> Error {
+    let may_pass = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    let kind = if may_pass { ErrorKind::Unavailable } else { ErrorKind::Storage };
+    Error::new(kind, format_args!("cannot write {}: {error}", path.display()))
+}
+
+fn version_of(metadata: &Metadata) -> String {
+    format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec())
+}
+
+/// `above` has the directories on the way here, so that a link back to one of them is not followed.
+fn walk(
+    path: &Path,
+    relative: &str,
+    pattern: &Pattern,
+    above: &mut Vec<(u64, u64)>,
+    files: &mut Vec<FileVersion>,
+) -> Result<()> {
+    let unreadable = |error| Error::source(format_args!("cannot read {}: {error}", path.display()));
+    let metadata = match fs::metadata(path) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            // A broken link that matches stands for rows that would be missed.
+            return if path.is_symlink() && pattern.admits(relative, false) { Err(unreadable(error)) } else { Ok(()) };
+        }
+        metadata => metadata.map_err(unreadable)?,
+    };
+    if !metadata.is_dir() {
+        if pattern.admits(relative, false) {
+            if !metadata.is_file() {
+                return Err(Error::source(format_args!("{} is a pipe or a device: save it as a file", path.display())));
+            }
+            files.push(FileVersion {
+                location: location_of(path)?,
+                size: metadata.len(),
+                version: version_of(&metadata),
+            });
+        }
+    } else if !above.contains(&(metadata.dev(), metadata.ino())) {
+        above.push((metadata.dev(), metadata.ino()));
+        for entry in fs::read_dir(path).map_err(unreadable)? {
+            let entry = entry.map_err(unreadable)?;
+            let relative = format!("{relative}/{}", entry.file_name().display());
+            if pattern.admits(&relative, true) {
+                walk(&entry.path(), &relative, pattern, above, files)?;
+            }
+        }
+        above.pop();
+    }
+    Ok(())
+}
+
+impl Store for Local {
+    fn list(&self, pattern: &Pattern) -> Result<Vec<FileVersion>> {
+        let mut files = Vec::new();
+        walk(path_of(&pattern.base), "", pattern, &mut Vec::new(), &mut files)?;
+        Ok(files)
+    }
+
+    fn open(&self, file: &FileVersion, _ahead: Range<u64>) -> Result<Arc<dyn SourceFile>> {
+        let opened = File::open(path_of(&file.location)).map_err(|error| {
+            let hint =
+                if error.kind() == io::ErrorKind::NotFound { ". It was removed, or this host lacks it" } else { "" };
+            Error::source(format_args!("cannot open the file: {error}{hint}"))
+        })?;
+        let opened = LocalFile { file: Arc::new((opened, file.clone())), position: 0 };
+        opened.check()?;
+        Ok(Arc::new(opened))
+    }
+
+    fn read(&self, location: &str) -> Result<Bytes> {
+        let unreadable = |error| Error::new(ErrorKind::Storage, format_args!("cannot read {location}: {error}"));
+        fs::read(path_of(location)).map(Bytes::from).map_err(unreadable)
+    }
+
+    fn output(&self, _scratch: &Path) -> Box<dyn Output> {
+        Box::new(LocalOutput::default())
+    }
+
+    fn delete(&self, locations: &[String], root: &str) -> Result<()> {
+        for path in locations.iter().map(|location| path_of(location)) {
+            match fs::remove_file(path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(write_error(path, error)),
+                _ => {}
+            }
+            let mut parents = path.ancestors().skip(1).take_while(|parent| parent.starts_with(path_of(root)));
+            _ = parents.try_for_each(fs::remove_dir);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct LocalFile {
+    file: Arc<(File, FileVersion)>,
+    position: u64,
+}
+
+impl LocalFile {
+    /// Called after each read, so that no bytes of a newer version are passed on.
+    fn check(&self) -> Result<()> {
+        let (file, listed) = &*self.file;
+        let now = file.metadata().map_err(Error::source)?;
+        let is_same = now.len() == listed.size && (listed.version.is_empty() || version_of(&now) == listed.version);
+        if is_same { Ok(()) } else { Err(changed()) }
+    }
+}
+
+impl Read for LocalFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.0.read_at(buffer, self.position).map_err(Error::source).map_err(io::Error::other)?;
+        self.position += count as u64;
+        self.check().map(|()| count).map_err(io::Error::other)
+    }
+}
+
+impl SourceFile for LocalFile {
+    fn size(&self) -> u64 {
+        self.file.1.size
+    }
+
+    fn stream(&self, likely: Range<u64>) -> Result<Box<dyn Read + Send>> {
+        Ok(Box::new(Self { position: likely.start, ..self.clone() }))
+    }
+
+    fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let read = |range: &Range<u64>| {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            self.file.0.read_exact_at(&mut bytes, range.start).map(|()| bytes.into()).map_err(Error::source)
+        };
+        let bytes = ranges.iter().map(read).collect();
+        self.check().and(bytes)
+    }
+}

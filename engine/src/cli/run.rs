@@ -1,0 +1,146 @@
+//! `tideload run`.
+
+use std::fs::File;
+use std::io::{IsTerminal, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tideload_catalog::Warehouse;
+use tideload_formats::{Error, ErrorKind, Result};
+use tideload_planner::ast::Located;
+use tideload_planner::{MAX_SCRIPT_BYTES, Settings, parse_script};
+
+use super::guarded;
+use super::results::Format;
+use super::terminal::Terminal;
+use crate::cluster::{Cluster, WorkerFlags, usage};
+use crate::session::{Engine, Interruption, Listener, Session};
+
+pub(super) const EXAMPLES: &str = "Examples:
+  tideload run load.sql
+  tideload run -e 'SELECT count(*) FROM trips' --format json
+  tideload run load.sql --var day=2031-05-06 --set max_filter_ratio=0.01 --report loads.jsonl
+  tideload run load.sql -w 16 -n 4 -p 0 -h hosts.txt    (and -p 1, 2, 3 on the other hosts)
+
+Exit status: 0; 1 if a statement failed; 2 for a wrong call; 75 if running it again may work.";
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A file of statements, or - for standard input
+    script: Option<PathBuf>,
+    /// Statements to run, after those of the script
+    #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
+    statements: Vec<String>,
+    /// Where the catalog and the tables are
+    #[arg(long, value_name = "DIR", env = "TIDELOAD_WAREHOUSE", default_value = "warehouse")]
+    warehouse: PathBuf,
+    /// A setting
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
+    settings: Vec<(String, String)>,
+    /// A value for ${NAME} in the statements
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
+    variables: Vec<(String, String)>,
+    /// How results are printed
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Append one JSON line for each load or insert
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    #[command(flatten)]
+    pub workers: WorkerFlags,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("it must be NAME=VALUE")
+}
+
+/// A text of statements, with what messages call it.
+struct Script {
+    name: Option<String>,
+    statements: Vec<Located>,
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    if !arguments.workers.is_leader() {
+        return Cluster::start(&arguments.workers)?.follow();
+    }
+    let ready = prepare(&arguments);
+    // Processes that were started elsewhere wait for this one, and must hear that it failed.
+    let is_awaited = arguments.workers.spawn.is_none() && arguments.workers.count()? > 1;
+    let cluster = match &ready {
+        Err(error) if !is_awaited => return Err(error.clone()),
+        Err(error) => Cluster::start(&arguments.workers).map_err(|_| error.clone())?,
+        Ok(_) => Cluster::start(&arguments.workers)?,
+    };
+    let cluster = Arc::new(cluster);
+    let outcome = guarded(|| {
+        let (scripts, settings, mut terminal) = ready?;
+        let warehouse = Warehouse::open(&arguments.warehouse)?;
+        let engine =
+            Arc::new(Engine { warehouse, cluster: cluster.clone(), interruption: Interruption::on_signals()? });
+        let mut session = Session::new(engine, settings);
+        scripts.iter().try_for_each(|script| script.run(&mut session, &mut terminal))
+    });
+    cluster.finish(outcome.as_ref().err());
+    outcome
+}
+
+/// All that can be checked before a statement runs.
+fn prepare(arguments: &Arguments) -> Result<(Vec<Script>, Settings, Terminal)> {
+    let (mut settings, mut notes) = (Settings::default(), Vec::new());
+    for (name, value) in &arguments.settings {
+        notes.extend(settings.set(name, value).map_err(usage)?);
+    }
+    let mut texts = Vec::new();
+    match &arguments.script {
+        Some(path) if path.as_os_str() != "-" => {
+            let name = path.display().to_string();
+            texts.push((read_script(File::open(path)).map_err(|error| error.at(&name))?, Some(name)));
+        }
+        None if !arguments.statements.is_empty() => {}
+        None if std::io::stdin().is_terminal() => {
+            return Err(usage("give a script, - for standard input, or -e with statements"));
+        }
+        _ => texts.push((read_script(Ok(std::io::stdin())).map_err(|error| error.at("standard input"))?, None)),
+    }
+    texts.extend(arguments.statements.iter().map(|text| (text.clone(), None)));
+    if arguments.script.is_none() && arguments.statements.is_empty() && texts[0].0.trim().is_empty() {
+        return Err(usage("give a script, - for standard input, or -e with statements"));
+    }
+    let parse = |(text, name): (String, Option<String>)| match (parse_script(&text, &arguments.variables), name) {
+        (Err(error), Some(name)) => Err(error.at(name)),
+        (statements, name) => Ok(Script { name, statements: statements? }),
+    };
+    let scripts = texts.into_iter().map(parse).collect::<Result<_>>()?;
+    let mut terminal = Terminal::new(arguments.format, arguments.report.as_deref())?;
+    notes.iter().for_each(|note| terminal.note(note));
+    Ok((scripts, settings, terminal))
+}
+
+fn read_script(input: std::io::Result<impl Read>) -> Result<String> {
+    let mut bytes = Vec::new();
+    // One byte past the limit is enough for the parser to refuse it.
+    input.and_then(|input| input.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(usage)?;
+    if bytes.len() > MAX_SCRIPT_BYTES {
+        return Err(Error::new(
+            ErrorKind::Syntax,
+            format_args!("a script is at most {} MiB long", MAX_SCRIPT_BYTES >> 20),
+        ));
+    }
+    String::from_utf8(bytes)
+        .map_err(|error| Error::new(ErrorKind::Syntax, format_args!("save the script as UTF-8: {error}")))
+}
+
+impl Script {
+    fn run(&self, session: &mut Session, terminal: &mut Terminal) -> Result<()> {
+        for Located { line, statement } in &self.statements {
+            let outcome = session.engine.interruption.check().and_then(|()| session.execute(statement, terminal));
+            outcome.map_err(|error| match &self.name {
+                Some(name) => error.at(format_args!("{name}:{line}")),
+                None if self.statements.len() > 1 && *line > 1 => error.at(format_args!("statement at line {line}")),
+                None => error,
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Connects every process to every other before a deadline. Each calls those before it and answers those after it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::mpsc::{Sender, channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tideload_formats::{Error, ErrorKind, Result};
+
+use super::handshake::{Purpose, Refusal, SECRET_VARIABLE, greet};
+use super::shape::{Shape, usage};
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(5);
+
+pub(super) type Sockets = BTreeMap<(Purpose, usize), TcpStream>;
+
+enum News {
+    Connected(Purpose, usize, TcpStream),
+    /// Why a process, or an unknown caller, has not got through so far.
+    Setback(Option<usize>, String),
+    Refused(Error),
+}
+
+/// Without a secret anyone who can reach a port could join, so only loopback may go without.
+pub(super) fn secret(shape: &Shape) -> Result<String> {
+    let secret = std::env::var(SECRET_VARIABLE).unwrap_or_default();
+    let is_loopback = |address: &&String| {
+        address.starts_with("localhost:")
+            || address.parse().is_ok_and(|address: std::net::SocketAddr| address.ip().is_loopback())
+    };
+    match shape.addresses.iter().find(|address| secret.is_empty() && !is_loopback(address)) {
+        Some(address) => Err(usage(format_args!(
+            "{address} is not on loopback: set {SECRET_VARIABLE} to the same text on every host"
+        ))),
+        None => Ok(secret),
+    }
+}
+
+pub(super) fn listen(shape: &Shape) -> Result<TcpListener> {
+    let address = &shape.addresses[shape.resources.process];
+    TcpListener::bind(address)
+        .map_err(|error| Error::new(ErrorKind::Cluster, format_args!("cannot listen on {address}: {error}")))
+}
+
+/// `check` may end the wait early.
+pub(super) fn connect(
+    shape: &Shape,
+    listener: TcpListener,
+    secret: &str,
+    mut check: impl FnMut() -> Result<()>,
+) -> Result<Sockets> {
+    let (own, deadline) = (shape.resources.process, Instant::now() + shape.connect_timeout);
+    let others = || (0..shape.resources.processes).filter(|process| *process != own);
+    let control = others().filter(|process| own == 0 || *process == 0).map(|process| (Purpose::Control, process));
+    let mut missing: BTreeSet<_> = others().map(|process| (Purpose::Data, process)).chain(control).collect();
+    let (sender, news) = channel();
+    for &(purpose, process) in missing.iter().filter(|(_, process)| *process < own) {
+        let (shape, secret, sender) = (shape.clone(), secret.to_owned(), sender.clone());
+        thread::spawn(move || call(&shape, &secret, (purpose, process), deadline, &sender));
+    }
+    listener.set_nonblocking(true).map_err(Error::internal)?;
+    let (mut sockets, mut setbacks) = (Sockets::new(), BTreeMap::new());
+    while let Some(&(_, late)) = missing.first() {
+        // A caller that says nothing must not keep the others waiting.
+        while let Ok((stream, _)) = listener.accept() {
+            let (shape, secret, sender) = (shape.clone(), secret.to_owned(), sender.clone());
+            thread::spawn(move || answer(stream, &shape, &secret).map(|news| _ = sender.send(news)));
+        }
+        match news.recv_timeout(POLL) {
+            Ok(News::Connected(purpose, process, stream)) if missing.remove(&(purpose, process)) => {
+                stream.set_read_timeout(None).map_err(Error::internal)?;
+                sockets.insert((purpose, process), stream);
+            }
+            Ok(News::Connected(_, process, _)) => return Err(usage(format_args!("two processes have -p {process}"))),
+            Ok(News::Setback(process, cause)) => _ = setbacks.insert(process, cause),
+            Ok(News::Refused(error)) => return Err(error),
+            Err(_) => check()?,
+        }
+        if Instant::now() > deadline {
+            let cause = setbacks.get(&Some(late)).or(setbacks.get(&None)).map(|cause| format!(": {cause}"));
+            let (name, seconds) = (shape.name(late), shape.connect_timeout.as_secs());
+            let message = format!("{name} did not connect within {seconds} s{}", cause.unwrap_or_default());
+            return Err(Error::new(ErrorKind::Cluster, message));
+        }
+    }
+    Ok(sockets)
+}
+
+fn prepare(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nonblocking(false)?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(GREETING_TIMEOUT))
+}
+
+fn call(shape: &Shape, secret: &str, (purpose, process): (Purpose, usize), deadline: Instant, sender: &Sender<News>) {
+    let attempt = || -> Result<_, Refusal> {
+        let mut reached = Err(io::Error::other("the name has no address"));
+        for address in shape.addresses[process].to_socket_addrs()? {
+            reached = reached.or_else(|_| TcpStream::connect_timeout(&address, GREETING_TIMEOUT));
+        }
+        let mut stream = reached?;
+        prepare(&stream)?;
+        // A call to a free port on loopback can reach itself.
+        if stream.local_addr()? == stream.peer_addr()? {
+            return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
+        }
+        greet(&mut stream, shape, secret, Some(purpose)).map(|greeting| (greeting.process, stream))
+    };
+    let (name, mut pause) = (shape.name(process), POLL);
+    while Instant::now() < deadline {
+        let news = match attempt() {
+            Ok((answered, stream)) if answered == process => News::Connected(purpose, process, stream),
+            Ok((other, _)) => News::Refused(usage(format_args!("{name} has -p {other}: the host files differ"))),
+            Err(Refusal::Stranger(error)) => News::Setback(Some(process), error.to_string()),
+            Err(Refusal::Unproven) => News::Refused(usage(format_args!("{name} has a different {SECRET_VARIABLE}"))),
+            Err(Refusal::Mismatch(what)) => News::Refused(usage(what)),
+        };
+        let is_final = !matches!(news, News::Setback(..));
+        if sender.send(news).is_err() || is_final {
+            return;
+        }
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(200));
+    }
+}
+
+/// A caller without the secret cannot end the wait: it could be anyone.
+fn answer(mut stream: TcpStream, shape: &Shape, secret: &str) -> Option<News> {
+    let caller = prepare(&stream).and_then(|()| stream.peer_addr()).ok()?.ip();
+    match greet(&mut stream, shape, secret, None) {
+        Ok(greeting) => Some(News::Connected(greeting.purpose, greeting.process, stream)),
+        Err(Refusal::Stranger(_)) => None,
+        Err(Refusal::Unproven) => {
+            Some(News::Setback(None, format!("a caller from {caller} had a different {SECRET_VARIABLE}")))
+        }
+        Err(Refusal::Mismatch(what)) => Some(News::Refused(usage(what))),
+    }
+}

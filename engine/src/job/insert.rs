@@ -1,0 +1,127 @@
+//! Plans INSERT. A scan with a filter and a projection runs in the dataflow, on all processes. Any other query runs
+//! in process 0, and its output enters the dataflow as batches.
+
+use tideload_formats::{ColumnType, Field, Format, ReadSpec, Result};
+use tideload_planner::ast::{Insert, InsertRows};
+use tideload_planner::bind::{Bound, bind_positional, bind_select, check_mapping, insert_targets, values_batch};
+use tideload_planner::{Input, InputKind, Properties, Relation, SimpleSelect};
+
+use super::request::{Prepared, Request, Rows};
+use crate::query::{self, Resolved};
+use crate::session::Session;
+
+impl Request {
+    pub(crate) fn of_insert(insert: &Insert, session: &Session) -> Result<Self> {
+        let mut insert = insert.clone();
+        if let InsertRows::Query(query) = &mut insert.rows {
+            for relation in &mut query.relations {
+                match relation {
+                    Relation::Table { name, .. } => *name = name.in_database(&session.database),
+                    // The target may need the same keys.
+                    Relation::Function { arguments, .. } => {
+                        session.lend(&tideload_catalog::store::take_store_properties(
+                            &mut arguments.clone(),
+                            &mut Vec::new(),
+                        )?);
+                    }
+                    Relation::Loads { .. } => {}
+                }
+            }
+        }
+        let table = session.table(&insert.table)?;
+        Ok(Self {
+            database: table.definition.name.database().to_owned(),
+            label: insert.label.clone().unwrap_or_else(|| format!("insert_{}", uuid::Uuid::new_v4().simple())),
+            comment: None,
+            settings: session.settings.clone(),
+            clock: Session::clock(session.zone()),
+            tables: vec![table],
+            rows: Rows::Insert(insert),
+        })
+    }
+}
+
+pub(super) fn prepare(
+    insert: &Insert,
+    session: &Session,
+    prepared: &mut Prepared,
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    let (table, listed, clock) =
+        (prepared.plan.tables[0].table.clone(), insert.columns.as_deref(), prepared.plan.clock);
+    let targets = match &insert.rows {
+        InsertRows::Values(rows) => {
+            let targets = insert_targets(&table, listed, rows[0].len())?;
+            (prepared.values, prepared.relation) =
+                (Some(values_batch(rows, &table, &targets, clock)?), "PhysicalUnion");
+            targets
+        }
+        InsertRows::Query(query) => {
+            let relations = query
+                .relations
+                .iter()
+                .map(|relation| Resolved::new(relation, session, notes))
+                .collect::<Result<Vec<_>>>()?;
+            if let Some(select) = query.as_simple()
+                && prepare_scan(&select, &relations[0], listed, prepared)?
+            {
+                return Ok(());
+            }
+            let planned = query::plan(query, relations, clock, session.engine.cluster.resources())?;
+            insert_targets(&table, listed, prepared.query.insert(planned).schema.fields().len())?
+        }
+    };
+    add_generated(InputKind::Batches, bind_positional(&table, &targets, clock)?, prepared)
+}
+
+fn add_generated(kind: InputKind, bound: Bound, prepared: &mut Prepared) -> Result<()> {
+    // Rows that come from no file need only the fields of a spec.
+    prepared.add_source(
+        0,
+        &Properties::default(),
+        &[ReadSpec::new(Format::Parquet, prepared.plan.clock.zone)],
+        bound,
+    )?;
+    prepared.plan.inputs.push(Input { source: 0, spec: 0, path_values: Vec::new(), kind });
+    Ok(())
+}
+
+/// Returns false if the dataflow cannot run the select by itself: it aggregates, say. If the select is wrong,
+/// DataFusion will say how.
+fn prepare_scan(
+    select: &SimpleSelect,
+    relation: &Resolved,
+    listed: Option<&[String]>,
+    prepared: &mut Prepared,
+) -> Result<bool> {
+    let (table, clock, columns) = (&prepared.plan.tables[0].table, prepared.plan.clock, relation.columns());
+    let bind = |fields: &[Field], kinds: &[ColumnType], path_keys: &[String]| {
+        let kind_of = |field: &Field| {
+            columns.iter().find(|(name, _)| *name == field.name).map_or(ColumnType::String, |(_, kind)| kind.clone())
+        };
+        let bound = bind_select(select, (fields, kinds, path_keys), table, listed, clock).ok()?;
+        check_mapping(&bound, table, clock, kind_of).ok().map(|()| bound)
+    };
+    match relation {
+        &Resolved::Numbers { count, constant } => {
+            let Some(bound) = bind(&[Field::named("number")], &[ColumnType::BigInt], &[]) else { return Ok(false) };
+            add_generated(InputKind::Numbers { count, constant }, bound, prepared)?;
+            prepared.relation = "PhysicalTVFRelation";
+        }
+        Resolved::Files(set) => {
+            let Some(bound) = bind(&set.fields, if set.is_declared { &set.kinds } else { &[] }, &set.path_keys) else {
+                return Ok(false);
+            };
+            let (files, _, unselected) = set.files(&bound.filters, clock.zone)?;
+            if files.iter().any(|file| !file.deletes.is_empty()) {
+                return Ok(false);
+            }
+            prepared.add_source(0, set.stores.properties(), &set.specs, bound)?;
+            prepared.add_files(files);
+            prepared.unselected = unselected;
+            prepared.relation = if set.table().is_some() { "PhysicalFileScan" } else { "PhysicalTVFRelation" };
+        }
+        Resolved::Memory(_) => return Ok(false),
+    }
+    Ok(true)
+}

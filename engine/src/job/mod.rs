@@ -1,0 +1,90 @@
+//! One load or insert, from claiming its label to publishing its files.
+
+mod insert;
+mod load;
+mod outcome;
+mod report;
+mod request;
+mod run;
+
+use std::time::{Duration, Instant};
+
+use tideload_catalog::{Claim, Details, LoadRecord, State};
+use tideload_formats::{Error, ErrorKind, Result};
+use tideload_planner::shape;
+
+pub(crate) use self::outcome::read_rejects;
+pub use self::report::Report;
+pub(crate) use self::request::Request;
+use self::run::Run;
+use crate::session::{Listener, Session};
+
+/// Runs a request to its end, or ends as the job that already has its label does.
+pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn Listener) -> Result<()> {
+    let (warehouse, began) = (&session.engine.warehouse, Instant::now());
+    let details = Details {
+        is_insert: request.is_insert(),
+        statement: request.fingerprint()?,
+        tables: request.tables.iter().map(|table| table.id()).collect(),
+        comment: request.comment.clone(),
+        timeout: request.settings.timeout,
+        max_filter_ratio: request.settings.max_filter_ratio(),
+        created: request.clock.micros / 1000,
+        processes: session.engine.cluster.resources().processes,
+        ..Details::default()
+    };
+    let _loading = session.engine.interruption.guard();
+    let mut has_waited = false;
+    loop {
+        match warehouse.claim(&request.database, &request.label, &details)? {
+            Claim::Won(lease) => return Run::new(request, session, lease, began).finish(listener),
+            Claim::Held(first) if first.state == State::Finished => return replay(request, session, &first, listener),
+            Claim::Held(running) => {
+                if !std::mem::replace(&mut has_waited, true) {
+                    listener.note(&format!("{} is running as job {}: waiting for it", request.label, running.id));
+                }
+                wait_for(&running, request, session, began)?;
+            }
+        }
+    }
+}
+
+/// Returns when the job has finished or lost its owner, and fails as it does.
+fn wait_for(running: &LoadRecord, request: &Request, session: &Session, began: Instant) -> Result<()> {
+    loop {
+        std::thread::sleep(Duration::from_millis(100));
+        session.engine.interruption.check()?;
+        if began.elapsed().as_secs() >= request.settings.timeout {
+            return Err(Error::new(
+                ErrorKind::Timeout,
+                format_args!("job {} is still running after the timeout", running.id),
+            ));
+        }
+        match session.engine.warehouse.load(running.id)? {
+            Some(job) if job.state == State::Loading => {}
+            Some(LoadRecord { details: Details { error: Some(error), .. }, .. }) if !error.is_retryable() => {
+                return Err(error.at(format_args!("load {} was cancelled", request.label)));
+            }
+            _ => return Ok(()),
+        }
+    }
+}
+
+fn replay(request: &Request, session: &Session, first: &LoadRecord, listener: &mut dyn Listener) -> Result<()> {
+    let sources = request.prepare(session, &mut Vec::new()).map(|prepared| prepared.sources);
+    if sources.as_ref() != Ok(&first.details.sources) {
+        let how = if sources.is_ok() { "have changed" } else { "have changed, or are gone," };
+        listener.warn(&format!(
+            "the source files {how} since job {} loaded them. To load them again, use a new label",
+            first.id
+        ));
+    }
+    let report = serde_json::from_value(first.details.report.clone()).map_err(Error::internal)?;
+    listener.report(&Report { replayed: true, ..report })
+}
+
+/// EXPLAIN SHAPE PLAN.
+pub(crate) fn explain(request: &Request, session: &Session, notes: &mut Vec<String>) -> Result<Vec<String>> {
+    let prepared = request.prepare(session, notes)?;
+    Ok(shape(&prepared.plan, prepared.relation, &prepared.query.map(|query| query.lines()).unwrap_or_default()))
+}

@@ -1,0 +1,114 @@
+//! The report of a load. Its keys are a public interface: one may be added, and none renamed.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tideload_catalog::{LoadRecord, State};
+use tideload_formats::{Error, ErrorKind};
+use tideload_operators::{Resources, Tally};
+use tideload_planner::WrittenFile;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub label: String,
+    pub state: String,
+    pub seconds: f64,
+    pub input_bytes: u64,
+    pub output_bytes: u64,
+    pub files: u64,
+    pub partitions: u64,
+    pub rows: Rows,
+    pub epochs: Epochs,
+    pub exchange: Exchange,
+    pub job_id: i64,
+    pub database: String,
+    pub workers: usize,
+    pub processes: usize,
+    pub spilled_bytes: u64,
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected_rows: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replayed: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rows {
+    pub loaded: u64,
+    pub filtered: u64,
+    pub unselected: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Epochs {
+    pub total: u64,
+    pub resumed: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Exchange {
+    pub strategy: String,
+    pub bytes_between_workers: u64,
+    pub bytes_between_processes: u64,
+    /// The most rows that a worker encoded, over the mean.
+    pub imbalance: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: ErrorKind,
+    pub message: String,
+    pub retryable: bool,
+}
+
+impl Report {
+    pub(super) fn new(
+        record: &LoadRecord,
+        (files, tally, epochs): (&[WrittenFile], &Tally, u64),
+        resources: &Resources,
+        elapsed: Duration,
+        error: Option<&Error>,
+    ) -> Self {
+        // A load that failed leaves neither rows nor files.
+        let (files, loaded) = if error.is_some() { (&[][..], 0) } else { (files, tally.loaded) };
+        let workers = resources.threads * resources.processes;
+        let (most, all) = tally.rows_encoded.values().fold((0, 0), |(most, all), rows| (most.max(*rows), all + rows));
+        Self {
+            label: record.label.clone(),
+            state: if error.is_some() { State::Cancelled } else { State::Finished }.to_string(),
+            seconds: elapsed.as_secs_f64(),
+            input_bytes: record.details.input_bytes,
+            output_bytes: files.iter().map(|file| file.metrics.bytes).sum(),
+            files: files.len() as u64,
+            partitions: files.iter().map(|file| (file.table, &file.partition)).collect::<HashSet<_>>().len() as u64,
+            rows: Rows { loaded, filtered: tally.filtered, unselected: tally.unselected },
+            epochs: Epochs { total: epochs, resumed: 0 },
+            exchange: Exchange {
+                strategy: "hash".to_owned(),
+                bytes_between_workers: tally.bytes_between_workers,
+                bytes_between_processes: tally.bytes_between_processes,
+                imbalance: if all == 0 { 1.0 } else { most as f64 * workers as f64 / all as f64 },
+            },
+            job_id: record.id,
+            database: record.database.clone(),
+            workers,
+            processes: resources.processes,
+            spilled_bytes: tally.spilled_bytes,
+            warnings: record.details.warnings.clone(),
+            rejected_rows: record.details.rejects.clone(),
+            error: error.map(|error| Failure {
+                kind: error.kind,
+                message: error.message.clone(),
+                retryable: error.is_retryable(),
+            }),
+            replayed: false,
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Lists the files of a glob, and reads files for a query. A query has no filter ratio: a bad row fails it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
+use arrow::compute::filter;
+use arrow::datatypes::Int64Type;
+use tideload_catalog::store::Stores;
+use tideload_formats::convert::{Change, Zone, widen};
+use tideload_formats::{
+    ColumnType, Decoded, Decoder, Error, Field, Format, Origin, ReadSpec, Result, Span, Wanted, count_lines,
+    explain_value,
+};
+use tideload_planner::FileVersion;
+use tideload_planner::bind::FormatOptions;
+use tideload_planner::paths::path_values;
+
+pub(crate) use super::relation::ScanFile;
+
+/// The files that the globs match, in order of name, and the different ways in which they are read.
+pub(crate) fn list_files(
+    stores: &Stores,
+    globs: &[String],
+    options: &FormatOptions,
+    path_keys: &[String],
+    zone: Zone,
+    notes: &mut Vec<String>,
+) -> Result<(Vec<ReadSpec>, Vec<ScanFile>)> {
+    let mut listed = Vec::new();
+    let mut unmatched = Vec::new();
+    for glob in globs {
+        let found = stores.glob(glob)?;
+        unmatched.extend(found.is_empty().then(|| format!("{glob} matches no file")));
+        listed.extend(found);
+    }
+    if listed.is_empty() {
+        return Err(Error::source(format_args!(
+            "No source files found in the specified paths: [{}]",
+            globs.join(", ")
+        )));
+    }
+    notes.append(&mut unmatched);
+    listed.sort_by(|one, other| one.location.cmp(&other.location));
+    listed.dedup_by(|one, other| one.location == other.location);
+    let (mut specs, mut files) = (Vec::<ReadSpec>::new(), Vec::new());
+    for file in listed {
+        let mut remarks = Vec::new();
+        let own = options.spec(&file.location, zone, &mut remarks)?;
+        let spec = specs.iter().position(|known| (&known.format, known.compression) == (&own.format, own.compression));
+        let spec = spec.unwrap_or_else(|| {
+            notes.append(&mut remarks);
+            specs.push(own);
+            specs.len() - 1
+        });
+        files.push(ScanFile { path_values: path_values(file.name(), path_keys)?, file, spec, deletes: Vec::new() });
+    }
+    Ok((specs, files))
+}
+
+/// Where a column of a scan comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Column {
+    Wanted(usize),
+    PathKey(usize),
+}
+
+pub(super) struct Reader {
+    pub stores: Arc<Stores>,
+    pub specs: Vec<Arc<ReadSpec>>,
+    pub columns: Vec<Column>,
+    pub notes: Arc<Mutex<BTreeSet<String>>>,
+}
+
+impl Reader {
+    /// Gives `take` the columns and the number of rows of each batch, until it returns false.
+    pub(super) fn read(
+        &self,
+        file: &ScanFile,
+        range: Range<u64>,
+        mut take: impl FnMut(Vec<ArrayRef>, usize) -> Result<bool>,
+    ) -> Result<bool> {
+        let (spec, deleted) = (&self.specs[file.spec], deleted_rows(&self.stores, file)?);
+        decode(&self.stores, &file.file, spec, range, |decoded| {
+            check(&decoded, spec)?;
+            self.notes.lock().into_iter().for_each(|mut notes| {
+                notes.extend(decoded.notes.iter().map(|note| format!("{}: {note}", file.file.name())))
+            });
+            let column = |column: &Column| match *column {
+                Column::Wanted(wanted) => widen(&decoded.columns[wanted].array),
+                Column::PathKey(key) => {
+                    Ok(Arc::new(StringArray::from(vec![file.path_values[key].as_deref(); decoded.rows])) as _)
+                }
+            };
+            let columns = self.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
+            match decoded.origin {
+                Origin::Rows { rows_before } if !deleted.is_empty() => {
+                    let rows = rows_before..rows_before + decoded.rows as u64;
+                    let live: BooleanArray =
+                        rows.map(|row| deleted.binary_search(&row).is_err()).collect::<Vec<_>>().into();
+                    take(
+                        columns.iter().map(|column| filter(column, &live)).collect::<Result<_, _>>()?,
+                        live.true_count(),
+                    )
+                }
+                _ => take(columns, decoded.rows),
+            }
+        })
+    }
+}
+
+/// Returns whether `take` wanted all of it.
+fn decode(
+    stores: &Stores,
+    file: &FileVersion,
+    spec: &Arc<ReadSpec>,
+    range: Range<u64>,
+    mut take: impl FnMut(Decoded) -> Result<bool>,
+) -> Result<bool> {
+    let read = || {
+        let mut decoder = Decoder::new(spec.clone());
+        let opened = stores.at(&file.location)?.open(file, if file.size < 1 << 20 { 0..file.size } else { 0..0 })?;
+        let mut reader = decoder.open(opened, Span { range, starts_on_record: true })?;
+        while let Some(decoded) = decoder.next(&mut reader)? {
+            if !take(decoded)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    };
+    read().map_err(|error: Error| error.at(file.name()))
+}
+
+/// In order.
+fn deleted_rows(stores: &Stores, file: &ScanFile) -> Result<Vec<u64>> {
+    let mut spec = ReadSpec::new(Format::Parquet, Zone::UTC);
+    spec.fields = ["file_path", "pos"].map(Field::named).into();
+    spec.wanted = (0..)
+        .zip([ColumnType::String, ColumnType::BigInt])
+        .map(|(field, kind)| Wanted { field, kind: Some(kind) })
+        .collect();
+    let (spec, mut rows) = (Arc::new(spec), Vec::new());
+    for deletes in &file.deletes {
+        decode(stores, deletes, &spec, 0..deletes.size, |decoded| {
+            let (paths, positions) =
+                (widen(&decoded.columns[0].array)?, decoded.columns[1].array.as_primitive::<Int64Type>());
+            let pairs = paths.as_string::<i32>().iter().zip(positions.values());
+            rows.extend(
+                pairs.filter(|(path, _)| *path == Some(&file.file.location)).map(|(_, position)| *position as u64),
+            );
+            Ok(true)
+        })?;
+    }
+    rows.sort_unstable();
+    Ok(rows)
+}
+
+fn check(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {
+    let line_at = |start: u32| match &decoded.origin {
+        Origin::Text { bytes, lines_before, terminator, .. } => {
+            format!("line {}", lines_before + count_lines(&bytes[..start as usize], terminator) + 1)
+        }
+        Origin::Rows { .. } => String::new(),
+    };
+    if let Some(record) = decoded.broken.first() {
+        return Err(Error::source(format_args!("{}: {}", line_at(record.span.start), record.reason)));
+    }
+    for (wanted, converted) in spec.wanted.iter().zip(&decoded.columns) {
+        // Nanoseconds cannot be shown, and no schema would help.
+        let is_forced = |change| {
+            change == Change::Rounded && matches!(wanted.kind, Some(ColumnType::DateTime(6) | ColumnType::TimestampTz))
+        };
+        let Some((issue, kind)) =
+            converted.issues.iter().find(|issue| !is_forced(issue.change)).zip(wanted.kind.as_ref())
+        else {
+            continue;
+        };
+        let place = match &decoded.origin {
+            Origin::Text { rows, .. } => line_at(rows[issue.row].start),
+            Origin::Rows { rows_before } => format!("row {}", rows_before + issue.row as u64 + 1),
+        };
+        let name = &spec.fields[wanted.field].name;
+        let cause = match issue.change.is_fault() {
+            true => explain_value(&issue.value, issue.change, kind, name),
+            false => format!("{:?} would be changed to fit {kind}: give a wider type in csv_schema", issue.value),
+        };
+        return Err(Error::source(format_args!("{place}, column {name}: {cause}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,162 @@
+//! Runs statements, one after another, with a current database and settings.
+
+mod define;
+mod interruption;
+mod loads;
+mod show;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use tideload_catalog::{StoredTable, Warehouse};
+use tideload_formats::Result;
+use tideload_formats::convert::Zone;
+use tideload_operators::Progress;
+use tideload_planner::ast::{Statement, TableName};
+use tideload_planner::expr::Clock;
+use tideload_planner::{Properties, Query, Settings};
+
+pub(crate) use self::interruption::Interruption;
+use crate::cluster::Cluster;
+use crate::job::{self, Report, Request};
+use crate::query::{self, Planned, Resolved};
+
+/// What all the sessions of a process share.
+pub(crate) struct Engine {
+    pub warehouse: Warehouse,
+    pub cluster: Arc<Cluster>,
+    pub interruption: Interruption,
+}
+
+pub(crate) struct Status<'a> {
+    pub label: &'a str,
+    pub total_bytes: u64,
+    pub progress: Progress,
+}
+
+/// Where the output of a statement goes.
+pub(crate) trait Listener {
+    fn note(&mut self, text: &str);
+
+    /// Something happened to the data that the user may not have meant.
+    fn warn(&mut self, text: &str);
+
+    /// `None` when the load has stopped.
+    fn progress(&mut self, status: Option<Status>);
+
+    fn report(&mut self, report: &Report) -> Result<()>;
+
+    fn start_rows(&mut self, schema: &SchemaRef, zone: Zone) -> Result<()>;
+
+    fn rows(&mut self, batch: &RecordBatch) -> Result<()>;
+
+    fn end_rows(&mut self) -> Result<()>;
+}
+
+pub(crate) struct Session {
+    pub engine: Arc<Engine>,
+    pub database: String,
+    pub settings: Settings,
+    /// The store properties of earlier statements. The catalog keeps no secret, so a table borrows them.
+    lent: RefCell<Vec<Properties>>,
+}
+
+impl Session {
+    pub(crate) fn new(engine: Arc<Engine>, settings: Settings) -> Self {
+        Self { engine, database: "default".to_owned(), settings, lent: RefCell::default() }
+    }
+
+    pub(crate) fn zone(&self) -> Zone {
+        self.settings.timezone
+    }
+
+    pub(crate) fn clock(zone: Zone) -> Clock {
+        Clock { micros: chrono::Utc::now().timestamp_micros(), zone }
+    }
+
+    pub(crate) fn lend(&self, store: &Properties) {
+        let mut lent = self.lent.borrow_mut();
+        lent.retain(|known| known != store);
+        lent.push(store.clone());
+    }
+
+    pub(crate) fn table(&self, name: &TableName) -> Result<StoredTable> {
+        self.engine.warehouse.table(&name.in_database(&self.database), &self.lent.borrow())
+    }
+
+    pub(crate) fn execute(&mut self, statement: &Statement, listener: &mut dyn Listener) -> Result<()> {
+        let batch = match statement {
+            Statement::Use(database) => {
+                self.engine.warehouse.require_database(database)?;
+                self.database = database.clone();
+                return Ok(());
+            }
+            Statement::Set(pairs) => {
+                let mut settings = self.settings.clone();
+                with_notes(listener, |notes| {
+                    pairs.iter().try_for_each(|(name, value)| settings.set(name, value).map(|note| notes.extend(note)))
+                })?;
+                self.settings = settings;
+                return Ok(());
+            }
+            Statement::CreateDatabase { name, if_not_exists } => return self.create_database(name, *if_not_exists),
+            Statement::DropDatabase { name, if_exists } => return self.drop_database(name, *if_exists),
+            Statement::CreateTable(create) => return self.create_table(create, listener),
+            Statement::DropTable { name, if_exists } => return self.drop_table(name, *if_exists),
+            Statement::Load(_) | Statement::Insert(_) => {
+                return job::execute(&with_notes(listener, |notes| self.request(statement, notes))?, self, listener);
+            }
+            Statement::Select(query) | Statement::ShowLoad(query) => return self.select(query, listener),
+            Statement::ExplainShape(statement) => {
+                show::lines(with_notes(listener, |notes| job::explain(&self.request(statement, notes)?, self, notes))?)
+            }
+            Statement::ExplainSelect(query) => show::lines(self.plan(query, listener)?.lines()),
+            Statement::Describe(name) => show::describe(&self.table(name)?.definition.columns),
+            Statement::DescribeFunction(query) => show::describe(&self.columns_of(query, listener)?),
+            Statement::ShowDatabases { like } => show::names("Database", self.engine.warehouse.databases()?, like),
+            Statement::ShowTables { database, like } => {
+                let database = database.as_ref().unwrap_or(&self.database);
+                show::names(&format!("Tables_in_{database}"), self.engine.warehouse.tables(database)?, like)
+            }
+            Statement::ShowCreateTable(name) => show::create_table(&self.table(name)?),
+            Statement::ShowLoadWarnings { database, of, limit } => self.load_warnings(database.as_deref(), of, *limit),
+        }?;
+        listener.start_rows(&batch.schema(), self.zone())?;
+        listener.rows(&batch)?;
+        listener.end_rows()
+    }
+
+    fn request(&self, statement: &Statement, notes: &mut Vec<String>) -> Result<Request> {
+        match statement {
+            Statement::Load(load) => Request::of_load(load, self, notes),
+            Statement::Insert(insert) => Request::of_insert(insert, self),
+            _ => Err(tideload_formats::Error::internal("the statement loads nothing")),
+        }
+    }
+
+    fn plan(&self, query: &Query, listener: &mut dyn Listener) -> Result<Planned> {
+        let relations = with_notes(listener, |notes| {
+            query.relations.iter().map(|relation| Resolved::new(relation, self, notes)).collect()
+        })?;
+        query::plan(query, relations, Self::clock(self.zone()), self.engine.cluster.resources())
+    }
+
+    fn select(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
+        let planned = self.plan(query, listener)?;
+        listener.start_rows(&planned.schema, self.zone())?;
+        planned.for_each(|batch| listener.rows(&batch))?;
+        listener.end_rows()?;
+        planned.notes().iter().for_each(|note| listener.warn(note));
+        Ok(())
+    }
+}
+
+/// Passes on the notes of `work`, even if it fails: they may be why.
+fn with_notes<T>(listener: &mut dyn Listener, work: impl FnOnce(&mut Vec<String>) -> Result<T>) -> Result<T> {
+    let mut notes = Vec::new();
+    let outcome = work(&mut notes);
+    notes.iter().for_each(|note| listener.note(note));
+    outcome
+}

@@ -1,0 +1,7 @@
+//! Tests of the `tideload` command, run as real processes. They are one binary, which links once.
+
+mod cluster;
+mod commits;
+mod dataflow;
+mod sandbox;
+mod sql_files;
