@@ -146,6 +146,7 @@ pub fn query_error(error: DataFusionError) -> Error {
     Error::find_in(&error).unwrap_or_else(|| {
         let text = error.find_root().strip_backtrace();
         let text = text.split("\n\tCandidate functions").next().unwrap_or_default();
+        let text = text.find("No function matches").map_or(text, |start| &text[start..]);
         let prefixes = ["Error during planning: ", "Schema error: ", "Execution error: ", "Arrow error: "];
         Error::statement(prefixes.iter().fold(text, |text, prefix| text.trim_start_matches(prefix)))
     })

@@ -135,6 +135,7 @@ fn rewrite_call(function: &mut sql::Function) -> Option<Expr> {
         ("regexp_replace", [value, pattern, replacement]) => {
             call(&name, [value.clone(), pattern.clone(), replacement.clone(), text("g")])
         }
+        ("md5", [value]) => call("md5", [convert(value, &DataType::Text).ok()?]),
         ("md5sum", _) => call("md5", [call("concat", arguments.into_iter().map(|argument| argument.clone()))]),
         ("lcase", [value]) => call("lower", [value.clone()]),
         ("ucase", [value]) => call("upper", [value.clone()]),

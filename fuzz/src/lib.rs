@@ -1,0 +1,5 @@
+//! Each `check` takes any bytes, and panics if a property of ours does not hold for them.
+
+mod reference;
+pub mod sql;
+pub mod text;
