@@ -17,6 +17,10 @@ pub(crate) fn size_of_batch(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| size(column) + ARRAY_OVERHEAD).sum()
 }
 
+pub(crate) fn whole(batch: &RecordBatch) -> Slice<'_> {
+    Slice { batch, offset: 0, rows: batch.num_rows() }
+}
+
 /// There is at least one slice.
 pub(crate) fn gather(slices: &[Slice]) -> Result<RecordBatch> {
     let (mut batches, mut numbers, mut rows) = (Vec::new(), HashMap::default(), Vec::new());

@@ -20,7 +20,7 @@ mod transform;
 
 pub use commit::{Event, commit};
 pub use flow::Flow;
-pub use job::{Host, Job, Notice, Progress, Resources};
+pub use job::{Host, Job, Notice, Progress, Resources, StoreOf};
 pub use parse::parse;
 pub use route::route;
 pub use sink::sink;

@@ -24,6 +24,8 @@ const NUMBERS_PER_BATCH: u64 = 64 << 10;
 
 pub struct Parsed {
     pub(crate) split: usize,
+    /// In the split.
+    pub(crate) rows_before: u64,
     pub(crate) decoded: Decoded,
 }
 
@@ -42,7 +44,7 @@ struct Pass {
     reader: Option<SplitReader>,
     began_at: Option<u64>,
     rows: u64,
-    batches: VecDeque<Decoded>,
+    batches: VecDeque<Parsed>,
     outcome: Option<Result<SplitBounds>>,
 }
 
@@ -72,8 +74,8 @@ pub fn parse<'scope>(
                     has_moved = reading.read(job, &mut decoders);
                 }
                 if let Some(reading) = readings.iter_mut().find(|reading| reading.has_ready_batch()) {
-                    let parsed = Parsed { split: reading.split, decoded: reading.release(job) };
-                    output.activate().give(&reading.capability, &mut vec![parsed]);
+                    let mut parsed = vec![reading.release(job)];
+                    output.activate().give(&reading.capability, &mut parsed);
                     flow.is_batch_underway.set(true);
                 }
             }
@@ -118,8 +120,9 @@ impl Reading {
         match self.next_batch(job, decoders) {
             Ok(Poll::Pending) => return false,
             Ok(Poll::Ready(Some(decoded))) => {
+                let rows_before = self.pass.rows;
                 self.pass.rows += decoded.rows as u64;
-                self.pass.batches.push_back(decoded);
+                self.pass.batches.push_back(Parsed { split: self.split, rows_before, decoded });
             }
             Ok(Poll::Ready(None)) => {
                 let bounds = self.pass.reader.take().map(|reader| reader.bounds()).unwrap_or_default();
@@ -176,14 +179,15 @@ impl Reading {
         batch.map(decode).transpose().map(Poll::Ready)
     }
 
-    fn release(&mut self, job: &Job) -> Decoded {
-        let mut decoded = self.pass.batches.pop_front().expect("a batch is ready");
+    fn release(&mut self, job: &Job) -> Parsed {
+        let mut parsed = self.pass.batches.pop_front().expect("a batch is ready");
+        let decoded = &mut parsed.decoded;
         if let (Origin::Text { lines_before, .. }, Some(start)) = (&mut decoded.origin, self.start) {
             *lines_before += start.lines;
         }
         let rows = (decoded.rows + decoded.broken.len()) as u64 + decoded.skipped_rows;
         job.advance(Progress { splits: 0, bytes: decoded.input_bytes, rows });
-        decoded
+        parsed
     }
 
     /// Returns whether the split is done with.

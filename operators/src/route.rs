@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tideload_formats::Result;
-use tideload_formats::encode::Slice;
 use tideload_routing::{Partitioner, Rows, scatter};
 use timely::Bincode;
 use timely::communication::Push;
@@ -16,7 +15,7 @@ use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Capability;
 
-use crate::gather::{gather, size_of_batch};
+use crate::gather::{gather, size_of_batch, whole};
 use crate::parcel::{Item, Parcel};
 use crate::transform::Shaped;
 use crate::{Epoch, Flow};
@@ -61,7 +60,7 @@ pub fn route<'scope>(
     let mut router = Router {
         flow: flow.clone(),
         index: scope.index(),
-        partitioners: flow.job.plan.tables.iter().map(|table| Partitioner::new(&table.table.partitioning)).collect(),
+        partitioners: flow.job.plan.tables.iter().map(|table| Partitioner::new(&table.table.key_fields())).collect(),
         unsent: BTreeMap::new(),
         unsent_bytes: 0,
         in_flight: vec![0; scope.peers()],
@@ -156,10 +155,9 @@ impl Router {
 /// Joins neighbouring items of one table, since each batch pays for its schema on the wire.
 fn coalesce(items: Vec<Item>) -> Result<Vec<Item>> {
     let join = |items: &[Item]| {
-        let whole =
-            items.iter().map(|Item { rows, .. }| Slice { batch: &rows.batch, offset: 0, rows: rows.batch.num_rows() });
+        let slices = items.iter().map(|item| whole(&item.rows.batch));
         let runs = items.iter().flat_map(|item| item.rows.runs.iter().cloned()).collect();
-        Ok(Item { table: items[0].table, rows: Rows { batch: gather(&whole.collect::<Vec<_>>())?, runs } })
+        Ok(Item { table: items[0].table, rows: Rows { batch: gather(&slices.collect::<Vec<_>>())?, runs } })
     };
     items.chunk_by(|one, other| one.table == other.table).map(join).collect()
 }

@@ -9,7 +9,7 @@ use tideload_formats::SourceFile;
 use tideload_planner::{InputKind, Split};
 use timely::dataflow::{Scope, Stream};
 
-use crate::{Epoch, Flow, Job};
+use crate::{Epoch, Flow, Job, StoreOf};
 
 /// How many splits of a remote store are fetched or parsed at once, by each worker.
 const REMOTE_AHEAD: usize = 3;
@@ -71,5 +71,5 @@ fn open(
         true => file.size.saturating_sub(64 << 10)..file.size,
         false => range.start.saturating_sub(MARGINS.0)..range.end + MARGINS.1,
     };
-    job.host.open(input.source, file, ahead).map_err(|error| error.at(input.name()))
+    job.host.open(StoreOf::Source(input.source), file, ahead).map_err(|error| error.at(input.name()))
 }

@@ -30,9 +30,9 @@ pub fn transform<'scope>(
         move |_| {
             input.for_each(|time, batches: &mut Vec<Parsed>| {
                 let (plan, epoch) = (&flow.job.plan, *time.least().expect("a message has a time"));
-                for Parsed { split, decoded } in batches.drain(..) {
-                    let input = plan.splits[split].input;
-                    let mapped = mapper.map(input, decoded, &mut flow.tally(epoch));
+                for parsed in batches.drain(..) {
+                    let (split, input) = (parsed.split, plan.splits[parsed.split].input);
+                    let mapped = mapper.map(parsed, &mut flow.tally(epoch));
                     match mapped {
                         Ok((_, 1..)) if !plan.settings.tolerates_bad_rows() => flow.fail_on_bad_row(split),
                         Ok((batch, _)) if batch.num_rows() > 0 => {

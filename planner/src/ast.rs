@@ -3,14 +3,48 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tideload_formats::encode::DelimitedText;
 use tideload_routing::Transform;
 
 use crate::expr::Expression;
-use crate::{Column, Properties, Query};
+use crate::{Column, Doris, NamedPartition, Properties, Query, StoredAs};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// The warehouse's own catalog.
+pub const INTERNAL: &str = "internal";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DatabaseName {
+    pub catalog: Option<String>,
+    pub name: String,
+}
+
+impl DatabaseName {
+    pub fn initial(catalog: &str) -> Self {
+        Self { catalog: Some(catalog.to_owned()), name: "default".to_owned() }
+    }
+
+    /// `given`, or else this database, with its catalog.
+    pub fn complete(&self, given: Option<&Self>) -> Self {
+        let given = given.unwrap_or(self);
+        Self { catalog: given.catalog.clone().or(self.catalog.clone()), name: given.name.clone() }
+    }
+
+    /// Its catalog, unless that is the warehouse's own.
+    pub fn external(&self) -> Option<&str> {
+        self.catalog.as_deref().filter(|catalog| *catalog != INTERNAL)
+    }
+}
+
+impl fmt::Display for DatabaseName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.external().iter().try_for_each(|catalog| write!(out, "{catalog}."))?;
+        out.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
-    pub database: Option<String>,
+    pub database: Option<DatabaseName>,
     pub table: String,
 }
 
@@ -20,13 +54,19 @@ impl TableName {
         crate::parse::parse_table_name(text)
     }
 
-    /// Of a name that has been completed.
-    pub fn database(&self) -> &str {
-        self.database.as_deref().unwrap_or("default")
+    /// From one to three names.
+    pub(crate) fn from_parts(mut parts: Vec<String>) -> Option<Self> {
+        let (table, database, catalog) = (parts.pop()?, parts.pop(), parts.pop());
+        parts.is_empty().then_some(Self { database: database.map(|name| DatabaseName { catalog, name }), table })
     }
 
-    pub fn in_database(&self, current: &str) -> Self {
-        Self { database: Some(self.database.clone().unwrap_or_else(|| current.to_owned())), table: self.table.clone() }
+    /// Of a name that has been completed.
+    pub fn database(&self) -> &DatabaseName {
+        self.database.as_ref().expect("a name is completed before it is looked up")
+    }
+
+    pub fn in_database(&self, current: &DatabaseName) -> Self {
+        Self { database: Some(current.complete(self.database.as_ref())), table: self.table.clone() }
     }
 }
 
@@ -45,42 +85,59 @@ pub struct Located {
 
 #[derive(Clone, Debug)]
 pub enum Statement {
-    CreateDatabase {
+    CreateCatalog {
         name: String,
         if_not_exists: bool,
+        properties: Properties,
     },
-    DropDatabase {
+    DropCatalog {
         name: String,
         if_exists: bool,
     },
-    Use(String),
+    Switch(String),
+    CreateDatabase {
+        name: DatabaseName,
+        if_not_exists: bool,
+    },
+    DropDatabase {
+        name: DatabaseName,
+        if_exists: bool,
+    },
+    Use(DatabaseName),
     Set(Vec<(String, String)>),
-    CreateTable(CreateTable),
+    CreateTable(Box<CreateTable>),
+    AlterTable(TableName, Alteration),
+    Truncate(TableName, PartitionChoice),
     DropTable {
         name: TableName,
         if_exists: bool,
     },
     Load(Load),
+    LoadData(LoadData),
     Insert(Insert),
     Select(Query),
     /// Of a load or an insert.
     ExplainShape(Box<Statement>),
     ExplainSelect(Query),
     Describe(TableName),
+    DescribeFormatted(TableName),
+    ShowPartitions(TableName),
+    ShowCatalogs,
     /// Holds `SELECT * FROM` the function.
     DescribeFunction(Query),
     ShowDatabases {
+        catalog: Option<String>,
         like: Option<String>,
     },
     ShowTables {
-        database: Option<String>,
+        database: Option<DatabaseName>,
         like: Option<String>,
     },
     ShowCreateTable(TableName),
     /// The query selects from the relation of the database's loads.
     ShowLoad(Query),
     ShowLoadWarnings {
-        database: Option<String>,
+        database: Option<DatabaseName>,
         of: WarningsOf,
         limit: Option<usize>,
     },
@@ -93,20 +150,97 @@ pub enum WarningsOf {
     Url(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct CreateTable {
     pub name: TableName,
     pub if_not_exists: bool,
     pub columns: Vec<Column>,
     pub partitioning: Vec<(String, Transform)>,
+    pub order: Vec<OrderKey>,
+    pub doris: Option<DorisClauses>,
+    pub hive: Option<HiveClauses>,
     pub comment: Option<String>,
     pub properties: Properties,
+    /// Clauses that were accepted and mean nothing here.
+    pub without_effect: Vec<String>,
     pub query: Option<Query>,
 }
 
 #[derive(Clone, Debug)]
+pub struct OrderKey {
+    pub field: (String, Transform),
+    pub is_descending: bool,
+    pub are_nulls_first: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DorisClauses {
+    /// Whether ENGINE says so.
+    pub is_olap: bool,
+    /// With names as they were written, and no partition declared yet.
+    pub definition: Doris,
+    pub declared: Vec<DeclaredPartition>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeclaredPartition {
+    pub partition: NamedPartition,
+    /// LESS THAN: it starts where the range below it ends.
+    pub follows_previous: bool,
+    pub if_not_exists: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HiveClauses {
+    pub is_external: bool,
+    /// ENGINE=hive, where the partition columns are in the column list.
+    pub is_doris_style: bool,
+    pub partition_columns: Vec<Column>,
+    pub clustering: Option<Clustering>,
+    pub text: DelimitedText,
+    pub stored_as: Option<StoredAs>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Clustering {
+    pub columns: Vec<String>,
+    pub buckets: u32,
+}
+
+/// Names of partitions, or Hive's partition columns with or without a value.
+pub type PartitionChoice = Vec<(String, Option<String>)>;
+
+#[derive(Clone, Debug)]
+pub enum Alteration {
+    AddPartitions(Vec<DeclaredPartition>),
+    DropPartitions { choice: PartitionChoice, if_exists: bool },
+}
+
+/// Hive's LOAD DATA.
+#[derive(Clone, Debug)]
+pub struct LoadData {
+    pub is_local: bool,
+    pub path: String,
+    pub is_overwrite: bool,
+    pub table: TableName,
+    pub partitions: PartitionChoice,
+}
+
+/// What the rows of a source do to those with the same keys.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    #[default]
+    Append,
+    /// Sums are subtracted.
+    Negative,
+    Delete,
+    /// Rows for which this holds are deletes.
+    Merge(Expression),
+}
+
+#[derive(Clone, Debug)]
 pub struct Load {
-    pub database: Option<String>,
+    pub database: Option<DatabaseName>,
     pub label: String,
     pub sources: Vec<DataInfile>,
     /// The properties of the WITH clause.
@@ -115,8 +249,12 @@ pub struct Load {
     pub comment: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct DataInfile {
+    pub action: Action,
+    pub partitions: PartitionChoice,
+    /// The field that gives the sequence.
+    pub order_by: Option<String>,
     pub patterns: Vec<String>,
     pub table: TableName,
     pub fields: Option<Vec<String>>,
@@ -130,6 +268,8 @@ pub struct DataInfile {
 
 #[derive(Clone, Debug)]
 pub struct Insert {
+    pub is_overwrite: bool,
+    pub partitions: PartitionChoice,
     pub table: TableName,
     pub label: Option<String>,
     pub columns: Option<Vec<String>>,
@@ -159,5 +299,11 @@ impl InsertValue {
             Self::Literal(text) => crate::quote_text(text),
             Self::Computed(expression) => expression.sql().to_owned(),
         }
+    }
+}
+
+impl Action {
+    pub fn condition(&self) -> Option<&Expression> {
+        if let Self::Merge(condition) = self { Some(condition) } else { None }
     }
 }

@@ -6,11 +6,12 @@ use crate::LoadPlan;
 pub fn shape(plan: &LoadPlan, relation: &str, query: &[String]) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, table) in plan.tables.iter().enumerate() {
-        let distribution = match table.table.partitioning.is_empty() {
+        let distribution = match table.table.key_fields().is_empty() {
             true => "DistributionSpecGather",
             false => "DistributionSpecExternalTableSinkHashPartitioned",
         };
-        lines.push("PhysicalIcebergTableSink".to_owned());
+        let kind = table.table.hive.as_ref().map(|_| "Hive").or(table.table.doris.as_ref().map(|_| "Olap"));
+        lines.push(format!("Physical{}TableSink", kind.unwrap_or("Iceberg")));
         lines.push(format!("--PhysicalDistribute[{distribution}]"));
         for source in plan.sources.iter().filter(|source| source.table == index) {
             let filter = |filter: &Option<crate::expr::Expression>| {

@@ -14,9 +14,9 @@ mod settings;
 mod table;
 
 pub use explain::shape;
-pub use parse::{MAX_SCRIPT_BYTES, parse_script, parse_type};
+pub use parse::{MAX_SCRIPT_BYTES, Qualifier, parse_script, parse_type};
 pub use plan::*;
 pub use properties::{Properties, is_secret, suggestion};
 pub use query::{Query, Relation, SimpleSelect};
-pub use settings::{SETTINGS, Settings, Wire, parse_size};
-pub use table::{Column, ColumnDefault, Table, quote_name, quote_text};
+pub use settings::{SETTINGS, Settings, Wire, WriteMode, parse_size};
+pub use table::*;

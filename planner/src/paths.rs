@@ -53,6 +53,11 @@ impl Pattern {
         Ok(patterns)
     }
 
+    /// The files below a directory whose name is no pattern.
+    pub fn below(directory: &str) -> Self {
+        Self { base: format!("{directory}/"), segments: Vec::new() }
+    }
+
     fn without_braces(text: &str) -> Result<Self> {
         let Some(wildcard) = text.find(['*', '?', '[', '\\']) else {
             return Ok(Self { base: text.to_owned(), segments: Vec::new() });

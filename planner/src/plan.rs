@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tideload_formats::encode::{FileMetrics, WriteSpec};
-use tideload_formats::{Error, ReadSpec, Result};
+use tideload_formats::{ColumnType, Error, Field, Format, ReadSpec, Result};
 use tideload_routing::PartitionKey;
 
+use crate::ast::Action;
 use crate::expr::{Clock, Expression};
 use crate::{Properties, Settings, Table};
 
@@ -50,6 +51,19 @@ pub struct TablePlan {
     pub write: WriteSpec,
     pub row_group_rows: usize,
     pub target_file_bytes: u64,
+    /// For a keyed table: how its files are read, and those that may hold the keys of a load.
+    pub fields: Vec<Field>,
+    pub existing: Vec<ExistingFile>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExistingFile {
+    pub file: FileVersion,
+    pub format: Format,
+    /// `None` if it was written under another spec, and so may hold rows of any partition.
+    pub partition: Option<PartitionKey>,
+    /// Files of position deletes.
+    pub deletes: Vec<FileVersion>,
 }
 
 /// One DATA INFILE clause, or the query of an insert.
@@ -70,12 +84,17 @@ pub struct Mapping {
     pub named: Vec<(String, usize)>,
     /// Names for the values of [`Input::path_values`], in lower case.
     pub path_keys: Vec<String>,
+    /// Their types, if they are not text.
+    pub path_kinds: Vec<ColumnType>,
     pub preceding_filter: Option<Expression>,
     pub steps: Vec<Step>,
     /// One for each of the table's columns.
     pub feeds: Vec<Feed>,
     /// Sees the table's columns, and behind them the other names.
     pub filter: Option<Expression>,
+    pub action: Action,
+    /// If there are any, a row of another named partition is a bad row.
+    pub only_partitions: Vec<String>,
 }
 
 /// Computes a value, which later expressions see under its name.
@@ -177,6 +196,11 @@ impl LoadPlan {
         &self.sources[input.source].specs[input.spec]
     }
 
+    /// The rows of a key must all meet before any is written.
+    pub fn is_one_epoch(&self) -> bool {
+        self.tables.iter().any(|table| table.table.keyed().is_some())
+    }
+
     pub fn input_bytes(&self) -> u64 {
         self.inputs.iter().map(Input::bytes).sum()
     }
@@ -232,4 +256,6 @@ pub struct WrittenFile {
     pub location: String,
     pub partition: PartitionKey,
     pub metrics: FileMetrics,
+    /// For a file of position deletes: the data file whose rows it deletes.
+    pub deletes_from: Option<String>,
 }

@@ -11,8 +11,9 @@ use sqlparser::ast::{
 use tideload_formats::Result;
 
 use crate::Properties;
-use crate::ast::TableName;
+use crate::ast::{DatabaseName, TableName};
 use crate::expr::{Expression, literal_text, printable, rewrite};
+use crate::parse::{Qualifier, unfold_qualifiers};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Relation {
@@ -20,6 +21,7 @@ pub enum Relation {
     Table {
         name: TableName,
         suffix: Option<String>,
+        qualifiers: Vec<Qualifier>,
     },
     Function {
         name: String,
@@ -27,7 +29,7 @@ pub enum Relation {
     },
     /// The jobs that SHOW LOAD lists.
     Loads {
-        database: Option<String>,
+        database: Option<DatabaseName>,
     },
 }
 
@@ -61,7 +63,7 @@ impl Query {
     }
 
     /// Makes a query over one stand-in table into SHOW LOAD, where a state ignores case and a LIKE without `%` means "contains".
-    pub(crate) fn over_loads(mut self, database: Option<String>) -> Self {
+    pub(crate) fn over_loads(mut self, database: Option<DatabaseName>) -> Self {
         self.relations[0] = Relation::Loads { database };
         let _ = sql::visit_expressions_mut(&mut self.ast, |expr| {
             let text = |value: String| Box::new(Expr::value(sql::Value::SingleQuotedString(value)));
@@ -205,21 +207,31 @@ impl VisitorMut for Collector {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<String> {
+        let mut qualifiers = Vec::new();
         if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
         {
+            qualifiers = unfold_qualifiers(&mut alias.name.value);
             lower(&mut alias.name);
         }
+        let misplaced = || ControlFlow::Break("TABLESAMPLE and AS OF follow the name of a stored table".to_owned());
         let TableFactor::Table { name, alias, args, sample, partitions, .. } = factor else {
-            return ControlFlow::Continue(());
+            return if qualifiers.is_empty() { ControlFlow::Continue(()) } else { misplaced() };
         };
         if sample.is_some() || !partitions.is_empty() {
-            return ControlFlow::Break("TABLESAMPLE and PARTITION are not supported in a query".into());
+            return ControlFlow::Break(
+                "SAMPLE and PARTITION are not supported in a query: select rows with WHERE".into(),
+            );
         }
-        let mut parts: Vec<String> =
-            name.0.iter().filter_map(|part| Some(part.as_ident()?.value.to_lowercase())).collect();
-        let (Some(last), database, None) = (parts.pop(), parts.pop(), parts.pop()) else {
-            return ControlFlow::Break(format!("{name} has too many parts: a table is named database.table"));
+        let parts = name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).map(|mut part| {
+            qualifiers.extend(unfold_qualifiers(&mut part));
+            part.to_lowercase()
+        });
+        let Some(TableName { database, table: last }) = TableName::from_parts(parts.collect()) else {
+            return ControlFlow::Break("a table is named catalog.database.table".into());
         };
+        if !qualifiers.is_empty() && (args.is_some() || (database.is_none() && self.common_tables.contains(&last))) {
+            return misplaced();
+        }
         let relation = match args.take() {
             Some(arguments) => match function_arguments(&arguments.args) {
                 Ok(arguments) => Relation::Function { name: last.clone(), arguments },
@@ -233,7 +245,7 @@ impl VisitorMut for Collector {
                 let (table, suffix) = last
                     .split_once('$')
                     .map_or((last.as_str(), None), |(table, suffix)| (table, Some(suffix.to_owned())));
-                Relation::Table { name: TableName { database, table: table.to_owned() }, suffix }
+                Relation::Table { name: TableName { database, table: table.to_owned() }, suffix, qualifiers }
             }
         };
         *name = vec![Ident::with_quote('`', Query::placeholder(self.relations.len()))].into();

@@ -12,8 +12,21 @@ pub enum Wire {
     ArrowLz4,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WriteMode {
+    Append,
+    /// Those that get rows.
+    OverwritePartitions,
+    Overwrite,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// Of LOAD LABEL.
+    pub write_mode: WriteMode,
+    /// Of INSERT OVERWRITE.
+    pub overwrite_scope: WriteMode,
     pub wire: Wire,
     pub epoch_seconds: Option<f64>,
     pub epoch_bytes: Option<u64>,
@@ -58,7 +71,14 @@ pub const SETTINGS: &[Setting] = &[
         &[("arrow", Wire::Arrow), ("arrow_lz4", Wire::ArrowLz4)]
     )),
     Setting { name: "publish", expects: "atomic", set: |_, value| choice(value, &[("atomic", ())]) },
-    Setting { name: "write_mode", expects: "append", set: |_, value| choice(value, &[("append", ())]) },
+    setting!(write_mode, "append, overwrite_partitions or overwrite", |value: &str| serde_json::from_value(
+        value.to_lowercase().into()
+    )
+    .ok()),
+    setting!(overwrite_scope, "partitions or table", |value| choice(
+        value,
+        &[("partitions", WriteMode::OverwritePartitions), ("table", WriteMode::Overwrite)]
+    )),
     setting!(epoch_seconds, "a number of seconds above 0, or adaptive", |value| or_none(value, seconds)),
     setting!(epoch_bytes, SIZE_OR_NONE, |value| or_none(value, parse_size)),
     setting!(split_bytes, SIZE, parse_size),
@@ -103,6 +123,8 @@ const WITHOUT_EFFECT: &[&str] = &[
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            write_mode: WriteMode::Append,
+            overwrite_scope: WriteMode::OverwritePartitions,
             wire: Wire::Arrow,
             epoch_seconds: None,
             epoch_bytes: None,

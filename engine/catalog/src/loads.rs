@@ -10,7 +10,7 @@ use rusqlite::{Connection, Row};
 use serde::{Deserialize, Serialize};
 use tideload_formats::{Error, ErrorKind, Result};
 
-use crate::warehouse::Attempt;
+use crate::sqlite::Attempt;
 use crate::{Warehouse, now_millis};
 
 pub(crate) const SCHEMA: &str = "
@@ -87,6 +87,8 @@ pub enum Claim {
 /// The right to load under a label.
 pub struct Lease {
     pub record: LoadRecord,
+    /// Whether a commit was sent whose fate is unknown. Its files must then stay.
+    pub is_in_doubt: bool,
     lock: (File, PathBuf),
 }
 
@@ -136,10 +138,6 @@ pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) 
 }
 
 impl Warehouse {
-    fn lock_path(&self, id: i64) -> PathBuf {
-        self.directory().join(".locks").join(id.to_string())
-    }
-
     /// Why a load that is recorded as running is not.
     fn death_of(&self, load: &LoadRecord) -> Option<Error> {
         let is_locked = match File::open(self.lock_path(load.id)) {
@@ -169,17 +167,16 @@ impl Warehouse {
 
     /// None of them is LOADING with a dead owner.
     fn loads_where(&self, condition: &str, parameter: &dyn rusqlite::ToSql) -> Result<Vec<LoadRecord>> {
-        let loads = self.read(|sql| select(sql, condition, [parameter]))?;
+        let loads = self.sqlite.read(|sql| select(sql, condition, [parameter]))?;
         if !loads.iter().any(|load| load.state == State::Loading && self.death_of(load).is_some()) {
             return Ok(loads);
         }
-        self.note(|sql| self.reap(sql).and_then(|()| select(sql, condition, [parameter])))
+        self.sqlite.note(|sql| self.reap(sql).and_then(|()| select(sql, condition, [parameter])))
     }
 
-    /// Oldest first.
-    pub fn loads(&self, database: &str) -> Result<Vec<LoadRecord>> {
-        self.require_database(database)?;
-        self.loads_where("database = ?", &database)
+    /// Of one database or of all, oldest first.
+    pub fn loads(&self, database: Option<&str>) -> Result<Vec<LoadRecord>> {
+        self.loads_where("database = coalesce(?, database)", &database)
     }
 
     pub fn load(&self, id: i64) -> Result<Option<LoadRecord>> {
@@ -187,7 +184,7 @@ impl Warehouse {
     }
 
     pub fn claim(&self, database: &str, label: &str, details: &Details) -> Result<Claim> {
-        self.note(|sql| {
+        self.sqlite.note(|sql| {
             self.reap(sql)?;
             let holder = select(sql, "database = ? AND label = ? AND state <> 'CANCELLED'", [database, label])?.pop();
             if let Some(holder) = holder {
@@ -212,18 +209,27 @@ impl Warehouse {
                 .map_err(|error| {
                     Error::new(ErrorKind::Storage, format_args!("cannot lock {}: {error}", path.display()))
                 })?;
-            Ok(Claim::Won(Lease { record, lock: (lock, path) }))
+            Ok(Claim::Won(Lease { record, is_in_doubt: false, lock: (lock, path) }))
         })
     }
 
     /// Saves the progress of a load. Fails if it no longer owns its label.
     pub fn renew(&self, lease: &Lease) -> Result<()> {
-        self.note(|sql| save_if_owner(sql, &lease.record))
+        self.sqlite.note(|sql| save_if_owner(sql, &lease.record))
+    }
+
+    /// Records a load whose rows are in its tables already.
+    pub fn settle(&self, mut lease: Lease) -> Result<()> {
+        lease.record.state = State::Finished;
+        self.sqlite.write(|sql| save(sql, &lease.record))
     }
 
     /// Records that a load failed, which frees its label.
-    pub fn give_up(&self, mut lease: Lease) -> Result<()> {
+    pub fn give_up(&self, lease: &mut Lease) -> Result<()> {
         lease.record.state = State::Cancelled;
-        self.write(|sql| save(sql, &lease.record))
+        self.sqlite.write(|sql| match select(sql, "id = ? AND state = 'FINISHED'", [lease.record.id])?.is_empty() {
+            true => save(sql, &lease.record),
+            false => Err(Error::new(ErrorKind::Unavailable, "the load is committed after all").into()),
+        })
     }
 }

@@ -1,11 +1,9 @@
 //! The two tables of an Iceberg SQL catalog, as PyIceberg and the JDBC catalog lay them out.
 
 use rusqlite::{Connection, OptionalExtension};
-use tideload_formats::Error;
 use tideload_planner::ast::TableName;
-use tideload_planner::suggestion;
 
-use crate::warehouse::Attempt;
+use crate::sqlite::Attempt;
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (
@@ -39,15 +37,6 @@ impl<'a> Pointers<'a> {
         self.names(select, [self.catalog])
     }
 
-    pub(crate) fn require_database(&self, name: &str) -> Attempt<()> {
-        let known = self.databases()?;
-        if known.iter().any(|database| database == name) {
-            return Ok(());
-        }
-        let hint = suggestion(name, known.iter().map(String::as_str));
-        Err(Error::statement(format_args!("database {name} does not exist{hint}")).into())
-    }
-
     pub(crate) fn create_database(&self, name: &str) -> Attempt<bool> {
         let insert = "INSERT INTO iceberg_namespace_properties VALUES (?, ?, 'exists', 'true')";
         Ok(!self.databases()?.iter().any(|known| known == name) && self.sql.execute(insert, [self.catalog, name])? > 0)
@@ -65,7 +54,10 @@ impl<'a> Pointers<'a> {
 
     pub(crate) fn get(&self, name: &TableName) -> Attempt<Option<String>> {
         let select = format!("SELECT metadata_location FROM iceberg_tables WHERE {IS_TABLE}");
-        Ok(self.sql.query_row(&select, [self.catalog, name.database(), &name.table], |row| row.get(0)).optional()?)
+        Ok(self
+            .sql
+            .query_row(&select, [self.catalog, &name.database().name, &name.table], |row| row.get(0))
+            .optional()?)
     }
 
     /// Returns whether the name was free.
@@ -73,23 +65,33 @@ impl<'a> Pointers<'a> {
         let insert = "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location)
             VALUES (?, ?, ?, ?)";
         Ok(self.get(name)?.is_none()
-            && self.sql.execute(insert, [self.catalog, name.database(), &name.table, pointer])? > 0)
+            && self.sql.execute(insert, [self.catalog, &name.database().name, &name.table, pointer])? > 0)
+    }
+
+    /// Swaps every pointer, each from its old value to its new, or none if one has changed.
+    pub(crate) fn swap_all(&self, swaps: &[(&TableName, &str, String)]) -> Attempt<bool> {
+        for (name, old, _) in swaps {
+            if self.get(name)?.as_deref() != Some(old) {
+                return Ok(false);
+            }
+        }
+        swaps.iter().try_for_each(|(name, old, new)| self.swap(name, old, new).map(drop)).map(|()| true)
     }
 
     /// Returns whether the table still pointed at `old`.
-    pub(crate) fn swap(&self, name: &TableName, old: &str, new: &str) -> Attempt<bool> {
+    fn swap(&self, name: &TableName, old: &str, new: &str) -> Attempt<bool> {
         let update = format!(
             "UPDATE iceberg_tables SET metadata_location = ?5, previous_metadata_location = ?4
              WHERE {IS_TABLE} AND metadata_location = ?4"
         );
-        Ok(self.sql.execute(&update, [self.catalog, name.database(), &name.table, old, new])? > 0)
+        Ok(self.sql.execute(&update, [self.catalog, &name.database().name, &name.table, old, new])? > 0)
     }
 
     /// Returns the last pointer.
     pub(crate) fn remove(&self, name: &TableName) -> Attempt<Option<String>> {
         let pointer = self.get(name)?;
         let delete = format!("DELETE FROM iceberg_tables WHERE {IS_TABLE}");
-        self.sql.execute(&delete, [self.catalog, name.database(), &name.table])?;
+        self.sql.execute(&delete, [self.catalog, &name.database().name, &name.table])?;
         Ok(pointer)
     }
 }

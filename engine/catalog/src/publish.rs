@@ -1,74 +1,213 @@
-//! Makes a load visible: its label and the pointers of all its tables change in one transaction.
+//! Makes changes visible. In the warehouse's own catalog, a label and all its tables change in one transaction.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tideload_formats::{Error, ErrorKind, Result};
-use tideload_planner::WrittenFile;
 
-use crate::iceberg::{IcebergTable, Staged};
+use crate::external::Answer;
+use crate::hive::{self, Locked, Moves};
+use crate::iceberg::{IcebergTable, LABEL_KEY, STATEMENT_KEY, Staged};
 use crate::pointers::Pointers;
-use crate::{Lease, State, StoredTable, Warehouse, loads};
+use crate::table::Body;
+use crate::{Change, Lease, LoadRecord, Replace, State, StoredTable, Warehouse, loads};
 
 const RETRY_FOR: Duration = Duration::from_secs(120);
+/// How often a commit is sent without an answer before it is left in doubt.
+const UNANSWERED_TRIES: u32 = 4;
 
-/// What a load does to one table.
-pub struct Change<'a> {
-    /// As the load was planned against it.
-    pub table: &'a StoredTable,
-    /// They are durable.
-    pub files: Vec<&'a WrittenFile>,
+/// A snapshot that has a label.
+pub struct Earlier {
+    pub statement: String,
+    pub summary: HashMap<String, String>,
+}
+
+impl StoredTable {
+    /// In our own catalog the record of the load decides, so that a label can be cleaned.
+    pub fn earlier_load(&self, label: &str) -> Option<Earlier> {
+        self.catalog.as_ref().and(self.iceberg().ok()).and_then(|iceberg| find_label(iceberg, label))
+    }
+
+    /// Fails if one load cannot commit these tables together.
+    pub fn check_together(tables: &[Self]) -> Result<()> {
+        let catalog_of = |table: &Self| table.definition.name.database().catalog.clone().unwrap_or_default();
+        match tables {
+            [first, rest @ ..] if rest.iter().any(|other| catalog_of(other) != catalog_of(first)) => {
+                Err(Error::statement(
+                    "the tables are in different catalogs, which cannot commit together: use one load for each",
+                ))
+            }
+            [first @ Self { catalog: Some(catalog), .. }, _, ..] if !catalog.commits_together() => {
+                Err(Error::statement(format_args!(
+                    "catalog {} cannot commit several tables together: use one load for each",
+                    catalog_of(first)
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn find_label(table: &IcebergTable, label: &str) -> Option<Earlier> {
+    let mut summaries = table.metadata.snapshots().map(|snapshot| &snapshot.summary().additional_properties);
+    let summary = summaries.find(|summary| summary.get(LABEL_KEY).is_some_and(|own| own == label))?.clone();
+    Some(Earlier { statement: summary.get(STATEMENT_KEY).cloned().unwrap_or_default(), summary })
+}
+
+struct Publication<'a> {
+    warehouse: &'a Warehouse,
+    finished: Option<LoadRecord>,
+    iceberg: Vec<(&'a Change<'a>, Staged)>,
+    hive: Vec<(&'a Change<'a>, Locked<'a>, Moves)>,
+}
+
+enum Progress {
+    Answered(Answer),
+    /// Another run has committed the label.
+    Overtaken(Earlier),
 }
 
 impl Warehouse {
-    /// If this fails, nothing is visible, and the metadata files that it wrote are gone.
-    pub fn publish(&self, lease: &mut Lease, changes: &[Change]) -> Result<()> {
-        let changes: Vec<&Change> = changes.iter().filter(|change| !change.files.is_empty()).collect();
-        let stage = |change: &&Change| change.table.iceberg.stage(&change.files, &lease.record.label);
-        let staged = changes.iter().map(stage).collect::<Result<Vec<_>>>()?;
-        let finished = loads::LoadRecord { state: State::Finished, ..lease.record.clone() };
-        let (start, mut pause) = (Instant::now(), 4);
-        while !self.try_publish(&finished, &changes, &staged)? {
-            if start.elapsed() > RETRY_FOR {
-                return Err(Error::new(ErrorKind::Conflict, "other writers kept changing the table first"));
+    /// If this fails, nothing is visible and the files that it wrote are gone, unless the lease is left in doubt.
+    /// It publishes nothing if it finds the label in a snapshot.
+    pub fn publish(&self, mut lease: Option<&mut Lease>, changes: &[Change]) -> Result<Option<Earlier>> {
+        let finished = lease.as_ref().map(|lease| LoadRecord { state: State::Finished, ..lease.record.clone() });
+        let mut publication = Publication::stage(self, finished, changes)?;
+        let (start, mut pause, mut unanswered) = (Instant::now(), 4, 0);
+        let outcome = loop {
+            match publication.attempt() {
+                Ok(Progress::Answered(Answer::Committed)) => break Ok(None),
+                Ok(Progress::Overtaken(earlier)) => break Ok(Some(earlier)),
+                Ok(Progress::Answered(Answer::Unknown(error))) => {
+                    unanswered += 1;
+                    if unanswered == UNANSWERED_TRIES || changes[0].table.catalog.is_none() {
+                        break Err(error.at("the fate of the commit is unknown, and running it again will tell"));
+                    }
+                }
+                Ok(_) if start.elapsed() > RETRY_FOR => {
+                    break Err(Error::new(ErrorKind::Conflict, "other writers kept changing the table first"));
+                }
+                Ok(_) => {}
+                Err(error) => break Err(error),
             }
             std::thread::sleep(Duration::from_millis(fastrand::u64(..pause)));
             pause = (pause * 2).min(1000);
+        };
+        let is_committed = matches!(outcome, Ok(None));
+        if is_committed || unanswered > 0 {
+            publication.iceberg.iter_mut().for_each(|(_, staged)| staged.files.keep());
+            publication.hive.iter_mut().for_each(|(.., moves)| moves.fillers.keep());
         }
-        staged.into_iter().for_each(Staged::keep);
-        lease.record = finished;
-        Ok(())
+        if let Some(lease) = &mut lease {
+            lease.is_in_doubt = unanswered > 0 && outcome.is_err();
+            lease.record.state = if is_committed { State::Finished } else { lease.record.state };
+        }
+        for (change, locked, _) in publication.hive.iter().filter(|_| is_committed) {
+            let name = &change.table.definition.name;
+            locked.finish_moves().map_err(|error| {
+                error.at(format_args!("it is committed, and the next use of {name} will move its files into place"))
+            })?;
+        }
+        outcome
     }
+}
 
-    /// Returns false if another writer was first.
-    fn try_publish(&self, finished: &loads::LoadRecord, changes: &[&Change], staged: &[Staged]) -> Result<bool> {
-        let mut commits = Vec::new();
-        for (change, staged) in changes.iter().zip(staged) {
-            let (name, planned) = (&change.table.definition.name, &change.table.iceberg);
-            let current = match self.read(|sql| Pointers::own(sql).get(name))? {
-                Some(pointer) if pointer == planned.pointer => Some(planned.clone()),
-                Some(pointer) => Some(IcebergTable::read(pointer, planned.stores.clone())?),
-                None => None,
-            };
-            let dropped = || Error::statement(format_args!("table {name} was dropped during the load"));
-            let current =
-                current.filter(|current| current.metadata.uuid() == planned.metadata.uuid()).ok_or_else(dropped)?;
-            commits.push((name, current.prepare_commit(staged)?, current));
-        }
-        let is_done = self.write(|sql| {
-            for (name, _, current) in &commits {
-                if Pointers::own(sql).get(name)?.as_ref() != Some(&current.pointer) {
-                    return Ok(false);
+impl<'a> Publication<'a> {
+    fn stage(warehouse: &'a Warehouse, finished: Option<LoadRecord>, changes: &'a [Change<'a>]) -> Result<Self> {
+        let marks = finished.iter().flat_map(|load| {
+            [(LABEL_KEY.into(), load.label.clone()), (STATEMENT_KEY.into(), load.details.statement.clone())]
+        });
+        let mut this = Self { warehouse, iceberg: Vec::new(), hive: Vec::new(), finished: finished.clone() };
+        let mut changes: Vec<&Change> = changes.iter().collect();
+        changes.retain(|change| {
+            !change.files.is_empty() || matches!(change.replace, Replace::Chosen(_)) || change.redefined.is_some()
+        });
+        // Hive tables are locked in one order.
+        changes.sort_by_key(|change| change.table.id());
+        for change in changes {
+            let table = &change.table.definition;
+            match &change.table.body {
+                Body::Iceberg(iceberg) => {
+                    this.iceberg.push((change, iceberg.stage(table, &change.files, marks.clone().collect())?))
+                }
+                Body::Hive(hive) => {
+                    let locked = hive.lock()?;
+                    let present = locked.files(table)?;
+                    let moves = locked.plan_moves(table, &change.files, &present, &change.removed(&present)?)?;
+                    this.hive.push((change, locked, moves));
                 }
             }
-            loads::save_if_owner(sql, finished)?;
-            for (name, commit, current) in &commits {
-                Pointers::own(sql).swap(name, &current.pointer, &commit.pointer)?;
-            }
-            Ok(true)
-        })?;
-        if is_done {
-            commits.into_iter().for_each(|(_, commit, _)| commit.files.keep());
         }
-        Ok(is_done)
+        Ok(this)
+    }
+
+    fn attempt(&self) -> Result<Progress> {
+        let (sqlite, mut commits) = (&self.warehouse.sqlite, Vec::new());
+        let dropped = |change: &Change| {
+            Error::statement(format_args!("table {} was dropped meanwhile", change.table.definition.name))
+        };
+        let external = self.iceberg.first().and_then(|(change, _)| change.table.catalog.as_ref());
+        let save = |sql: &_| self.finished.iter().try_for_each(|load| loads::save_if_owner(sql, load));
+        // The snapshot decides. Without its record, a load is found again by the label in the snapshot.
+        let settled = || Ok(Progress::Answered(Answer::Committed)).inspect(|_| _ = sqlite.write(save));
+        for (change, staged) in &self.iceberg {
+            let (name, planned) = (&change.table.definition.name, change.table.iceberg()?);
+            let read = |pointer| {
+                if pointer == planned.pointer {
+                    Ok(planned.clone())
+                } else {
+                    IcebergTable::read(pointer, planned.stores.clone())
+                }
+            };
+            let current = external.map_or_else(
+                || sqlite.read(|sql| Pointers::own(sql).get(name))?.map(read).transpose(),
+                |other| other.load(name),
+            )?;
+            let current = current
+                .filter(|current| current.metadata.uuid() == planned.metadata.uuid())
+                .ok_or_else(|| dropped(change))?;
+            if current.metadata.snapshot_by_id(staged.snapshot_id).is_some() {
+                return settled();
+            }
+            if let Some(earlier) =
+                external.and(self.finished.as_ref()).and_then(|load| find_label(&current, &load.label))
+            {
+                return Ok(Progress::Overtaken(earlier));
+            }
+            commits.push((name, change.prepare_iceberg(&current, staged)?));
+        }
+        commits.retain(|(_, commit)| !commit.updates.is_empty());
+        if let Some(other) = external.filter(|_| !commits.is_empty()) {
+            let running = self.finished.as_ref().map(|load| LoadRecord { state: State::Loading, ..load.clone() });
+            sqlite.note(|sql| running.iter().try_for_each(|load| loads::save_if_owner(sql, load)))?;
+            return other.commit(&commits).and_then(|answer| {
+                if let Answer::Committed = answer { settled() } else { Ok(Progress::Answered(answer)) }
+            });
+        }
+        let mut written = commits.iter().map(|(_, commit)| commit.write_with_metadata()).collect::<Result<Vec<_>>>()?;
+        let swaps: Vec<_> = commits
+            .iter()
+            .zip(&written)
+            .map(|((name, commit), (new, _))| (*name, commit.base.pointer.as_str(), new.clone()))
+            .collect();
+        let mut has_reached_commit = false;
+        let outcome = sqlite.write(|sql| {
+            if !Pointers::own(sql).swap_all(&swaps)? {
+                return Ok(Answer::Refused);
+            }
+            for (change, _, moves) in &self.hive {
+                hive::get(sql, &change.table.definition.name)?
+                    .filter(|(id, ..)| *id == change.table.id())
+                    .ok_or_else(|| dropped(change))?;
+                moves.record(sql)?;
+            }
+            save(sql)?;
+            has_reached_commit = true;
+            Ok(Answer::Committed)
+        });
+        written.iter_mut().filter(|_| has_reached_commit).for_each(|(_, files)| files.keep());
+        outcome
+            .or_else(|error| if has_reached_commit { Ok(Answer::Unknown(error)) } else { Err(error) })
+            .map(Progress::Answered)
     }
 }

@@ -1,84 +1,30 @@
-//! The warehouse directory and its `catalog.db`: databases and tables.
+//! The warehouse directory and its `catalog.db`, which also lists the other catalogs that it knows.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension};
 use tideload_formats::{Error, ErrorKind, Result};
-use tideload_planner::ast::TableName;
-use tideload_planner::{Properties, Table, suggestion};
+use tideload_planner::ast::INTERNAL;
+use tideload_planner::{Properties, suggestion};
 
-use crate::iceberg::IcebergTable;
-use crate::pointers::Pointers;
-use crate::store::{Stores, restore_secrets, without_secrets};
-use crate::{StoredTable, loads};
+use crate::catalog::check_name;
+use crate::pointers::{self, Pointers};
+use crate::sqlite::Sqlite;
+use crate::store::{restore_secrets, without_secrets};
+use crate::{Catalog, external, hive, loads};
 
 const FORMAT_VERSION: i64 = 1;
-const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_stores (
-        database TEXT NOT NULL, name TEXT NOT NULL, properties TEXT NOT NULL, PRIMARY KEY (database, name));";
+        database TEXT NOT NULL, name TEXT NOT NULL, properties TEXT NOT NULL, PRIMARY KEY (database, name));
+    CREATE TABLE IF NOT EXISTS tideload_catalogs (name TEXT NOT NULL PRIMARY KEY, properties TEXT NOT NULL);";
 
+#[derive(Clone)]
 pub struct Warehouse {
-    directory: PathBuf,
-    connection: Mutex<Connection>,
-}
-
-/// An error inside a transaction.
-pub(crate) enum Failure {
-    Sql(rusqlite::Error),
-    Ours(Error),
-}
-
-pub(crate) type Attempt<T> = Result<T, Failure>;
-
-impl From<rusqlite::Error> for Failure {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sql(error)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Ours(error)
-    }
-}
-
-impl From<serde_json::Error> for Failure {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Ours(Error::new(ErrorKind::Storage, format_args!("the catalog holds a damaged record: {error}")))
-    }
-}
-
-impl Failure {
-    pub(crate) fn explain(self, file: &Path) -> Error {
-        match self {
-            Self::Ours(error) => error,
-            Self::Sql(error) => {
-                let may_pass = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull));
-                let kind = if may_pass { ErrorKind::Unavailable } else { ErrorKind::Storage };
-                Error::new(kind, format_args!("{}: {error}", file.display()))
-            }
-        }
-    }
-}
-
-/// A name as one harmless part of a path. It never holds a dot, so it cannot meet the warehouse's own files.
-pub(crate) fn directory_name(name: &str) -> String {
-    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
-    utf8_percent_encode(name, UNSAFE).to_string()
-}
-
-fn check_name(name: &str, what: &str) -> Result<()> {
-    if name.is_empty() || directory_name(name).len() > 240 || name.contains(['.', '$']) {
-        return Err(Error::statement(format_args!(
-            "{name:?} cannot name a {what}: a name is not empty, holds no . or $, and fits a directory's name"
-        )));
-    }
-    Ok(())
+    directory: Arc<Path>,
+    pub(crate) sqlite: Arc<Sqlite>,
 }
 
 impl Warehouse {
@@ -89,14 +35,13 @@ impl Warehouse {
         };
         let directory = std::fs::create_dir_all(directory).and_then(|()| directory.canonicalize()).map_err(unusable)?;
         let file = directory.join("catalog.db");
-        let connection = Self::connect(&file).map_err(|failure| failure.explain(&file))?;
-        let warehouse = Self { directory, connection: Mutex::new(connection) };
+        let sqlite = Sqlite::open(&file, true)?;
         let version = |sql: &Connection| sql.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0));
-        match warehouse.read(|sql| Ok(version(sql)?))? {
+        match sqlite.read(|sql| Ok(version(sql)?))? {
             FORMAT_VERSION => {}
-            0 => warehouse.write(|sql| {
+            0 => sqlite.write(|sql| {
                 if version(sql)? == 0 {
-                    [crate::pointers::SCHEMA, SCHEMA, loads::SCHEMA]
+                    [pointers::SCHEMA, SCHEMA, loads::SCHEMA, hive::SCHEMA]
                         .iter()
                         .try_for_each(|part| sql.execute_batch(part))?;
                     Pointers::own(sql).create_database("default")?;
@@ -104,160 +49,81 @@ impl Warehouse {
                 Ok(sql.pragma_update(None, "user_version", FORMAT_VERSION)?)
             })?,
             newer => {
-                return Err(Error::new(
-                    ErrorKind::Storage,
-                    format_args!(
-                        "{} has format version {newer}, and this Tideload reads version {FORMAT_VERSION}: upgrade Tideload",
-                        file.display()
-                    ),
-                ));
+                let message = format!(
+                    "{} has format version {newer}, and this Tideload reads version {FORMAT_VERSION}: upgrade Tideload",
+                    file.display()
+                );
+                return Err(Error::new(ErrorKind::Storage, message));
             }
         }
-        Ok(warehouse)
-    }
-
-    fn connect(file: &Path) -> Attempt<Connection> {
-        let (connection, start) = (Connection::open(file)?, Instant::now());
-        connection.busy_timeout(BUSY_TIMEOUT)?;
-        // The switch to a write-ahead log does not wait for other processes by itself.
-        while let Err(error) = connection.pragma_update(None, "journal_mode", "wal") {
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || start.elapsed() > BUSY_TIMEOUT {
-                return Err(error.into());
-            }
-            std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
-        }
-        Ok(connection)
+        Ok(Self { directory: directory.into(), sqlite: sqlite.into() })
     }
 
     pub fn directory(&self) -> &Path {
         &self.directory
     }
 
-    pub(crate) fn read<T>(&self, work: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
-        let connection = self.connection.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        work(&connection).map_err(|failure| failure.explain(&self.directory.join("catalog.db")))
+    pub(crate) fn lock_path(&self, name: impl ToString) -> PathBuf {
+        self.directory.join(".locks").join(name.to_string())
     }
 
-    /// One transaction, which is on the disk when this returns.
-    pub(crate) fn write<T>(&self, work: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
-        self.transaction("full", work)
-    }
-
-    /// One transaction that a power cut may undo.
-    pub(crate) fn note<T>(&self, work: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
-        self.transaction("normal", work)
-    }
-
-    fn transaction<T>(&self, synchronous: &str, work: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
-        self.read(|sql| {
-            sql.pragma_update(None, "synchronous", synchronous)?;
-            let transaction = rusqlite::Transaction::new_unchecked(sql, TransactionBehavior::Immediate)?;
-            let outcome = work(&transaction)?;
-            transaction.commit()?;
-            Ok(outcome)
-        })
-    }
-
-    pub fn databases(&self) -> Result<Vec<String>> {
-        self.read(|sql| Pointers::own(sql).databases())
-    }
-
-    pub fn require_database(&self, name: &str) -> Result<()> {
-        self.read(|sql| Pointers::own(sql).require_database(name))
-    }
-
-    /// Returns whether it is new.
-    pub fn create_database(&self, name: &str) -> Result<bool> {
-        check_name(name, "database")?;
-        self.write(|sql| Pointers::own(sql).create_database(name))
-    }
-
-    /// Returns whether it was there. Its labels go with it.
-    pub fn drop_database(&self, name: &str) -> Result<bool> {
-        if name == "default" {
-            return Err(Error::statement("the database default cannot be dropped"));
-        }
-        self.write(|sql| {
-            if let Some(table) = Pointers::own(sql).tables(name)?.first() {
-                return Err(Error::statement(format_args!(
-                    "database {name} still holds {table}: drop its tables first"
-                ))
-                .into());
-            }
-            loads::forget(sql, |load| load.database == name)?;
-            Pointers::own(sql).drop_database(name)
-        })
-    }
-
-    pub fn tables(&self, database: &str) -> Result<Vec<String>> {
-        self.require_database(database)?;
-        self.read(|sql| Pointers::own(sql).tables(database))
-    }
-
-    /// `lent` has the store properties of the session's statements, for secrets that the catalog does not hold.
-    pub fn find_table(&self, name: &TableName, lent: &[Properties]) -> Result<Option<StoredTable>> {
-        let found = self.read(|sql| {
-            let select = "SELECT properties FROM tideload_stores WHERE database = ? AND name = ?";
-            let stored: Option<String> =
-                sql.query_row(select, (name.database(), &name.table), |row| row.get(0)).optional()?;
-            let stored: Properties = stored.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
-            Ok(Pointers::own(sql).get(name)?.map(|pointer| (pointer, stored)))
+    /// Each with its type. Our own is first.
+    pub fn catalogs(&self) -> Result<Vec<(String, String)>> {
+        let others = self.sqlite.read(|sql| {
+            let mut select = sql.prepare("SELECT name, properties ->> 'type' FROM tideload_catalogs ORDER BY name")?;
+            Ok(select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<Vec<_>, _>>()?)
         })?;
-        let Some((pointer, stored)) = found else { return Ok(None) };
-        let stores = Stores::new(restore_secrets(&stored, lent)).into();
-        let table = IcebergTable::read(pointer, stores).and_then(|iceberg| StoredTable::new(name, iceberg));
-        table.map(Some).map_err(|error| error.at(format_args!("table {name}")))
+        Ok([(INTERNAL.to_owned(), INTERNAL.to_owned())].into_iter().chain(others).collect())
     }
 
-    pub fn table(&self, name: &TableName, lent: &[Properties]) -> Result<StoredTable> {
-        self.find_table(name, lent)?.ok_or(()).or_else(|()| {
-            let known = self.tables(name.database())?;
-            let hint = suggestion(&name.table, known.iter().map(String::as_str));
-            Err(Error::statement(format_args!("table {name} does not exist{hint}")))
-        })
-    }
-
-    pub fn has_table(&self, name: &TableName) -> Result<bool> {
-        self.read(|sql| Ok(Pointers::own(sql).get(name)?.is_some()))
-    }
-
-    /// Returns whether it is new.
-    pub fn create_table(&self, table: &Table, location: Option<&str>, store: Properties) -> Result<bool> {
-        let name = &table.name;
-        check_name(&name.table, "table")?;
-        self.require_database(name.database())?;
-        let own = self.directory.join(directory_name(name.database())).join(directory_name(&name.table));
-        let (stored, stores) = (without_secrets(&store), Stores::new(store));
-        let location = match location {
-            Some(location) => stores.absolute(location)?,
-            None => format!("file://{}", own.display()),
+    /// `lent` has the properties of the session's statements, for the secrets that are not stored.
+    pub fn catalog(&self, name: Option<&str>, lent: &[Properties]) -> Result<Catalog> {
+        let mut catalog =
+            Catalog { warehouse: self.clone(), name: INTERNAL.to_owned(), external: None, lent: lent.to_vec() };
+        let Some(name) = name.filter(|name| *name != INTERNAL) else { return Ok(catalog) };
+        let stored = self.sqlite.read(|sql| {
+            let select = "SELECT properties FROM tideload_catalogs WHERE name = ?";
+            let stored: Option<String> = sql.query_row(select, [name], |row| row.get(0)).optional()?;
+            Ok(stored.as_deref().map(serde_json::from_str::<Properties>).transpose()?)
+        })?;
+        let Some(stored) = stored else {
+            let known = self.catalogs()?;
+            return Err(Error::statement(format_args!(
+                "catalog {name} does not exist{}",
+                suggestion(name, known.iter().map(|(name, _)| name.as_str()))
+            )));
         };
-        let iceberg = IcebergTable::create(table, location.trim_end_matches('/'), stores.into())?;
-        let is_new = self.write(|sql| {
-            Pointers::own(sql).require_database(name.database())?;
-            let is_new = Pointers::own(sql).insert(name, &iceberg.pointer)?;
-            if is_new {
-                let row = (name.database(), &name.table, serde_json::to_string(&stored)?);
-                sql.execute("INSERT OR REPLACE INTO tideload_stores VALUES (?, ?, ?)", row)?;
-            }
-            Ok(is_new)
-        });
-        if is_new == Ok(false) {
-            iceberg.delete_files()?;
-        }
-        is_new
+        let connected = external::connect(name, restore_secrets(&stored, lent))
+            .map_err(|error| error.at(format_args!("catalog {name}")))?;
+        (catalog.name, catalog.external) = (name.to_owned(), Some(connected));
+        Ok(catalog)
     }
 
-    /// Deletes the files that the table's metadata names, and frees the labels that loaded this table alone.
-    pub fn drop_table(&self, table: &StoredTable) -> Result<()> {
-        let name = &table.definition.name;
-        let pointer = self.write(|sql| {
-            loads::forget(sql, |load| load.details.tables == [table.id()])?;
-            sql.execute("DELETE FROM tideload_stores WHERE database = ? AND name = ?", (name.database(), &name.table))?;
-            Pointers::own(sql).remove(name)
-        })?;
-        let last = pointer.map(|pointer| IcebergTable::read(pointer, table.stores().clone()));
-        let deleted = last.map_or(Ok(()), |last| last?.delete_files());
-        deleted.map_err(|error| error.at(format_args!("{name} is dropped, but some of its files are left")))
+    /// Checks the properties of CREATE CATALOG, and gives each its one name.
+    pub fn catalog_properties(given: Properties, notes: &mut Vec<String>) -> Result<Properties> {
+        external::check_properties(given, notes)
+    }
+
+    /// Returns whether it is new. It must answer.
+    pub fn create_catalog(&self, name: &str, properties: &Properties) -> Result<bool> {
+        check_name(name, "catalog")?;
+        if self.catalogs()?.iter().any(|(known, _)| known == name) {
+            return Ok(false);
+        }
+        external::connect(name, properties.clone())?.databases()?;
+        let insert = "INSERT OR IGNORE INTO tideload_catalogs VALUES (?, ?)";
+        self.sqlite
+            .write(|sql| Ok(sql.execute(insert, (name, serde_json::to_string(&without_secrets(properties))?))? > 0))
+    }
+
+    /// Returns whether it was there. Its tables are left as they are.
+    pub fn drop_catalog(&self, name: &str) -> Result<bool> {
+        if name == INTERNAL {
+            return Err(Error::statement("the catalog internal cannot be dropped"));
+        }
+        self.sqlite.write(|sql| {
+            loads::forget(sql, |load| load.database.starts_with(&format!("{name}.")))?;
+            Ok(sql.execute("DELETE FROM tideload_catalogs WHERE name = ?", [name])? > 0)
+        })
     }
 }

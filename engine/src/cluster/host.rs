@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use tideload_catalog::store::{Stores, is_remote};
 use tideload_formats::encode::Output;
 use tideload_formats::{Error, Result, SourceFile};
-use tideload_operators::{Event, Host, Notice};
+use tideload_operators::{Event, Host, Notice, StoreOf};
 use tideload_planner::{FileVersion, InputKind, LoadPlan};
 use tokio::sync::mpsc::error::TryRecvError;
 
@@ -49,8 +49,12 @@ impl JobHost {
 }
 
 impl Host for JobHost {
-    fn open(&self, source: usize, file: &FileVersion, ahead: Range<u64>) -> Result<Arc<dyn SourceFile>> {
-        self.sources[source].at(&file.location)?.open(file, ahead)
+    fn open(&self, store: StoreOf, file: &FileVersion, ahead: Range<u64>) -> Result<Arc<dyn SourceFile>> {
+        let stores = match store {
+            StoreOf::Source(source) => &self.sources[source],
+            StoreOf::Table(table) => &self.tables[table].0,
+        };
+        stores.at(&file.location)?.open(file, ahead)
     }
 
     fn is_remote(&self, file: &FileVersion) -> bool {

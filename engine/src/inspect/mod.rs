@@ -40,7 +40,7 @@ pub(crate) fn inspect(path: &str, partition_by: Option<&str>) -> Result<String> 
     for located in parse_script(&create, &[]).map_err(|error| error.at("the table that would be printed"))? {
         match located.statement {
             Statement::CreateTable(table) if table.name.table == name => {
-                _ = define_table(&table, table.name.clone(), table.columns.clone())?
+                _ = define_table(&table, table.name.clone(), table.columns.clone(), &mut Vec::new())?
             }
             _ => return Err(Error::statement("--partition-by takes partition fields and nothing else")),
         }

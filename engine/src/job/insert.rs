@@ -1,14 +1,24 @@
 //! Plans INSERT. A scan with a filter and a projection runs in the dataflow, on all processes. Any other query runs
 //! in process 0, and its output enters the dataflow as batches.
 
+use tideload_catalog::Replace;
 use tideload_formats::{ColumnType, Field, Format, ReadSpec, Result};
 use tideload_planner::ast::{Insert, InsertRows};
-use tideload_planner::bind::{Bound, bind_positional, bind_select, check_mapping, insert_targets, values_batch};
-use tideload_planner::{Input, InputKind, Properties, Relation, SimpleSelect};
+use tideload_planner::bind::{
+    Bound, Chosen, Targets, bind_positional, bind_select, check_mapping, choose_partitions, field_filters,
+    insert_targets, values_batch,
+};
+use tideload_planner::{Input, InputKind, Properties, Relation, SimpleSelect, Table, WriteMode};
 
-use super::request::{Prepared, Request, Rows};
+use super::request::{Prepared, Request, Rows, replacement};
 use crate::query::{self, Resolved};
 use crate::session::Session;
+
+/// A PARTITION clause that leaves nothing to the rows is replaced even if it gets none.
+pub(super) fn overwritten(is_overwrite: bool, table: &Table, chosen: Chosen, session: &Session) -> Replace {
+    let mode = if chosen.is_complete(table) { WriteMode::Overwrite } else { session.settings.overwrite_scope };
+    replacement(if is_overwrite { mode } else { WriteMode::Append }, table, chosen)
+}
 
 impl Request {
     pub(crate) fn of_insert(insert: &Insert, session: &Session) -> Result<Self> {
@@ -30,7 +40,13 @@ impl Request {
         }
         let table = session.table(&insert.table)?;
         Ok(Self {
-            database: table.definition.name.database().to_owned(),
+            database: table.definition.name.database().clone(),
+            replace: vec![overwritten(
+                insert.is_overwrite,
+                &table.definition,
+                choose_partitions(&table.definition, &insert.partitions)?,
+                session,
+            )],
             label: insert.label.clone().unwrap_or_else(|| format!("insert_{}", uuid::Uuid::new_v4().simple())),
             comment: None,
             settings: session.settings.clone(),
@@ -47,8 +63,9 @@ pub(super) fn prepare(
     prepared: &mut Prepared,
     notes: &mut Vec<String>,
 ) -> Result<()> {
-    let (table, listed, clock) =
-        (prepared.plan.tables[0].table.clone(), insert.columns.as_deref(), prepared.plan.clock);
+    let (table, clock) = (prepared.plan.tables[0].table.clone(), prepared.plan.clock);
+    let chosen = choose_partitions(&table, &insert.partitions)?;
+    let listed = (insert.columns.as_deref(), &chosen);
     let targets = match &insert.rows {
         InsertRows::Values(rows) => {
             let targets = insert_targets(&table, listed, rows[0].len())?;
@@ -71,7 +88,7 @@ pub(super) fn prepare(
             insert_targets(&table, listed, prepared.query.insert(planned).schema.fields().len())?
         }
     };
-    add_generated(InputKind::Batches, bind_positional(&table, &targets, clock)?, prepared)
+    add_generated(InputKind::Batches, bind_positional(&table, &targets, &chosen, clock)?, prepared)
 }
 
 fn add_generated(kind: InputKind, bound: Bound, prepared: &mut Prepared) -> Result<()> {
@@ -88,14 +105,9 @@ fn add_generated(kind: InputKind, bound: Bound, prepared: &mut Prepared) -> Resu
 
 /// Returns false if the dataflow cannot run the select by itself: it aggregates, say. If the select is wrong,
 /// DataFusion will say how.
-fn prepare_scan(
-    select: &SimpleSelect,
-    relation: &Resolved,
-    listed: Option<&[String]>,
-    prepared: &mut Prepared,
-) -> Result<bool> {
+fn prepare_scan(select: &SimpleSelect, relation: &Resolved, listed: Targets, prepared: &mut Prepared) -> Result<bool> {
     let (table, clock, columns) = (&prepared.plan.tables[0].table, prepared.plan.clock, relation.columns());
-    let bind = |fields: &[Field], kinds: &[ColumnType], path_keys: &[String]| {
+    let bind = |fields: &[Field], kinds: &[ColumnType], path_keys: &[(String, ColumnType)]| {
         let kind_of = |field: &Field| {
             columns.iter().find(|(name, _)| *name == field.name).map_or(ColumnType::String, |(_, kind)| kind.clone())
         };
@@ -112,8 +124,15 @@ fn prepare_scan(
             let Some(bound) = bind(&set.fields, if set.is_declared { &set.kinds } else { &[] }, &set.path_keys) else {
                 return Ok(false);
             };
-            let (files, _, unselected) = set.files(&bound.filters, clock.zone)?;
-            if files.iter().any(|file| !file.deletes.is_empty()) {
+            let place = |name: &str| {
+                columns
+                    .iter()
+                    .position(|(own, _)| own.to_lowercase() == name.to_lowercase())
+                    .map(|column| (column, None))
+            };
+            let filters = select.filter.as_ref().map(|filter| field_filters(filter, place)).transpose()?;
+            let (files, _, unselected) = set.files(&filters.unwrap_or_default(), clock.zone)?;
+            if set.sample.is_some() || files.iter().any(|file| !file.deletes.is_empty()) {
                 return Ok(false);
             }
             prepared.add_source(0, set.stores.properties(), &set.specs, bound)?;

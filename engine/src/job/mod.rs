@@ -36,8 +36,8 @@ pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn L
     let _loading = session.engine.interruption.guard();
     let mut has_waited = false;
     loop {
-        match warehouse.claim(&request.database, &request.label, &details)? {
-            Claim::Won(lease) => return Run::new(request, session, lease, began).finish(listener),
+        match warehouse.claim(&request.database.to_string(), &request.label, &details)? {
+            Claim::Won(lease) => return Run::new(request.clone(), session, lease, began).finish(listener),
             Claim::Held(first) if first.state == State::Finished => return replay(request, session, &first, listener),
             Claim::Held(running) => {
                 if !std::mem::replace(&mut has_waited, true) {

@@ -22,6 +22,7 @@ pub struct Report {
     pub rows: Rows,
     pub epochs: Epochs,
     pub exchange: Exchange,
+    pub delete_files: u64,
     pub job_id: i64,
     pub database: String,
     pub workers: usize,
@@ -69,6 +70,19 @@ pub struct Failure {
 }
 
 impl Report {
+    /// With the counts of the snapshot that an earlier run committed.
+    pub(super) fn of_earlier(self, summary: &std::collections::HashMap<String, String>) -> Self {
+        let count = |key: &str| summary.get(key).and_then(|count| count.parse().ok()).unwrap_or(0);
+        let rows = Rows { loaded: count("added-records"), ..Rows::default() };
+        Self {
+            rows,
+            files: count("added-data-files"),
+            output_bytes: count("added-files-size"),
+            partitions: count("changed-partition-count"),
+            ..self
+        }
+    }
+
     pub(super) fn new(
         record: &LoadRecord,
         (files, tally, epochs): (&[WrittenFile], &Tally, u64),
@@ -86,7 +100,8 @@ impl Report {
             seconds: elapsed.as_secs_f64(),
             input_bytes: record.details.input_bytes,
             output_bytes: files.iter().map(|file| file.metrics.bytes).sum(),
-            files: files.len() as u64,
+            files: files.iter().filter(|file| file.deletes_from.is_none()).count() as u64,
+            delete_files: files.iter().filter(|file| file.deletes_from.is_some()).count() as u64,
             partitions: files.iter().map(|file| (file.table, &file.partition)).collect::<HashSet<_>>().len() as u64,
             rows: Rows { loaded, filtered: tally.filtered, unselected: tally.unselected },
             epochs: Epochs { total: epochs, resumed: 0 },

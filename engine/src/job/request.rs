@@ -5,31 +5,40 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use ring::digest;
 use serde_json::json;
-use tideload_catalog::StoredTable;
 use tideload_catalog::store::take_store_properties;
+use tideload_catalog::{Change, Replace, StoredTable, TableFile};
 use tideload_formats::{Error, ReadSpec, Result};
-use tideload_planner::ast::{DataInfile, Insert, InsertRows};
-use tideload_planner::bind::Bound;
+use tideload_planner::ast::{Action, DataInfile, DatabaseName, Insert, InsertRows};
+use tideload_planner::bind::{Bound, Chosen};
 use tideload_planner::expr::Clock;
-use tideload_planner::{Input, InputKind, LoadPlan, Properties, Relation, Settings, SourcePlan};
+use tideload_planner::{
+    ExistingFile, Input, InputKind, LoadPlan, Properties, Relation, Settings, SourcePlan, Table, WriteMode,
+};
 
 use super::{insert, load};
 use crate::query::{Planned, ScanFile};
 use crate::session::Session;
 
+#[derive(Clone)]
 pub(crate) struct Request {
-    pub database: String,
+    /// Where its label is.
+    pub database: DatabaseName,
     pub label: String,
     pub comment: Option<String>,
     pub settings: Settings,
     pub clock: Clock,
     pub tables: Vec<StoredTable>,
+    /// One for each table.
+    pub(super) replace: Vec<Replace>,
     pub(super) rows: Rows,
 }
 
+#[derive(Clone)]
 pub(super) enum Rows {
     /// Each clause with the index of its table, and the properties of their store.
     Files(Vec<(usize, DataInfile)>, Properties),
+    /// LOAD DATA: files in the format of the table.
+    LikeTable(Box<DataInfile>, Properties),
     Insert(Insert),
 }
 
@@ -44,6 +53,8 @@ pub(super) struct Prepared {
     pub query: Option<Planned>,
     /// Rows in files that the plan leaves out.
     pub unselected: u64,
+    /// For each table: its files, if the load replaces some or merges with them.
+    pub seen: Vec<Option<Vec<TableFile>>>,
 }
 
 fn digest_of(value: &serde_json::Value) -> String {
@@ -63,6 +74,15 @@ fn in_lower_case(properties: &Properties) -> Properties {
     Properties(properties.0.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect())
 }
 
+/// What a write in this mode replaces, given its PARTITION clause.
+pub(super) fn replacement(mode: WriteMode, table: &Table, chosen: Chosen) -> Replace {
+    match mode {
+        WriteMode::Append => Replace::Nothing,
+        WriteMode::OverwritePartitions if table.is_partitioned() => Replace::Touched,
+        _ => Replace::Chosen(chosen),
+    }
+}
+
 impl Request {
     pub(super) fn is_insert(&self) -> bool {
         matches!(self.rows, Rows::Insert(_))
@@ -72,7 +92,10 @@ impl Request {
     ///
     /// It is stored with the label, so what goes into it must stay as it is for the statements that are valid today.
     pub(super) fn fingerprint(&self) -> Result<String> {
-        let name = |table: usize| self.tables[table].definition.name.to_string();
+        // Without its catalog, which another warehouse may call something else.
+        let name = |table: usize| {
+            [&self.tables[table].definition.name.database().name, &self.tables[table].definition.name.table]
+        };
         let rows = match &self.rows {
             Rows::Files(sources, store) => {
                 let describe = |(table, source): &(usize, DataInfile)| {
@@ -81,18 +104,20 @@ impl Request {
                     };
                     let set: Vec<_> = source.assignments.iter().map(|(target, value)| (target, value.sql())).collect();
                     let filters = [sql(&source.preceding_filter), sql(&source.filter)];
-                    json!([
-                        name(*table),
-                        source.patterns,
-                        source.fields,
-                        source.path_keys,
-                        set,
-                        filters,
-                        in_lower_case(&source.properties)
-                    ])
+                    let action = match &source.action {
+                        Action::Merge(condition) => format!("Merge {}", condition.sql()),
+                        plain => format!("{plain:?}"),
+                    };
+                    let (shape, keys) = (
+                        json!([source.fields, source.path_keys, set, filters]),
+                        json!([action, source.partitions, source.order_by]),
+                    );
+                    json!([name(*table), source.patterns, shape, keys, in_lower_case(&source.properties)])
                 };
-                json!([sources.iter().map(describe).collect::<Vec<_>>(), address(store)])
+                json!([sources.iter().map(describe).collect::<Vec<_>>(), address(store), self.settings.write_mode])
             }
+            // Its label is never given, and so never repeated.
+            Rows::LikeTable(..) => json!(null),
             Rows::Insert(Insert { columns, rows: InsertRows::Values(rows), .. }) => {
                 let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|value| value.sql()).collect()).collect();
                 json!([name(0), columns, rows])
@@ -104,7 +129,7 @@ impl Request {
                         let store = take_store_properties(&mut arguments, &mut Vec::new())?;
                         Ok(json!([name, arguments, address(&store)]))
                     }
-                    Relation::Table { name, suffix } => Ok(json!([name.to_string(), suffix])),
+                    Relation::Table { name, suffix, qualifiers } => Ok(json!([name.to_string(), suffix, qualifiers])),
                     Relation::Loads { .. } => Err(Error::internal("an insert reads SHOW LOAD")),
                 };
                 json!([
@@ -115,7 +140,12 @@ impl Request {
                 ])
             }
         };
-        Ok(digest_of(&json!([rows, self.settings.strict_mode, self.settings.timezone])))
+        let target = if let Rows::Insert(insert) = &self.rows {
+            json!([insert.partitions, insert.is_overwrite.then_some(self.settings.overwrite_scope)])
+        } else {
+            json!(null)
+        };
+        Ok(digest_of(&json!([rows, target, self.settings.strict_mode, self.settings.timezone])))
     }
 
     /// Lists the sources, and checks the statement against them.
@@ -131,10 +161,43 @@ impl Request {
             scanners: 1,
             start: Default::default(),
         };
-        let mut prepared =
-            Prepared { plan, sources: String::new(), relation: "", values: None, query: None, unselected: 0 };
+        let mut prepared = Prepared {
+            plan,
+            sources: String::new(),
+            relation: "",
+            values: None,
+            query: None,
+            unselected: 0,
+            seen: Vec::new(),
+        };
+        // Before the sources are listed, since one may be the table itself.
+        for ((table, replace), plan) in self.tables.iter().zip(&self.replace).zip(&mut prepared.plan.tables) {
+            let is_append = matches!(replace, Replace::Nothing);
+            let seen = (!is_append || plan.table.keyed().is_some()).then(|| table.files(&[])).transpose()?;
+            Change::check_replaceable(&plan.table, replace, seen.as_deref().unwrap_or_default())?;
+            let existing = seen.iter().flatten().filter(|_| is_append).cloned().map(|file| ExistingFile {
+                partition: file.is_current.then_some(file.partition),
+                file: file.file,
+                format: file.format,
+                deletes: file.deletes,
+            });
+            plan.existing = existing.collect();
+            prepared.seen.push(seen);
+        }
+        if prepared.plan.is_one_epoch()
+            && (prepared.plan.settings.epoch_bytes.take().is_some() || self.settings.epoch_seconds.is_some())
+        {
+            notes.push(
+                "epoch_bytes and epoch_seconds have no effect on a load into a keyed table, which is one epoch".into(),
+            );
+        }
         match &self.rows {
-            Rows::Files(sources, store) => load::prepare(sources, store, &mut prepared, notes)?,
+            Rows::Files(sources, store) => {
+                sources.iter().try_for_each(|(table, source)| {
+                    load::prepare((*table, source, store), false, &mut prepared, notes)
+                })?;
+            }
+            Rows::LikeTable(source, store) => load::prepare((0, source, store), true, &mut prepared, notes)?,
             Rows::Insert(statement) => insert::prepare(statement, session, &mut prepared, notes)?,
         }
         let files = prepared.plan.inputs.iter().filter_map(|input| match &input.kind {

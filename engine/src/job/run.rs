@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use tideload_catalog::store::runtime;
-use tideload_catalog::{Change, Lease};
+use tideload_catalog::{Change, Earlier, Lease, Replace, State, TableFile};
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::{Event, Tally};
 use tideload_planner::expr::query_error;
@@ -22,14 +22,17 @@ const TICK: Duration = Duration::from_millis(100);
 const RENEWAL: Duration = Duration::from_secs(1);
 /// How long the workers of a failed job get to wind down.
 const WIND_DOWN: Duration = Duration::from_secs(10);
+/// How often an append is run again because another writer changed what it was planned against.
+const RERUNS: u32 = 20;
 const FIRST_EPOCH_SECONDS: f64 = 600.0;
 
 pub(super) struct Run<'a> {
-    request: &'a Request,
+    request: Request,
     session: &'a Session,
     lease: Lease,
     began: Instant,
     plan: Option<Arc<LoadPlan>>,
+    seen: Vec<Option<Vec<TableFile>>>,
     files: Vec<WrittenFile>,
     tally: Tally,
     epochs: u64,
@@ -37,7 +40,7 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn new(request: &'a Request, session: &'a Session, lease: Lease, began: Instant) -> Self {
+    pub(super) fn new(request: Request, session: &'a Session, lease: Lease, began: Instant) -> Self {
         let epoch_length = Duration::from_secs_f64(request.settings.epoch_seconds.unwrap_or(FIRST_EPOCH_SECONDS));
         Self {
             request,
@@ -45,6 +48,7 @@ impl<'a> Run<'a> {
             lease,
             began,
             plan: None,
+            seen: Vec::new(),
             files: Vec::new(),
             tally: Tally::default(),
             epochs: 0,
@@ -53,27 +57,39 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn finish(mut self, listener: &mut dyn Listener) -> Result<()> {
-        let loaded = self.load(listener);
-        listener.progress(None);
-        let warehouse = &self.session.engine.warehouse;
-        if let Some(plan) = &self.plan {
-            let details = &mut self.lease.record.details;
-            details.rejects = write_rejects(warehouse.directory(), self.lease.record.id, plan, &self.tally, listener);
-            details.warnings = warnings(plan, &self.tally, details.rejects.as_deref().filter(|_| loaded.is_ok()));
-            details.warnings.iter().for_each(|warning| listener.warn(warning));
+        let mut outcome = self.attempt(listener);
+        let is_append = self.request.replace.iter().all(|replace| matches!(replace, Replace::Nothing));
+        for rerun in 0..RERUNS {
+            let Some(conflict) = outcome
+                .as_ref()
+                .err()
+                .filter(|error| error.kind == ErrorKind::Conflict && is_append && !self.lease.is_in_doubt)
+            else {
+                break;
+            };
+            listener.note(&format!("{conflict}: running it again"));
+            outcome = self.start_over(rerun, listener).and_then(|()| self.attempt(listener));
         }
-        let Err(error) = loaded.map_err(|error| self.explain(error)).and_then(|()| self.publish()) else {
-            return listener.report(&self.report(None));
+        self.lease.record.details.warnings.iter().for_each(|warning| listener.warn(warning));
+        let warehouse = &self.session.engine.warehouse;
+        let error = match outcome {
+            Ok(None) => return listener.report(&self.report(None)),
+            Ok(Some(earlier)) => {
+                self.discard_files(listener);
+                let report = self.record(None).of_earlier(&earlier.summary);
+                self.lease.record.details.report = serde_json::json!(report);
+                warehouse.settle(self.lease)?;
+                return listener.report(&Report { replayed: true, ..report });
+            }
+            Err(error) if self.lease.record.state == State::Finished => {
+                return listener.report(&self.report(None)).and(Err(error));
+            }
+            Err(error) => error,
         };
         let report = self.record(Some(&error));
-        // Until the catalog says that the load failed, a commit whose fate is unknown may need the files.
-        if warehouse.give_up(self.lease).is_ok() {
-            for (index, table) in self.request.tables.iter().enumerate() {
-                let files = self.files.iter().filter(|file| file.table == index).map(|file| file.location.clone());
-                table
-                    .discard(&files.collect::<Vec<_>>())
-                    .unwrap_or_else(|error| listener.warn(&format!("files are left: {error}")));
-            }
+        // Until the catalog says that the load failed, a commit may need the files.
+        if warehouse.give_up(&mut self.lease).is_ok() && !self.lease.is_in_doubt {
+            self.discard_files(listener);
         }
         listener.report(&report)?;
         Err(if self.request.is_insert() {
@@ -83,11 +99,62 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// Returns the snapshot of another run that has the label, if a table has one.
+    fn attempt(&mut self, listener: &mut dyn Listener) -> Result<Option<Earlier>> {
+        let mut earlier = self.request.tables.iter().find_map(|table| table.earlier_load(&self.request.label));
+        if earlier.is_none() {
+            let loaded = self.load(listener);
+            listener.progress(None);
+            if let Some(plan) = &self.plan {
+                let (details, directory) = (&mut self.lease.record.details, self.session.engine.warehouse.directory());
+                details.rejects = write_rejects(directory, self.lease.record.id, plan, &self.tally, listener);
+                details.warnings = warnings(plan, &self.tally, details.rejects.as_deref().filter(|_| loaded.is_ok()));
+            }
+            loaded.map_err(|error| self.explain(error))?;
+            earlier = self.publish()?;
+        }
+        match earlier {
+            Some(earlier) if earlier.statement != self.lease.record.details.statement => {
+                Err(Error::statement(format_args!(
+                    "Label [{}] has already been used, in a snapshot of the table, by a different statement",
+                    self.request.label
+                )))
+            }
+            earlier => Ok(earlier),
+        }
+    }
+
+    fn start_over(&mut self, rerun: u32, listener: &mut dyn Listener) -> Result<()> {
+        self.discard_files(listener);
+        (self.tally, self.epochs, self.plan) = Default::default();
+        // So that two runs that keep meeting get out of step.
+        std::thread::sleep(Duration::from_millis(
+            u64::from(uuid::Uuid::new_v4().as_bytes()[0]) * u64::from(rerun.min(8)),
+        ));
+        for table in &mut self.request.tables {
+            let now = Some(self.session.table(&table.definition.name)?).filter(|now| now.id() == table.id());
+            *table = now.ok_or_else(|| {
+                Error::statement(format_args!("table {} was dropped meanwhile", table.definition.name))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn discard_files(&mut self, listener: &mut dyn Listener) {
+        let files = std::mem::take(&mut self.files);
+        for (index, table) in self.request.tables.iter().enumerate() {
+            let own: Vec<_> =
+                files.iter().filter(|file| file.table == index).map(|file| file.location.clone()).collect();
+            table.discard(&own).unwrap_or_else(|error| listener.warn(&format!("files are left: {error}")));
+        }
+    }
+
     fn load(&mut self, listener: &mut dyn Listener) -> Result<()> {
         let mut notes = Vec::new();
         let prepared = self.request.prepare(self.session, &mut notes);
         notes.iter().for_each(|note| listener.note(note));
-        let Prepared { plan, sources, values, query, unselected, .. } = prepared?;
+        let Prepared { plan, sources, values, query, unselected, seen, .. } = prepared?;
+        self.seen = seen;
         let details = &mut self.lease.record.details;
         (details.sources, details.input_bytes, details.splits) =
             (sources, plan.input_bytes(), plan.splits.len() as u64);
@@ -153,7 +220,7 @@ impl<'a> Run<'a> {
                 (failure, stopped_at) = (failure.or(Some(error)), Some(Instant::now()));
                 launched.job.stop();
             }
-            if cut.elapsed() >= self.epoch_length {
+            if cut.elapsed() >= self.epoch_length && !launched.job.plan.is_one_epoch() {
                 launched.job.cut_epoch();
                 cut = Instant::now();
             }
@@ -229,13 +296,21 @@ impl<'a> Run<'a> {
         report
     }
 
-    fn publish(&mut self) -> Result<()> {
+    fn publish(&mut self) -> Result<Option<Earlier>> {
         self.session.engine.interruption.check()?;
         self.record(None);
-        let change =
-            |(index, table)| Change { table, files: self.files.iter().filter(|file| file.table == index).collect() };
-        let changes: Vec<_> = self.request.tables.iter().enumerate().map(change).collect();
-        self.session.engine.warehouse.publish(&mut self.lease, &changes)
+        let mut changes = Vec::new();
+        for (index, (table, replace)) in self.request.tables.iter().zip(&self.request.replace).enumerate() {
+            let files: Vec<_> = self.files.iter().filter(|file| file.table == index).collect();
+            if files.is_empty() && matches!(replace, Replace::Chosen(chosen) if chosen.is_empty()) {
+                let name = &table.definition.name;
+                return Err(Error::statement(format_args!(
+                    "there is no row to overwrite {name} with. To empty it, use TRUNCATE TABLE"
+                )));
+            }
+            changes.push(Change { table, files, replace, seen: self.seen[index].as_deref(), redefined: None });
+        }
+        self.session.engine.warehouse.publish(Some(&mut self.lease), &changes)
     }
 }
 

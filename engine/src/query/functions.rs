@@ -100,7 +100,9 @@ fn file_set(
         columns.retain(|(name, _)| !path_keys.iter().any(|key| key.eq_ignore_ascii_case(name)));
     }
     let (fields, kinds) = columns.into_iter().map(|(name, kind)| (Field::named(name), kind)).unzip();
+    let path_keys = path_keys.into_iter().map(|key| (key, ColumnType::String)).collect();
     Ok(FileSet {
+        sample: None,
         name: format!("{name}()"),
         fields,
         kinds,

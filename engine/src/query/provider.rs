@@ -63,7 +63,7 @@ impl Provider {
         self.scans.lock().map(|scans| scans.clone()).unwrap_or_default()
     }
 
-    fn field_filter(&self, filter: &Expr, fields: usize) -> Option<FieldFilter> {
+    fn field_filter(&self, filter: &Expr) -> Option<FieldFilter> {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
         let (column, op, value) = match (&**left, &**right) {
             (Expr::Column(column), Expr::Literal(value, _)) => (column, *op, value),
@@ -79,7 +79,7 @@ impl Provider {
             _ => return None,
         };
         Some(FieldFilter {
-            field: self.schema.index_of(&column.name).ok().filter(|field| *field < fields)?,
+            field: self.schema.index_of(&column.name).ok()?,
             comparison,
             literal: to_text(&value.to_array().ok()?, self.zone).ok()?.pop()??,
             is_number: value.data_type().is_numeric(),
@@ -94,19 +94,22 @@ impl Provider {
         filters: &[Expr],
         threads: usize,
     ) -> Result<Vec<Produce>> {
-        let filters: Vec<_> = filters.iter().filter_map(|filter| self.field_filter(filter, set.fields.len())).collect();
+        let filters: Vec<_> = filters.iter().filter_map(|filter| self.field_filter(filter)).collect();
         let (files, skipped, _) = set.files(&filters, self.zone)?;
         let line = format!("scan of {}: {} of {} files", set.name, files.len(), files.len() + skipped);
         self.scans.lock().into_iter().zip([line]).for_each(|(mut scans, line)| scans.push(line));
+        let filters: Vec<_> = filters.into_iter().filter(|filter| filter.field < set.fields.len()).collect();
         let mut wanted = Vec::new();
-        let column = |&field: &usize| match set.kinds.get(field) {
+        let mut column = |&field: &usize| match set.kinds.get(field) {
             Some(kind) => {
                 wanted.push(Wanted { field, kind: Some(kind.clone()) });
                 Column::Wanted(wanted.len() - 1)
             }
-            None => Column::PathKey(field - set.fields.len()),
+            None => Column::PathKey(field - set.fields.len(), set.path_keys[field - set.fields.len()].1.clone()),
         };
-        let columns = projection.iter().map(column).collect();
+        let columns = projection.iter().map(&mut column).collect();
+        let sample =
+            set.sample.clone().map(|sample| (sample.bucketing.columns.iter().map(&mut column).collect(), sample));
         let complete = |spec: &ReadSpec| ReadSpec {
             fields: set.fields.clone(),
             wanted: wanted.clone(),
@@ -114,7 +117,7 @@ impl Provider {
             ..spec.clone()
         };
         let specs = set.specs.iter().map(complete).map(Arc::new).collect();
-        let reader = Arc::new(Reader { stores: set.stores.clone(), specs, columns, notes: self.notes.clone() });
+        let reader = Arc::new(Reader { stores: set.stores.clone(), specs, columns, sample, notes: self.notes.clone() });
         // Each thread gets a run of the files, and a columnar file may be cut between two runs.
         let share = (files.iter().map(|file| file.file.size).sum::<u64>().div_ceil(threads as u64)).max(SHARE_BYTES);
         let (mut shares, mut before) = (vec![Vec::new(); threads], 0);

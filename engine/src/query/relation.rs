@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use tideload_catalog::StoredTable;
 use tideload_catalog::store::Stores;
+use tideload_catalog::{StoredTable, TableFile};
 use tideload_formats::convert::Zone;
-use tideload_formats::{ColumnType, Field, FieldFilter, Format, ReadSpec, Result};
-use tideload_planner::{FileVersion, Relation};
+use tideload_formats::convert::temporal::Moment;
+use tideload_formats::{ColumnType, Compression, Error, Field, FieldFilter, Format, ReadSpec, Result};
+use tideload_planner::bind::compression_of;
+use tideload_planner::{Bucketing, FileVersion, Qualifier, Relation, SEQUENCE_COLUMN, Table};
 
 use super::{functions, prune};
 use crate::session::Session;
@@ -26,12 +28,21 @@ pub(crate) struct FileSet {
     pub kinds: Vec<ColumnType>,
     /// Whether `kinds` were declared. If not, they are what the first files have, and another file may differ.
     pub is_declared: bool,
-    /// Text columns that follow the fields.
-    pub path_keys: Vec<String>,
+    /// Columns that follow the fields.
+    pub path_keys: Vec<(String, ColumnType)>,
+    pub sample: Option<Sample>,
     pub stores: Arc<Stores>,
     /// They have no fields yet.
     pub specs: Vec<ReadSpec>,
     pub files: Files,
+}
+
+/// TABLESAMPLE: the rows that fall in one bucket, from 0.
+#[derive(Clone)]
+pub(crate) struct Sample {
+    pub table: Table,
+    pub bucketing: Bucketing,
+    pub bucket: u32,
 }
 
 pub(crate) enum Files {
@@ -51,14 +62,25 @@ pub(crate) struct ScanFile {
 impl Resolved {
     pub(crate) fn new(relation: &Relation, session: &Session, notes: &mut Vec<String>) -> Result<Self> {
         Ok(match relation {
-            Relation::Table { name, suffix: None } => {
-                Self::Files(FileSet::of_table(session.table(name)?, session.zone()).into())
-            }
-            Relation::Table { name, suffix: Some(suffix) } => {
-                Self::Memory(session.table(name)?.metadata_table(suffix)?)
+            Relation::Table { name, suffix, qualifiers } => {
+                let (mut table, mut sample) = (session.table(name)?, None);
+                for qualifier in qualifiers {
+                    match qualifier {
+                        Qualifier::Version(version) => table = table.at_version(version)?,
+                        Qualifier::Time(time) => table = table.at_time(millis_of(time, session.zone())?)?,
+                        Qualifier::Sample { bucket, of, on } => {
+                            sample = Some(Sample::new(&table.definition, *bucket, *of, on)?)
+                        }
+                    }
+                }
+                match suffix {
+                    Some(_) if sample.is_some() => return Err(Error::statement("a metadata table has no buckets")),
+                    Some(suffix) => Self::Memory(table.metadata_table(suffix)?),
+                    None => Self::Files(FileSet::of_table(table, sample, session.zone()).into()),
+                }
             }
             Relation::Function { name, arguments } => functions::resolve(name, arguments.clone(), session, notes)?,
-            Relation::Loads { database } => Self::Memory(session.loads(database.as_deref())?),
+            Relation::Loads { database } => Self::Memory(session.loads(database.as_ref())?),
         })
     }
 
@@ -66,7 +88,7 @@ impl Resolved {
         match self {
             Self::Files(set) => {
                 let fields = set.fields.iter().map(|field| field.name.clone()).zip(set.kinds.iter().cloned());
-                fields.chain(set.path_keys.iter().map(|key| (key.clone(), ColumnType::String))).collect()
+                fields.chain(set.path_keys.iter().cloned()).collect()
             }
             Self::Numbers { .. } => vec![("number".to_owned(), ColumnType::BigInt)],
             Self::Memory(batch) => batch
@@ -79,18 +101,56 @@ impl Resolved {
     }
 }
 
+fn millis_of(time: &str, zone: Zone) -> Result<i64> {
+    let instant = Moment::parse(time.trim().as_bytes()).and_then(|moment| moment.instant(zone));
+    Ok(instant.ok_or_else(|| Error::statement(format_args!("{time:?} is not a time")))?.0.div_euclid(1000))
+}
+
+impl Sample {
+    fn new(table: &Table, bucket: u32, of: u32, on: &[String]) -> Result<Self> {
+        let (own, listed) = (table.bucketing(), on.iter().map(|name| table.require(name)).collect::<Result<Vec<_>>>()?);
+        let columns = if listed.is_empty() { own.map(|own| own.columns.clone()).unwrap_or_default() } else { listed };
+        if columns.is_empty()
+            || columns.iter().any(|column| *column >= table.stored_columns() || table.columns[*column].kind.is_nested())
+        {
+            return Err(Error::statement(
+                "TABLESAMPLE needs a table that is CLUSTERED BY, or ON with plain columns that do not partition it",
+            ));
+        }
+        let bucketing = Bucketing { columns, buckets: of, version: own.map_or(1, |own| own.version) };
+        Ok(Self { table: table.clone(), bucketing, bucket: bucket - 1 })
+    }
+}
+
 impl FileSet {
-    fn of_table(table: StoredTable, zone: Zone) -> Self {
+    fn of_table(table: StoredTable, sample: Option<Sample>, zone: Zone) -> Self {
+        let definition = &table.definition;
         // Another engine need not keep to a length or a range that only we know of.
-        let kinds = table.definition.columns.iter().map(|column| ColumnType::holding(&column.kind.arrow_type()));
+        let columns = definition
+            .columns
+            .iter()
+            .map(|column| (column.name.clone(), ColumnType::holding(&column.kind.arrow_type())));
+        let mut fields = table.fields();
+        let path_keys = columns.clone().skip(fields.len()).collect();
+        fields.pop_if(|field| field.name == SEQUENCE_COLUMN);
+        let specs = match definition.hive_format() {
+            Some(text @ Format::Text { .. }) => {
+                use Compression::*;
+                [None, Gzip, Bzip2, Zstd, Lz4, Deflate]
+                    .map(|compression| ReadSpec { compression, ..ReadSpec::new(text.clone(), zone) })
+                    .into()
+            }
+            _ => [Format::Parquet, Format::Orc].map(|format| ReadSpec::new(format, zone)).into(),
+        };
         Self {
-            name: table.definition.name.to_string(),
-            fields: table.fields(),
-            kinds: kinds.collect(),
+            name: definition.name.to_string(),
+            kinds: columns.take(fields.len()).map(|(_, kind)| kind).collect(),
+            fields,
             is_declared: true,
-            path_keys: Vec::new(),
+            path_keys,
+            sample,
             stores: table.stores().clone(),
-            specs: [Format::Parquet, Format::Orc].map(|format| ReadSpec::new(format, zone)).into(),
+            specs,
             files: Files::OfTable(table.into()),
         }
     }
@@ -99,19 +159,24 @@ impl FileSet {
         if let Files::OfTable(table) = &self.files { Some(table) } else { None }
     }
 
-    /// The files that may hold rows which meet the filters; and the files and the rows that are left out.
+    /// The filters number the path keys after the fields.
+    ///
+    /// Returns the files that may hold rows which meet them; and the files and the rows that are left out.
     pub(crate) fn files(&self, filters: &[FieldFilter], zone: Zone) -> Result<(Vec<ScanFile>, usize, u64)> {
         let table = match &self.files {
             Files::Listed(files) => return Ok((files.clone(), 0, 0)),
             Files::OfTable(table) => table,
         };
         let files = table.files(&filters.iter().map(|filter| filter.field).collect::<Vec<_>>())?;
-        let (kept, skipped): (Vec<_>, Vec<_>) = files.into_iter().partition(prune::admits(filters, &self.kinds, zone));
-        let scan_file = |file: tideload_catalog::TableFile| ScanFile {
-            spec: self.specs.iter().position(|spec| spec.format == file.format).unwrap_or(0),
-            file: file.file,
-            path_values: Vec::new(),
-            deletes: file.deletes,
+        let (kept, skipped): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(prune::admits(&table.definition, filters, self.sample.as_ref(), zone));
+        let scan_file = |file: TableFile| {
+            let is_its = |spec: &ReadSpec| {
+                spec.format == file.format
+                    && (spec.is_columnar() || spec.compression == compression_of(file.file.name()))
+            };
+            let spec = self.specs.iter().position(is_its).unwrap_or(0);
+            ScanFile { spec, file: file.file, path_values: file.path_values, deletes: file.deletes }
         };
         Ok((kept.into_iter().map(scan_file).collect(), skipped.len(), skipped.iter().map(|file| file.rows).sum()))
     }

@@ -4,19 +4,18 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::filter;
-use arrow::datatypes::Int64Type;
 use tideload_catalog::store::Stores;
-use tideload_formats::convert::{Change, Zone, widen};
+use tideload_formats::convert::{Change, ColumnBuilder, Zone, widen};
 use tideload_formats::{
-    ColumnType, Decoded, Decoder, Error, Field, Format, Origin, ReadSpec, Result, Span, Wanted, count_lines,
-    explain_value,
+    ColumnType, Decoded, Decoder, Error, Origin, ReadSpec, Result, Span, count_lines, deletes, explain_value,
 };
 use tideload_planner::FileVersion;
 use tideload_planner::bind::FormatOptions;
 use tideload_planner::paths::path_values;
 
+use super::relation::Sample;
 pub(crate) use super::relation::ScanFile;
 
 /// The files that the globs match, in order of name, and the different ways in which they are read.
@@ -60,16 +59,17 @@ pub(crate) fn list_files(
 }
 
 /// Where a column of a scan comes from.
-#[derive(Clone, Copy)]
 pub(super) enum Column {
     Wanted(usize),
-    PathKey(usize),
+    PathKey(usize, ColumnType),
 }
 
 pub(super) struct Reader {
     pub stores: Arc<Stores>,
     pub specs: Vec<Arc<ReadSpec>>,
     pub columns: Vec<Column>,
+    /// With the columns that it hashes.
+    pub sample: Option<(Vec<Column>, Sample)>,
     pub notes: Arc<Mutex<BTreeSet<String>>>,
 }
 
@@ -81,31 +81,36 @@ impl Reader {
         range: Range<u64>,
         mut take: impl FnMut(Vec<ArrayRef>, usize) -> Result<bool>,
     ) -> Result<bool> {
-        let (spec, deleted) = (&self.specs[file.spec], deleted_rows(&self.stores, file)?);
+        let (spec, open) =
+            (&self.specs[file.spec], |deletes: &FileVersion| self.stores.at(&deletes.location)?.open(deletes, 0..0));
+        let deleted = deletes::read(file.deletes.iter().map(open), &file.file.location)
+            .map_err(|error| error.at("a file of deletes"))?;
         decode(&self.stores, &file.file, spec, range, |decoded| {
             check(&decoded, spec)?;
-            self.notes.lock().into_iter().for_each(|mut notes| {
-                notes.extend(decoded.notes.iter().map(|note| format!("{}: {note}", file.file.name())))
-            });
-            let column = |column: &Column| match *column {
-                Column::Wanted(wanted) => widen(&decoded.columns[wanted].array),
-                Column::PathKey(key) => {
-                    Ok(Arc::new(StringArray::from(vec![file.path_values[key].as_deref(); decoded.rows])) as _)
+            let notes = decoded.notes.iter().map(|note| format!("{}: {note}", file.file.name()));
+            self.notes.lock().into_iter().for_each(|mut known| known.extend(notes.clone()));
+            let column = |column: &Column| match column {
+                Column::Wanted(wanted) => widen(&decoded.columns[*wanted].array),
+                Column::PathKey(key, kind) => {
+                    let value =
+                        widen(&ColumnBuilder::single(kind, spec.zone, file.path_values[*key].as_deref()).array)?;
+                    Ok(arrow::compute::take(&value, &UInt32Array::from_value(0, decoded.rows), None)?)
                 }
             };
             let columns = self.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
-            match decoded.origin {
-                Origin::Rows { rows_before } if !deleted.is_empty() => {
-                    let rows = rows_before..rows_before + decoded.rows as u64;
-                    let live: BooleanArray =
-                        rows.map(|row| deleted.binary_search(&row).is_err()).collect::<Vec<_>>().into();
-                    take(
-                        columns.iter().map(|column| filter(column, &live)).collect::<Result<_, _>>()?,
-                        live.true_count(),
-                    )
-                }
-                _ => take(columns, decoded.rows),
+            if deleted.is_empty() && self.sample.is_none() {
+                return take(columns, decoded.rows);
             }
+            let (Origin::Rows { rows_before: first } | Origin::Text { lines_before: first, .. }) = decoded.origin;
+            let mut is_kept: Vec<bool> =
+                (first..first + decoded.rows as u64).map(|row| deleted.binary_search(&row).is_err()).collect();
+            if let Some((hashed, sample)) = &self.sample {
+                let buckets =
+                    sample.bucketing.assign(&sample.table, &hashed.iter().map(column).collect::<Result<Vec<_>>>()?)?;
+                is_kept.iter_mut().zip(buckets).for_each(|(is_kept, bucket)| *is_kept &= bucket == sample.bucket);
+            }
+            let is_kept = BooleanArray::from(is_kept);
+            take(columns.iter().map(|column| filter(column, &is_kept)).collect::<Result<_, _>>()?, is_kept.true_count())
         })
     }
 }
@@ -130,30 +135,6 @@ fn decode(
         Ok(true)
     };
     read().map_err(|error: Error| error.at(file.name()))
-}
-
-/// In order.
-fn deleted_rows(stores: &Stores, file: &ScanFile) -> Result<Vec<u64>> {
-    let mut spec = ReadSpec::new(Format::Parquet, Zone::UTC);
-    spec.fields = ["file_path", "pos"].map(Field::named).into();
-    spec.wanted = (0..)
-        .zip([ColumnType::String, ColumnType::BigInt])
-        .map(|(field, kind)| Wanted { field, kind: Some(kind) })
-        .collect();
-    let (spec, mut rows) = (Arc::new(spec), Vec::new());
-    for deletes in &file.deletes {
-        decode(stores, deletes, &spec, 0..deletes.size, |decoded| {
-            let (paths, positions) =
-                (widen(&decoded.columns[0].array)?, decoded.columns[1].array.as_primitive::<Int64Type>());
-            let pairs = paths.as_string::<i32>().iter().zip(positions.values());
-            rows.extend(
-                pairs.filter(|(path, _)| *path == Some(&file.file.location)).map(|(_, position)| *position as u64),
-            );
-            Ok(true)
-        })?;
-    }
-    rows.sort_unstable();
-    Ok(rows)
 }
 
 fn check(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use serde_json::json;
 use tideload_catalog::{LoadRecord, State};
 use tideload_formats::{Error, ErrorKind, Result};
-use tideload_planner::ast::WarningsOf;
+use tideload_planner::ast::{DatabaseName, WarningsOf};
 use tideload_planner::expr::Clock;
 
 use super::Session;
@@ -63,11 +63,15 @@ fn job_details(load: &LoadRecord) -> String {
 }
 
 impl Session {
-    fn load_records(&self, database: Option<&str>) -> Result<Vec<LoadRecord>> {
-        self.engine.warehouse.loads(database.unwrap_or(&self.database))
+    fn load_records(&self, database: Option<&DatabaseName>) -> Result<Vec<LoadRecord>> {
+        let database = self.database.complete(database);
+        if database.external().is_none() {
+            self.catalog(&database)?.require_database(&database.name)?;
+        }
+        self.engine.warehouse.loads(Some(&database.to_string()))
     }
 
-    pub(crate) fn loads(&self, database: Option<&str>) -> Result<RecordBatch> {
+    pub(crate) fn loads(&self, database: Option<&DatabaseName>) -> Result<RecordBatch> {
         let loads = self.load_records(database)?;
         let text = |value: &dyn Fn(&LoadRecord) -> String| texts(&loads, |load| Some(value(load)));
         let time = |of: fn(&LoadRecord) -> Option<i64>| {
@@ -108,15 +112,12 @@ impl Session {
     /// The rejected rows of a job, and then its other warnings. A URL is looked up among the jobs, never opened as it is.
     pub(super) fn load_warnings(
         &self,
-        database: Option<&str>,
+        database: Option<&DatabaseName>,
         of: &WarningsOf,
         limit: Option<usize>,
     ) -> Result<RecordBatch> {
         let loads = match of {
-            WarningsOf::Url(_) => {
-                let databases = self.engine.warehouse.databases()?;
-                databases.iter().map(|database| self.load_records(Some(database))).collect::<Result<Vec<_>>>()?.concat()
-            }
+            WarningsOf::Url(_) => self.engine.warehouse.loads(None)?,
             _ => self.load_records(database)?,
         };
         let is_chosen = |load: &&LoadRecord| match of {

@@ -1,20 +1,24 @@
 //! Runs statements, one after another, with a current database and settings.
 
+mod alter;
 mod define;
+mod describe;
 mod interruption;
 mod loads;
 mod show;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use tideload_catalog::{StoredTable, Warehouse};
+use tideload_catalog::{Catalog, StoredTable, Warehouse};
 use tideload_formats::Result;
 use tideload_formats::convert::Zone;
 use tideload_operators::Progress;
-use tideload_planner::ast::{Statement, TableName};
+use tideload_planner::ast::{DatabaseName, INTERNAL, Statement, TableName};
 use tideload_planner::expr::Clock;
 use tideload_planner::{Properties, Query, Settings};
 
@@ -57,15 +61,23 @@ pub(crate) trait Listener {
 
 pub(crate) struct Session {
     pub engine: Arc<Engine>,
-    pub database: String,
+    pub database: DatabaseName,
     pub settings: Settings,
     /// The store properties of earlier statements. The catalog keeps no secret, so a table borrows them.
     lent: RefCell<Vec<Properties>>,
+    /// The other catalogs that it has connected to.
+    connected: RefCell<HashMap<String, Arc<Catalog>>>,
 }
 
 impl Session {
     pub(crate) fn new(engine: Arc<Engine>, settings: Settings) -> Self {
-        Self { engine, database: "default".to_owned(), settings, lent: RefCell::default() }
+        Self {
+            engine,
+            database: DatabaseName::initial(INTERNAL),
+            settings,
+            lent: RefCell::default(),
+            connected: RefCell::default(),
+        }
     }
 
     pub(crate) fn zone(&self) -> Zone {
@@ -83,16 +95,39 @@ impl Session {
     }
 
     pub(crate) fn table(&self, name: &TableName) -> Result<StoredTable> {
-        self.engine.warehouse.table(&name.in_database(&self.database), &self.lent.borrow())
+        let name = name.in_database(&self.database);
+        self.catalog(name.database())?.table(&name)
+    }
+
+    /// The catalog of a database whose name is complete.
+    pub(crate) fn catalog(&self, database: &DatabaseName) -> Result<Arc<Catalog>> {
+        let connect = || self.engine.warehouse.catalog(database.external(), &self.lent.borrow()).map(Arc::new);
+        let Some(name) = database.external() else { return connect() };
+        match self.connected.borrow_mut().entry(name.to_owned()) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(new) => Ok(new.insert(connect()?).clone()),
+        }
     }
 
     pub(crate) fn execute(&mut self, statement: &Statement, listener: &mut dyn Listener) -> Result<()> {
         let batch = match statement {
             Statement::Use(database) => {
-                self.engine.warehouse.require_database(database)?;
-                self.database = database.clone();
+                let database = self.database.complete(Some(database));
+                self.catalog(&database)?.require_database(&database.name)?;
+                self.database = database;
                 return Ok(());
             }
+            Statement::Switch(catalog) => {
+                self.catalog(&DatabaseName::initial(catalog))?;
+                self.database = DatabaseName::initial(catalog);
+                return Ok(());
+            }
+            Statement::CreateCatalog { name, if_not_exists, properties } => {
+                return self.create_catalog(name, *if_not_exists, properties, listener);
+            }
+            Statement::DropCatalog { name, if_exists } => return self.drop_catalog(name, *if_exists),
+            Statement::AlterTable(name, alteration) => return self.alter_table(name, alteration),
+            Statement::Truncate(name, choice) => return self.truncate(name, choice),
             Statement::Set(pairs) => {
                 let mut settings = self.settings.clone();
                 with_notes(listener, |notes| {
@@ -105,7 +140,7 @@ impl Session {
             Statement::DropDatabase { name, if_exists } => return self.drop_database(name, *if_exists),
             Statement::CreateTable(create) => return self.create_table(create, listener),
             Statement::DropTable { name, if_exists } => return self.drop_table(name, *if_exists),
-            Statement::Load(_) | Statement::Insert(_) => {
+            Statement::Load(_) | Statement::LoadData(_) | Statement::Insert(_) => {
                 return job::execute(&with_notes(listener, |notes| self.request(statement, notes))?, self, listener);
             }
             Statement::Select(query) | Statement::ShowLoad(query) => return self.select(query, listener),
@@ -113,15 +148,27 @@ impl Session {
                 show::lines(with_notes(listener, |notes| job::explain(&self.request(statement, notes)?, self, notes))?)
             }
             Statement::ExplainSelect(query) => show::lines(self.plan(query, listener)?.lines()),
-            Statement::Describe(name) => show::describe(&self.table(name)?.definition.columns),
-            Statement::DescribeFunction(query) => show::describe(&self.columns_of(query, listener)?),
-            Statement::ShowDatabases { like } => show::names("Database", self.engine.warehouse.databases()?, like),
+            Statement::Describe(name) => describe::table(&self.table(name)?.definition),
+            Statement::DescribeFormatted(name) => describe::formatted(&self.table(name)?),
+            Statement::DescribeFunction(query) => {
+                describe::columns(&self.columns_of(query, listener)?, &Default::default())
+            }
+            Statement::ShowPartitions(name) => show::partitions(&self.table(name)?),
+            Statement::ShowCatalogs => show::catalogs(&self.engine.warehouse.catalogs()?, &self.database),
+            Statement::ShowDatabases { catalog, like } => {
+                let database = catalog.as_deref().map_or(self.database.clone(), DatabaseName::initial);
+                show::names("Database", self.catalog(&database)?.databases()?, like)
+            }
             Statement::ShowTables { database, like } => {
-                let database = database.as_ref().unwrap_or(&self.database);
-                show::names(&format!("Tables_in_{database}"), self.engine.warehouse.tables(database)?, like)
+                let database = self.database.complete(database.as_ref());
+                show::names(
+                    &format!("Tables_in_{}", database.name),
+                    self.catalog(&database)?.tables(&database.name)?,
+                    like,
+                )
             }
             Statement::ShowCreateTable(name) => show::create_table(&self.table(name)?),
-            Statement::ShowLoadWarnings { database, of, limit } => self.load_warnings(database.as_deref(), of, *limit),
+            Statement::ShowLoadWarnings { database, of, limit } => self.load_warnings(database.as_ref(), of, *limit),
         }?;
         listener.start_rows(&batch.schema(), self.zone())?;
         listener.rows(&batch)?;
@@ -131,6 +178,7 @@ impl Session {
     fn request(&self, statement: &Statement, notes: &mut Vec<String>) -> Result<Request> {
         match statement {
             Statement::Load(load) => Request::of_load(load, self, notes),
+            Statement::LoadData(load) => Request::of_load_data(load, self, notes),
             Statement::Insert(insert) => Request::of_insert(insert, self),
             _ => Err(tideload_formats::Error::internal("the statement loads nothing")),
         }

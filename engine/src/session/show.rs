@@ -1,12 +1,13 @@
-//! The results of SHOW, DESCRIBE and EXPLAIN.
+//! The results of SHOW and EXPLAIN.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use tideload_catalog::StoredTable;
+use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use tideload_catalog::store::without_secrets;
-use tideload_formats::Result;
-use tideload_planner::{Column, ColumnDefault};
+use tideload_catalog::{StoredTable, TableFile};
+use tideload_formats::{Error, Result};
+use tideload_planner::ast::DatabaseName;
 
 pub(super) fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
     Arc::new(rows.iter().map(value).collect::<StringArray>())
@@ -22,29 +23,61 @@ pub(super) fn names(title: &str, names: Vec<String>, like: &Option<String>) -> R
     Ok(RecordBatch::try_from_iter([(title, matching)])?)
 }
 
-pub(super) fn describe(columns: &[Column]) -> Result<RecordBatch> {
-    let default = |column: &Column| {
-        column.default.as_ref().map(|default| match default {
-            ColumnDefault::Value(value) => value.clone(),
-            ColumnDefault::CurrentDate => "CURRENT_DATE".to_owned(),
-            ColumnDefault::CurrentTimestamp => "CURRENT_TIMESTAMP".to_owned(),
-        })
+pub(super) fn catalogs(catalogs: &[(String, String)], current: &DatabaseName) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([
+        ("CatalogName", texts(catalogs, |(name, _)| Some(name.clone()))),
+        ("Type", texts(catalogs, |(_, kind)| Some(kind.clone()))),
+        (
+            "IsCurrent",
+            texts(catalogs, |(name, _)| Some(if current.catalog.as_ref() == Some(name) { "Yes" } else { "No" }.into())),
+        ),
+    ])?)
+}
+
+/// Those that are declared, and then those that only have files.
+pub(super) fn partitions(stored: &StoredTable) -> Result<RecordBatch> {
+    let (table, files) = (&stored.definition, stored.files(&[])?);
+    if !table.is_partitioned() {
+        return Err(Error::statement(format_args!("table {} is not partitioned", table.name)));
+    }
+    let mut with_files = BTreeMap::<_, Vec<&TableFile>>::new();
+    for file in &files {
+        let name = if file.is_current {
+            table.partition_name(&file.partition)
+        } else {
+            "(of an earlier partitioning)".to_owned()
+        };
+        with_files.entry(name).or_default().push(file);
+    }
+    if table.hive.is_some() {
+        return names("partition", with_files.into_keys().collect(), &None);
+    }
+    let declared = table.named_partitions().into_iter().flat_map(|named| &named.declared);
+    let mut rows: Vec<_> = declared
+        .map(|one| (one.name.clone(), Some(one.values.to_string()), with_files.remove(&one.name).unwrap_or_default()))
+        .collect();
+    rows.extend(with_files.into_iter().map(|(name, files)| (name, None, files)));
+    let sum = |of: fn(&TableFile) -> u64| {
+        Arc::new(UInt64Array::from_iter_values(rows.iter().map(|(.., files)| files.iter().map(|file| of(file)).sum())))
     };
     Ok(RecordBatch::try_from_iter([
-        ("Field", texts(columns, |column| Some(column.name.clone()))),
-        ("Type", texts(columns, |column| Some(column.kind.to_string()))),
-        ("Null", texts(columns, |column| Some(if column.is_nullable { "Yes" } else { "No" }.into()))),
-        ("Key", texts(columns, |_| Some("false".into()))),
-        ("Default", texts(columns, default)),
-        ("Extra", texts(columns, |_| Some(String::new()))),
+        ("PartitionName", texts(&rows, |(name, ..)| Some(name.clone()))),
+        ("Range", texts(&rows, |(_, values, _)| values.clone())),
+        ("FileCount", sum(|_| 1)),
+        ("DataSize", sum(|file| file.file.size)),
     ])?)
 }
 
 pub(super) fn create_table(table: &StoredTable) -> Result<RecordBatch> {
     let mut definition = table.definition.clone();
-    definition.properties.fill_from(&without_secrets(table.stores().properties()));
+    if definition.name.database().external().is_none() {
+        definition.properties.fill_from(&without_secrets(table.stores().properties()));
+    }
     definition.properties.0.insert("location".into(), table.location().into());
-    definition.properties.0.insert("metadata_location".into(), table.metadata_location().into());
+    definition
+        .properties
+        .0
+        .extend(table.metadata_location().map(|location| ("metadata_location".into(), location.into())));
     let row = [definition];
     Ok(RecordBatch::try_from_iter([
         ("Table", texts(&row, |table| Some(table.name.table.clone()))),

@@ -89,7 +89,10 @@ fn a_hot_partition_is_encoded_early_beside_small_ones_and_rolls_at_the_target_si
         PROPERTIES ("write.target-file-size-bytes" = "400000");"#;
     let insert = r#"INSERT INTO t SELECT number, if(number % 50 = 0, number % 7 + 1, 0), md5(concat(number)) FROM numbers("number" = "120000")"#;
     sandbox.run("-w 1 --memory 8MiB", &format!("{create} {insert}")).ok();
-    assert_eq!(sandbox.rows("SELECT count(DISTINCT id), count(*) FROM t WHERE note = md5(concat(id))"), ["120000\t120000"]);
+    assert_eq!(
+        sandbox.rows("SELECT count(DISTINCT id), count(*) FROM t WHERE note = md5(concat(id))"),
+        ["120000\t120000"]
+    );
     let files = "SELECT count(*), count(CASE WHEN file_size_in_bytes < 400000 THEN 1 END), max(file_size_in_bytes) < 700000 FROM t$files";
     let [summary] = &sandbox.rows(files)[..] else { panic!() };
     let [all, small, bounded] = summary.split('\t').collect::<Vec<_>>()[..] else { panic!() };

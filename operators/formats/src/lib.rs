@@ -4,6 +4,7 @@
 mod columnar;
 pub mod convert;
 mod decoder;
+pub mod deletes;
 pub mod encode;
 mod error;
 mod explain;

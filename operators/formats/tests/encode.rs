@@ -9,7 +9,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use tideload_formats::ColumnType::{self, *};
 use tideload_formats::convert::{ColumnBuilder, Zone, widen};
-use tideload_formats::encode::{Codec, GroupEncoder, Slice, WriteSpec};
+use tideload_formats::encode::{Codec, FileFormat, GroupEncoder, Slice, WriteSpec};
 
 fn column(random: &mut fastrand::Rng, kind: &ColumnType, rows: usize) -> ArrayRef {
     let (shape, null_share, mut last) = (random.u8(..6), [0, 0, 10, 250][random.usize(..4)], 0i64);
@@ -58,8 +58,13 @@ fn files_read_back() {
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let codec = [Codec::Zstd(1), Codec::Snappy, Codec::Lz4, Codec::Gzip(1), Codec::Uncompressed][seed as usize % 5];
-        let mut encoder =
-            GroupEncoder::new(&WriteSpec { schema: schema.clone(), codec, allows_delta: seed % 4 > 0 }).unwrap();
+        let mut encoder = GroupEncoder::new(&WriteSpec {
+            schema: schema.clone(),
+            codec,
+            allows_delta: seed % 4 > 0,
+            format: FileFormat::Parquet,
+        })
+        .unwrap();
         let (mut file, mut bytes, mut groups) = (encoder.new_file(), Vec::new(), Vec::new());
         for rows in [random.usize(1..40), if seed == 0 { 70_000 } else { random.usize(40..1500) }] {
             let batch =

@@ -1,11 +1,13 @@
 //! Which partition a row belongs to, and which worker writes it. No I/O and no dataflow.
 
+mod hive;
 mod key;
 mod partitioner;
 mod scatter;
 mod transform;
 
+pub use hive::{HashedAs, hive_hashes};
 pub use key::{PartitionKey, Value};
 pub use partitioner::{PartitionField, Partitioner};
 pub use scatter::{Rows, Run, scatter};
-pub use transform::Transform;
+pub use transform::{Transform, murmur3};

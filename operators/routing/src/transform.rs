@@ -34,13 +34,18 @@ fn scramble(word: u32) -> u32 {
 
 /// MurmurHash3, x86, 32 bits, seed 0.
 #[inline(always)]
-pub(crate) fn murmur3(bytes: &[u8]) -> u32 {
+pub fn murmur3(bytes: &[u8]) -> u32 {
+    murmur3_with(bytes, 0, u32::from)
+}
+
+/// `widen` reads each of the bytes after the last whole word.
+#[inline(always)]
+pub(crate) fn murmur3_with(bytes: &[u8], seed: u32, widen: impl Fn(u8) -> u32) -> u32 {
     let (words, rest) = bytes.as_chunks::<4>();
-    let hash = words.iter().fold(0u32, |hash, word| {
+    let hash = words.iter().fold(seed, |hash, word| {
         (hash ^ scramble(u32::from_le_bytes(*word))).rotate_left(13).wrapping_mul(5).wrapping_add(0xe654_6b64)
     });
-    let hash =
-        hash ^ scramble(rest.iter().rev().fold(0, |word, byte| word << 8 | u32::from(*byte))) ^ bytes.len() as u32;
+    let hash = hash ^ scramble(rest.iter().rev().fold(0, |word, byte| word << 8 ^ widen(*byte))) ^ bytes.len() as u32;
     let hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
     let hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
     hash ^ hash >> 16
@@ -52,9 +57,13 @@ pub(crate) fn bucket(bytes: &[u8], buckets: u32) -> i64 {
 }
 
 /// A decimal hashes as the fewest big-endian bytes that hold it with its sign.
-pub(crate) fn decimal_bucket(unscaled: i128, buckets: u32) -> i64 {
+pub(crate) fn with_decimal_bytes<T>(unscaled: i128, hash: impl FnOnce(&[u8]) -> T) -> T {
     let spare_bits = (unscaled ^ unscaled >> 127).leading_zeros() - 1;
-    bucket(&unscaled.to_be_bytes()[spare_bits as usize / 8..], buckets)
+    hash(&unscaled.to_be_bytes()[spare_bits as usize / 8..])
+}
+
+pub(crate) fn decimal_bucket(unscaled: i128, buckets: u32) -> i64 {
+    with_decimal_bytes(unscaled, |bytes| bucket(bytes, buckets))
 }
 
 /// Months since January 1970.

@@ -24,7 +24,7 @@ use crate::{Epoch, Event};
 /// What the engine does for the operators: all I/O, and talking to other processes outside the dataflow.
 pub trait Host: Send + Sync {
     /// `ahead` is what will be read first.
-    fn open(&self, source: usize, file: &FileVersion, ahead: Range<u64>) -> Result<Arc<dyn SourceFile>>;
+    fn open(&self, store: StoreOf, file: &FileVersion, ahead: Range<u64>) -> Result<Arc<dyn SourceFile>>;
 
     /// Whether the file is far enough away to be worth asking for early.
     fn is_remote(&self, file: &FileVersion) -> bool;
@@ -41,6 +41,13 @@ pub trait Host: Send + Sync {
     fn report(&self, event: Event);
 }
 
+/// Whose properties reach a file.
+#[derive(Clone, Copy)]
+pub enum StoreOf {
+    Source(usize),
+    Table(usize),
+}
+
 #[derive(Clone, Debug)]
 pub struct Resources {
     pub process: usize,
@@ -49,6 +56,13 @@ pub struct Resources {
     /// For each worker.
     pub memory: usize,
     pub scratch: PathBuf,
+}
+
+impl Resources {
+    /// Reading spills back keeps one such batch of each in memory.
+    pub(crate) fn spill_batch_bytes(&self) -> usize {
+        (self.memory / 512).clamp(64 << 10, 4 << 20)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

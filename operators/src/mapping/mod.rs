@@ -1,28 +1,37 @@
 //! Turns decoded columns into a table's columns, in Doris's order: PRECEDING FILTER, conversion and SET, NOT NULL,
-//! WHERE.
+//! WHERE, and the partition.
 
+mod placement;
 mod verdicts;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, concat, filter_record_batch, take};
 use arrow::datatypes::DataType;
 use tideload_formats::convert::{Change, ColumnBuilder, Issue, convert_array};
-use tideload_formats::{ColumnType, Decoded, Result, abridge, explain_value};
+use tideload_formats::{ColumnType, Result, abridge, explain_value};
+use tideload_planner::ast::Action;
 use tideload_planner::expr::{Evaluator, Expression, Prepared};
-use tideload_planner::{Feed, LoadPlan, Step, Table};
+use tideload_planner::{Column, Feed, LoadPlan, Locator, Step, Table};
 
 use self::verdicts::{Verdicts, show};
 use crate::Tally;
+use crate::parse::Parsed;
+
+/// A row's place in source order is its split, shifted by this, plus its row in the split.
+const SPLIT_SHIFT: u32 = 36;
 
 type Names = HashMap<String, ArrayRef>;
 
 pub(crate) struct Mapper {
     plan: Arc<LoadPlan>,
     evaluator: Evaluator,
+    /// By table.
+    locators: HashMap<usize, Locator>,
 }
 
 /// A value that conversion changed, and the column that it is counted under.
@@ -33,19 +42,26 @@ struct Noted<'a> {
 
 impl Mapper {
     pub(crate) fn new(plan: Arc<LoadPlan>) -> Self {
-        Self { evaluator: Evaluator::new(plan.clock), plan }
+        Self { evaluator: Evaluator::new(plan.clock), plan, locators: HashMap::new() }
     }
 
     /// Returns the rows to load, and the number of bad ones.
-    pub(crate) fn map(&mut self, input: usize, mut decoded: Decoded, tally: &mut Tally) -> Result<(RecordBatch, u64)> {
-        let plan = self.plan.clone();
+    ///
+    /// After the table's columns come its named partition or Hive bucket, if it has one; and then, if it has keys,
+    /// each row's place in source order and whether it is a retraction: a delete, or a NEGATIVE sum.
+    pub(crate) fn map(&mut self, parsed: Parsed, tally: &mut Tally) -> Result<(RecordBatch, u64)> {
+        let (plan, Parsed { split, rows_before, mut decoded }) = (self.plan.clone(), parsed);
+        let input = plan.splits[split].input;
         let (source, spec, rows) = (&plan.sources[plan.inputs[input].source], plan.spec(input), decoded.rows);
         let (mapping, table) = (&source.mapping, &plan.tables[source.table].table);
         let mut verdicts = Verdicts::new(rows);
         let mut names: Names =
             mapping.named.iter().map(|(name, wanted)| (name.clone(), decoded.columns[*wanted].array.clone())).collect();
-        for (key, value) in mapping.path_keys.iter().zip(&plan.inputs[input].path_values) {
-            names.insert(key.clone(), self.repeat(&ColumnType::String, value.as_deref(), rows)?);
+        for (at, (key, value)) in mapping.path_keys.iter().zip(&plan.inputs[input].path_values).enumerate() {
+            names.insert(
+                key.clone(),
+                self.repeat(mapping.path_kinds.get(at).unwrap_or(&ColumnType::String), value.as_deref(), rows)?,
+            );
         }
         self.select(mapping.preceding_filter.as_ref(), &names, &mut verdicts)?;
 
@@ -66,28 +82,34 @@ impl Mapper {
             computed.push(value);
         }
 
-        let mut columns = Vec::new();
-        for (column, feed) in table.columns.iter().zip(&mapping.feeds) {
-            let array = match feed {
-                Feed::Decoded(wanted) => decoded.columns[*wanted].array.clone(),
-                Feed::Step(step) => computed[*step].clone(),
-                Feed::Constant(text) => self.repeat(&column.kind, text.as_deref(), rows)?,
-            };
-            if let Some(nulls) = array.logical_nulls().filter(|nulls| !column.is_nullable && nulls.null_count() > 0) {
-                let issues = noted.iter().filter(|noted| noted.column == column.name).flat_map(|noted| &noted.issues);
-                for issue in issues.filter(|issue| issue.change == Change::Invalid) {
-                    let reason = || format!("{:?} becomes NULL, and the column is NOT NULL", issue.value);
-                    verdicts.reject(issue.row, Some(&column.name), reason);
-                }
-                for row in (!nulls.inner()).set_indices() {
-                    verdicts.reject(row, Some(&column.name), || "the value is NULL, and the column is NOT NULL".into());
-                }
-            }
-            columns.push((&column.name, array));
+        let feed = |(column, feed): (&Column, &Feed)| match feed {
+            Feed::Decoded(wanted) => Ok(decoded.columns[*wanted].array.clone()),
+            Feed::Step(step) => Ok(computed[*step].clone()),
+            Feed::Constant(text) => self.repeat(&column.kind, text.as_deref(), rows),
+        };
+        let mut columns = table.columns.iter().zip(&mapping.feeds).map(feed).collect::<Result<Vec<_>>>()?;
+        if mapping.filter.is_some() || mapping.action.condition().is_some() {
+            names.extend(table.columns.iter().map(|column| column.name.to_lowercase()).zip(columns.iter().cloned()));
         }
-        if mapping.filter.is_some() {
-            names.extend(columns.iter().map(|(name, array)| (name.to_lowercase(), array.clone())));
-            self.select(mapping.filter.as_ref(), &names, &mut verdicts)?;
+        let is_retraction = match &mapping.action {
+            Action::Merge(condition) => self.holds(condition, &names, &mut verdicts)?,
+            action => {
+                if *action == Action::Append { BooleanBuffer::new_unset(rows) } else { BooleanBuffer::new_set(rows) }
+                    .into()
+            }
+        };
+        placement::empty_partitions_to_null(table, &mut columns, &mut noted)?;
+        let is_delete = |row| mapping.action != Action::Negative && is_retraction.value(row);
+        refuse_nulls(table, &columns, &noted, is_delete, &mut verdicts);
+        self.select(mapping.filter.as_ref(), &names, &mut verdicts)?;
+        let place = self.place(source, &columns, &mut verdicts)?;
+        columns.extend(place);
+        if table.keyed().is_some() {
+            let first = ((split as u64) << SPLIT_SHIFT) + rows_before;
+            columns.push(Arc::new(Int64Array::from_iter_values(
+                (first..first + rows as u64).map(|position| position as i64),
+            )));
+            columns.push(Arc::new(is_retraction));
         }
 
         for Noted { column, issues } in &noted {
@@ -98,8 +120,7 @@ impl Mapper {
         for (converted, noted) in decoded.columns.iter_mut().zip(noted.drain(..decoded_columns)) {
             converted.issues = noted.issues;
         }
-        let batch =
-            RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true)))?;
+        let batch = RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|array| ("", array, true)))?;
         let batch = verdicts.kept().map_or(Ok(batch.clone()), |kept| filter_record_batch(&batch, &kept))?;
         let filtered = verdicts.settle(input, decoded, plan.clock.zone, tally);
         Ok((batch, filtered))
@@ -127,10 +148,15 @@ impl Mapper {
 
     fn select(&mut self, filter: Option<&Expression>, names: &Names, verdicts: &mut Verdicts) -> Result<()> {
         let Some(filter) = filter else { return Ok(()) };
-        let holds = cast(&self.evaluate(filter, names, (None, false), verdicts)?, &DataType::Boolean)?;
-        let fails = holds.as_boolean().iter().enumerate().filter(|(_, holds)| *holds != Some(true));
-        fails.for_each(|(row, _)| verdicts.unselect(row));
+        (!self.holds(filter, names, verdicts)?.values()).set_indices().for_each(|row| verdicts.unselect(row));
         Ok(())
+    }
+
+    /// NULL counts as false.
+    fn holds(&mut self, condition: &Expression, names: &Names, verdicts: &mut Verdicts) -> Result<BooleanArray> {
+        let holds = cast(&self.evaluate(condition, names, (None, false), verdicts)?, &DataType::Boolean)?;
+        let values = holds.as_boolean().values();
+        Ok(holds.nulls().map_or_else(|| values.clone(), |nulls| values & nulls.inner()).into())
     }
 
     fn compute<'a>(
@@ -188,6 +214,29 @@ impl Mapper {
             (column, format!("{} failed: {cause}", expression.sql()))
         })?;
         Ok(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    }
+}
+
+/// A delete needs only its keys.
+fn refuse_nulls(
+    table: &Table,
+    columns: &[ArrayRef],
+    noted: &[Noted],
+    is_delete: impl Fn(usize) -> bool,
+    verdicts: &mut Verdicts,
+) {
+    for (column, array) in table.columns.iter().zip(columns).filter(|(column, _)| !column.is_nullable) {
+        let Some(nulls) = array.logical_nulls().filter(|nulls| nulls.null_count() > 0) else { continue };
+        let is_needed = |row| !is_delete(row) || table.keyed().is_some_and(|doris| doris.keys.contains(&column.name));
+        let issues = noted.iter().filter(|noted| noted.column == column.name).flat_map(|noted| &noted.issues);
+        for issue in issues.filter(|issue| issue.change == Change::Invalid && is_needed(issue.row)) {
+            verdicts.reject(issue.row, Some(&column.name), || {
+                format!("{:?} becomes NULL, and the column is NOT NULL", issue.value)
+            });
+        }
+        for row in (!nulls.inner()).set_indices().filter(|row| is_needed(*row)) {
+            verdicts.reject(row, Some(&column.name), || "the value is NULL, and the column is NOT NULL".into());
+        }
     }
 }
 

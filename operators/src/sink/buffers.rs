@@ -44,6 +44,16 @@ pub(crate) struct Buffers {
 }
 
 impl Partition {
+    pub(crate) fn push(&mut self, piece: Piece) {
+        self.in_memory.rows += piece.rows as usize;
+        self.in_memory.bytes += piece.bytes();
+        self.pieces.push_back(piece);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
     /// Takes up to `limit` of the oldest rows in memory.
     pub(crate) fn take(&mut self, limit: Amount) -> Vec<Piece> {
         let (mut taken, mut amount) = (Vec::new(), Amount::default());
@@ -88,9 +98,7 @@ impl Buffers {
         for run in rows.runs {
             let (number, piece) = (self.number(&run.key), Piece::new(&held, offset, run.rows));
             let partition = &mut self.partitions[number];
-            partition.in_memory.rows += run.rows as usize;
-            partition.in_memory.bytes += piece.bytes();
-            partition.pieces.push_back(piece);
+            partition.push(piece);
             filled.extend(partition.in_memory.reaches(full).then_some(number));
             offset += run.rows;
         }

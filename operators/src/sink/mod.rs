@@ -4,8 +4,10 @@
 //! If the job has stopped, it says so at that capability, so that no incomplete epoch is ever sealed.
 
 mod buffers;
-mod directories;
+mod files;
 mod held;
+mod keyed;
+mod sorter;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -13,7 +15,7 @@ use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use tideload_formats::Result;
-use tideload_formats::encode::GroupEncoder;
+use tideload_formats::encode::TableEncoder;
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::DistributorPact;
 
@@ -32,7 +34,7 @@ struct Sink {
     flow: Rc<Flow>,
     index: usize,
     /// By table.
-    encoders: BTreeMap<usize, GroupEncoder>,
+    encoders: BTreeMap<usize, TableEncoder>,
     writers: BTreeMap<(Epoch, usize), TableWriter>,
     meter: Meter,
     /// When the meter passes this, room is made.
@@ -103,7 +105,7 @@ impl Sink {
         for Item { table, rows } in items {
             let encoder = match self.encoders.entry(table) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(GroupEncoder::new(&job.plan.tables[table].write)?),
+                Entry::Vacant(new) => new.insert(TableEncoder::new(&job.plan.tables[table].write)?),
             };
             let writer = match self.writers.entry((epoch, table)) {
                 Entry::Occupied(known) => known.into_mut(),

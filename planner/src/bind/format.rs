@@ -45,6 +45,11 @@ fn compression_named(name: &str) -> Option<Compression> {
     COMPRESSIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, compression)| *compression)
 }
 
+/// As the name of a file says.
+pub fn compression_of(path: &str) -> Compression {
+    path.rsplit_once('.').and_then(|(_, suffix)| compression_named(suffix)).unwrap_or(Compression::None)
+}
+
 pub struct FormatOptions(Properties);
 
 impl FormatOptions {

@@ -1,20 +1,18 @@
 //! Decides what feeds each column of the table, and so which fields are decoded as what.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
+use std::collections::HashSet;
 
-use arrow::array::{ArrayRef, new_empty_array};
-use arrow::datatypes::DataType;
 use chrono::Timelike;
 use sqlparser::ast::{Expr, FunctionArguments};
 use tideload_formats::{ColumnType, Error, Field, FieldFilter, Format, ReadSpec, Result, Wanted};
 
+use super::partitions::Chosen;
 use super::pushdown::field_filters;
-use crate::ast::DataInfile;
-use crate::expr::{Clock, Evaluator, Expression, printable};
+use crate::ast::{Action, DataInfile};
+use crate::expr::{Clock, Expression, printable};
 use crate::parse::parse_expr;
 use crate::table::{quote_text, same_name};
-use crate::{Column, ColumnDefault, Feed, Mapping, SimpleSelect, Step, Table, suggestion};
+use crate::{Column, ColumnDefault, Feed, KeyModel, Mapping, SimpleSelect, Step, Table, suggestion};
 
 /// A mapping, with what it needs of the decoder.
 #[derive(Default)]
@@ -90,19 +88,30 @@ impl Bound {
         Self { fields, mapping: Mapping { feeds, path_keys, ..Mapping::default() }, ..Self::default() }
     }
 
-    fn finish(self, table: &Table) -> Result<Self> {
-        match table
-            .columns
-            .iter()
-            .zip(&self.mapping.feeds)
-            .find(|(column, feed)| !column.is_nullable && **feed == Feed::Constant(None))
+    /// Applies the PARTITION clause, and checks that every column that needs a value has one.
+    pub fn finish(mut self, table: &Table, chosen: &Chosen) -> Result<Self> {
+        self.mapping.only_partitions = chosen.names.clone();
+        chosen.values.iter().for_each(|(column, value)| self.mapping.feeds[*column] = Feed::Constant(value.clone()));
+        let doris = table.doris.clone().unwrap_or_default();
+        for (column, _) in
+            table.columns.iter().zip(&self.mapping.feeds).filter(|(_, feed)| **feed == Feed::Constant(None))
         {
-            Some((column, _)) => Err(Error::statement(format_args!(
-                "column {} is NOT NULL and has no default, but nothing feeds it",
-                column.name
-            ))),
-            None => Ok(self),
+            let (name, is_key) = (&column.name, doris.keys.contains(&column.name));
+            let fault = match self.mapping.action {
+                _ if doris.sequence.as_ref() == Some(name) => {
+                    format!(
+                        "Table {} has sequence column, need to specify the sequence column: feed {name}, or add ORDER BY",
+                        table.name
+                    )
+                }
+                Action::Delete if is_key => format!("a DELETE needs every key, but nothing feeds {name}"),
+                Action::Delete => continue,
+                _ if column.is_nullable => continue,
+                _ => format!("column {name} is NOT NULL and has no default, but nothing feeds it"),
+            };
+            return Err(Error::statement(fault));
         }
+        Ok(self)
     }
 }
 
@@ -146,11 +155,56 @@ fn expand_replace_value(target: &str, expression: &Expression, default: Option<S
     Ok(Expression::new(&parse_expr(&format!("if({0} <=> {old}, {new}, {0})", column.sql()))?))
 }
 
-pub fn bind_infile(infile: &DataInfile, table: &Table, clock: Clock, notes: &mut Vec<String>) -> Result<Bound> {
+/// Checks the clauses that need keys, and makes ORDER BY into an assignment.
+fn with_sequence(infile: &DataInfile, table: &Table) -> Result<DataInfile> {
+    let (doris, mut infile) = (table.doris.clone().unwrap_or_default(), infile.clone());
+    let needs = |what: &str, needed: &str| {
+        Err(Error::statement(format_args!("{what} needs {needed}, which {} is not", table.name)))
+    };
+    match (&infile.action, doris.model) {
+        (Action::Append, _)
+        | (Action::Negative, KeyModel::Aggregate)
+        | (Action::Delete | Action::Merge(_), KeyModel::Unique) => {}
+        (Action::Negative, _) => return needs("NEGATIVE", "an AGGREGATE KEY table"),
+        _ => return needs("MERGE or DELETE", "a UNIQUE KEY table"),
+    }
+    if infile.action == Action::Negative
+        && doris.aggregates.values().any(|aggregate| *aggregate != crate::Aggregate::Sum)
+    {
+        return needs("NEGATIVE", "a table whose aggregates are all SUM");
+    }
+    match (infile.order_by.take(), doris.sequence) {
+        (Some(_), None) => return needs("ORDER BY", "a table with a sequence column"),
+        (Some(field), Some(column)) if column == crate::SEQUENCE_COLUMN => {
+            infile.assignments.push((column, Expression::column(&field)))
+        }
+        (Some(field), Some(column)) if !same_name(&field, &column) => {
+            return Err(Error::statement(format_args!(
+                "ORDER BY names {field}, but the sequence column of {} is {column}",
+                table.name
+            )));
+        }
+        _ => {}
+    }
+    Ok(infile)
+}
+
+pub fn bind_infile(
+    infile: &DataInfile,
+    table: &Table,
+    chosen: &Chosen,
+    clock: Clock,
+    notes: &mut Vec<String>,
+) -> Result<Bound> {
+    let infile = &with_sequence(infile, table)?;
     let is_path_key = |name: &str| infile.path_keys.iter().any(|key| same_name(key, name));
     let default_of = |name: &str| table.position(name).and_then(|column| default_text(&table.columns[column], clock));
     let names = infile.fields.clone().unwrap_or_else(|| {
-        table.columns.iter().map(|column| column.name.clone()).filter(|name| !is_path_key(name)).collect()
+        chosen
+            .open_columns(table)
+            .map(|column| table.columns[column].name.clone())
+            .filter(|name| !is_path_key(name))
+            .collect()
     });
     refuse_repeats(names.iter().chain(&infile.path_keys), "the field list and the path keys")?;
     refuse_repeats(infile.assignments.iter().map(|(target, _)| target), "SET")?;
@@ -211,17 +265,26 @@ pub fn bind_infile(infile: &DataInfile, table: &Table, clock: Clock, notes: &mut
         })?;
         bound.filters.extend(converted);
     }
+    if let Action::Merge(condition) = &infile.action {
+        bound.provide(condition, |name| assigned.contains(name) || table.position(name).is_some(), &[])?;
+    }
+    bound.mapping.action = infile.action.clone();
     (bound.mapping.preceding_filter, bound.mapping.filter) = (infile.preceding_filter.clone(), infile.filter.clone());
     note_near_misses(infile, table, &bound, notes);
-    bound.finish(table)
+    bound.finish(table, chosen)
 }
 
 /// A misspelt name is a scratch field or a temporary, and leaves its column empty. That deserves a word.
 fn note_near_misses(infile: &DataInfile, table: &Table, bound: &Bound, notes: &mut Vec<String>) {
     let unfed = table.columns.iter().zip(&bound.mapping.feeds).filter(|(_, feed)| matches!(feed, Feed::Constant(_)));
     let unfed: Vec<&str> = unfed.map(|(column, _)| column.name.as_str()).collect();
-    let expressions =
-        infile.assignments.iter().map(|(_, value)| value).chain(&infile.preceding_filter).chain(&infile.filter);
+    let expressions = infile
+        .assignments
+        .iter()
+        .map(|(_, value)| value)
+        .chain(&infile.preceding_filter)
+        .chain(&infile.filter)
+        .chain(infile.action.condition());
     let read: HashSet<&String> = expressions.flat_map(Expression::columns).collect();
     for name in infile
         .fields
@@ -237,13 +300,22 @@ fn note_near_misses(infile: &DataInfile, table: &Table, bound: &Bound, notes: &m
     }
 }
 
+/// The column list and the PARTITION clause of an insert.
+pub type Targets<'a> = (Option<&'a [String]>, &'a Chosen);
+
 /// The columns that an insert gives values for, in order.
-pub fn insert_targets(table: &Table, listed: Option<&[String]>, values: usize) -> Result<Vec<usize>> {
+pub fn insert_targets(table: &Table, (listed, chosen): Targets, values: usize) -> Result<Vec<usize>> {
     refuse_repeats(listed.into_iter().flatten(), "the column list")?;
     let targets: Vec<usize> = match listed {
         Some(names) => names.iter().map(|name| table.require(name)).collect::<Result<_>>()?,
-        None => (0..table.columns.len()).collect(),
+        None => chosen.open_columns(table).collect(),
     };
+    if let Some((column, _)) = chosen.values.iter().find(|(column, _)| targets.contains(column)) {
+        return Err(Error::statement(format_args!(
+            "{} is in both the PARTITION clause and the column list",
+            table.columns[*column].name
+        )));
+    }
     if targets.len() != values {
         return Err(Error::statement(format_args!(
             "the insert gives {values} values for {} columns of {}",
@@ -255,34 +327,44 @@ pub fn insert_targets(table: &Table, listed: Option<&[String]>, values: usize) -
 }
 
 /// For batches whose columns are the targets, in order.
-pub fn bind_positional(table: &Table, targets: &[usize], clock: Clock) -> Result<Bound> {
+pub fn bind_positional(table: &Table, targets: &[usize], chosen: &Chosen, clock: Clock) -> Result<Bound> {
     let fields = targets.iter().map(|target| Field::named(&table.columns[*target].name)).collect();
     let mut bound = Bound::new(table, fields, &[], clock);
     for (field, &target) in targets.iter().enumerate() {
         bound.mapping.feeds[target] = Feed::Decoded(bound.want(field, Some(table.columns[target].kind.clone())));
     }
-    bound.finish(table)
+    bound.finish(table, chosen)
 }
 
 /// For a select over a relation with these fields and path keys. `kinds` has the fields' types, or is empty if they
 /// come as each file has them.
 pub fn bind_select(
     select: &SimpleSelect,
-    (fields, kinds, path_keys): (&[Field], &[ColumnType], &[String]),
+    (fields, kinds, path_keys): (&[Field], &[ColumnType], &[(String, ColumnType)]),
     table: &Table,
-    listed: Option<&[String]>,
+    (listed, chosen): Targets,
     clock: Clock,
 ) -> Result<Bound> {
-    let all = || fields.iter().map(|field| &field.name).chain(path_keys).map(|name| Expression::column(name)).collect();
+    let (path_keys, path_kinds): (Vec<_>, Vec<_>) = path_keys.iter().cloned().unzip();
+    let all = || {
+        fields
+            .iter()
+            .map(|field| &field.name)
+            .chain(&path_keys)
+            .filter(|name| *name != crate::SEQUENCE_COLUMN)
+            .map(|name| Expression::column(name))
+            .collect()
+    };
     let items: Vec<Expression> =
         select.items.iter().flat_map(|item| item.clone().map_or_else(all, |item| vec![item])).collect();
-    let mut bound = Bound::new(table, fields.to_vec(), path_keys, clock);
+    let mut bound = Bound::new(table, fields.to_vec(), &path_keys, clock);
+    bound.mapping.path_kinds = path_kinds;
     if let Some(filter) = &select.filter {
         bound.provide(filter, |_| false, kinds)?;
         bound.filters = field_filters(filter, |name| Some((bound.field(name)?, None)))?;
         bound.mapping.preceding_filter = Some(filter.clone());
     }
-    for (column, expression) in insert_targets(table, listed, items.len())?.into_iter().zip(items) {
+    for (column, expression) in insert_targets(table, (listed, chosen), items.len())?.into_iter().zip(items) {
         match expression.as_column().and_then(|name| bound.field(name)) {
             // A declared type is applied first, unless it is plain text.
             Some(field)
@@ -299,52 +381,5 @@ pub fn bind_select(
             }
         }
     }
-    bound.finish(table)
-}
-
-/// Compiles every expression, so that a wrong one fails the statement before a row is read.
-/// `kind_of` gives the type of a field that comes as its file has it.
-pub fn check_mapping(bound: &Bound, table: &Table, clock: Clock, kind_of: impl Fn(&Field) -> ColumnType) -> Result<()> {
-    let Mapping { named, path_keys, preceding_filter, steps, filter, .. } = &bound.mapping;
-    let decoded_type =
-        |wanted: &Wanted| wanted.kind.clone().unwrap_or_else(|| kind_of(&bound.fields[wanted.field])).arrow_type();
-    let mut scope: HashMap<String, DataType> =
-        named.iter().map(|(name, wanted)| (name.clone(), decoded_type(&bound.wanted[*wanted]))).collect();
-    scope.extend(path_keys.iter().map(|key| (key.clone(), DataType::Utf8)));
-    let mut evaluator = Evaluator::new(clock);
-    let mut type_of = |expression: &Expression, scope: &HashMap<String, DataType>, in_doubles: bool| {
-        let is_nested_query =
-            |part: &Expr| matches!(part, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. });
-        if sqlparser::ast::visit_expressions(&expression.parsed()?, |part| {
-            if is_nested_query(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })
-        .is_break()
-        {
-            return Err(Error::statement(format_args!(
-                "in {}: a load's expressions cannot hold a query",
-                expression.sql()
-            )));
-        }
-        let inputs: Vec<ArrayRef> = expression.columns().iter().map(|name| new_empty_array(&scope[name])).collect();
-        if expression.as_column().is_some() {
-            Ok(inputs[0].data_type().clone())
-        } else {
-            evaluator.prepare(expression, &inputs, 0, in_doubles)?.data_type()
-        }
-    };
-    let require_condition =
-        |filter: &Expression, kind: DataType| match kind == DataType::Boolean || kind.is_integer() || kind.is_null() {
-            true => Ok(()),
-            false => Err(Error::statement(format_args!("the filter {} is not a condition", filter.sql()))),
-        };
-    if let Some(filter) = preceding_filter {
-        require_condition(filter, type_of(filter, &scope, false)?)?;
-    }
-    for step in steps {
-        let target = step.column.map(|column| &table.columns[column].kind);
-        let own = type_of(&step.expression, &scope, target.is_some_and(ColumnType::is_float))?;
-        scope.insert(step.name.clone(), target.map_or(own, ColumnType::arrow_type));
-    }
-    scope.extend(table.columns.iter().map(|column| (column.name.to_lowercase(), column.kind.arrow_type())));
-    filter.iter().try_for_each(|filter| require_condition(filter, type_of(filter, &scope, false)?))
+    bound.finish(table, chosen)
 }

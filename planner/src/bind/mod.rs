@@ -1,13 +1,20 @@
 //! Checks a statement against the tables that it names, and makes the parts of its plan.
 
+mod check;
+mod doris;
 mod format;
+mod hive;
 mod mapping;
+mod partitions;
 mod pushdown;
 mod table;
 mod values;
 
-pub use format::{FORMAT_PROPERTIES, FormatOptions};
-pub use mapping::{Bound, bind_infile, bind_positional, bind_select, check_mapping, insert_targets};
+pub use check::check_mapping;
+pub use doris::add_partitions;
+pub use format::{FORMAT_PROPERTIES, FormatOptions, compression_of};
+pub use mapping::{Bound, Targets, bind_infile, bind_positional, bind_select, insert_targets};
+pub use partitions::{Chosen, choose_partitions, identity_value};
 pub use pushdown::field_filters;
 pub use table::{WriteOptions, define_table};
 pub use values::values_batch;

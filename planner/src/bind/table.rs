@@ -7,40 +7,92 @@ use tideload_routing::{PartitionField, Transform};
 
 use super::mapping::refuse_repeats;
 use crate::ast::{CreateTable, TableName};
-use crate::{Column, ColumnDefault, Properties, Table};
+use crate::{Column, ColumnDefault, Properties, SortKey, Table};
 
-/// `columns` are those declared, or those of the query.
-pub fn define_table(create: &CreateTable, name: TableName, columns: Vec<Column>) -> Result<Table> {
-    refuse_repeats(columns.iter().map(|column| &column.name), "the table's columns")?;
-    columns.iter().try_for_each(check_default)?;
+/// `columns` are those declared, or those of the query. Properties that are acted on here and need no storing are
+/// gone from the result.
+pub fn define_table(
+    create: &CreateTable,
+    name: TableName,
+    columns: Vec<Column>,
+    notes: &mut Vec<String>,
+) -> Result<Table> {
+    let (comment, properties) = (create.comment.clone(), create.properties.clone());
     let mut table = Table {
         name,
         columns,
         partitioning: Vec::new(),
-        comment: create.comment.clone(),
-        properties: create.properties.clone(),
+        comment,
+        properties,
+        order: Vec::new(),
+        doris: None,
+        hive: None,
     };
-    for (name, transform) in &create.partitioning {
-        let field = PartitionField { column: table.require(name)?, transform: *transform };
-        let kind = &table.columns[field.column].kind;
-        let applies = match transform {
-            Transform::Identity | Transform::Void => !kind.is_nested(),
-            Transform::Bucket(_) => !kind.is_nested() && !kind.is_float() && *kind != ColumnType::Boolean,
-            Transform::Truncate(_) => {
-                (kind.is_number() && !kind.is_float()) || kind.is_text() || *kind == ColumnType::Binary
-            }
-            Transform::Year | Transform::Month | Transform::Day => kind.is_temporal(),
-            Transform::Hour => kind.is_temporal() && *kind != ColumnType::Date,
-        };
-        if !applies {
-            return Err(Error::statement(format_args!(
-                "cannot partition by {}, since {name} is {kind}",
-                table.describe_field(&field)
-            )));
-        }
-        table.partitioning.push(field);
+    table.columns.extend(create.hive.iter().flat_map(|hive| &hive.partition_columns).cloned());
+    refuse_repeats(table.columns.iter().map(|column| &column.name), "the table's columns")?;
+    table.columns.iter().try_for_each(check_default)?;
+    notes.extend(create.without_effect.iter().map(|clause| format!("{clause} has no effect in Tideload")));
+    table.partitioning =
+        create.partitioning.iter().map(|field| transformed(&table, field, "partition")).collect::<Result<_>>()?;
+    for key in &create.order {
+        let field = transformed(&table, &key.field, "sort")?;
+        table.order.push(SortKey { field, is_descending: key.is_descending, are_nulls_first: key.are_nulls_first });
     }
+    match (&create.hive, &create.doris) {
+        (Some(_), Some(_)) => {
+            return Err(Error::statement(
+                "a table has Hive's clauses or Doris's keys, distribution and named partitions, not both",
+            ));
+        }
+        (Some(hive), None) => super::hive::define(&mut table, hive)?,
+        (None, Some(doris)) => super::doris::define(&mut table, doris, notes)?,
+        (None, None) => {}
+    }
+    let mut unknown = table.properties.clone();
+    WriteOptions::take(&mut unknown)?;
+    let is_read = |key: &str| match table.hive {
+        Some(_) => {
+            ["bucketing_version", "skip.header.line.count", "serialization.escape.crlf", "transactional"].contains(&key)
+        }
+        None => ["write.data.path", "write.metadata.path"].contains(&key),
+    };
+    let is_doris = |key: &str| {
+        table.doris.is_some() && (key.starts_with("dynamic_partition.") || key.starts_with("function_column."))
+    };
+    unknown.take_if(|key| is_read(key) || is_doris(key));
+    notes.extend(
+        unknown
+            .0
+            .keys()
+            .map(|key| format!("the property {key} is stored with the table, and has no effect in Tideload")),
+    );
     Ok(table)
+}
+
+/// `purpose` is a verb, for the message.
+pub(super) fn transformed(
+    table: &Table,
+    (name, transform): &(String, Transform),
+    purpose: &str,
+) -> Result<PartitionField> {
+    let field = PartitionField { column: table.require(name)?, transform: *transform };
+    let kind = &table.columns[field.column].kind;
+    let applies = match transform {
+        Transform::Identity | Transform::Void => !kind.is_nested(),
+        Transform::Bucket(_) => !kind.is_nested() && !kind.is_float() && *kind != ColumnType::Boolean,
+        Transform::Truncate(_) => {
+            (kind.is_number() && !kind.is_float()) || kind.is_text() || *kind == ColumnType::Binary
+        }
+        Transform::Year | Transform::Month | Transform::Day => kind.is_temporal(),
+        Transform::Hour => kind.is_temporal() && *kind != ColumnType::Date,
+    };
+    match applies {
+        true => Ok(field),
+        false => Err(Error::statement(format_args!(
+            "cannot {purpose} by {}, since {name} is {kind}",
+            table.describe_field(&field)
+        ))),
+    }
 }
 
 fn check_default(column: &Column) -> Result<()> {

@@ -4,7 +4,7 @@ use sqlparser::dialect::MySqlDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
-use crate::ast::TableName;
+use crate::ast::{DatabaseName, TableName};
 use crate::expr::Expression;
 use crate::{Properties, Query};
 
@@ -101,12 +101,28 @@ impl Cursor {
         Ok(self.name()?.to_lowercase())
     }
 
+    fn dotted(&mut self) -> Parsed<Vec<String>> {
+        let mut parts = vec![self.lower_name()?];
+        while self.eat_token(Token::Period) {
+            parts.push(self.lower_name()?);
+        }
+        Ok(parts)
+    }
+
     pub(super) fn table_name(&mut self) -> Parsed<TableName> {
-        let first = self.lower_name()?;
-        Ok(match self.eat_token(Token::Period) {
-            true => TableName { database: Some(first), table: self.lower_name()? },
-            false => TableName { database: None, table: first },
-        })
+        TableName::from_parts(self.dotted()?).ok_or_else(|| self.fault("a table is named catalog.database.table"))
+    }
+
+    pub(super) fn database_name(&mut self) -> Parsed<DatabaseName> {
+        let parts = [self.dotted()?, vec![String::new()]].concat();
+        TableName::from_parts(parts)
+            .and_then(|name| name.database)
+            .ok_or_else(|| self.fault("a database is named catalog.database"))
+    }
+
+    /// How many tokens are behind it.
+    pub(super) fn taken(&self) -> usize {
+        self.parser.index()
     }
 
     pub(super) fn text(&mut self) -> Parsed<String> {
@@ -183,12 +199,12 @@ impl Cursor {
         Ok(properties)
     }
 
-    /// `[database.]label`.
-    pub(super) fn label(&mut self) -> Parsed<(Option<String>, String)> {
+    /// `[[catalog.]database.]label`.
+    pub(super) fn label(&mut self) -> Parsed<(Option<DatabaseName>, String)> {
         let (place, text) = (self.place(), self.text_or_bare("a label")?);
-        let (database, label) = text
-            .split_once('.')
-            .map_or((None, text.as_str()), |(database, label)| (Some(database.to_lowercase()), label));
+        let label = text.splitn(3, '.').last().unwrap_or_default();
+        let database =
+            TableName::from_parts(text.splitn(3, '.').map(str::to_lowercase).collect()).and_then(|name| name.database);
         match (1..=128).contains(&label.len()) && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c))
         {
             true => Ok((database, label.to_owned())),

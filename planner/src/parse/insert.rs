@@ -6,11 +6,12 @@ use super::cursor::{Cursor, Parsed};
 use crate::ast::{Insert, InsertRows, InsertValue};
 
 pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
-    cursor.refuse(&["OVERWRITE"], "a load can only append")?;
-    cursor.expect("INTO")?;
+    let is_overwrite = cursor.eat("OVERWRITE");
+    if !cursor.eat("INTO") && !is_overwrite {
+        return Err(cursor.expected("INTO or OVERWRITE"));
+    }
     cursor.eat("TABLE");
-    let table = cursor.table_name()?;
-    cursor.refuse(&["PARTITION"], "it needs a table with named partitions")?;
+    let (table, partitions) = (cursor.table_name()?, super::partitions::partition_clause(cursor)?);
     let mut label = cursor.after("WITH LABEL", Cursor::label)?;
     let has_columns = *cursor.peek(0) == Token::LParen && !cursor.is_at_query();
     let columns = has_columns.then(|| cursor.list(Cursor::name)).transpose()?;
@@ -27,7 +28,7 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
     } else {
         return Err(cursor.expected("VALUES or SELECT"));
     };
-    Ok(Insert { table, label: label.map(|(_, label)| label), columns, rows })
+    Ok(Insert { is_overwrite, partitions, table, label: label.map(|(_, label)| label), columns, rows })
 }
 
 fn value(cursor: &mut Cursor) -> Parsed<InsertValue> {

@@ -2,12 +2,13 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{Cursor, Fault, Parsed};
+use super::partitions::partition_clause;
 use crate::Properties;
-use crate::ast::{DataInfile, Load};
+use crate::ast::{Action, DataInfile, Load, LoadData};
 
 const CLAUSE_ORDER: &str = "a comma or ). The clauses go in this order: COLUMNS TERMINATED BY, LINES TERMINATED BY, FORMAT AS, \
-     COMPRESS_TYPE AS, (fields), COLUMNS FROM PATH AS, SET, PRECEDING FILTER, WHERE, PROPERTIES";
+     COMPRESS_TYPE AS, (fields), COLUMNS FROM PATH AS, SET, PRECEDING FILTER, WHERE, DELETE ON, ORDER BY, PROPERTIES";
 
 pub(super) fn load(cursor: &mut Cursor) -> Parsed<Load> {
     let (database, label) = cursor.label()?;
@@ -29,19 +30,13 @@ fn store(cursor: &mut Cursor) -> Parsed<Properties> {
 }
 
 fn data_infile(cursor: &mut Cursor) -> Parsed<DataInfile> {
-    const NEEDS_KEYS: &str = "it needs a table with keys";
+    let place = cursor.place();
     cursor.eat("WITH");
-    cursor.refuse(&["MERGE", "DELETE"], NEEDS_KEYS)?;
-    cursor.eat("APPEND");
+    let kind = ["APPEND", "MERGE", "DELETE"].into_iter().find(|kind| cursor.eat(kind));
     cursor.expect("DATA INFILE")?;
-    let patterns = cursor.list(Cursor::text)?;
-    cursor.refuse(&["NEGATIVE"], NEEDS_KEYS)?;
+    let (patterns, is_negative) = (cursor.list(Cursor::text)?, cursor.eat("NEGATIVE"));
     cursor.expect("INTO TABLE")?;
-    let table = cursor.table_name()?;
-    cursor.refuse(
-        &["PARTITION", "PARTITIONS", "TEMPORARY"],
-        "it needs a table with named partitions. Select rows with WHERE",
-    )?;
+    let (table, partitions) = (cursor.table_name()?, partition_clause(cursor)?);
     let mut clauses = Properties::default();
     for (words, key) in [
         ("COLUMNS TERMINATED BY", "column_separator"),
@@ -63,10 +58,39 @@ fn data_infile(cursor: &mut Cursor) -> Parsed<DataInfile> {
     let assignments = cursor.after("SET", |cursor| cursor.list(assignment))?.unwrap_or_default();
     let preceding_filter = cursor.after("PRECEDING FILTER", Cursor::expression)?;
     let filter = cursor.after("WHERE", Cursor::expression)?;
-    cursor.refuse(&["DELETE ON", "ORDER BY"], NEEDS_KEYS)?;
+    let action = match (kind.unwrap_or("APPEND"), is_negative, cursor.after("DELETE ON", Cursor::expression)?) {
+        ("APPEND", false, None) => Action::Append,
+        ("APPEND", true, None) => Action::Negative,
+        ("DELETE", false, None) => Action::Delete,
+        ("MERGE", false, Some(condition)) => Action::Merge(condition),
+        (_, true, _) => return Err(Fault { place, message: "NEGATIVE goes with neither MERGE nor DELETE".into() }),
+        _ => return Err(Fault { place, message: "MERGE and DELETE ON need each other".into() }),
+    };
+    let order_by = cursor.after("ORDER BY", Cursor::name)?;
     clauses.fill_from(&cursor.after("PROPERTIES", Cursor::properties)?.unwrap_or_default());
     if !matches!(cursor.peek(0), Token::Comma | Token::RParen) {
         return Err(cursor.expected(CLAUSE_ORDER));
     }
-    Ok(DataInfile { patterns, table, fields, path_keys, assignments, preceding_filter, filter, properties: clauses })
+    Ok(DataInfile {
+        action,
+        partitions,
+        order_by,
+        patterns,
+        table,
+        fields,
+        path_keys,
+        assignments,
+        preceding_filter,
+        filter,
+        properties: clauses,
+    })
+}
+
+/// After the words LOAD DATA.
+pub(super) fn load_data(cursor: &mut Cursor) -> Parsed<LoadData> {
+    let is_local = cursor.eat("LOCAL");
+    cursor.expect("INPATH")?;
+    let (path, is_overwrite) = (cursor.text()?, cursor.eat("OVERWRITE"));
+    cursor.expect("INTO TABLE")?;
+    Ok(LoadData { is_local, path, is_overwrite, table: cursor.table_name()?, partitions: partition_clause(cursor)? })
 }

@@ -1,16 +1,21 @@
 //! The grammar of statements. Expressions and queries are left to sqlparser.
 
+mod create;
 mod cursor;
 mod insert;
 mod load;
+mod partitions;
+mod qualifiers;
 mod script;
 mod show;
-mod table;
+mod types;
 
 use sqlparser::tokenizer::Token;
 use tideload_formats::{ColumnType, Result};
 
 use self::cursor::{Cursor, Parsed};
+pub use self::qualifiers::Qualifier;
+pub(crate) use self::qualifiers::unfold_qualifiers;
 pub use self::script::MAX_SCRIPT_BYTES;
 use self::script::Script;
 use crate::ast::{Located, Statement};
@@ -36,7 +41,7 @@ fn parse_fragment<T>(text: &str, parse: impl FnOnce(&mut Cursor) -> Parsed<T>) -
 }
 
 pub fn parse_type(text: &str) -> Result<ColumnType> {
-    parse_fragment(text, table::column_type)
+    parse_fragment(text, types::column_type)
 }
 
 pub(crate) fn parse_table_name(text: &str) -> Result<crate::ast::TableName> {
@@ -54,15 +59,31 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         Statement::Insert(insert::insert(cursor)?)
     } else if cursor.is_at_query() {
         Statement::Select(cursor.query()?)
+    } else if cursor.eat("LOAD DATA") {
+        Statement::LoadData(load::load_data(cursor)?)
+    } else if cursor.eat("CREATE CATALOG") {
+        let (if_not_exists, name) = (cursor.eat("IF NOT EXISTS"), cursor.lower_name()?);
+        cursor.after("COMMENT", Cursor::text)?;
+        cursor.expect("PROPERTIES")?;
+        Statement::CreateCatalog { name, if_not_exists, properties: cursor.properties()? }
+    } else if cursor.eat("DROP CATALOG") {
+        Statement::DropCatalog { if_exists: cursor.eat("IF EXISTS"), name: cursor.lower_name()? }
+    } else if cursor.eat("SWITCH") {
+        Statement::Switch(cursor.lower_name()?)
+    } else if cursor.eat("ALTER TABLE") {
+        partitions::alter_table(cursor)?
+    } else if cursor.eat("TRUNCATE") {
+        cursor.eat("TABLE");
+        Statement::Truncate(cursor.table_name()?, partitions::partition_clause(cursor)?)
     } else if cursor.eat("CREATE") {
         if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
-            Statement::CreateDatabase { if_not_exists: cursor.eat("IF NOT EXISTS"), name: cursor.lower_name()? }
+            Statement::CreateDatabase { if_not_exists: cursor.eat("IF NOT EXISTS"), name: cursor.database_name()? }
         } else {
-            Statement::CreateTable(table::create_table(cursor)?)
+            Statement::CreateTable(create::create_table(cursor)?.into())
         }
     } else if cursor.eat("DROP") {
         if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
-            Statement::DropDatabase { if_exists: cursor.eat("IF EXISTS"), name: cursor.lower_name()? }
+            Statement::DropDatabase { if_exists: cursor.eat("IF EXISTS"), name: cursor.database_name()? }
         } else {
             cursor.expect("TABLE")?;
             let drop = Statement::DropTable { if_exists: cursor.eat("IF EXISTS"), name: cursor.table_name()? };
@@ -71,7 +92,7 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
             drop
         }
     } else if cursor.eat("USE") {
-        Statement::Use(cursor.lower_name()?)
+        Statement::Use(cursor.database_name()?)
     } else if cursor.eat("SET") {
         cursor.eat("SESSION");
         Statement::Set(cursor.separated(|cursor| {
@@ -94,6 +115,6 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         }
     } else {
         return Err(cursor
-            .expected("a statement: LOAD LABEL, INSERT, SELECT, CREATE, DROP, USE, SET, SHOW, DESCRIBE or EXPLAIN"));
+            .expected("a statement: LOAD LABEL, INSERT, SELECT, CREATE, ALTER TABLE, TRUNCATE, DROP, USE, SET, SHOW, DESCRIBE or EXPLAIN"));
     })
 }

@@ -6,6 +6,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use tideload_formats::{Error, ErrorKind, Result};
 
 use super::cursor::Fault;
+use super::qualifiers::fold_qualifiers;
 use crate::is_secret;
 
 pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
@@ -111,7 +112,8 @@ impl Script {
         let finish = |tokens: &[TokenWithSpan]| {
             check_depth(tokens).map_err(|fault| self.explain(fault))?;
             let end = tokens[tokens.len() - 1].span.end;
-            Ok([tokens, &[TokenWithSpan::at(Token::EOF, end, end)]].concat())
+            fold_qualifiers(&[tokens, &[TokenWithSpan::at(Token::EOF, end, end)]].concat())
+                .map_err(|fault| self.explain(fault))
         };
         statements.map(finish).collect()
     }

@@ -3,15 +3,23 @@
 use sqlparser::tokenizer::Token;
 
 use super::cursor::{Cursor, Parsed};
-use crate::ast::{Statement, WarningsOf};
+use crate::ast::{DatabaseName, Statement, WarningsOf};
 
-fn database(cursor: &mut Cursor) -> Parsed<Option<String>> {
-    (cursor.eat("FROM") || cursor.eat("IN")).then(|| cursor.lower_name()).transpose()
+fn database(cursor: &mut Cursor) -> Parsed<Option<DatabaseName>> {
+    (cursor.eat("FROM") || cursor.eat("IN")).then(|| cursor.database_name()).transpose()
 }
 
 pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
     Ok(if cursor.eat("DATABASES") || cursor.eat("SCHEMAS") {
-        Statement::ShowDatabases { like: cursor.after("LIKE", Cursor::text)? }
+        Statement::ShowDatabases {
+            catalog: cursor.after("FROM", Cursor::lower_name)?,
+            like: cursor.after("LIKE", Cursor::text)?,
+        }
+    } else if cursor.eat("CATALOGS") {
+        Statement::ShowCatalogs
+    } else if cursor.eat("PARTITIONS") {
+        cursor.eat("FROM");
+        Statement::ShowPartitions(cursor.table_name()?)
     } else if cursor.eat("TABLES") {
         Statement::ShowTables { database: database(cursor)?, like: cursor.after("LIKE", Cursor::text)? }
     } else if cursor.eat("CREATE TABLE") {
@@ -26,7 +34,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
         let database = database(cursor)?;
         Statement::ShowLoad(cursor.query_after("SELECT * FROM loads")?.over_loads(database))
     } else {
-        return Err(cursor.expected("DATABASES, TABLES, CREATE TABLE or LOAD"));
+        return Err(cursor.expected("CATALOGS, DATABASES, TABLES, PARTITIONS, CREATE TABLE or LOAD"));
     })
 }
 
@@ -50,6 +58,9 @@ fn warnings_of(cursor: &mut Cursor) -> Parsed<WarningsOf> {
 pub(super) fn describe(cursor: &mut Cursor) -> Parsed<Statement> {
     Ok(match cursor.eat("FUNCTION") {
         true => Statement::DescribeFunction(cursor.query_after("SELECT * FROM")?),
+        false if matches!(cursor.peek(1), Token::Word(_)) && (cursor.eat("FORMATTED") || cursor.eat("EXTENDED")) => {
+            Statement::DescribeFormatted(cursor.table_name()?)
+        }
         false => Statement::Describe(cursor.table_name()?),
     })
 }

@@ -1,27 +1,30 @@
 //! Writes the manifests, the manifest list and the metadata file of a new snapshot. Swapping the pointer is the
 //! catalog's part.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::executor::block_on;
+use iceberg::TableUpdate;
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    MAIN_BRANCH, ManifestFile, ManifestListWriter, ManifestWriterBuilder, Operation, Snapshot, Summary, TableMetadata,
+    DataContentType, DataFile, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter, ManifestWriter,
+    ManifestWriterBuilder, Operation, Snapshot, Summary, TableMetadata,
 };
-use tideload_formats::Result;
-use tideload_planner::WrittenFile;
+use tideload_formats::{Error, Result};
+use tideload_planner::{Table, WrittenFile};
 use uuid::Uuid;
 
 use super::scan::in_parallel;
-use super::{IcebergTable, directory, invalid, metadata_file, metrics};
+use super::{IcebergTable, directory, invalid, metadata_file, metrics, schema};
 use crate::now_millis;
 use crate::store::Stores;
 
 const FILES_PER_MANIFEST: usize = 1000;
-/// The key of the label in a snapshot's summary.
-const LABEL_KEY: &str = "tideload.label";
+/// Keys of a snapshot's summary: the label, and the digest of its statement.
+pub(crate) const LABEL_KEY: &str = "tideload.label";
+pub(crate) const STATEMENT_KEY: &str = "tideload.statement";
 
 /// Files that are deleted again unless a commit keeps them.
 pub(crate) struct Provisional {
@@ -30,12 +33,12 @@ pub(crate) struct Provisional {
 }
 
 impl Provisional {
-    fn write(stores: &Arc<Stores>, files: Vec<(String, Bytes)>) -> Result<Self> {
+    pub(crate) fn write(stores: &Arc<Stores>, files: Vec<(String, Bytes)>) -> Result<Self> {
         let locations = files.iter().map(|(location, _)| location.clone()).collect();
         stores.write(files).map(|()| Self { stores: stores.clone(), locations })
     }
 
-    pub(crate) fn keep(mut self) {
+    pub(crate) fn keep(&mut self) {
         self.locations.clear();
     }
 }
@@ -48,24 +51,51 @@ impl Drop for Provisional {
     }
 }
 
+type Counts = HashMap<&'static str, u64>;
+
 /// The part of a snapshot that does not depend on its parent, and so survives a conflict.
 pub(crate) struct Staged {
-    snapshot_id: i64,
+    pub snapshot_id: i64,
     manifests: Vec<ManifestFile>,
-    counts: HashMap<&'static str, u64>,
-    label: String,
-    files: Provisional,
+    counts: Counts,
+    /// For the summary.
+    marks: Vec<(String, String)>,
+    pub files: Provisional,
 }
 
-impl Staged {
-    pub(crate) fn keep(self) {
-        self.files.keep();
+/// The next state of a table.
+pub(crate) struct Commit {
+    pub base: IcebergTable,
+    metadata: TableMetadata,
+    pub updates: Vec<TableUpdate>,
+    /// They are not written yet.
+    files: Vec<(String, Bytes)>,
+}
+
+impl Commit {
+    /// For a catalog that holds pointers: also writes the metadata file, and returns where it is.
+    pub(crate) fn write_with_metadata(&self) -> Result<(String, Provisional)> {
+        let version = self.base.pointer.rsplit('/').next().and_then(|name| name.split('-').next()?.parse::<u64>().ok());
+        let file = metadata_file(&self.metadata, version.map_or(0, |version| version + 1))?;
+        Ok((file.0.clone(), Provisional::write(&self.base.stores, [self.files.clone(), vec![file]].concat())?))
+    }
+
+    /// For a catalog that writes metadata itself.
+    pub(crate) fn write(&self) -> Result<Provisional> {
+        Provisional::write(&self.base.stores, self.files.clone())
     }
 }
 
-pub(crate) struct Commit {
-    pub pointer: String,
-    pub files: Provisional,
+fn count(counts: &mut Counts, file: &DataFile, is_added: bool) {
+    let keys = match (file.content_type(), is_added) {
+        (DataContentType::Data, true) => ["added-data-files", "added-records", "added-files-size"],
+        (DataContentType::Data, false) => ["deleted-data-files", "deleted-records", "removed-files-size"],
+        (_, true) => ["added-delete-files", "added-position-deletes", "added-files-size"],
+        (_, false) => ["removed-delete-files", "removed-position-deletes", "removed-files-size"],
+    };
+    for (key, amount) in keys.into_iter().zip([1, file.record_count(), file.file_size_in_bytes()]) {
+        *counts.entry(key).or_default() += amount;
+    }
 }
 
 /// The crate writes through its own file layer, which neither syncs nor knows our stores. So it writes to memory.
@@ -79,87 +109,185 @@ fn through_memory<T>(
 }
 
 impl IcebergTable {
-    pub(crate) fn stage(&self, files: &[&WrittenFile], label: &str) -> Result<Staged> {
+    /// All its entries have this spec and this kind of content.
+    fn write_manifest(
+        &self,
+        (snapshot_id, spec_id, content): (i64, i32, ManifestContentType),
+        fill: impl FnOnce(&mut ManifestWriter) -> iceberg::Result<()>,
+    ) -> Result<(ManifestFile, Bytes)> {
         let metadata = &self.metadata;
-        let (schema, spec) = (metadata.current_schema(), metadata.default_partition_spec());
-        let snapshot_id = (Uuid::new_v4().as_u64_pair().1 >> 2) as i64;
+        let spec = metadata.partition_spec_by_id(spec_id).ok_or_else(|| invalid("a manifest has an unknown spec"))?;
+        // An old spec may name a column that has been dropped.
+        let mut schemas = [metadata.current_schema()].into_iter().chain(metadata.schemas_iter());
+        let schema = schemas.find(|schema| spec.partition_type(schema).is_ok()).unwrap_or(metadata.current_schema());
+        through_memory(&format!("{}/{}-m0.avro", directory(metadata, "metadata"), Uuid::new_v4()), async |output| {
+            let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema.clone(), (**spec).clone());
+            let mut writer =
+                if content == ManifestContentType::Data { builder.build_v2_data() } else { builder.build_v2_deletes() };
+            fill(&mut writer)?;
+            writer.write_manifest_file().await
+        })
+    }
+
+    pub(crate) fn stage(&self, table: &Table, files: &[&WrittenFile], marks: Vec<(String, String)>) -> Result<Staged> {
+        let (metadata, snapshot_id) = (&self.metadata, (Uuid::new_v4().as_u64_pair().1 >> 2) as i64);
+        let (schema, order) = (metadata.current_schema(), metadata.default_sort_order());
+        let order_id =
+            (schema::sort_keys(order, schema).as_ref() == Some(&table.order)).then_some(order.order_id as i32);
+        // Deletes belong to the partition and the spec of the file that they delete from.
+        let live = if files.iter().any(|file| file.deletes_from.is_some()) { self.live_files()? } else { Vec::new() };
+        let live: HashMap<&str, _> = live.iter().map(|file| (file.entry.file_path(), file)).collect();
         // In partition order, so that the ranges in the manifest list let readers skip whole manifests.
         let mut files = files.to_vec();
         files.sort_by_key(|file| (&file.partition, &file.location));
-        let groups: Vec<_> =
-            files.chunks(files.len().div_ceil(files.len().div_ceil(FILES_PER_MANIFEST).max(1)).max(1)).collect();
-        let write = |group: &&[&WrittenFile]| {
-            let location = format!("{}/{}-m0.avro", directory(metadata, "metadata"), Uuid::new_v4());
-            let entries = group.iter().map(|file| {
-                let partition = metrics::partition_tuple(&file.partition, metadata.default_partition_type());
-                metrics::describe(file, schema)?
-                    .partition(partition)
-                    .partition_spec_id(spec.spec_id())
-                    .build()
-                    .map_err(invalid)
-            });
-            let entries = entries.collect::<Result<Vec<_>>>()?;
-            through_memory(&location, async |output| {
-                let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema.clone(), (**spec).clone());
-                let mut writer = builder.build_v2_data();
-                // A negative sequence number is inherited from the snapshot.
-                entries.into_iter().try_for_each(|entry| writer.add_file(entry, -1))?;
-                writer.write_manifest_file().await
+        let (mut groups, mut counts) = (BTreeMap::<_, Vec<DataFile>>::new(), Counts::new());
+        for file in &files {
+            let mut entry = metrics::describe(file, schema)?;
+            let (spec_id, partition) = match file.deletes_from.as_deref().map(|data_file| live.get(data_file)) {
+                Some(Some(old)) => (old.spec_id, old.entry.data_file.partition().clone()),
+                Some(None) => {
+                    return Err(Error::internal("rows were deleted from a file that the table does not have"));
+                }
+                None => {
+                    order_id.into_iter().for_each(|id| _ = entry.sort_order_id(id));
+                    (
+                        metadata.default_partition_spec_id(),
+                        metrics::partition_tuple(&file.partition, metadata.default_partition_type()),
+                    )
+                }
+            };
+            let entry = entry.partition(partition).partition_spec_id(spec_id).build().map_err(invalid)?;
+            count(&mut counts, &entry, true);
+            groups.entry((spec_id, file.deletes_from.is_some())).or_default().push(entry);
+        }
+        counts.insert(
+            "changed-partition-count",
+            files.chunk_by(|one, other| one.partition == other.partition).count() as u64,
+        );
+        let evenly = |count: usize| count.div_ceil(count.div_ceil(FILES_PER_MANIFEST));
+        let parts: Vec<_> = groups
+            .iter()
+            .flat_map(|(key, entries)| entries.chunks(evenly(entries.len())).map(move |part| (*key, part)))
+            .collect();
+        let write = |&((spec_id, are_deletes), entries): &((i32, bool), &[DataFile])| {
+            let content = if are_deletes { ManifestContentType::Deletes } else { ManifestContentType::Data };
+            // A negative sequence number is inherited from the snapshot.
+            self.write_manifest((snapshot_id, spec_id, content), |writer| {
+                entries.iter().try_for_each(|entry| writer.add_file(entry.clone(), -1))
             })
         };
-        let (manifests, bytes): (Vec<ManifestFile>, Vec<Bytes>) = in_parallel(&groups, write)?.into_iter().unzip();
-        let counts = HashMap::from([
-            ("added-data-files", files.len() as u64),
-            ("added-records", files.iter().map(|file| file.metrics.rows).sum()),
-            ("added-files-size", files.iter().map(|file| file.metrics.bytes).sum()),
-            ("changed-partition-count", files.chunk_by(|one, other| one.partition == other.partition).count() as u64),
-        ]);
+        let (manifests, bytes): (Vec<ManifestFile>, Vec<Bytes>) = in_parallel(&parts, write)?.into_iter().unzip();
         let written = manifests.iter().map(|manifest| manifest.manifest_path.clone()).zip(bytes).collect();
-        let files = Provisional::write(&self.stores, written)?;
-        Ok(Staged { snapshot_id, manifests, counts, label: label.to_owned(), files })
+        Ok(Staged { snapshot_id, manifests, counts, marks, files: Provisional::write(&self.stores, written)? })
     }
 
-    pub(crate) fn prepare_commit(&self, staged: &Staged) -> Result<Commit> {
-        let metadata = &self.metadata;
-        let (id, parent, sequence) = (staged.snapshot_id, metadata.current_snapshot(), metadata.next_sequence_number());
-        let manifests = staged.manifests.iter().cloned().chain(self.manifests(parent)?);
-        let list = format!("{}/snap-{id}-1-{}.avro", directory(metadata, "metadata"), Uuid::new_v4());
-        let (_, list_bytes) = through_memory(&list, async |output| {
-            let mut writer =
-                ManifestListWriter::v2(output.writer().await?, id, metadata.current_snapshot_id(), sequence);
-            writer.add_manifests(manifests)?;
-            writer.close().await
-        })?;
-        let snapshot = Snapshot::builder()
-            .with_snapshot_id(id)
-            .with_parent_snapshot_id(metadata.current_snapshot_id())
-            .with_sequence_number(sequence)
-            // Time travel needs times that ascend, whatever the clocks of the writers say.
-            .with_timestamp_ms(now_millis().max(metadata.last_updated_ms() + 1))
-            .with_manifest_list(list.clone())
-            .with_schema_id(metadata.current_schema_id())
-            .with_summary(summary(staged, parent.map(|parent| parent.summary())))
-            .build();
-        let builder = TableMetadata::clone(metadata).into_builder(Some(self.pointer.clone()));
-        let built =
-            builder.set_branch_snapshot(snapshot, MAIN_BRANCH).and_then(|builder| builder.build()).map_err(invalid)?;
-        let version = self.pointer.rsplit('/').next().and_then(|name| name.split('-').next()?.parse::<u64>().ok());
-        let (pointer, bytes) = metadata_file(&built.metadata, version.map_or(0, |version| version + 1))?;
-        let files = Provisional::write(&self.stores, vec![(list, list_bytes), (pointer.clone(), bytes)])?;
-        Ok(Commit { pointer, files })
+    /// The parent's manifests, with those that name a removed file written anew.
+    fn manifests_without(
+        &self,
+        removed: &HashSet<String>,
+        id: i64,
+        counts: &mut Counts,
+        files: &mut Vec<(String, Bytes)>,
+    ) -> Result<Vec<ManifestFile>> {
+        let mut manifests = self.manifests(self.metadata.current_snapshot())?;
+        manifests.retain(|manifest| manifest.has_added_files() || manifest.has_existing_files());
+        for manifest in manifests.iter_mut().filter(|_| !removed.is_empty()) {
+            let entries = self.entries(manifest)?;
+            if !entries.iter().any(|entry| removed.contains(entry.file_path())) {
+                continue;
+            }
+            let (rewritten, bytes) =
+                self.write_manifest((id, manifest.partition_spec_id, manifest.content), |writer| {
+                    entries.into_iter().try_for_each(|entry| {
+                        let (sequence, added_in) =
+                            (entry.sequence_number.unwrap_or(0), entry.snapshot_id.unwrap_or(id));
+                        if !removed.contains(entry.file_path()) {
+                            return writer.add_existing_file(
+                                entry.data_file,
+                                added_in,
+                                sequence,
+                                entry.file_sequence_number,
+                            );
+                        }
+                        count(counts, &entry.data_file, false);
+                        // Despite its name, this marks an entry as removed.
+                        writer.add_delete_file(entry.data_file, sequence, entry.file_sequence_number)
+                    })
+                })?;
+            files.push((rewritten.manifest_path.clone(), bytes));
+            *manifest = rewritten;
+        }
+        Ok(manifests)
+    }
+
+    /// Makes no snapshot if no file comes or goes.
+    pub(crate) fn prepare_commit(
+        &self,
+        staged: &Staged,
+        removed: &HashSet<String>,
+        properties: HashMap<String, String>,
+    ) -> Result<Commit> {
+        let (metadata, mut files) = (&self.metadata, Vec::new());
+        let mut builder = TableMetadata::clone(metadata)
+            .into_builder(Some(self.pointer.clone()))
+            .set_properties(properties)
+            .map_err(invalid)?;
+        if !staged.manifests.is_empty() || !removed.is_empty() {
+            let (id, parent, sequence) =
+                (staged.snapshot_id, metadata.current_snapshot_id(), metadata.next_sequence_number());
+            let mut counts = staged.counts.clone();
+            let manifests =
+                staged.manifests.iter().cloned().chain(self.manifests_without(removed, id, &mut counts, &mut files)?);
+            let list = format!("{}/snap-{id}-1-{}.avro", directory(metadata, "metadata"), Uuid::new_v4());
+            let (_, bytes) = through_memory(&list, async |output| {
+                let mut writer = ManifestListWriter::v2(output.writer().await?, id, parent, sequence);
+                writer.add_manifests(manifests)?;
+                writer.close().await
+            })?;
+            files.push((list.clone(), bytes));
+            let snapshot = Snapshot::builder()
+                .with_snapshot_id(id)
+                .with_parent_snapshot_id(parent)
+                .with_sequence_number(sequence)
+                // Time travel needs times that ascend, whatever the clocks of the writers say.
+                .with_timestamp_ms(now_millis().max(metadata.last_updated_ms() + 1))
+                .with_manifest_list(list)
+                .with_schema_id(metadata.current_schema_id())
+                .with_summary(summary(
+                    &counts,
+                    &staged.marks,
+                    metadata.current_snapshot().map(|parent| parent.summary()),
+                ))
+                .build();
+            builder = builder.set_branch_snapshot(snapshot, MAIN_BRANCH).map_err(invalid)?;
+        }
+        let built = builder.build().map_err(invalid)?;
+        Ok(Commit { base: self.clone(), metadata: built.metadata, updates: built.changes, files })
     }
 }
 
-fn summary(staged: &Staged, parent: Option<&Summary>) -> Summary {
-    let count = |key: &str| staged.counts.get(key).copied().unwrap_or(0);
+fn summary(counts: &Counts, marks: &[(String, String)], parent: Option<&Summary>) -> Summary {
+    let count = |verbs: &[&str], what: &str| {
+        verbs.iter().filter_map(|verb| counts.get(format!("{verb}-{what}").as_str())).sum::<u64>()
+    };
     let mut properties: HashMap<_, _> =
-        staged.counts.iter().map(|(key, count)| (key.to_string(), count.to_string())).collect();
-    properties.insert(LABEL_KEY.into(), staged.label.clone());
+        counts.iter().map(|(key, count)| (key.to_string(), count.to_string())).collect();
+    properties.extend(marks.iter().cloned());
     for what in ["data-files", "records", "files-size", "delete-files", "position-deletes", "equality-deletes"] {
         let total = format!("total-{what}");
         // A total that the parent did not keep stays unknown.
         let before = parent.map_or(Some(0), |parent| parent.additional_properties.get(&total)?.parse::<u64>().ok());
-        properties.extend(before.map(|before| (total, (before + count(&format!("added-{what}"))).to_string())));
+        let after = before
+            .and_then(|before| (before + count(&["added"], what)).checked_sub(count(&["deleted", "removed"], what)));
+        properties.extend(after.map(|after| (total, after.to_string())));
     }
-    Summary { operation: Operation::Append, additional_properties: properties }
+    let operation = match (
+        count(&["added"], "data-files"),
+        count(&["deleted"], "data-files") + count(&["added"], "delete-files"),
+    ) {
+        (_, 0) => Operation::Append,
+        (0, _) => Operation::Delete,
+        _ => Operation::Overwrite,
+    };
+    Summary { operation, additional_properties: properties }
 }

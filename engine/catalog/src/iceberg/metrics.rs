@@ -11,6 +11,7 @@ use iceberg::spec::{
     StructType,
 };
 use tideload_formats::Result;
+use tideload_formats::deletes::PATH_FIELD_ID;
 use tideload_formats::encode::{lower_bound, upper_bound};
 use tideload_planner::WrittenFile;
 use tideload_routing::{PartitionKey, Value};
@@ -108,9 +109,15 @@ pub(super) fn describe(file: &WrittenFile, schema: &Schema) -> Result<DataFileBu
             bounds.extend(bound.flatten().map(|bound| (id, bound)));
         }
     }
+    if let Some(data_file) = &file.deletes_from {
+        // Whole, so that a reader applies it to that file alone.
+        [&mut lower, &mut upper]
+            .into_iter()
+            .for_each(|bounds| _ = bounds.insert(PATH_FIELD_ID, Datum::string(data_file)));
+    }
     let mut entry = DataFileBuilder::default();
     entry
-        .content(DataContentType::Data)
+        .content(if file.deletes_from.is_some() { DataContentType::PositionDeletes } else { DataContentType::Data })
         .file_path(file.location.clone())
         .file_format(DataFileFormat::Parquet)
         .record_count(file.metrics.rows)

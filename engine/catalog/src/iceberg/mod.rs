@@ -6,18 +6,20 @@ mod inspect;
 mod metrics;
 mod scan;
 mod schema;
+mod travel;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
-use tideload_formats::encode::WriteSpec;
+use iceberg::spec::{FormatVersion, SchemaRef, SnapshotRef, TableMetadata, TableMetadataBuilder};
+use tideload_formats::encode::{FileFormat, WriteSpec};
 use tideload_formats::{Error, ErrorKind, Field, Result};
 use tideload_planner::bind::WriteOptions;
 use tideload_planner::{Table, TablePlan};
 
-pub(crate) use self::commit::Staged;
+pub(crate) use self::commit::{Commit, LABEL_KEY, Provisional, STATEMENT_KEY, Staged};
+pub(crate) use self::schema::{doris_property, to_iceberg};
 use crate::store::Stores;
 
 #[derive(Clone)]
@@ -26,32 +28,39 @@ pub(crate) struct IcebergTable {
     pub pointer: String,
     pub metadata: Arc<TableMetadata>,
     pub stores: Arc<Stores>,
+    /// What a scan sees: the current ones, unless it travels in time.
+    snapshot: Option<SnapshotRef>,
+    schema: SchemaRef,
 }
 
-fn invalid(error: impl std::fmt::Display) -> Error {
+pub(crate) fn invalid(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Storage, format_args!("invalid Iceberg metadata: {error}"))
 }
 
 impl IcebergTable {
+    pub(crate) fn new(pointer: String, metadata: TableMetadata, stores: Arc<Stores>) -> Self {
+        let (snapshot, schema) = (metadata.current_snapshot().cloned(), metadata.current_schema().clone());
+        Self { pointer, metadata: Arc::new(metadata), stores, snapshot, schema }
+    }
+
     pub(crate) fn read(pointer: String, stores: Arc<Stores>) -> Result<Self> {
         let bytes = stores.at(&pointer)?.read(&pointer)?;
         let metadata = match pointer.ends_with(".gz.metadata.json") || pointer.ends_with(".json.gz") {
             true => serde_json::from_reader(flate2::read::GzDecoder::new(&bytes[..])),
             false => serde_json::from_slice(&bytes),
         };
-        Ok(Self { metadata: Arc::new(metadata.map_err(|error| invalid(error).at(&pointer))?), pointer, stores })
+        Ok(Self::new(pointer.clone(), metadata.map_err(|error| invalid(error).at(pointer))?, stores))
     }
 
     /// Writes the first metadata file.
     pub(crate) fn create(table: &Table, location: &str, stores: Arc<Stores>) -> Result<Self> {
-        let (schema, spec, properties) = schema::to_iceberg(table)?;
-        let order = SortOrder::unsorted_order();
+        let (schema, spec, order, properties) = to_iceberg(table)?;
         let built = TableMetadataBuilder::new(schema, spec, order, location.into(), FormatVersion::V2, properties)
             .and_then(TableMetadataBuilder::build)
             .map_err(|error| Error::statement(error.message()))?;
         let (pointer, bytes) = metadata_file(&built.metadata, 0)?;
         stores.write(vec![(pointer.clone(), bytes)])?;
-        Ok(Self { pointer, metadata: Arc::new(built.metadata), stores })
+        Ok(Self::new(pointer, built.metadata, stores))
     }
 
     fn read_file(&self, location: &str) -> Result<Bytes> {
@@ -64,7 +73,7 @@ impl IcebergTable {
             let default = initial.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
             Field { name: field.name.clone(), id: Some(field.id), optional: true, default }
         };
-        self.metadata.current_schema().as_struct().fields().iter().map(field).collect()
+        self.schema.as_struct().fields().iter().map(field).collect()
     }
 
     pub(crate) fn plan(&self, table: &Table) -> Result<TablePlan> {
@@ -78,6 +87,10 @@ impl IcebergTable {
         let spec = metadata.default_partition_spec();
         let partitioning = schema::partitioning(spec, metadata.current_schema());
         partitioning.map_err(|error| error.at(format_args!("table {name} cannot be written")))?;
+        if let Some(doris) = table.keyed() {
+            check_keyed(table, doris)
+                .map_err(|error| error.at(format_args!("another engine has changed table {name}")))?;
+        }
         let options = WriteOptions::take(&mut table.properties.clone())?;
         let schema = iceberg::arrow::schema_to_arrow_schema(metadata.current_schema()).map_err(invalid)?;
         Ok(TablePlan {
@@ -85,9 +98,16 @@ impl IcebergTable {
             data_location: directory(metadata, "data"),
             store: self.stores.properties().clone(),
             partition_names: spec.fields().iter().map(|field| field.name.clone()).collect(),
-            write: WriteSpec { schema: schema.into(), codec: options.codec, allows_delta: options.allows_delta },
+            write: WriteSpec {
+                schema: schema.into(),
+                codec: options.codec,
+                allows_delta: options.allows_delta,
+                format: FileFormat::Parquet,
+            },
             row_group_rows: options.row_group_rows,
             target_file_bytes: options.target_file_bytes,
+            fields: self.fields(),
+            existing: Vec::new(),
         })
     }
 
@@ -120,6 +140,15 @@ impl IcebergTable {
             self.stores.at(&root)?.delete(&below, &root)?;
         }
         Ok(())
+    }
+}
+
+fn check_keyed(table: &Table, doris: &tideload_planner::Doris) -> Result<()> {
+    doris.keys.iter().chain(&doris.sequence).try_for_each(|name| table.require(name).map(drop))?;
+    let fields = table.partitioning.iter().filter(|field| field.transform != tideload_routing::Transform::Void);
+    match fields.map(|field| &table.columns[field.column].name).find(|name| !doris.keys.contains(name)) {
+        Some(name) => Err(Error::statement(format_args!("it is partitioned by {name}, which is not part of its key"))),
+        None => Ok(()),
     }
 }
 

@@ -7,15 +7,14 @@ use iceberg::spec::{
     DataContentType, DataFile, DataFileFormat, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestStatus,
     PrimitiveLiteral, Snapshot, StructType,
 };
+use tideload_formats::deletes::PATH_FIELD_ID;
 use tideload_formats::{Error, Format, Result};
-use tideload_planner::FileVersion;
+use tideload_planner::{FileVersion, NAMED_PARTITION_DIRECTORY, Table};
+use tideload_routing::{PartitionKey, Value};
 
 use super::metrics::{bound_array, partition_key};
 use super::{IcebergTable, invalid, schema};
 use crate::TableFile;
-
-/// The id of `file_path` in a file of position deletes.
-pub(super) const DELETED_PATH_ID: i32 = 2_147_483_546;
 
 pub(super) struct LiveFile {
     pub entry: ManifestEntry,
@@ -45,7 +44,7 @@ fn version(file: &DataFile) -> FileVersion {
 
 /// Whether a file of position deletes may name rows of this data file.
 fn may_name(deletes: &DataFile, path: &str) -> bool {
-    let bound = |bounds: &HashMap<i32, iceberg::spec::Datum>| match bounds.get(&DELETED_PATH_ID)?.literal() {
+    let bound = |bounds: &HashMap<i32, iceberg::spec::Datum>| match bounds.get(&PATH_FIELD_ID)?.literal() {
         PrimitiveLiteral::String(text) => Some(text.as_str().cmp(path)),
         _ => None,
     };
@@ -77,7 +76,7 @@ impl IcebergTable {
 
     /// Data and delete files, oldest first.
     pub(super) fn live_files(&self) -> Result<Vec<LiveFile>> {
-        let manifests = self.manifests(self.metadata.current_snapshot())?;
+        let manifests = self.manifests(self.snapshot.as_ref())?;
         let entries = manifests.iter().zip(in_parallel(&manifests, |manifest| self.entries(manifest))?);
         let mut files: Vec<LiveFile> = entries
             .flat_map(|(manifest, entries)| {
@@ -90,11 +89,11 @@ impl IcebergTable {
 
     /// `None` if a source column has been dropped.
     pub(super) fn partition_type(&self, spec_id: i32) -> Option<StructType> {
-        self.metadata.partition_spec_by_id(spec_id)?.partition_type(self.metadata.current_schema()).ok()
+        self.metadata.partition_spec_by_id(spec_id)?.partition_type(&self.schema).ok()
     }
 
-    pub(crate) fn files(&self, bounded: &[usize]) -> Result<Vec<TableFile>> {
-        let (live, schema) = (self.live_files()?, self.metadata.current_schema());
+    pub(crate) fn files(&self, table: &Table, bounded: &[usize]) -> Result<Vec<TableFile>> {
+        let (live, schema) = (self.live_files()?, &self.schema);
         let mut deletes: HashMap<_, Vec<&ManifestEntry>> = HashMap::new();
         for LiveFile { entry, spec_id } in &live {
             let unsupported = match (entry.content_type(), entry.file_format()) {
@@ -128,12 +127,20 @@ impl IcebergTable {
             let deletes = deletes.get(&(*spec_id, file.partition())).into_iter().flatten().filter(|deletes| {
                 deletes.sequence_number >= entry.sequence_number && may_name(&deletes.data_file, file.file_path())
             });
+            let values = spec.map(|(_, types)| partition_key(file.partition(), types)).unwrap_or_default();
+            let named =
+                file.file_path().rsplit_once(NAMED_PARTITION_DIRECTORY).and_then(|(_, rest)| rest.split('/').next());
+            let name = table.named_partitions().map(|_| named.map_or(Value::Null, |name| Value::Bytes(name.into())));
             TableFile {
+                is_current: spec.is_some_and(|(fields, _)| **fields == *table.partitioning)
+                    && name != Some(Value::Null),
+                bucket: None,
+                path_values: Vec::new(),
                 file: version(file),
                 format: if file.file_format() == DataFileFormat::Orc { Format::Orc } else { Format::Parquet },
                 rows: file.record_count(),
                 partitioning: spec.map(|(fields, _)| fields.clone()),
-                partition: spec.map(|(_, types)| partition_key(file.partition(), types)).unwrap_or_default(),
+                partition: PartitionKey(values.0.iter().cloned().chain(name).collect()),
                 bounds: bounds.collect(),
                 deletes: deletes.map(|deletes| version(&deletes.data_file)).collect(),
             }

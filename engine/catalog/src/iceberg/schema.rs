@@ -3,19 +3,22 @@
 use std::collections::{BTreeMap, HashMap};
 
 use iceberg::spec::{
-    ListType, MapType, NestedField, PartitionSpec, PrimitiveType, Schema, StructType, Transform as Theirs, Type,
-    UnboundPartitionSpec,
+    ListType, MapType, NestedField, NullOrder, PartitionSpec, PrimitiveType, Schema, SortDirection, SortField,
+    SortOrder, StructType, Transform as Theirs, Type, UnboundPartitionSpec,
 };
 use serde::{Deserialize, Serialize};
 use tideload_formats::{ColumnType, Error, Member, Result};
 use tideload_planner::ast::TableName;
-use tideload_planner::{Column, ColumnDefault, Properties, Table};
+use tideload_planner::{Column, ColumnDefault, Properties, SortKey, Table};
 use tideload_routing::{PartitionField, Transform};
 
 use super::{IcebergTable, invalid};
 
 /// JSON: a [`Declared`] for each field id that needs one.
 const COLUMNS_PROPERTY: &str = "tideload.columns";
+
+/// JSON: a [`tideload_planner::Doris`].
+const DORIS_PROPERTY: &str = "tideload.doris";
 
 #[derive(Serialize, Deserialize)]
 struct Declared {
@@ -96,7 +99,25 @@ fn avro_name(name: &str) -> String {
     name.char_indices().map(escape).collect()
 }
 
-pub(super) fn to_iceberg(table: &Table) -> Result<(Schema, UnboundPartitionSpec, HashMap<String, String>)> {
+/// With the ending that it gives a partition field's name.
+fn their_transform(transform: Transform) -> (Theirs, &'static str) {
+    match transform {
+        Transform::Identity => (Theirs::Identity, ""),
+        Transform::Bucket(buckets) => (Theirs::Bucket(buckets), "_bucket"),
+        Transform::Truncate(width) => (Theirs::Truncate(width), "_trunc"),
+        Transform::Year => (Theirs::Year, "_year"),
+        Transform::Month => (Theirs::Month, "_month"),
+        Transform::Day => (Theirs::Day, "_day"),
+        Transform::Hour => (Theirs::Hour, "_hour"),
+        Transform::Void => (Theirs::Void, "_null"),
+    }
+}
+
+pub(crate) fn doris_property(table: &Table) -> HashMap<String, String> {
+    table.doris.iter().map(|doris| (DORIS_PROPERTY.to_owned(), serde_json::json!(doris).to_string())).collect()
+}
+
+pub(crate) fn to_iceberg(table: &Table) -> Result<(Schema, UnboundPartitionSpec, SortOrder, HashMap<String, String>)> {
     let refused = |error: iceberg::Error| Error::statement(error.message());
     // Iceberg numbers the columns first, and then what is inside them.
     let (mut last_id, mut declared, mut fields) = (table.columns.len() as i32, BTreeMap::new(), Vec::new());
@@ -109,16 +130,7 @@ pub(super) fn to_iceberg(table: &Table) -> Result<(Schema, UnboundPartitionSpec,
     }
     let mut spec = UnboundPartitionSpec::builder();
     for PartitionField { column, transform } in &table.partitioning {
-        let (theirs, suffix) = match *transform {
-            Transform::Identity => (Theirs::Identity, ""),
-            Transform::Bucket(buckets) => (Theirs::Bucket(buckets), "_bucket"),
-            Transform::Truncate(width) => (Theirs::Truncate(width), "_trunc"),
-            Transform::Year => (Theirs::Year, "_year"),
-            Transform::Month => (Theirs::Month, "_month"),
-            Transform::Day => (Theirs::Day, "_day"),
-            Transform::Hour => (Theirs::Hour, "_hour"),
-            Transform::Void => (Theirs::Void, "_null"),
-        };
+        let (theirs, suffix) = their_transform(*transform);
         let own = &table.columns[*column].name;
         let mut name = avro_name(own) + suffix;
         while table.columns.iter().any(|other| other.name == name && other.name != *own) {
@@ -132,27 +144,56 @@ pub(super) fn to_iceberg(table: &Table) -> Result<(Schema, UnboundPartitionSpec,
     if !declared.is_empty() {
         properties.insert(COLUMNS_PROPERTY.into(), serde_json::to_string(&declared).map_err(Error::internal)?);
     }
-    Ok((Schema::builder().with_fields(fields).build().map_err(refused)?, spec.build(), properties))
+    properties.extend(doris_property(table));
+    let sort_field = |key: &SortKey| SortField {
+        source_id: key.field.column as i32 + 1,
+        transform: their_transform(key.field.transform).0,
+        direction: if key.is_descending { SortDirection::Descending } else { SortDirection::Ascending },
+        null_order: if key.are_nulls_first { NullOrder::First } else { NullOrder::Last },
+    };
+    let order = SortOrder {
+        order_id: i64::from(!table.order.is_empty()),
+        fields: table.order.iter().map(sort_field).collect(),
+    };
+    Ok((Schema::builder().with_fields(fields).build().map_err(refused)?, spec.build(), order, properties))
+}
+
+fn our_field(source_id: i32, transform: Theirs, schema: &Schema) -> Result<PartitionField, &'static str> {
+    let transform = match transform {
+        Theirs::Identity => Transform::Identity,
+        Theirs::Bucket(buckets @ 1..) => Transform::Bucket(buckets),
+        Theirs::Truncate(width @ 1..) => Transform::Truncate(width),
+        Theirs::Year => Transform::Year,
+        Theirs::Month => Transform::Month,
+        Theirs::Day => Transform::Day,
+        Theirs::Hour => Transform::Hour,
+        Theirs::Void => return Ok(PartitionField { column: 0, transform: Transform::Void }),
+        _ => return Err("has an unknown transform"),
+    };
+    let column = schema.as_struct().fields().iter().position(|column| column.id == source_id);
+    Ok(PartitionField { column: column.ok_or("is not of a top-level column")?, transform })
 }
 
 pub(super) fn partitioning(spec: &PartitionSpec, schema: &Schema) -> Result<Vec<PartitionField>> {
     let field = |field: &iceberg::spec::PartitionField| {
-        let transform = match field.transform {
-            Theirs::Identity => Transform::Identity,
-            Theirs::Bucket(buckets @ 1..) => Transform::Bucket(buckets),
-            Theirs::Truncate(width @ 1..) => Transform::Truncate(width),
-            Theirs::Year => Transform::Year,
-            Theirs::Month => Transform::Month,
-            Theirs::Day => Transform::Day,
-            Theirs::Hour => Transform::Hour,
-            Theirs::Void => return Ok(PartitionField { column: 0, transform: Transform::Void }),
-            _ => return Err(Error::statement(format_args!("partition field {} has an unknown transform", field.name))),
-        };
-        let column = schema.as_struct().fields().iter().position(|column| column.id == field.source_id);
-        let nested = || Error::statement(format_args!("partition field {} is not of a top-level column", field.name));
-        Ok(PartitionField { column: column.ok_or_else(nested)?, transform })
+        our_field(field.source_id, field.transform, schema)
+            .map_err(|cause| Error::statement(format_args!("partition field {} {cause}", field.name)))
     };
     spec.fields().iter().map(field).collect()
+}
+
+/// `None` if we cannot sort so. Files are then written unsorted, and do not claim otherwise.
+pub(super) fn sort_keys(order: &SortOrder, schema: &Schema) -> Option<Vec<SortKey>> {
+    let key = |field: &SortField| {
+        let (is_descending, are_nulls_first) =
+            (field.direction == SortDirection::Descending, field.null_order == NullOrder::First);
+        Some(SortKey {
+            field: our_field(field.source_id, field.transform, schema).ok()?,
+            is_descending,
+            are_nulls_first,
+        })
+    };
+    order.fields.iter().map(key).collect()
 }
 
 impl IcebergTable {
@@ -160,7 +201,7 @@ impl IcebergTable {
         let mut properties = Properties(self.metadata.properties().clone().into_iter().collect());
         let declared = properties.take(COLUMNS_PROPERTY).map(|json| serde_json::from_str(&json)).transpose();
         let mut declared: BTreeMap<i32, Declared> = declared.map_err(invalid)?.unwrap_or_default();
-        let schema = self.metadata.current_schema();
+        let schema = &self.schema;
         let mut columns = Vec::new();
         for field in schema.as_struct().fields() {
             let plain =
@@ -175,6 +216,18 @@ impl IcebergTable {
         }
         // A table that we cannot partition can still be read.
         let partitioning = partitioning(self.metadata.default_partition_spec(), schema).unwrap_or_default();
-        Ok(Table { name: name.clone(), columns, partitioning, comment: properties.take("comment"), properties })
+        let doris =
+            properties.take(DORIS_PROPERTY).map(|json| serde_json::from_str(&json)).transpose().map_err(invalid)?;
+        let (comment, order) =
+            (properties.take("comment"), sort_keys(self.metadata.default_sort_order(), schema).unwrap_or_default());
+        let mut table =
+            Table { name: name.clone(), columns, partitioning, comment, properties, order, doris, hive: None };
+        // Merging needs the order of the key, whatever another engine has set.
+        if let Some(keys) =
+            table.keyed().and_then(|doris| doris.keys.iter().map(|key| table.position(key)).collect::<Option<Vec<_>>>())
+        {
+            table.order = keys.into_iter().map(SortKey::ascending).collect();
+        }
+        Ok(table)
     }
 }

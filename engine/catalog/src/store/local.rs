@@ -107,6 +107,29 @@ impl Store for Local {
         Box::new(LocalOutput::default())
     }
 
+    fn rename(&self, moves: &[(String, String)]) -> Result<()> {
+        let mut directories = std::collections::BTreeSet::new();
+        for (from, to) in moves.iter().map(|(from, to)| (path_of(from), path_of(to))) {
+            // Both are below the table's directory.
+            directories.extend(
+                to.ancestors()
+                    .skip(1)
+                    .take_while(|above| !from.starts_with(above))
+                    .chain(from.ancestors().skip(1).take(2)),
+            );
+            match fs::create_dir_all(to.parent().unwrap_or(to)).and_then(|()| fs::rename(from, to)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound || !to.exists() => {
+                    return Err(write_error(to, error));
+                }
+                _ => {}
+            }
+        }
+        let existing = directories.into_iter().filter(|directory| directory.exists());
+        existing.into_iter().try_for_each(|directory| {
+            File::open(directory).and_then(|open| open.sync_all()).map_err(|error| write_error(directory, error))
+        })
+    }
+
     fn delete(&self, locations: &[String], root: &str) -> Result<()> {
         for path in locations.iter().map(|location| path_of(location)) {
             match fs::remove_file(path) {

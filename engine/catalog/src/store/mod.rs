@@ -20,6 +20,7 @@ use tideload_formats::{Error, Result, SourceFile};
 use tideload_planner::paths::Pattern;
 use tideload_planner::{FileVersion, Properties};
 
+pub(crate) use self::options::resolve;
 pub use self::options::{STORE_PROPERTIES, restore_secrets, take_store_properties, without_secrets};
 
 pub trait Store: Send + Sync {
@@ -33,6 +34,9 @@ pub trait Store: Send + Sync {
 
     /// A remote store keeps unfinished files under `scratch`.
     fn output(&self, scratch: &Path) -> Box<dyn Output>;
+
+    /// Moves each file onto its target, durably. One that is gone, and whose target is there, has been moved before.
+    fn rename(&self, moves: &[(String, String)]) -> Result<()>;
 
     /// Deletes files, and the directories below `root` that this leaves empty. A missing file is no error.
     fn delete(&self, locations: &[String], root: &str) -> Result<()>;

@@ -106,8 +106,8 @@ pub(crate) fn resolve(properties: &Properties) -> Result<Properties> {
             None if key.starts_with("s3.") && std::env::var_os("AWS_ACCESS_KEY_ID").is_some() => continue,
             None => {
                 return Err(Error::statement(format_args!(
-                    "{key} was not stored, since it is a secret. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
-                     or give it as \"env:NAME\" when you create the table or catalog"
+                    "{key} was not stored, since it is a secret. Give it as \"env:NAME\" when you create the table or \
+                     catalog, or repeat the CREATE with IF NOT EXISTS. S3 keys also come from the standard AWS variables"
                 )));
             }
         };

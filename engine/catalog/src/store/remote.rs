@@ -155,6 +155,25 @@ impl Store for Remote {
         Box::new(RemoteOutput::new(self.clone(), scratch))
     }
 
+    fn rename(&self, moves: &[(String, String)]) -> Result<()> {
+        let moves =
+            moves.iter().map(|(from, to)| Ok((self.path(from)?, self.path(to)?))).collect::<Result<Vec<_>>>()?;
+        let this = self.clone();
+        wait(async move {
+            let store = &this.client.store;
+            let rename = async |(from, to): (Path, Path)| match store.head(&from).await {
+                Err(object_store::Error::NotFound { .. }) => store.head(&to).await.map(drop),
+                _ => store.rename(&from, &to).await,
+            };
+            stream::iter(moves)
+                .map(rename)
+                .buffer_unordered(16)
+                .try_collect()
+                .await
+                .map_err(|error| this.explain(error))
+        })
+    }
+
     fn delete(&self, locations: &[String], _root: &str) -> Result<()> {
         let paths = locations.iter().map(|location| self.path(location)).collect::<Result<Vec<_>>>()?;
         let this = self.clone();

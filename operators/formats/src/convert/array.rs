@@ -119,6 +119,9 @@ fn convert_unchanged(array: &ArrayRef, kind: &ColumnType) -> Result<Option<Array
 
 /// Narrows a decimal column that already has the target's precision and scale.
 fn convert_unchanged_wide(wide: ArrayRef, kind: &ColumnType, narrow: &DataType) -> Option<ArrayRef> {
+    // Arithmetic can leave a value with more digits than its type says.
+    let decimals = wide.as_primitive::<Decimal128Type>();
+    decimals.validate_decimal_precision(decimals.precision()).ok()?;
     if wide.data_type() == narrow { Some(wide) } else { convert_unchanged(&wide, kind).ok()? }
 }
 
@@ -213,6 +216,10 @@ impl<'a> Printer<'a> {
             floats.value(row).to_string()
         }
         Ok(match self.array.data_type() {
+            // Arrow drops the digits of a value that has overflowed its precision.
+            &DataType::Decimal128(_, scale) => {
+                Decimal128Type::format_decimal(self.array.as_primitive::<Decimal128Type>().value(row), 39, scale)
+            }
             DataType::Float32 => plain(self.array.as_primitive::<Float32Type>(), row),
             DataType::Float64 => plain(self.array.as_primitive::<Float64Type>(), row),
             DataType::List(_)

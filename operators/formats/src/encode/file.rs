@@ -127,7 +127,7 @@ impl ParquetFile {
             column.upper.take().into_iter().chain(chunk.upper).max_by(order).filter(|_| !self.is_unbounded[index]);
     }
 
-    /// Returns the footer. The file has at least one row group.
+    /// Returns the footer.
     pub fn finish(mut self) -> Result<(Bytes, FileMetrics)> {
         let rows: i64 = self.groups.iter().map(RowGroupMetaData::num_rows).sum();
         let row_group_offsets = self.groups.iter().filter_map(RowGroupMetaData::file_offset).collect();
@@ -135,7 +135,7 @@ impl ParquetFile {
             self.leaves.columns().iter().map(|leaf| ColumnOrder::TYPE_DEFINED_ORDER(leaf.sort_order())).collect();
         let created_by = concat!("tideload version ", env!("CARGO_PKG_VERSION"), " (build release)").to_owned();
         let file = FileMetaData::new(1, rows, Some(created_by), None, self.leaves, Some(orders));
-        let mut footer = Vec::new();
+        let mut footer = if self.length == 0 { MAGIC.to_vec() } else { Vec::new() };
         ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(file, self.groups)).finish()?;
         self.columns.retain(|column| column.field_id >= 0);
         let metrics = FileMetrics {

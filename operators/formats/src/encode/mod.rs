@@ -1,4 +1,4 @@
-//! Writes Parquet. Flat columns go through our own page encoders, which choose an encoding from each row group's
+//! Writes Parquet, and for Hive tables text and ORC. In Parquet, flat columns go through our own page encoders, which choose an encoding from each row group's
 //! values; nested columns and footers are left to the parquet crate.
 
 mod bits;
@@ -6,8 +6,11 @@ mod bounds;
 mod file;
 mod group;
 mod integers;
+mod orc;
 mod pages;
 mod strings;
+mod table;
+mod text;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -17,6 +20,8 @@ use serde::{Deserialize, Serialize};
 pub use bounds::{lower_bound, upper_bound};
 pub use file::{ColumnMetrics, FileMetrics, ParquetFile};
 pub use group::GroupEncoder;
+pub use table::{OpenFile, TableEncoder};
+pub use text::DelimitedText;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WriteSpec {
@@ -25,6 +30,16 @@ pub struct WriteSpec {
     pub codec: Codec,
     /// Whether integers may be delta-encoded, which some older vectorised readers refuse.
     pub allows_delta: bool,
+    pub format: FileFormat,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FileFormat {
+    Parquet,
+    /// With what each file starts with.
+    Text(DelimitedText, String),
+    /// The schema has the file's own types, which may be narrower than a batch's.
+    Orc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

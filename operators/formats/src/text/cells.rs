@@ -11,24 +11,36 @@ pub(super) struct Unquoter {
     escape: Option<u8>,
     trim_double_quotes: bool,
     empty_is_null: bool,
+    null: Vec<u8>,
+    escapes_line_breaks: bool,
     /// The first bytes that may make a value differ from its field.
     is_special: [bool; 256],
 }
 
 impl Unquoter {
     pub(super) fn new(dialect: &Dialect) -> Self {
-        let &Dialect { quote, escape, trim_double_quotes, empty_is_null, .. } = dialect;
+        let &Dialect { quote, escape, trim_double_quotes, empty_is_null, ref null, escapes_line_breaks, .. } = dialect;
         let mut is_special = [false; 256];
-        for byte in [quote, trim_double_quotes.then_some(b'"'), Some(b'\\')].into_iter().flatten() {
+        for byte in
+            [quote, trim_double_quotes.then_some(b'"'), Some(b'\\'), null.first().copied()].into_iter().flatten()
+        {
             is_special[usize::from(byte)] = true;
         }
-        Self { quote, escape, trim_double_quotes, empty_is_null, is_special }
+        Self {
+            quote,
+            escape,
+            trim_double_quotes,
+            empty_is_null: empty_is_null || null.is_empty(),
+            null: null.clone(),
+            escapes_line_breaks,
+            is_special,
+        }
     }
 
     /// The field's value, or `None` for NULL.
     pub(super) fn value<'a>(&self, field: &'a [u8]) -> Option<Cow<'a, [u8]>> {
         let (inner, quote) = match field {
-            b"\\N" => return None,
+            _ if field == self.null => return None,
             [] if self.empty_is_null => return None,
             [first, inner @ .., last] if first == last && Some(*first) == self.quote => (inner, self.quote),
             [b'"', inner @ .., b'"'] if self.trim_double_quotes => (inner, None),
@@ -41,7 +53,11 @@ impl Unquoter {
         let mut rest = inner[first_mark..].iter().copied().peekable();
         while let Some(byte) = rest.next() {
             let is_dropped = |next: &u8| Some(byte) == self.escape || (Some(byte) == quote && *next == byte);
-            value.push(rest.next_if(is_dropped).unwrap_or(byte));
+            value.push(match rest.next_if(is_dropped) {
+                Some(b'n') if self.escapes_line_breaks => b'\n',
+                Some(b'r') if self.escapes_line_breaks => b'\r',
+                kept => kept.unwrap_or(byte),
+            });
         }
         Some(value.into())
     }
@@ -101,7 +117,8 @@ impl Cells for TextColumn<'_> {
             let is_escaped = self.may_have_escapes && self.unquoter.escape.is_some() && self.has_marks(start, end);
             return (!is_escaped).then_some((start, end));
         }
-        let is_quoted = first != b'\\' && end - start >= 2 && self.data[end - 1] == first;
+        let is_quote = Some(first) == self.unquoter.quote || (first == b'"' && self.unquoter.trim_double_quotes);
+        let is_quoted = is_quote && end - start >= 2 && self.data[end - 1] == first;
         (is_quoted && !(self.may_have_escapes && self.has_marks(start + 1, end - 1))).then_some((start + 1, end - 1))
     }
 

@@ -30,6 +30,12 @@ pub struct Dialect {
     pub escape: Option<u8>,
     pub trim_double_quotes: bool,
     pub empty_is_null: bool,
+    /// The field that means NULL.
+    pub null: Vec<u8>,
+    /// Whether a blank line is a row, as in the files of a Hive table.
+    pub keeps_blank_rows: bool,
+    /// Whether an escaped `n` or `r` is a line break.
+    pub escapes_line_breaks: bool,
     /// Only tests choose anything but the best.
     #[serde(skip, default = "Instructions::best")]
     pub instructions: Instructions,
@@ -44,6 +50,9 @@ impl Dialect {
             escape: None,
             trim_double_quotes: false,
             empty_is_null: false,
+            null: b"\\N".to_vec(),
+            keeps_blank_rows: false,
+            escapes_line_breaks: false,
             instructions: Instructions::best(),
         }
     }
@@ -73,7 +82,7 @@ impl TextSyntax {
             tokens: Tokens::default(),
             good: Vec::new(),
             is_near_top: false,
-            may_note_quotes: dialect.quote.is_none() && !dialect.trim_double_quotes,
+            may_note_quotes: dialect.quote.is_none() && !dialect.trim_double_quotes && !dialect.keeps_blank_rows,
         }
     }
 
@@ -142,7 +151,7 @@ impl Syntax for TextSyntax {
             if self.tokens.ends_inside_quotes && index + 1 == self.tokens.records.len() {
                 let reason = "a quote opens a field here and is never closed, so the rest of the file is in it".into();
                 findings.broken.push(BrokenRecord { span, reason });
-            } else if self.tokens.is_blank(data, record, &self.dialect) {
+            } else if self.tokens.is_blank(data, record, &self.dialect) && !self.dialect.keeps_blank_rows {
                 continue;
             } else if let Some(reason) = self.fault(data, record, is_block_valid) {
                 findings.broken.push(BrokenRecord { span, reason });

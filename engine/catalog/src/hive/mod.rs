@@ -1,0 +1,188 @@
+//! Hive tables. The catalog holds a definition and a location; the files are whatever the directories hold.
+
+mod moves;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use rusqlite::{Connection, OptionalExtension};
+use tideload_formats::convert::{ColumnBuilder, Zone, widen};
+use tideload_formats::encode::{FileFormat, WriteSpec};
+use tideload_formats::{ColumnType, Error, Result};
+use tideload_planner::ast::TableName;
+use tideload_planner::bind::{WriteOptions, identity_value};
+use tideload_planner::paths::{Pattern, path_values};
+use tideload_planner::{FileVersion, StoredAs, Table, TablePlan};
+use tideload_routing::PartitionKey;
+
+pub(crate) use self::moves::{Locked, Moves};
+use crate::sqlite::Attempt;
+use crate::store::Stores;
+use crate::{TableFile, Warehouse};
+
+pub(crate) const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS tideload_hive_tables (
+        database TEXT NOT NULL, name TEXT NOT NULL, id TEXT NOT NULL, location TEXT NOT NULL, definition TEXT NOT NULL,
+        PRIMARY KEY (database, name));
+    CREATE TABLE IF NOT EXISTS tideload_moves (table_id TEXT NOT NULL, source TEXT, target TEXT NOT NULL);";
+
+#[derive(Clone)]
+pub(crate) struct HiveTable {
+    pub id: String,
+    pub location: String,
+    pub stores: Arc<Stores>,
+    pub warehouse: Warehouse,
+}
+
+pub(crate) fn names(sql: &Connection, database: &str) -> Attempt<Vec<String>> {
+    let mut select = sql.prepare("SELECT name FROM tideload_hive_tables WHERE database = ?")?;
+    Ok(select.query_map([database], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// The id, the location and the definition.
+pub(crate) fn get(sql: &Connection, name: &TableName) -> Attempt<Option<(String, String, Table)>> {
+    let select = "SELECT id, location, definition FROM tideload_hive_tables WHERE database = ? AND name = ?";
+    let row = sql
+        .query_row(select, (&name.database().name, &name.table), |row| <(String, String, String)>::try_from(row))
+        .optional()?;
+    row.map(|(id, location, definition)| Ok((id, location, serde_json::from_str(&definition)?))).transpose()
+}
+
+pub(crate) fn insert(sql: &Connection, table: &Table, location: &str) -> Attempt<bool> {
+    let row = (
+        &table.name.database().name,
+        &table.name.table,
+        uuid::Uuid::new_v4().to_string(),
+        location,
+        serde_json::to_string(table)?,
+    );
+    Ok(sql.execute("INSERT INTO tideload_hive_tables VALUES (?, ?, ?, ?, ?)", row)? > 0)
+}
+
+pub(crate) fn remove(sql: &Connection, name: &TableName) -> Attempt<()> {
+    sql.execute(
+        "DELETE FROM tideload_hive_tables WHERE database = ? AND name = ?",
+        (&name.database().name, &name.table),
+    )?;
+    Ok(())
+}
+
+/// The numbers in Hive's `000003_0` and `000003_0_copy_2`: the bucket, and the copy.
+fn numbers_of(location: &str) -> Option<(u32, u32)> {
+    let name = location.rsplit('/').next()?.split('.').next()?;
+    let (name, copy) = name.split_once("_copy_").unwrap_or((name, "0"));
+    let (bucket, attempt) = name.split_once('_').filter(|(bucket, _)| bucket.len() == 6)?;
+    attempt.parse::<u32>().ok().and(bucket.parse().ok().zip(copy.parse().ok()))
+}
+
+impl HiveTable {
+    /// Readers of Hive tables skip names that start with a dot.
+    fn staging(&self) -> String {
+        format!("{}/.tideload-staging", self.location)
+    }
+
+    pub(crate) fn plan(&self, table: &Table) -> Result<TablePlan> {
+        let (hive, options) =
+            (table.hive.clone().unwrap_or_default(), WriteOptions::take(&mut table.properties.clone())?);
+        let stored = &table.columns[..table.stored_columns()];
+        let field = |column: &tideload_planner::Column| match (hive.stored_as, &column.kind) {
+            (StoredAs::Orc, ColumnType::TinyInt) => Field::new(&column.name, DataType::Int8, true),
+            (StoredAs::Orc, ColumnType::SmallInt) => Field::new(&column.name, DataType::Int16, true),
+            (_, kind) => Field::new(&column.name, kind.arrow_type(), true),
+        };
+        let names: Vec<&str> = stored.iter().map(|column| column.name.as_str()).collect();
+        let header = (names.join(&char::from(hive.text.separator).to_string()).replace(['\n', '\r'], " ") + "\n")
+            .repeat(table.header_lines());
+        let format = match hive.stored_as {
+            StoredAs::TextFile => FileFormat::Text(hive.text.clone(), header),
+            StoredAs::Parquet => FileFormat::Parquet,
+            StoredAs::Orc => FileFormat::Orc,
+        };
+        let schema = Schema::new(stored.iter().map(field).collect::<Vec<_>>()).into();
+        Ok(TablePlan {
+            table: table.clone(),
+            data_location: self.staging(),
+            store: self.stores.properties().clone(),
+            partition_names: Vec::new(),
+            // Hive's own vectorised reader has no delta encoding.
+            write: WriteSpec { schema, codec: options.codec, allows_delta: false, format },
+            row_group_rows: options.row_group_rows,
+            // A bucket is one file.
+            target_file_bytes: if hive.bucketing.is_some() { u64::MAX } else { options.target_file_bytes },
+            fields: Vec::new(),
+            existing: Vec::new(),
+        })
+    }
+
+    fn list(&self, directory: &str) -> Result<Vec<FileVersion>> {
+        let mut files = self.stores.at(directory)?.list(&Pattern::below(directory))?;
+        files.sort_by(|one, other| one.location.cmp(&other.location));
+        Ok(files)
+    }
+}
+
+impl Locked<'_> {
+    pub(crate) fn files(&self, table: &Table) -> Result<Vec<TableFile>> {
+        let (stored, mut directories) = (table.stored_columns(), HashMap::new());
+        let keys: Vec<String> = table.columns[stored..].iter().map(|column| column.name.clone()).collect();
+        let describe_directory = |file: FileVersion| {
+            let texts = path_values(file.location.strip_prefix(&self.table.location).unwrap_or(&file.location), &keys)
+                .map_err(|_| {
+                    Error::source(format_args!(
+                        "{} is not in a directory for each of {}",
+                        file.name(),
+                        keys.join("=/") + "="
+                    ))
+                })?;
+            let (mut bounds, mut key) = (vec![None; stored], Vec::new());
+            for (column, text) in table.columns[stored..].iter().zip(&texts) {
+                let value = ColumnBuilder::single(&column.kind, Zone::UTC, text.as_deref());
+                if !value.issues.is_empty() {
+                    return Err(Error::source(format_args!(
+                        "the directory of {} has no valid {} for {}",
+                        file.name(),
+                        column.kind,
+                        column.name
+                    )));
+                }
+                bounds.push(Some((widen(&value.array)?, widen(&value.array)?)));
+                key.push(identity_value(value.array)?);
+            }
+            Ok(TableFile {
+                file,
+                format: table.hive_format().ok_or_else(|| Error::internal("a Hive table has no format"))?,
+                rows: 0,
+                partitioning: Some(table.partitioning.clone().into()),
+                partition: PartitionKey(key.into()),
+                is_current: true,
+                bounds,
+                deletes: Vec::new(),
+                bucket: None,
+                path_values: texts,
+            })
+        };
+        let mut files = Vec::new();
+        for file in self.table.list(&self.table.location)? {
+            let directory = file.location.rsplit_once('/').unwrap_or_default().0.to_owned();
+            if !directories.contains_key(&directory) {
+                directories.insert(directory.clone(), describe_directory(file.clone())?);
+            }
+            let bucket = numbers_of(&file.location).map(|(bucket, _)| bucket);
+            let bucket = bucket.filter(|bucket| table.bucketing().is_some_and(|bucketing| *bucket < bucketing.buckets));
+            files.push(TableFile { file, bucket, ..directories[&directory].clone() });
+        }
+        Ok(files)
+    }
+
+    pub(crate) fn delete_files(&self, table: &Table) -> Result<()> {
+        let hive = self.table;
+        let mut files = hive.list(&hive.staging())?;
+        if !table.hive.as_ref().is_some_and(|hive| hive.is_external) {
+            files.extend(hive.list(&hive.location)?);
+        }
+        hive.stores
+            .at(&hive.location)?
+            .delete(&files.into_iter().map(|file| file.location).collect::<Vec<_>>(), &hive.location)
+    }
+}

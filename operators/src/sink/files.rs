@@ -1,0 +1,116 @@
+//! One worker's files for one table and epoch: one for each partition, and more only past the target size.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tideload_formats::encode::{FileFormat, OpenFile, Output, TableEncoder};
+use tideload_formats::{Result, deletes};
+use tideload_planner::{TablePlan, WrittenFile};
+use tideload_routing::PartitionKey;
+
+use super::buffers::Amount;
+use super::held::Piece;
+use crate::{Epoch, Job};
+
+const MAX_GROUP_BYTES: usize = 64 << 20;
+
+pub(super) struct Files {
+    job: Arc<Job>,
+    table: usize,
+    /// Starts the name of each file.
+    stem: String,
+    open: HashMap<PartitionKey, (String, OpenFile)>,
+    output: Box<dyn Output>,
+    written: Vec<WrittenFile>,
+    rows_encoded: u64,
+    /// Bytes in memory for each byte in a file, in the last row group.
+    shrinkage: f64,
+}
+
+impl Files {
+    pub(super) fn new(job: &Arc<Job>, (epoch, worker, table): (Epoch, usize, usize)) -> Result<Self> {
+        Ok(Self {
+            job: job.clone(),
+            table,
+            stem: format!("{}-{epoch}-{worker}", job.plan.attempt),
+            open: HashMap::default(),
+            output: job.host.output(table)?,
+            written: Vec::new(),
+            rows_encoded: 0,
+            shrinkage: 1.0,
+        })
+    }
+
+    fn plan(&self) -> &TablePlan {
+        &self.job.plan.tables[self.table]
+    }
+
+    pub(super) fn full_group(&self) -> Amount {
+        // A file ends with a row group, so a small target needs small ones.
+        let by_target = (self.plan().target_file_bytes as f64 * self.shrinkage / 2.0) as usize;
+        let bytes = MAX_GROUP_BYTES.min(self.job.resources.memory / 8).min(by_target).max(16 << 10);
+        Amount { rows: self.plan().row_group_rows, bytes }
+    }
+
+    fn new_location(&self, key: &PartitionKey, ending: &str) -> String {
+        format!("{}/{}-{}{ending}", self.plan().directory(key), self.stem, self.written.len() + self.open.len())
+    }
+
+    /// Adds a row group, if there are any pieces.
+    pub(super) fn write(
+        &mut self,
+        key: &PartitionKey,
+        pieces: Vec<Piece>,
+        is_last: bool,
+        encoder: &mut TableEncoder,
+    ) -> Result<()> {
+        let mut bytes = Vec::new();
+        if !pieces.is_empty() {
+            if !self.open.contains_key(key) {
+                let ending = if let FileFormat::Parquet = self.plan().write.format { ".parquet" } else { "" };
+                self.open.insert(key.clone(), (self.new_location(key, ending), encoder.new_file()?));
+            }
+            let (_, file) = self.open.get_mut(key).expect("it is open");
+            bytes = encoder.append(file, &pieces.iter().map(Piece::slice).collect::<Result<Vec<_>>>()?)?;
+            self.rows_encoded += pieces.iter().map(|piece| u64::from(piece.rows)).sum::<u64>();
+            self.shrinkage = pieces.iter().map(Piece::bytes).sum::<usize>() as f64
+                / bytes.iter().map(|part| part.len() as f64).sum::<f64>();
+        }
+        let Some((location, file)) = self.open.get(key) else { return Ok(()) };
+        if !is_last && file.length() < self.plan().target_file_bytes {
+            return self.output.append(location, bytes, false);
+        }
+        let (location, file) = self.open.remove(key).expect("it is open");
+        let (end, metrics) = file.finish()?;
+        bytes.push(end);
+        self.output.append(&location, bytes, true)?;
+        self.written.push(WrittenFile {
+            table: self.table,
+            location,
+            partition: key.clone(),
+            metrics,
+            deletes_from: None,
+        });
+        Ok(())
+    }
+
+    pub(super) fn write_deletes(&mut self, key: &PartitionKey, data_file: &str, rows: &[u64]) -> Result<()> {
+        let (location, (bytes, metrics)) =
+            (self.new_location(key, "-deletes.parquet"), deletes::write(data_file, rows)?);
+        self.output.append(&location, bytes, true)?;
+        self.written.push(WrittenFile {
+            table: self.table,
+            location,
+            partition: key.clone(),
+            metrics,
+            deletes_from: Some(data_file.into()),
+        });
+        Ok(())
+    }
+
+    /// Returns the files, which are durable, and the rows that were encoded here.
+    pub(super) fn sync(mut self) -> Result<(Vec<WrittenFile>, u64)> {
+        self.output.sync()?;
+        Ok((self.written, self.rows_encoded))
+    }
+}
