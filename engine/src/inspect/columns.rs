@@ -136,9 +136,28 @@ impl Guess {
             numbers.chain(dates).collect()
         });
         match &readings[..] {
-            [] => text,
+            [] => {
+                let is_typed = |value: &&&str| {
+                    value.contains(|letter: char| letter.is_ascii_digit()) && !value.contains(char::is_alphabetic)
+                };
+                let odd = values
+                    .iter()
+                    .find(|value| plain_type(&[value]).is_none())
+                    .filter(|_| values.iter().filter(is_typed).count() * 2 > values.len());
+                Self {
+                    doubt: odd.map(|odd| {
+                        format!(
+                            "{column} looks like numbers or dates, but stays text because of values such as {odd:?}."
+                        )
+                    }),
+                    ..text
+                }
+            }
             [(kind, expression)] => {
-                Self { kind: kind.clone(), expression: Some(expression.clone()).filter(|set| *set != column), ..text }
+                Self {
+                doubt: (matches!(kind, ColumnType::Decimal(_, 3)) && *expression == column && grouped_number(&values, "", ('.', ',')).is_some())
+                    .then(|| format!("{column} is read with a decimal point. If that groups thousands, add SET ({column} = replace({column}, '.', '')).")),
+                kind: kind.clone(), expression: Some(expression.clone()).filter(|set| *set != column), ..text }
             }
             several => {
                 let ways: Vec<_> = several

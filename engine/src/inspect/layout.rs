@@ -153,7 +153,8 @@ impl Layout {
         let is_text = |values: &[Option<String>]| Guess::of(String::new(), values).kind == ColumnType::String;
         let first: Vec<String> =
             sample.values.iter().map(|column| column[0].clone().unwrap_or_default().trim().to_owned()).collect();
-        let stands_out = sample.values.iter().any(|column| !is_text(&column[1..]) && is_text(column));
+        let typed: Vec<_> = sample.values.iter().filter(|column| !is_text(&column[1..])).collect();
+        let stands_out = !typed.is_empty() && typed.iter().filter(|column| is_text(column)).count() * 2 > typed.len();
         let is_wordy = sample.values.iter().all(|column| is_text(&column[..1]) && !column[1..].contains(&column[0]));
         if !stands_out {
             let (verdict, mend) = if is_wordy {

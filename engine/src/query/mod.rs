@@ -21,7 +21,7 @@ use tideload_catalog::store::runtime;
 use tideload_formats::Result;
 use tideload_operators::Resources;
 use tideload_planner::Query;
-use tideload_planner::expr::{Clock, query_error, session};
+use tideload_planner::expr::{Arithmetic, Clock, Conversions, query_error, session};
 
 use self::provider::Provider;
 pub(crate) use self::relation::{FileSet, Resolved};
@@ -34,6 +34,7 @@ pub(crate) struct Planned {
     plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
     providers: Vec<Arc<Provider>>,
+    conversions: Conversions,
 }
 
 /// `relations` are those of the query, in order.
@@ -46,7 +47,10 @@ pub(crate) fn plan(query: &Query, relations: Vec<Resolved>, clock: Clock, resour
     let environment = RuntimeEnvBuilder::new()
         .with_memory_limit(resources.memory * resources.threads, 0.5)
         .with_temp_file_path(&resources.scratch);
-    let state = session(clock, config, false).with_runtime_env(environment.build_arc().map_err(query_error)?).build();
+    let conversions = Conversions::new(clock.zone);
+    let state = session(clock, config, Arithmetic::AsWritten, &conversions)
+        .with_runtime_env(environment.build_arc().map_err(query_error)?)
+        .build();
     let context = SessionContext::new_with_state(state);
     let mut spellings: HashMap<String, String> = HashMap::new();
     let mut providers = Vec::new();
@@ -67,7 +71,7 @@ pub(crate) fn plan(query: &Query, relations: Vec<Resolved>, clock: Clock, resour
         Field::new(spellings.get(field.name()).unwrap_or(field.name()), field.data_type().clone(), true)
     };
     let schema = Arc::new(Schema::new(plan.schema().fields().iter().map(spell).collect::<Vec<_>>()));
-    Ok(Planned { schema, plan, context: context.task_ctx(), providers })
+    Ok(Planned { schema, plan, context: context.task_ctx(), providers, conversions })
 }
 
 impl Planned {
@@ -84,9 +88,9 @@ impl Planned {
         Ok(())
     }
 
-    /// What its readers had to say about their files, so far.
+    /// What its readers and its functions had to say, so far.
     pub(crate) fn notes(&self) -> Vec<String> {
-        self.providers.iter().flat_map(|provider| provider.notes()).collect()
+        self.providers.iter().flat_map(|provider| provider.notes()).chain(self.conversions.warnings()).collect()
     }
 
     /// One operator a line, root first, two hyphens a level.

@@ -102,6 +102,13 @@ pub fn explain_value(value: &str, change: Change, kind: &ColumnType, field: &str
             true => format!("An integer takes no exponent: use SET ({field} = cast({field} AS DECIMAL(38,0)))"),
             false => "It is out of the type's range".to_owned(),
         }
+    } else if kind.is_number()
+        && (text.starts_with(['(', '\u{2212}', '\u{2013}']) || text.ends_with('-'))
+        && converts(digits_only.trim_end_matches('-'))
+    {
+        format!("A negative number starts with a plain minus: rewrite its sign with replace() in SET ({field} = ..)")
+    } else if kind.is_number() && text.starts_with('#') {
+        format!("This is a spreadsheet's error; to read it as NULL, use SET ({field} = nullif({field}, '{text}'))")
     } else if kind.is_number() && text.contains(',') && converts(&digits_only) {
         format!(
             "For a decimal comma use SET ({field} = replace(replace({field}, '.', ''), ',', '.')); \
@@ -116,9 +123,17 @@ pub fn explain_value(value: &str, change: Change, kind: &ColumnType, field: &str
     } else if kind.is_temporal() && groups.len() == 1 && text.len() == groups[0].len() && matches!(text.len(), 10 | 13)
     {
         format!("For seconds since 1970, use SET ({field} = from_unixtime({field}))")
+    } else if kind.is_temporal()
+        && groups.len() <= 2
+        && groups.first().is_some_and(|days| days.len() == 5)
+        && digits_only == text
+    {
+        format!("For a spreadsheet's count of days, use SET ({field} = days_add('1899-12-30', {field}))")
     } else if kind.is_temporal() {
+        let mark = text.chars().find(|letter| "/.- ".contains(*letter)).unwrap_or('/');
+        let month = if text.chars().take(8).any(char::is_alphabetic) { "%b" } else { "%m" };
         format!(
-            "Dates are read as year-month-day. Name another spelling, as in SET ({field} = str_to_date({field}, '%d/%m/%Y'))"
+            "Dates are read as year-month-day. Name another spelling, as in SET ({field} = str_to_date({field}, '%d{mark}{month}{mark}%Y'))"
         )
     } else if *kind == ColumnType::Boolean {
         format!("It takes true, false, 1 and 0; map other words with SET ({field} = lower({field}) = 'yes')")

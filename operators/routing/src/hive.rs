@@ -124,3 +124,26 @@ fn timestamp(seconds: i64, nanos: i64, is_murmur: bool) -> i32 {
     }
     murmur(&bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Int32Array, Int64Array, StringArray};
+
+    use super::*;
+
+    /// Worked out from the definitions of Java's `hashCode`.
+    #[test]
+    fn version_1_is_javas() {
+        let text: ArrayRef = Arc::new(StringArray::from(vec![Some("hi"), None]));
+        let hashes = |columns: &[(ArrayRef, HashedAs)]| hive_hashes(columns, 1).unwrap();
+        assert_eq!(hashes(&[(text.clone(), HashedAs::Plain)]), [104 * 31 + 105, 0]);
+        assert_eq!(hashes(&[(text.clone(), HashedAs::Varchar)]), [31 * 31 + 104 * 31 + 105, 0]);
+        assert_eq!(hashes(&[(Arc::new(Int64Array::from(vec![(3 << 32) + 5])), HashedAs::Plain)]), [6]);
+        assert_eq!(
+            hashes(&[(Arc::new(Int32Array::from(vec![2, 2])), HashedAs::Plain), (text, HashedAs::Plain)]),
+            [62 + 3329, 62]
+        );
+    }
+}

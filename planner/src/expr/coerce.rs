@@ -1,189 +1,198 @@
-//! MySQL's rules where DataFusion's differ: text in arithmetic is a number, `/` gives a fraction, a zero divisor gives
-//! NULL, and a cast converts as a load does. Integer overflow is an error, never a wrapped value.
+//! MySQL's rules for operators, where DataFusion's differ: text beside a number or a time is read as one, a float
+//! beside a decimal stays a float, `/` gives a fraction, and a zero divisor gives NULL.
 
 use std::sync::Arc;
 
-use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, plan_err};
+use arrow::datatypes::DataType;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::functions::math::expr_fn::trunc;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::*;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use sqlparser::ast::BinaryOperator;
 use tideload_formats::ColumnType;
-use tideload_formats::convert::{Zone, convert_array, widen};
+use tideload_formats::convert::{ColumnBuilder, WORKING_DECIMAL};
 
-use crate::parse::parse_type;
+use super::convert::Conversions;
+use super::mixed::{self, COMPARE};
 
-/// `convert(value, 'TYPE')`.
-pub(super) const CONVERT: &str = "convert_to";
-/// Text as a number, and anything else as it is.
-pub(super) const NUMBER: &str = "as_number";
-/// Exact for any BIGINT, and for the fractions that people write.
-const TEXT_AS_NUMBER: ColumnType = ColumnType::Decimal(38, 18);
-
-pub(super) fn external(error: tideload_formats::Error) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
-}
-
-pub(super) fn functions(zone: Zone) -> impl Iterator<Item = Arc<ScalarUDF>> {
-    [CONVERT, NUMBER].into_iter().map(move |name| Arc::new(Convert::new(name, zone).into()))
-}
-
-/// Coerces types and folds constants, as the optimiser does for a query.
-pub(super) fn simplify(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::new(schema.clone())).build());
-    simplifier.simplify(simplifier.coerce(expr, schema)?)
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Convert {
-    name: &'static str,
-    zone: Zone,
-    signature: Signature,
-}
-
-impl Convert {
-    fn new(name: &'static str, zone: Zone) -> Self {
-        Self { name, zone, signature: Signature::any(if name == CONVERT { 2 } else { 1 }, Volatility::Immutable) }
-    }
-
-    fn target(&self, name: Option<&ScalarValue>) -> Result<ColumnType> {
-        match name.and_then(|name| name.try_as_str()).flatten() {
-            Some(name) => parse_type(name).map_err(external),
-            None if self.name == NUMBER => Ok(TEXT_AS_NUMBER),
-            None => plan_err!("{CONVERT} needs the name of a type"),
-        }
-    }
-}
-
-impl ScalarUDFImpl for Convert {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        plan_err!("the type of {} depends on its arguments", self.name)
-    }
-
-    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let own = call.arg_fields[0].data_type();
-        let target = self.target(call.scalar_arguments.get(1).copied().flatten())?.arrow_type();
-        Ok(Arc::new(Field::new(
-            self.name,
-            if self.name == NUMBER && !own.is_string() { own.clone() } else { target },
-            true,
-        )))
-    }
-
-    fn simplify(&self, mut arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(match self.name == NUMBER && !context.get_data_type(&arguments[0])?.is_string() {
-            true => ExprSimplifyResult::Simplified(arguments.remove(0)),
-            false => ExprSimplifyResult::Original(arguments),
-        })
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        if self.name == NUMBER && !call.args[0].data_type().is_string() {
-            return Ok(call.args[0].clone());
-        }
-        let target =
-            self.target(if let Some(ColumnarValue::Scalar(name)) = call.args.get(1) { Some(name) } else { None })?;
-        let converted = convert_array(&call.args[0].to_array(call.number_rows)?, &target, self.zone);
-        Ok(converted.and_then(|converted| widen(&converted.array)).map_err(external)?.into())
-    }
-}
-
-/// `+`, `-` or `*` on BIGINTs.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
-    name: &'static str,
-    signature: Signature,
-}
-
-impl ScalarUDFImpl for Checked {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Int64)
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (left, right) = (call.args[0].to_array(call.number_rows)?, call.args[1].to_array(call.number_rows)?);
-        let kernel = match self.name {
-            "add" => numeric::add,
-            "subtract" => numeric::sub,
-            _ => numeric::mul,
-        };
-        Ok(kernel(&left, &right)?.into())
-    }
+/// What the result of arithmetic is wanted as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Arithmetic {
+    /// In a query, where integers divide to a DOUBLE.
+    AsWritten,
+    Exact,
+    /// Text is read as DOUBLE.
+    InDoubles,
 }
 
 #[derive(Debug)]
 pub(super) struct Operators {
-    pub zone: Zone,
-    pub in_doubles: bool,
+    pub conversions: Conversions,
+    pub arithmetic: Arithmetic,
+}
+
+type Typed = (Expr, DataType);
+
+impl Operators {
+    /// Coerces types and folds constants, as the optimiser does for a query.
+    pub(super) fn simplify(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
+        let expr = expr.transform_up(|part| self.rewrite(part, schema, &ConfigOptions::default()))?.data;
+        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::new(schema.clone())).build());
+        simplifier.simplify(simplifier.coerce(expr, schema)?)
+    }
+
+    /// One side of a comparison, made fit for the type of the other. `None` if only [`COMPARE`] can do it.
+    fn beside(&self, (side, own): &Typed, other: &DataType) -> Result<Option<Expr>> {
+        let (kind, is_time) = (ColumnType::holding(other), ColumnType::holding(other).is_temporal());
+        Ok(Some(match side {
+            Expr::Literal(value, _) if own.is_string() && (other.is_numeric() || is_time) => {
+                let text = value.try_as_str().flatten();
+                let is_exact =
+                    |kind: &&ColumnType| ColumnBuilder::single(kind, self.conversions.zone, text).issues.is_empty();
+                let others = if is_time {
+                    [ColumnType::DateTime(6), ColumnType::DateTime(6)]
+                } else {
+                    [WORKING_DECIMAL, ColumnType::Double]
+                };
+                match [&kind].into_iter().chain(&others).find(is_exact) {
+                    Some(ColumnType::Double) if !other.is_floating() => return Ok(None),
+                    Some(kind) => self.conversions.call(side.clone(), kind),
+                    None => return plan_err!("{:?} is not a valid {kind}", text.unwrap_or_default()),
+                }
+            }
+            _ if own.is_string() && (other.is_numeric() || is_time) => return Ok(None),
+            _ if own.is_decimal() && other.is_floating() => cast(side.clone(), DataType::Float64),
+            _ if *own == DataType::Boolean && other.is_numeric() => cast(side.clone(), DataType::Int32),
+            _ if matches!(own, DataType::Date32 | DataType::Timestamp(_, None)) && kind == ColumnType::TimestampTz => {
+                self.conversions.call(side.clone(), &kind)
+            }
+            _ => side.clone(),
+        }))
+    }
+
+    /// Two values that compare as these do.
+    fn comparable(&self, left: Typed, right: Typed) -> Result<(Expr, Expr)> {
+        let both = self.beside(&left, &right.1)?.zip(self.beside(&right, &left.1)?);
+        Ok(both.unwrap_or_else(|| (mixed::function(COMPARE, &self.conversions).call(vec![left.0, right.0]), lit(0))))
+    }
+
+    fn arithmetic(&self, op: BinaryOperator, left: Typed, right: Typed) -> PlannerResult<RawBinaryExpr> {
+        use BinaryOperator::*;
+        let types = [left.1.clone(), right.1.clone()];
+        let is_whole = |kind: &DataType| kind.is_integer() || *kind == DataType::Boolean;
+        let (are_whole, has_text) = (types.iter().all(is_whole), types.iter().any(DataType::is_string));
+        let in_doubles = types.iter().any(DataType::is_floating)
+            || (self.arithmetic == Arithmetic::InDoubles && (has_text || op == Divide))
+            || (self.arithmetic == Arithmetic::AsWritten && op == Divide && are_whole)
+            // The product of two exact readings would leave room for two digits before the point.
+            || (op == Multiply && types.iter().all(DataType::is_string));
+        let number = |(side, kind): Typed| match kind {
+            _ if kind.is_string() => {
+                self.conversions.call(side, &if in_doubles { ColumnType::Double } else { WORKING_DECIMAL })
+            }
+            DataType::Float64 => side,
+            _ if in_doubles => cast(side, DataType::Float64),
+            DataType::Boolean => cast(side, DataType::Int32),
+            _ => side,
+        };
+        let (left, right) = (number(left), number(right));
+        let (ours, divisor) = (
+            |name, left, right| mixed::function(name, &self.conversions).call(vec![left, right]),
+            |right| nullif(right, lit(0)),
+        );
+        PlannerResult::Planned(match op {
+            Plus if are_whole => ours("add", left, right),
+            Minus if are_whole => ours("subtract", left, right),
+            Multiply if are_whole => ours("multiply", left, right),
+            Divide if in_doubles => left / divisor(right),
+            Divide => ours("divide", left, right),
+            Modulo => left % divisor(right),
+            MyIntegerDivide if are_whole => left / divisor(right),
+            MyIntegerDivide if in_doubles => cast(trunc(vec![left / divisor(right)]), DataType::Int64),
+            MyIntegerDivide => self.conversions.call(ours("divide", left, right), &ColumnType::BigInt),
+            op => return PlannerResult::Original(RawBinaryExpr { op, left, right }),
+        })
+    }
 }
 
 impl ExprPlanner for Operators {
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
-        let (Ok(left_type), Ok(right_type)) = (raw.left.get_type(schema), raw.right.get_type(schema)) else {
-            return Ok(PlannerResult::Original(raw));
-        };
-        let types = [&left_type, &right_type];
         let is_arithmetic = matches!(raw.op, Plus | Minus | Multiply | Divide | Modulo | MyIntegerDivide);
-        let is_comparison = matches!(raw.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship);
-        let has_number = types.iter().any(|kind| kind.is_numeric());
-        if !types.iter().all(|kind| kind.is_numeric() || kind.is_string())
-            || !(is_arithmetic || (is_comparison && has_number))
-        {
+        let is_ours = is_arithmetic || matches!(raw.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship);
+        let types = is_ours.then(|| raw.left.get_type(schema).ok().zip(raw.right.get_type(schema).ok())).flatten();
+        let is_number = |kind: &DataType| kind.is_numeric() || kind.is_string() || *kind == DataType::Boolean;
+        let Some(types) = types.filter(|(left, right)| !is_arithmetic || (is_number(left) && is_number(right))) else {
             return Ok(PlannerResult::Original(raw));
+        };
+        let (op, left, right) = (raw.op, (raw.left, types.0), (raw.right, types.1));
+        if is_arithmetic {
+            return Ok(self.arithmetic(op, left, right));
         }
-        // The product of two exact readings would leave room for two digits before the point.
-        let in_doubles = raw.op == Divide
-            || (raw.op == Multiply && !has_number)
-            || types.iter().any(|kind| kind.is_floating() || (kind.is_string() && self.in_doubles));
-        let number = |side: Expr, kind: &DataType| match (kind.is_string(), in_doubles) {
-            (true, _) => {
-                let target = if in_doubles { ColumnType::Double } else { TEXT_AS_NUMBER };
-                ScalarUDF::from(Convert::new(CONVERT, self.zone)).call(vec![side, lit(target.to_string())])
-            }
-            (false, true) if is_arithmetic => cast(side, DataType::Float64),
-            _ => side,
-        };
-        let (left, right) = (number(raw.left, &left_type), number(raw.right, &right_type));
-        let are_integers = types.iter().all(|kind| kind.is_integer());
-        let checked = |name| {
-            let signature = Signature::exact(vec![DataType::Int64; 2], Volatility::Immutable);
-            ScalarUDF::from(Checked { name, signature })
-                .call([&left, &right].map(|side| cast(side.clone(), DataType::Int64)).into())
-        };
-        let divisor = || nullif(right.clone(), lit(0));
-        Ok(PlannerResult::Planned(match raw.op {
-            Plus if are_integers => checked("add"),
-            Minus if are_integers => checked("subtract"),
-            Multiply if are_integers => checked("multiply"),
-            Divide => left / divisor(),
-            Modulo => left % divisor(),
-            MyIntegerDivide if are_integers => left / divisor(),
-            MyIntegerDivide => {
-                cast(trunc(vec![cast(left, DataType::Float64) / cast(divisor(), DataType::Float64)]), DataType::Int64)
-            }
-            op => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
-        }))
+        let are_null = left.0.clone().is_null().and(right.0.clone().is_null());
+        let (left, right) = self.comparable(left, right)?;
+        Ok(match op {
+            Spaceship => PlannerResult::Planned(left.eq(right).is_true().or(are_null)),
+            op => PlannerResult::Original(RawBinaryExpr { op, left, right }),
+        })
     }
+}
+
+/// For the lists and branches that no planner is asked about.
+impl FunctionRewrite for Operators {
+    fn name(&self) -> &str {
+        "mysql_coercions"
+    }
+
+    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        let typed =
+            |part: &Expr| Ok::<Typed, datafusion::error::DataFusionError>((part.clone(), part.get_type(schema)?));
+        match &mut expr {
+            Expr::InList(expr::InList { expr: value, list, negated }) => {
+                let value = typed(value)?;
+                let pairs =
+                    list.iter().map(|item| self.comparable(value.clone(), typed(item)?)).collect::<Result<Vec<_>>>()?;
+                if pairs.iter().all(|(own, _)| *own == value.0) {
+                    *list = pairs.into_iter().map(|(_, item)| item).collect();
+                } else {
+                    let any = balanced_or(pairs.into_iter().map(|(own, item)| own.eq(item)).collect());
+                    expr = if *negated { !any } else { any };
+                }
+            }
+            Expr::Case(case) => {
+                let mut branches: Vec<_> =
+                    case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr).collect();
+                let types = branches.iter().map(|branch| branch.get_type(schema)).collect::<Result<Vec<_>>>()?;
+                let wider = types.iter().any(DataType::is_string).then_some(ColumnType::String);
+                let Some(wider) = wider.or(types.iter().any(DataType::is_floating).then_some(ColumnType::Double))
+                else {
+                    return Ok(Transformed::no(expr));
+                };
+                for (branch, _) in branches
+                    .iter_mut()
+                    .zip(&types)
+                    .filter(|(_, own)| own.is_numeric() || (wider.is_text() && own.is_temporal()))
+                {
+                    ***branch = self.conversions.call(std::mem::take(branch), &wider);
+                }
+            }
+            _ => return Ok(Transformed::no(expr)),
+        }
+        Ok(Transformed::yes(expr))
+    }
+}
+
+/// Shallow, however long the list.
+fn balanced_or(mut conditions: Vec<Expr>) -> Expr {
+    if conditions.len() < 2 {
+        return conditions.pop().unwrap_or(lit(false));
+    }
+    let second = conditions.split_off(conditions.len() / 2);
+    balanced_or(conditions).or(balanced_or(second))
 }

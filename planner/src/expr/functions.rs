@@ -10,10 +10,10 @@ use regex::Regex;
 use tideload_formats::convert::Zone;
 use tideload_formats::{ColumnType, JsonPath};
 
-use super::Clock;
 use super::dates::{self, STANDARD_FORMAT, time_of};
 use super::row_function::Takes::{Int, Text, Time};
 use super::row_function::{Gives, Outcome, Row, RowFunction, Takes};
+use super::{Clock, Conversions};
 
 const TEXT: Gives = Gives::Type(ColumnType::String);
 const INT: Gives = Gives::Type(ColumnType::Int);
@@ -23,6 +23,7 @@ const TIME: Gives = Gives::Type(ColumnType::DateTime(6));
 
 struct Registry {
     clock: Clock,
+    conversions: Conversions,
     functions: Vec<Arc<ScalarUDF>>,
 }
 
@@ -45,14 +46,15 @@ impl Registry {
                 gives: gives.clone(),
                 body: body.clone(),
                 clock: self.clock,
+                conversions: self.conversions.clone(),
             };
             Arc::new(function.into())
         }));
     }
 }
 
-pub(super) fn all(clock: Clock) -> impl Iterator<Item = Arc<ScalarUDF>> {
-    let mut registry = Registry { clock, functions: Vec::new() };
+pub(super) fn all(clock: Clock, conversions: &Conversions) -> impl Iterator<Item = Arc<ScalarUDF>> + use<> {
+    let mut registry = Registry { clock, conversions: conversions.clone(), functions: Vec::new() };
     add_clock_functions(&mut registry);
     add_calendar_functions(&mut registry);
     add_text_functions(&mut registry);
@@ -123,6 +125,16 @@ fn add_calendar_functions(all: &mut Registry) {
     });
     all.add("datediff", &[Time], 2..=2, INT, |row| {
         Some(Outcome::Int((row.time(0)?.date() - row.time(1)?.date()).num_days()))
+    });
+    all.add("timestampdiff", &[Text, Time], 3..=3, BIGINT, |row| {
+        let (unit, from, to) = (row.text(0)?.to_lowercase(), row.time(1)?, row.time(2)?);
+        let seconds = (dates::add(from, 1200, &unit)? - from).num_seconds() as f64 / 1200.0;
+        // Months differ in length, so the estimate is checked against its neighbours.
+        let estimate = ((to - from).num_seconds() as f64 / seconds) as i64;
+        let is_within = |count: &i64| {
+            dates::add(from, *count, &unit).is_some_and(|end| (from.min(to)..=from.max(to)).contains(&end))
+        };
+        (estimate - 1..=estimate + 1).filter(is_within).max_by_key(|count| count.abs()).map(Outcome::Int)
     });
     type Part = fn(NaiveDateTime) -> u32;
     let parts: [(&str, Part); 11] = [
@@ -215,5 +227,22 @@ fn add_text_functions(all: &mut Registry) {
         ("json_extract_bool", Gives::Type(ColumnType::Boolean)),
     ] {
         all.add(names, &[Text], 2..=2, gives, json_value);
+    }
+}
+
+/// Why a constant argument would make every result NULL, or wrong.
+pub(super) fn constant_fault(function: &str, index: usize, text: &str) -> Option<&'static str> {
+    let is_unit = || dates::truncate(NaiveDateTime::default(), text).is_some();
+    let has_unknown_code =
+        || text.replace("%%", "").split('%').skip(1).any(|rest| rest.starts_with(['D', 'u', 'V', 'X']));
+    match (function, index) {
+        ("regexp_extract", 1) if Regex::new(text).is_err() => Some("is not a regular expression"),
+        ("date_trunc", 1) | ("alignment_timestamp" | "timestampdiff", 0) if !is_unit() => Some("is not a unit of time"),
+        ("convert_tz", 1 | 2) if text.parse::<Zone>().is_err() => Some("is not a time zone"),
+        ("date_format" | "str_to_date" | "from_unixtime", 1) if has_unknown_code() => {
+            Some("has %D, %u, %V or %X, which are not supported")
+        }
+        (_, 1) if function.contains("json") && text.parse::<JsonPath>().is_err() => Some("is not a JSON path"),
+        _ => None,
     }
 }

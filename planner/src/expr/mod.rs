@@ -1,8 +1,10 @@
 //! Expressions. DataFusion evaluates them; this module makes it speak MySQL's dialect, as Doris does.
 
 mod coerce;
+mod convert;
 mod dates;
 mod functions;
+mod mixed;
 mod rewrite;
 mod row_function;
 
@@ -12,8 +14,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::logical_expr::Expr as LogicalExpr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use serde::{Deserialize, Serialize};
@@ -21,6 +25,9 @@ use sqlparser::ast::{self as sql, Expr, Value, VisitMut};
 use tideload_formats::convert::{Zone, widen};
 use tideload_formats::{Error, Result};
 
+pub use self::coerce::Arithmetic;
+use self::coerce::Operators;
+pub use self::convert::Conversions;
 pub(crate) use self::rewrite::rewrite;
 use crate::parse::parse_expr;
 use crate::table::quote_text;
@@ -92,6 +99,19 @@ impl Expression {
             }
             ControlFlow::<()>::Continue(())
         });
+        let _ = sql::visit_expressions(expr, |part| {
+            // The unit of timestampdiff is spelt as a name.
+            if let Expr::Function(call) = part
+                && let (true, sql::FunctionArguments::List(list)) =
+                    (call.name.to_string().eq_ignore_ascii_case("timestampdiff"), &call.args)
+                && let Some(at) = columns
+                    .iter()
+                    .position(|name| list.args.first().is_some_and(|unit| unit.to_string().eq_ignore_ascii_case(name)))
+            {
+                columns.remove(at);
+            }
+            ControlFlow::<()>::Continue(())
+        });
         columns.sort();
         columns.dedup();
         Self { sql: printable(expr).to_string(), columns, is_column: matches!(expr, Expr::Identifier(_)), intends_null }
@@ -123,21 +143,32 @@ impl Expression {
     }
 }
 
-/// A DataFusion session with our functions and coercions. With `in_doubles`, text in arithmetic is read as DOUBLE.
-pub fn session(clock: Clock, config: SessionConfig, in_doubles: bool) -> SessionStateBuilder {
+/// A DataFusion session with our functions and coercions.
+pub fn session(
+    clock: Clock,
+    config: SessionConfig,
+    arithmetic: Arithmetic,
+    conversions: &Conversions,
+) -> SessionStateBuilder {
     let config = config
         .set_bool("datafusion.sql_parser.parse_float_as_decimal", true)
         .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false);
     let config = config.set_str("datafusion.sql_parser.default_null_ordering", "nulls_min");
+    let operators = Arc::new(Operators { conversions: conversions.clone(), arithmetic });
     let mut planners = SessionStateDefaults::default_expr_planners();
-    planners.insert(0, Arc::new(coerce::Operators { zone: clock.zone, in_doubles }));
+    planners.insert(0, operators.clone());
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_default_features().with_expr_planners(planners);
+    let converters = [convert::CONVERT, convert::NUMBER, convert::SUMMAND, convert::SUMMED]
+        .map(|name| Arc::new(conversions.function(name)));
     // Ours come last, and so replace DataFusion's of the same name.
     builder
         .scalar_functions()
         .get_or_insert_default()
-        .extend(functions::all(clock).chain(coerce::functions(clock.zone)));
+        .extend(functions::all(clock, conversions).chain(converters).chain(mixed::functions(conversions)));
+    if arithmetic == Arithmetic::AsWritten {
+        builder.analyzer().get_or_insert_default().add_function_rewrite(operators);
+    }
     builder
 }
 
@@ -181,15 +212,24 @@ impl Evaluator {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let key = (expression.sql.clone(), in_doubles, inputs.iter().map(|array| array.data_type().clone()).collect());
         if !self.compiled.contains_key(&key) {
-            let state = self.sessions[usize::from(in_doubles)]
-                .get_or_insert_with(|| session(self.clock, SessionConfig::new(), in_doubles).build());
+            // A load counts what its expressions lose row by row, so these counts are not read.
+            let arithmetic = if in_doubles { Arithmetic::InDoubles } else { Arithmetic::Exact };
+            let operators = Operators { conversions: Conversions::new(self.clock.zone), arithmetic };
+            let state = self.sessions[usize::from(in_doubles)].get_or_insert_with(|| {
+                session(self.clock, SessionConfig::new(), arithmetic, &operators.conversions).build()
+            });
             let mut expr = expression.parsed()?;
             rewrite(&mut expr)?;
             let compile = || {
                 let schema = DFSchema::try_from(schema.clone())?;
                 let logical =
                     state.create_logical_expr_from_sql_expr(sql::ExprWithAlias { expr, alias: None }, &schema)?;
-                state.create_physical_expr(coerce::simplify(logical, &schema)?, &schema)
+                if logical.exists(|part| {
+                    Ok(matches!(part, LogicalExpr::AggregateFunction(_) | LogicalExpr::WindowFunction(_)))
+                })? {
+                    return datafusion::common::plan_err!("an expression of a load sees one row, and cannot aggregate");
+                }
+                state.create_physical_expr(operators.simplify(logical, &schema)?, &schema)
             };
             self.compiled.insert(
                 key.clone(),

@@ -8,8 +8,30 @@ use sqlparser::ast::{
 };
 use tideload_formats::{ColumnType, Error, Result};
 
-use super::coerce::{CONVERT, NUMBER};
+use super::convert::{CONVERT, NUMBER, SUMMAND, SUMMED};
 use crate::parse::parse_type;
+
+const MAX_REPEATED_PARTS: usize = 300;
+
+/// Their arguments at these places are text, whatever they are given.
+const TEXT_FUNCTIONS: [(&str, usize); 16] = [
+    ("lower", 1),
+    ("upper", 1),
+    ("lcase", 1),
+    ("ucase", 1),
+    ("md5", 1),
+    ("ltrim", 1),
+    ("rtrim", 1),
+    ("reverse", 1),
+    ("left", 1),
+    ("right", 1),
+    ("lpad", 1),
+    ("rpad", 1),
+    ("char_length", 1),
+    ("repeat", 1),
+    ("replace", 3),
+    ("regexp_replace", 1),
+];
 
 pub(crate) fn rewrite(node: &mut impl VisitMut) -> Result<()> {
     let visit = |expr: &mut Expr| rewrite_one(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue);
@@ -63,6 +85,21 @@ fn shift(time: &Expr, amount: &Expr, is_forward: bool) -> Expr {
     )
 }
 
+/// For a value that is spelt out once for each comparison. Nested, that would grow without bound.
+fn repeatable(value: &Expr) -> Result<Box<Expr>> {
+    let mut parts = 0;
+    let count = |_: &Expr| {
+        parts += 1;
+        if parts > MAX_REPEATED_PARTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    match sql::visit_expressions(value, count) {
+        ControlFlow::Break(()) => {
+            Err(Error::statement("the value before BETWEEN, or after CASE, is too long an expression"))
+        }
+        ControlFlow::Continue(()) => Ok(Box::new(value.clone())),
+    }
+}
+
 fn rewrite_one(expr: &mut Expr) -> Result<()> {
     let lower = |name: &mut Ident| name.value = name.value.to_lowercase();
     match expr {
@@ -88,6 +125,7 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
         }
         // Spelt out, so that text and numbers meet by the rules of the comparisons.
         Expr::Between { expr: value, negated, low, high } => {
+            let value = repeatable(value)?;
             let compare =
                 |op, right: &Expr| Box::new(Expr::BinaryOp { left: value.clone(), op, right: Box::new(right.clone()) });
             let both = Expr::BinaryOp {
@@ -98,10 +136,20 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
             let both = Expr::Nested(Box::new(both));
             *expr = if *negated { Expr::UnaryOp { op: sql::UnaryOperator::Not, expr: Box::new(both) } } else { both };
         }
-        Expr::InList { expr: value, list, .. }
-            if list.iter().all(|item| matches!(item, Expr::Value(item) if matches!(item.value, Value::Number(..)))) =>
-        {
-            **value = call(NUMBER, [(**value).clone()]);
+        Expr::Case { operand: operand @ Some(_), conditions, .. } => {
+            let value = repeatable(&operand.take().expect("it has one"))?;
+            for sql::CaseWhen { condition, .. } in conditions {
+                *condition =
+                    Expr::BinaryOp { left: value.clone(), op: BinaryOperator::Eq, right: Box::new(condition.clone()) };
+            }
+        }
+        Expr::RLike { negated, expr: value, pattern, .. } => {
+            let matches = call("regexp_like", [convert(value, &DataType::Text)?, (**pattern).clone()]);
+            *expr =
+                if *negated { Expr::UnaryOp { op: sql::UnaryOperator::Not, expr: Box::new(matches) } } else { matches };
+        }
+        Expr::Value(sql::ValueWithSpan { value: Value::Number(digits, _), .. }) if digits.contains(['e', 'E']) => {
+            *expr = call(CONVERT, [text(digits.clone()), text("DOUBLE")]);
         }
         Expr::Function(function) => {
             if let Some(rewritten) = rewrite_call(function) {
@@ -121,7 +169,25 @@ fn rewrite_call(function: &mut sql::Function) -> Option<Expr> {
         _ => None,
     });
     let mut arguments: Vec<&mut Expr> = arguments.collect::<Option<_>>()?;
+    let texts = TEXT_FUNCTIONS.iter().find(|(known, _)| *known == name).map_or(0, |(_, count)| *count);
+    arguments
+        .iter_mut()
+        .take(texts)
+        .for_each(|argument| **argument = call(CONVERT, [argument.clone(), text("STRING")]));
     Some(match (name.as_str(), &mut arguments[..]) {
+        ("mod", [left, right]) => {
+            Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::Modulo, right: Box::new(right.clone()) }
+        }
+        ("isnull", [value]) => Expr::IsNull(Box::new(value.clone())),
+        ("size" | "array_size", [value]) => call("cardinality", [value.clone()]),
+        ("split_by_string", [value, separator]) => call("string_to_array", [value.clone(), separator.clone()]),
+        ("timestampdiff", [Expr::Identifier(unit), from, to]) => {
+            call(&name, [text(unit.value.clone()), from.clone(), to.clone()])
+        }
+        ("sum", [value]) => {
+            **value = call(SUMMAND, [value.clone()]);
+            call(SUMMED, [Expr::Function(function.clone())])
+        }
         ("if", [condition, then, otherwise]) => Expr::Case {
             case_token: sql::helpers::attached_token::AttachedToken::empty(),
             end_token: sql::helpers::attached_token::AttachedToken::empty(),
@@ -135,12 +201,11 @@ fn rewrite_call(function: &mut sql::Function) -> Option<Expr> {
         ("regexp_replace", [value, pattern, replacement]) => {
             call(&name, [value.clone(), pattern.clone(), replacement.clone(), text("g")])
         }
-        ("md5", [value]) => call("md5", [convert(value, &DataType::Text).ok()?]),
         ("md5sum", _) => call("md5", [call("concat", arguments.into_iter().map(|argument| argument.clone()))]),
         ("lcase", [value]) => call("lower", [value.clone()]),
         ("ucase", [value]) => call("upper", [value.clone()]),
         ("array", _) => call("make_array", arguments.into_iter().map(|argument| argument.clone())),
-        ("abs" | "round" | "sqrt" | "pow" | "power" | "ln" | "log10" | "exp" | "sum" | "avg", [value, ..]) => {
+        ("abs" | "round" | "sqrt" | "pow" | "power" | "ln" | "log10" | "exp" | "avg", [value, ..]) => {
             **value = call(NUMBER, [value.clone()]);
             return None;
         }

@@ -10,11 +10,10 @@ use chrono::NaiveDateTime;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::*;
 use tideload_formats::ColumnType;
-use tideload_formats::convert::{convert_array, widen};
+use tideload_formats::convert::to_text;
 
-use super::Clock;
-use super::coerce::external;
 use super::dates::{format_has_time, time_of};
+use super::{Clock, Conversions};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Takes {
@@ -74,6 +73,7 @@ pub(super) struct RowFunction {
     pub gives: Gives,
     pub body: Body,
     pub clock: Clock,
+    pub conversions: Conversions,
 }
 
 static SIGNATURE: std::sync::LazyLock<Signature> = std::sync::LazyLock::new(|| {
@@ -97,6 +97,16 @@ impl ScalarUDFImpl for RowFunction {
         if !self.arity.contains(&call.arg_fields.len()) {
             return plan_err!("{} cannot take {} arguments", self.name, call.arg_fields.len());
         }
+        for (index, text) in call
+            .scalar_arguments
+            .iter()
+            .enumerate()
+            .filter_map(|(index, value)| Some((index, value.as_ref()?.try_as_str()??)))
+        {
+            if let Some(fault) = super::functions::constant_fault(&self.name, index, text) {
+                return plan_err!("in {}: {text:?} {fault}", self.name);
+            }
+        }
         let date_if = |is_date| if is_date { ColumnType::Date } else { ColumnType::DateTime(6) };
         let kind = match &self.gives {
             Gives::Type(kind) => kind.clone(),
@@ -111,9 +121,7 @@ impl ScalarUDFImpl for RowFunction {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let convert = |array: &ArrayRef, kind: &ColumnType| {
-            convert_array(array, kind, self.clock.zone).and_then(|converted| widen(&converted.array)).map_err(external)
-        };
+        let convert = |array: &ArrayRef, kind: &ColumnType| self.conversions.convert(array, kind);
         let columns = call.args.iter().enumerate().map(|(index, argument)| {
             let kind = match self.takes[index.min(self.takes.len() - 1)] {
                 Takes::Text => ColumnType::String,
@@ -123,13 +131,18 @@ impl ScalarUDFImpl for RowFunction {
             convert(&argument.to_array(call.number_rows)?, &kind)
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        let outcomes = (0..call.number_rows).map(|row| {
-            columns
-                .iter()
-                .all(|column| column.is_valid(row))
-                .then(|| (self.body)(&Row { columns: &columns, row, clock: self.clock }))?
+        let is_whole = |row: &usize| columns.iter().all(|column| column.is_valid(*row));
+        let call_on = |row| is_whole(&row).then(|| (self.body)(&Row { columns: &columns, row, clock: self.clock }))?;
+        let outcomes: Vec<_> = (0..call.number_rows).map(call_on).collect();
+        let mut lost = (0..call.number_rows).filter(|row| outcomes[*row].is_none() && is_whole(row));
+        self.conversions.count_lost(&self.name, lost.clone().count(), || {
+            let first = columns
+                .first()
+                .zip(lost.next())
+                .and_then(|(column, row)| to_text(&column.slice(row, 1), self.clock.zone).ok()?.pop()?);
+            tideload_formats::abridge(first.unwrap_or_default().as_bytes())
         });
-        Ok(convert(&collect(outcomes.collect()), &ColumnType::holding(call.return_field.data_type()))?.into())
+        Ok(convert(&collect(outcomes), &ColumnType::holding(call.return_field.data_type()))?.into())
     }
 }
 

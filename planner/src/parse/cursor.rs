@@ -255,6 +255,12 @@ impl Cursor {
         let head = super::Script::verbatim(head).tokens().map_err(|error| self.fault(error.message))?;
         let mut tokens: Vec<_> = head.into_iter().map(|token| TokenWithSpan::at(token.token, place, place)).collect();
         while *self.peek(0) != Token::EOF {
+            // Doris lets SHOW LOAD's two conditions follow each other.
+            if self.is_at("STATE")
+                && matches!(tokens.last().map(|last| &last.token), Some(Token::SingleQuotedString(_)))
+            {
+                tokens.push(TokenWithSpan::at(Token::make_keyword("AND"), place, place));
+            }
             tokens.push(self.parser.next_token());
         }
         tokens.push(self.parser.peek_token());

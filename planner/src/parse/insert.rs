@@ -33,6 +33,9 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
 
 fn value(cursor: &mut Cursor) -> Parsed<InsertValue> {
     let (value, tokens) = match (cursor.peek(0), cursor.peek(1), cursor.peek(2)) {
+        (Token::Number(digits, _), ..) | (Token::Minus, Token::Number(digits, _), _) if is_small_power(digits) => {
+            (InsertValue::Computed(cursor.expression()?), 0)
+        }
         (Token::SingleQuotedString(text) | Token::Number(text, _), Token::Comma | Token::RParen, _) => {
             (InsertValue::Literal(text.clone()), 1)
         }
@@ -45,4 +48,9 @@ fn value(cursor: &mut Cursor) -> Parsed<InsertValue> {
     };
     (0..tokens).for_each(|_| cursor.advance());
     Ok(value)
+}
+
+/// A whole number with an exponent, which an integer column takes as a value though not as text.
+fn is_small_power(digits: &str) -> bool {
+    digits.contains(['e', 'E']) && digits.parse::<f64>().is_ok_and(|number| number.fract() == 0.0 && number < 1e15)
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, StructArray, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray, StructArray, TimestampMicrosecondArray,
+};
 use arrow::datatypes::Field;
-use iceberg::spec::DataContentType;
+use iceberg::spec::{DataContentType, Literal, PrimitiveLiteral, Type};
 use tideload_formats::convert::{ColumnBuilder, Zone, widen};
-use tideload_formats::{Error, Result};
+use tideload_formats::{ColumnType, Error, Result};
 
 use super::scan::LiveFile;
 use super::{IcebergTable, schema};
@@ -18,6 +20,17 @@ fn numbers<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
 
 fn texts<T>(rows: &[T], value: impl Fn(&T) -> String) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(rows.iter().map(value)))
+}
+
+fn text_of(literal: Literal, kind: &Type) -> Option<String> {
+    match literal {
+        // JSON has no NaN.
+        Literal::Primitive(PrimitiveLiteral::Float(value)) => Some(value.to_string()),
+        Literal::Primitive(PrimitiveLiteral::Double(value)) => Some(value.to_string()),
+        other => {
+            other.try_into_json(kind).ok().map(|json| json.as_str().map_or_else(|| json.to_string(), str::to_owned))
+        }
+    }
 }
 
 impl IcebergTable {
@@ -46,16 +59,23 @@ impl IcebergTable {
             types.values().flat_map(|fields| fields.fields()).map(|field| (field.id, field)).collect();
         let mut members = Vec::new();
         for (id, field) in fields {
-            let mut builder = ColumnBuilder::new(&schema::column_type(&field.field_type)?, Zone::UTC);
-            for file in files {
-                let at = types.get(&file.spec_id).and_then(|own| own.fields().iter().position(|own| own.id == id));
-                let value = at
-                    .and_then(|at| file.entry.data_file.partition()[at].clone()?.try_into_json(&field.field_type).ok());
-                builder.push_option(
-                    value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)).as_deref(),
-                );
-            }
-            let array = widen(&builder.finish().array)?;
+            let kind = schema::column_type(&field.field_type)?;
+            let literals = files.iter().map(|file| {
+                let at = types.get(&file.spec_id)?.fields().iter().position(|own| own.id == id)?;
+                file.entry.data_file.partition()[at].clone()
+            });
+            let array: ArrayRef = if kind == ColumnType::Binary {
+                let bytes = |literal| {
+                    if let Literal::Primitive(PrimitiveLiteral::Binary(bytes)) = literal { Some(bytes) } else { None }
+                };
+                Arc::new(literals.map(|literal| bytes(literal?)).collect::<BinaryArray>())
+            } else {
+                let mut builder = ColumnBuilder::new(&kind, Zone::UTC);
+                literals.for_each(|literal| {
+                    builder.push_option(literal.and_then(|literal| text_of(literal, &field.field_type)).as_deref())
+                });
+                widen(&builder.finish().array)?
+            };
             members.push((Arc::new(Field::new(&field.name, array.data_type().clone(), true)), array));
         }
         Ok((!members.is_empty()).then(|| ("partition", Arc::new(StructArray::from(members)) as ArrayRef)))

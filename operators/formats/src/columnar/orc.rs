@@ -1,5 +1,6 @@
 //! The stripes of an ORC file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Date32Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
@@ -12,6 +13,8 @@ use orc_rust::statistics::TypeStatistics;
 use super::chunks::Chunks;
 use super::{BATCH_ROWS, Batches, ColumnarFile, Section};
 use crate::{Error, Result, SourceFile};
+
+const MILLIS_PER_DAY: i128 = 86_400_000;
 
 pub(super) struct OrcFile {
     tail: Chunks,
@@ -86,15 +89,45 @@ impl ColumnarFile for OrcFile {
             .with_file_byte_range(section.offset as usize..section.offset as usize + 1)
             .with_batch_size(BATCH_ROWS)
             .build();
-        Ok(Box::new(reader.map(move |batch| restore_times(&batch.map_err(Error::reading)?, &wanted))))
+        let statistics = self.metadata.stripe_metadatas()[section.index].column_statistics();
+        let span = |column: &usize| match statistics.get(self.column_id(*column))?.type_statistics()? {
+            TypeStatistics::Timestamp { min_utc, max_utc, .. } => Some(
+                (i128::from(*min_utc) - MILLIS_PER_DAY) * 1_000_000
+                    ..(i128::from(*max_utc) + MILLIS_PER_DAY) * 1_000_000,
+            ),
+            _ => None,
+        };
+        let spans: Vec<_> = columns.iter().map(span).collect();
+        Ok(Box::new(reader.map(move |batch| restore_times(&batch.map_err(Error::reading)?, &wanted, &spans))))
     }
 }
 
+/// Arrow's writer stores a time before 1970 with a negative fraction, which orc-rust reads as unsigned: the time comes
+/// out 2^64, 2^63 or 2^61 nanoseconds late. It then lies outside the span of its stripe; or, where the writer had
+/// whole microseconds, it ends in the 616 that 2^64 does.
+fn undo_wrapping(nanos: i128, span: &Range<i128>) -> i128 {
+    let is_suspect = |bits: &u32| !span.contains(&nanos) || (*bits == 64 && nanos.rem_euclid(1000) == 616);
+    // orc-rust has also taken off a second, unless the time is in the last one of 1969.
+    let earlier = |bits| {
+        Some(nanos - (1i128 << bits)).map(|early| if early < -1_000_000_000 { early + 1_000_000_000 } else { early })
+    };
+    [64, 63, 61]
+        .into_iter()
+        .filter(is_suspect)
+        .filter_map(earlier)
+        .find(|early| *early < 0 && span.contains(early))
+        .unwrap_or(nanos)
+}
+
 /// Turns nanoseconds held as decimals back into timestamps: exact ones where 64 bits allow, else microseconds.
-fn restore_times(batch: &RecordBatch, wanted: &Schema) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(wanted.fields()).map(|(array, field)| -> ArrayRef {
+fn restore_times(batch: &RecordBatch, wanted: &Schema, spans: &[Option<Range<i128>>]) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().zip(wanted.fields()).zip(spans).map(|((array, field), span)| -> ArrayRef {
         let DataType::Timestamp(_, zone) = field.data_type() else { return array.clone() };
         let nanos = array.as_primitive::<Decimal128Type>();
+        let nanos = span
+            .as_ref()
+            .filter(|span| span.start < 0)
+            .map_or(nanos.clone(), |span| nanos.unary(|nanos| undo_wrapping(nanos, span)));
         match nanos.try_unary::<_, TimestampNanosecondType, _>(i64::try_from) {
             Ok(exact) => Arc::new(exact.with_timezone_opt(zone.clone())),
             Err(_) => {

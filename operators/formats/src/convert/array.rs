@@ -53,9 +53,15 @@ pub fn convert_array(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<
             if let Some(nested) = convert_nested(array, kind, zone)? {
                 return Ok(nested);
             }
+            // Nobody asked for its eighteen places.
+            let is_working = *array.data_type() == super::WORKING_DECIMAL.arrow_type();
             let printer = Printer::new(array, zone)?;
             for row in 0..array.len() {
-                builder.push_option(array.is_valid(row).then(|| printer.print(row)).transpose()?.as_deref());
+                let text = array.is_valid(row).then(|| printer.print(row)).transpose()?;
+                builder.push_option(
+                    text.as_deref()
+                        .map(|text| if is_working { text.trim_end_matches('0').trim_end_matches('.') } else { text }),
+                );
             }
         }
     }

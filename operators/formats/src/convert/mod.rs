@@ -17,6 +17,9 @@ pub use builder::ColumnBuilder;
 pub use nested::to_json;
 pub use temporal::Zone;
 
+/// The type of text in arithmetic, and of a quotient: exact for any BIGINT, and for the fractions that people write.
+pub const WORKING_DECIMAL: crate::ColumnType = crate::ColumnType::Decimal(38, 18);
+
 /// What conversion did to a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Change {

@@ -44,6 +44,10 @@ fn span_in(data: &[u8], part: &str) -> (u32, u32) {
 fn invalid(error: serde_json::Error) -> String {
     let hint = if error.is_eof() {
         r#". If documents span lines, add "read_json_by_line" = "false", or "strip_outer_array" = "true" for an array"#
+    } else if error.to_string().starts_with("trailing characters") {
+        r#". A line holds one document: for lines that end with a carriage return alone, or for several documents a line, set "read_json_by_line" = "false""#
+    } else if error.to_string().starts_with("expected value") {
+        ". JSON has no NaN, Infinity, None or bare words: write null, or put them in quotes"
     } else {
         ""
     };
