@@ -11,14 +11,16 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use tideload_formats::{Decoded, Decoder, ErrorKind, Origin, Result, SourceFile, Span, SplitBounds, SplitReader};
+use tideload_formats::{
+    Decoded, Decoder, ErrorKind, Origin, Result, SourceFile, Span, SplitBounds, SplitReader, deletes,
+};
 use tideload_planner::{InputKind, Position};
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Capability;
 
 use crate::source::Claimed;
-use crate::{Epoch, Flow, Job, Notice, Progress};
+use crate::{Epoch, Flow, Job, Notice, Progress, StoreOf};
 
 const NUMBERS_PER_BATCH: u64 = 64 << 10;
 
@@ -27,6 +29,8 @@ pub struct Parsed {
     /// In the split.
     pub(crate) rows_before: u64,
     pub(crate) decoded: Decoded,
+    /// The rows of its file that are deleted, in order.
+    pub(crate) deleted: Rc<[u64]>,
 }
 
 struct Reading {
@@ -43,6 +47,7 @@ struct Reading {
 struct Pass {
     reader: Option<SplitReader>,
     began_at: Option<u64>,
+    deleted: Rc<[u64]>,
     rows: u64,
     batches: VecDeque<Parsed>,
     outcome: Option<Result<SplitBounds>>,
@@ -122,7 +127,12 @@ impl Reading {
             Ok(Poll::Ready(Some(decoded))) => {
                 let rows_before = self.pass.rows;
                 self.pass.rows += decoded.rows as u64;
-                self.pass.batches.push_back(Parsed { split: self.split, rows_before, decoded });
+                self.pass.batches.push_back(Parsed {
+                    split: self.split,
+                    rows_before,
+                    decoded,
+                    deleted: self.pass.deleted.clone(),
+                });
             }
             Ok(Poll::Ready(None)) => {
                 let bounds = self.pass.reader.take().map(|reader| reader.bounds()).unwrap_or_default();
@@ -156,6 +166,13 @@ impl Reading {
                         let reader =
                             decoder.open(file.clone(), Span { range, starts_on_record: self.start.is_some() })?;
                         self.pass.began_at = Some(reader.bounds().start);
+                        if let (InputKind::File(own), [_, ..]) = (&input.kind, &input.deletes[..]) {
+                            let files = input
+                                .deletes
+                                .iter()
+                                .map(|file| job.host.open(StoreOf::Source(input.source), file, 0..0));
+                            self.pass.deleted = deletes::read(files, &own.location)?.into();
+                        }
                         unopened.insert(reader)
                     }
                 };

@@ -28,7 +28,9 @@ pub struct Changed {
     pub example: String,
 }
 
+/// A sealed epoch stores it as JSON: a field may be added, and never renamed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tally {
     pub loaded: u64,
     pub filtered: u64,

@@ -113,6 +113,17 @@ pub enum Statement {
         if_exists: bool,
     },
     Load(Load),
+    /// Holds the SHOW LOAD that lists the jobs.
+    CancelLoad(Query),
+    CleanLabel {
+        label: Option<String>,
+        database: Option<DatabaseName>,
+    },
+    Optimize(TableName),
+    Vacuum {
+        table: TableName,
+        retain_hours: Option<u64>,
+    },
     LoadData(LoadData),
     Insert(Insert),
     Select(Query),

@@ -13,6 +13,8 @@ pub struct Pattern {
     /// A directory; or, if nothing follows, a file or a directory.
     pub base: String,
     segments: Vec<Segment>,
+    /// Whether names that start with `_` or `.` are wanted below it too.
+    admits_hidden: bool,
 }
 
 #[derive(Debug)]
@@ -55,12 +57,16 @@ impl Pattern {
 
     /// The files below a directory whose name is no pattern.
     pub fn below(directory: &str) -> Self {
-        Self { base: format!("{directory}/"), segments: Vec::new() }
+        Self { base: format!("{directory}/"), segments: Vec::new(), admits_hidden: false }
+    }
+
+    pub fn with_hidden(self) -> Self {
+        Self { admits_hidden: true, ..self }
     }
 
     fn without_braces(text: &str) -> Result<Self> {
         let Some(wildcard) = text.find(['*', '?', '[', '\\']) else {
-            return Ok(Self { base: text.to_owned(), segments: Vec::new() });
+            return Ok(Self { base: text.to_owned(), segments: Vec::new(), admits_hidden: false });
         };
         let (base, rest) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
         let segments = rest.split('/').filter(|name| !name.is_empty()).map(|name| {
@@ -75,6 +81,7 @@ impl Pattern {
         Ok(Self {
             base: if base.is_empty() { "./".into() } else { base.into() },
             segments: segments.collect::<Result<_>>()?,
+            admits_hidden: false,
         })
     }
 
@@ -94,7 +101,7 @@ impl Pattern {
             let mut next = vec![false; count + 1];
             for state in (0..=count).filter(|state| states[*state]) {
                 match self.segments.get(state) {
-                    None | Some(Segment::AnyDepth) => next[state] |= !is_hidden(name),
+                    None | Some(Segment::AnyDepth) => next[state] |= self.admits_hidden || !is_hidden(name),
                     Some(Segment::Name { matcher, matches_hidden }) => {
                         next[state + 1] |= (*matches_hidden || !is_hidden(name)) && matcher.is_match(name)
                     }

@@ -16,8 +16,8 @@ const MAX_SPLITS: u64 = 4_000_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoadPlan {
-    /// Starts the name of every file that this attempt writes.
-    pub attempt: String,
+    /// Into how many parts the memory of a process is divided, of which the job has one.
+    pub memory_shares: usize,
     pub clock: Clock,
     pub settings: Settings,
     pub tables: Vec<TablePlan>,
@@ -42,6 +42,8 @@ pub struct Position {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TablePlan {
     pub table: Table,
+    /// Starts the name of every file that this plan writes.
+    pub stem: String,
     /// The directory of data files.
     pub data_location: String,
     /// The properties and credentials of its store.
@@ -95,6 +97,8 @@ pub struct Mapping {
     pub action: Action,
     /// If there are any, a row of another named partition is a bad row.
     pub only_partitions: Vec<String>,
+    /// Whether the source is staged updates, whose last two columns are each row's place and retraction.
+    pub is_staged: bool,
 }
 
 /// Computes a value, which later expressions see under its name.
@@ -123,6 +127,8 @@ pub struct Input {
     pub spec: usize,
     pub path_values: Vec<Option<String>>,
     pub kind: InputKind,
+    /// Files of position deletes, if it is a file of a table.
+    pub deletes: Vec<FileVersion>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -190,15 +196,26 @@ pub struct Split {
     pub range: Range<u64>,
 }
 
+impl TablePlan {
+    pub fn merges(&self) -> bool {
+        self.table.keyed().is_some() && !self.is_staging()
+    }
+
+    /// Whether the rows of a keyed table are written as they come, for a later plan to merge.
+    pub fn is_staging(&self) -> bool {
+        self.table.keyed().is_some() && self.table.order.is_empty()
+    }
+}
+
 impl LoadPlan {
     pub fn spec(&self, input: usize) -> &Arc<ReadSpec> {
         let input = &self.inputs[input];
         &self.sources[input.source].specs[input.spec]
     }
 
-    /// The rows of a key must all meet before any is written.
+    /// The rows of a key must all meet before any is merged.
     pub fn is_one_epoch(&self) -> bool {
-        self.tables.iter().any(|table| table.table.keyed().is_some())
+        self.tables.iter().any(TablePlan::merges)
     }
 
     pub fn input_bytes(&self) -> u64 {
@@ -249,7 +266,7 @@ impl LoadPlan {
     }
 }
 
-/// A finished file of a table.
+/// A finished file of a table. The serialised form is part of the warehouse format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WrittenFile {
     pub table: usize,

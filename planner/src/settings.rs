@@ -23,6 +23,9 @@ pub enum WriteMode {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// `publish`: whether each epoch is a snapshot.
+    pub publishes_each_epoch: bool,
+    pub label_keep_max_second: Option<usize>,
     /// Of LOAD LABEL.
     pub write_mode: WriteMode,
     /// Of INSERT OVERWRITE.
@@ -70,7 +73,14 @@ pub const SETTINGS: &[Setting] = &[
         value,
         &[("arrow", Wire::Arrow), ("arrow_lz4", Wire::ArrowLz4)]
     )),
-    Setting { name: "publish", expects: "atomic", set: |_, value| choice(value, &[("atomic", ())]) },
+    Setting {
+        name: "publish",
+        expects: "atomic or each_epoch",
+        set: |settings, value| {
+            choice(value, &[("atomic", false), ("each_epoch", true)]).map(|each| settings.publishes_each_epoch = each)
+        },
+    },
+    setting!(label_keep_max_second, COUNT_OR_NONE, |value| or_none(value, count)),
     setting!(write_mode, "append, overwrite_partitions or overwrite", |value: &str| serde_json::from_value(
         value.to_lowercase().into()
     )
@@ -123,6 +133,8 @@ const WITHOUT_EFFECT: &[&str] = &[
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            publishes_each_epoch: false,
+            label_keep_max_second: None,
             write_mode: WriteMode::Append,
             overwrite_scope: WriteMode::OverwritePartitions,
             wire: Wire::Arrow,

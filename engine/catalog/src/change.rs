@@ -6,7 +6,7 @@ use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::bind::Chosen;
 use tideload_planner::{Table, WrittenFile};
 
-use crate::iceberg::{Commit, IcebergTable, Staged, doris_property};
+use crate::iceberg::{Commit, IcebergTable, Staged};
 use crate::{StoredTable, TableFile};
 
 /// Which of a table's files go.
@@ -18,6 +18,17 @@ pub enum Replace {
     Touched,
     /// With nothing chosen, all.
     Chosen(Chosen),
+    /// These, whose rows are written again.
+    Files(HashSet<String>),
+}
+
+/// What changes besides the files.
+pub enum Edit {
+    Nothing,
+    /// The table gets other named partitions.
+    Redefine(Box<Table>),
+    /// Snapshots go that are older than so many milliseconds, or than the table's properties say.
+    Expire(Option<i64>),
 }
 
 /// What a statement does to one table.
@@ -29,8 +40,7 @@ pub struct Change<'a> {
     pub replace: &'a Replace,
     /// The files that the table had. If it is given, those that the change replaces or merges with must be the same now.
     pub seen: Option<&'a [TableFile]>,
-    /// With other named partitions.
-    pub redefined: Option<&'a Table>,
+    pub edit: Edit,
 }
 
 impl Change<'_> {
@@ -52,6 +62,7 @@ impl Change<'_> {
         let partitions: HashSet<_> = keys.iter().map(|key| table.partition_of(key)).collect();
         let is_all = matches!(self.replace, Replace::Chosen(chosen) if chosen.is_empty());
         let is_concerned = |file: &&TableFile| match self.replace {
+            Replace::Files(files) => files.contains(&file.file.location),
             _ if is_all || !file.is_current => true,
             Replace::Nothing => keys.contains(&file.partition),
             Replace::Touched => partitions.contains(table.partition_of(&file.partition)),
@@ -115,7 +126,7 @@ impl Change<'_> {
             partition.values == tideload_planner::PartitionValues::List(Vec::new())
         };
         if were != are
-            && (self.redefined.is_some()
+            && (matches!(self.edit, Edit::Redefine(_))
                 || were.iter().any(|one| (!are.contains(one) || is_default(one)) && is_written(&one.name)))
         {
             return Err(self.conflict("the named partitions"));
@@ -127,6 +138,6 @@ impl Change<'_> {
         } else {
             self.removed(&current.files(&now, &[])?)?
         };
-        current.prepare_commit(staged, &removed, self.redefined.map(doris_property).unwrap_or_default())
+        current.prepare_commit(staged, &removed, &self.edit)
     }
 }

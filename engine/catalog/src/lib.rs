@@ -2,22 +2,30 @@
 
 mod catalog;
 mod change;
+mod epochs;
 mod external;
+mod failpoint;
 mod hive;
 mod iceberg;
+mod lease;
 mod loads;
 mod pointers;
 mod publish;
 mod sqlite;
 pub mod store;
 mod table;
+mod vacuum;
 mod warehouse;
 
 pub use catalog::Catalog;
-pub use change::{Change, Replace};
-pub use loads::{Claim, Details, Lease, LoadRecord, State};
-pub use publish::Earlier;
+pub use change::{Change, Edit, Replace};
+pub use epochs::Sealed;
+pub use failpoint::failpoint;
+pub use lease::{Claim, Lease};
+pub use loads::{Details, LoadRecord, State};
+pub use publish::{Earlier, Publishing};
 pub use table::{Bounds, StoredTable, TableFile};
+pub use vacuum::Vacuumed;
 pub use warehouse::Warehouse;
 
 /// For threads that plan or evaluate SQL: both recurse as deep as an expression is long.

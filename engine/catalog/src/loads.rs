@@ -1,17 +1,13 @@
-//! Labels, and the record of each attempt to load under one.
-//!
-//! An attempt owns its label while it holds a lock on a file, which its death releases, and while it renews its
-//! lease, which a frozen process does not. Every later step checks that its record is still LOADING.
+//! The record of each attempt to load under a label.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
 
 use rusqlite::{Connection, Row};
 use serde::{Deserialize, Serialize};
 use tideload_formats::{Error, ErrorKind, Result};
 
 use crate::sqlite::Attempt;
-use crate::{Warehouse, now_millis};
+use crate::{Sealed, Warehouse, epochs, now_millis};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_loads (
@@ -19,7 +15,7 @@ pub(crate) const SCHEMA: &str = "
         renewed INTEGER NOT NULL, details TEXT NOT NULL);
     CREATE INDEX IF NOT EXISTS tideload_labels ON tideload_loads (database, label);";
 
-const LEASE_MILLIS: i64 = 60_000;
+const LEASE_MILLIS: i64 = 25_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -27,6 +23,8 @@ pub enum State {
     Loading,
     Finished,
     Cancelled,
+    /// It stopped after publishing some epochs. Its label stays taken until it is resumed or cleaned.
+    Partial,
 }
 
 impl std::fmt::Display for State {
@@ -78,27 +76,7 @@ pub struct LoadRecord {
     pub(crate) renewed: i64,
 }
 
-pub enum Claim {
-    Won(Lease),
-    /// The same statement is running or has finished.
-    Held(LoadRecord),
-}
-
-/// The right to load under a label.
-pub struct Lease {
-    pub record: LoadRecord,
-    /// Whether a commit was sent whose fate is unknown. Its files must then stay.
-    pub is_in_doubt: bool,
-    lock: (File, PathBuf),
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        _ = fs::remove_file(&self.lock.1);
-    }
-}
-
-fn select(sql: &Connection, condition: &str, parameters: impl rusqlite::Params) -> Attempt<Vec<LoadRecord>> {
+pub(crate) fn select(sql: &Connection, condition: &str, parameters: impl rusqlite::Params) -> Attempt<Vec<LoadRecord>> {
     let record = |row: &Row| -> Attempt<_> {
         Ok(LoadRecord {
             id: row.get("id")?,
@@ -113,7 +91,7 @@ fn select(sql: &Connection, condition: &str, parameters: impl rusqlite::Params) 
     statement.query_and_then(parameters, record)?.collect()
 }
 
-fn save(sql: &Connection, record: &LoadRecord) -> Attempt<()> {
+pub(crate) fn save(sql: &Connection, record: &LoadRecord) -> Attempt<()> {
     let values = (record.state.to_string(), now_millis(), serde_json::to_string(&record.details)?, record.id);
     sql.execute("UPDATE tideload_loads SET state = ?, renewed = ?, details = ? WHERE id = ?", values)?;
     Ok(())
@@ -130,9 +108,19 @@ pub(crate) fn save_if_owner(sql: &Connection, record: &LoadRecord) -> Attempt<()
     }
 }
 
+/// Ends a load that has not finished.
+pub(crate) fn stop(sql: &Connection, load: &mut LoadRecord) -> Attempt<()> {
+    load.state = if epochs::has_published(sql, load.id)? { State::Partial } else { State::Cancelled };
+    load.details.finished.get_or_insert(now_millis());
+    save(sql, load)
+}
+
+/// The files of their sealed epochs are left for VACUUM.
 pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) -> Attempt<()> {
     for load in select(sql, "1", [])?.iter().filter(|load| is_chosen(load)) {
         sql.execute("DELETE FROM tideload_loads WHERE id = ?", [load.id])?;
+        epochs::delete(sql, load.id)?;
+        load.details.rejects.iter().for_each(|path| _ = fs::remove_file(path));
     }
     Ok(())
 }
@@ -153,12 +141,11 @@ impl Warehouse {
     }
 
     /// Cancels the loads whose owners are dead.
-    fn reap(&self, sql: &Connection) -> Attempt<()> {
+    pub(crate) fn reap(&self, sql: &Connection) -> Attempt<()> {
         for mut load in select(sql, "state = 'LOADING'", [])? {
             if let Some(error) = self.death_of(&load) {
-                (load.state, load.details.error) = (State::Cancelled, Some(error));
-                load.details.finished = Some(load.renewed);
-                save(sql, &load)?;
+                (load.details.error, load.details.finished) = (Some(error), Some(load.renewed));
+                stop(sql, &mut load)?;
                 _ = fs::remove_file(self.lock_path(load.id));
             }
         }
@@ -183,53 +170,29 @@ impl Warehouse {
         Ok(self.loads_where("id = ?", &id)?.pop())
     }
 
-    pub fn claim(&self, database: &str, label: &str, details: &Details) -> Result<Claim> {
-        self.sqlite.note(|sql| {
-            self.reap(sql)?;
-            let holder = select(sql, "database = ? AND label = ? AND state <> 'CANCELLED'", [database, label])?.pop();
-            if let Some(holder) = holder {
-                let cause = if holder.details.statement != details.statement {
-                    "by a different statement"
-                } else if holder.details.tables != details.tables {
-                    "for a table that has been dropped since"
-                } else {
-                    return Ok(Claim::Held(holder));
-                };
-                let message = format!("Label [{label}] has already been used, in job {}, {cause}", holder.id);
-                return Err(Error::statement(message).into());
+    /// Stops a running load, which its owner notices within a second, and gives up what it has not published.
+    /// Returns those epochs, whose files the caller deletes; or `None` if there was nothing to cancel.
+    pub fn cancel(&self, id: i64) -> Result<Option<Vec<Sealed>>> {
+        self.sqlite.write(|sql| {
+            let Some(mut load) = select(sql, "id = ? AND state <> 'FINISHED'", [id])?.pop() else { return Ok(None) };
+            let unpublished = epochs::take_unpublished(sql, id)?;
+            if load.state != State::Loading && unpublished.is_empty() {
+                return Ok(None);
             }
-            let insert =
-                "INSERT INTO tideload_loads (database, label, state, renewed, details) VALUES (?, ?, 'LOADING', ?, ?)";
-            sql.execute(insert, (database, label, now_millis(), serde_json::to_string(details)?))?;
-            let record = select(sql, "id = ?", [sql.last_insert_rowid()])?.remove(0);
-            let path = self.lock_path(record.id);
-            let lock = fs::create_dir_all(self.directory().join(".locks"))
-                .and_then(|()| File::create(&path))
-                .and_then(|file| file.lock().map(|()| file))
-                .map_err(|error| {
-                    Error::new(ErrorKind::Storage, format_args!("cannot lock {}: {error}", path.display()))
-                })?;
-            Ok(Claim::Won(Lease { record, is_in_doubt: false, lock: (lock, path) }))
+            load.details.error = Some(Error::new(ErrorKind::Cancelled, "a user cancelled it"));
+            stop(sql, &mut load).map(|()| Some(unpublished))
         })
     }
 
-    /// Saves the progress of a load. Fails if it no longer owns its label.
-    pub fn renew(&self, lease: &Lease) -> Result<()> {
-        self.sqlite.note(|sql| save_if_owner(sql, &lease.record))
-    }
-
-    /// Records a load whose rows are in its tables already.
-    pub fn settle(&self, mut lease: Lease) -> Result<()> {
-        lease.record.state = State::Finished;
-        self.sqlite.write(|sql| save(sql, &lease.record))
-    }
-
-    /// Records that a load failed, which frees its label.
-    pub fn give_up(&self, lease: &mut Lease) -> Result<()> {
-        lease.record.state = State::Cancelled;
-        self.sqlite.write(|sql| match select(sql, "id = ? AND state = 'FINISHED'", [lease.record.id])?.is_empty() {
-            true => save(sql, &lease.record),
-            false => Err(Error::new(ErrorKind::Unavailable, "the load is committed after all").into()),
+    /// Forgets loads that have ended, which frees their labels. Their rows stay.
+    pub fn clean_labels(&self, database: &str, label: Option<&str>) -> Result<()> {
+        self.sqlite.write(|sql| {
+            self.reap(sql)?;
+            forget(sql, |load| {
+                load.state != State::Loading
+                    && load.database == database
+                    && label.is_none_or(|label| label == load.label)
+            })
         })
     }
 }

@@ -7,10 +7,11 @@ use tideload_formats::{Error, ErrorKind, Result};
 
 use crate::external::Answer;
 use crate::hive::{self, Locked, Moves};
-use crate::iceberg::{IcebergTable, LABEL_KEY, STATEMENT_KEY, Staged};
+use crate::iceberg::{IcebergTable, LABEL_KEY, STATEMENT_KEY, Signature, Staged};
 use crate::pointers::Pointers;
 use crate::table::Body;
-use crate::{Change, Lease, LoadRecord, Replace, State, StoredTable, Warehouse, loads};
+use crate::vacuum::Writer;
+use crate::{Change, Edit, Lease, LoadRecord, Replace, State, StoredTable, Warehouse, epochs, failpoint, loads};
 
 const RETRY_FOR: Duration = Duration::from_secs(120);
 /// How often a commit is sent without an answer before it is left in doubt.
@@ -54,9 +55,20 @@ fn find_label(table: &IcebergTable, label: &str) -> Option<Earlier> {
     Some(Earlier { statement: summary.get(STATEMENT_KEY).cloned().unwrap_or_default(), summary })
 }
 
+/// On whose behalf.
+pub enum Publishing<'a> {
+    /// A statement that has no label.
+    Statement,
+    /// The sealed epochs of a load that goes on.
+    Epochs(&'a mut Lease),
+    /// All that a load has left.
+    Load(&'a mut Lease),
+}
+
 struct Publication<'a> {
     warehouse: &'a Warehouse,
-    finished: Option<LoadRecord>,
+    /// As it is after the commit.
+    record: Option<LoadRecord>,
     iceberg: Vec<(&'a Change<'a>, Staged)>,
     hive: Vec<(&'a Change<'a>, Locked<'a>, Moves)>,
 }
@@ -70,9 +82,13 @@ enum Progress {
 impl Warehouse {
     /// If this fails, nothing is visible and the files that it wrote are gone, unless the lease is left in doubt.
     /// It publishes nothing if it finds the label in a snapshot.
-    pub fn publish(&self, mut lease: Option<&mut Lease>, changes: &[Change]) -> Result<Option<Earlier>> {
-        let finished = lease.as_ref().map(|lease| LoadRecord { state: State::Finished, ..lease.record.clone() });
-        let mut publication = Publication::stage(self, finished, changes)?;
+    pub fn publish(&self, publishing: Publishing, changes: &[Change]) -> Result<Option<Earlier>> {
+        let (mut lease, state) = match publishing {
+            Publishing::Statement => (None, State::Finished),
+            Publishing::Epochs(lease) => (Some(lease), State::Loading),
+            Publishing::Load(lease) => (Some(lease), State::Finished),
+        };
+        let mut publication = Publication::stage(self, lease.as_deref(), state, changes)?;
         let (start, mut pause, mut unanswered) = (Instant::now(), 4, 0);
         let outcome = loop {
             match publication.attempt() {
@@ -99,8 +115,13 @@ impl Warehouse {
             publication.hive.iter_mut().for_each(|(.., moves)| moves.fillers.keep());
         }
         if let Some(lease) = &mut lease {
+            lease.commits += u64::from(is_committed);
             lease.is_in_doubt = unanswered > 0 && outcome.is_err();
-            lease.record.state = if is_committed { State::Finished } else { lease.record.state };
+            lease.record.state = if is_committed { state } else { lease.record.state };
+        }
+        if is_committed {
+            // Nothing may undo a commit, so only a crash is heeded here.
+            _ = failpoint("commit.after");
         }
         for (change, locked, _) in publication.hive.iter().filter(|_| is_committed) {
             let name = &change.table.definition.name;
@@ -113,27 +134,36 @@ impl Warehouse {
 }
 
 impl<'a> Publication<'a> {
-    fn stage(warehouse: &'a Warehouse, finished: Option<LoadRecord>, changes: &'a [Change<'a>]) -> Result<Self> {
-        let marks = finished.iter().flat_map(|load| {
+    fn stage(warehouse: &'a Warehouse, lease: Option<&Lease>, state: State, changes: &'a [Change<'a>]) -> Result<Self> {
+        let record = lease.map(|lease| LoadRecord { state, ..lease.record.clone() });
+        let marks = record.iter().flat_map(|load| {
             [(LABEL_KEY.into(), load.label.clone()), (STATEMENT_KEY.into(), load.details.statement.clone())]
         });
-        let mut this = Self { warehouse, iceberg: Vec::new(), hive: Vec::new(), finished: finished.clone() };
+        let marks: Vec<_> = marks.collect();
+        let mut this = Self { warehouse, iceberg: Vec::new(), hive: Vec::new(), record };
         let mut changes: Vec<&Change> = changes.iter().collect();
         changes.retain(|change| {
-            !change.files.is_empty() || matches!(change.replace, Replace::Chosen(_)) || change.redefined.is_some()
+            !change.files.is_empty()
+                || matches!(change.replace, Replace::Chosen(_) | Replace::Files(_))
+                || !matches!(change.edit, Edit::Nothing)
         });
         // Hive tables are locked in one order.
         changes.sort_by_key(|change| change.table.id());
         for change in changes {
-            let table = &change.table.definition;
+            let (table, writer) =
+                (&change.table.definition, lease.map_or_else(Writer::new, |lease| lease.writer(change.table)));
+            let signature = Signature {
+                writer: writer.clone(),
+                marks: marks.clone(),
+                is_rewrite: matches!(change.replace, Replace::Files(_)),
+            };
             match &change.table.body {
-                Body::Iceberg(iceberg) => {
-                    this.iceberg.push((change, iceberg.stage(table, &change.files, marks.clone().collect())?))
-                }
+                Body::Iceberg(iceberg) => this.iceberg.push((change, iceberg.stage(table, &change.files, signature)?)),
                 Body::Hive(hive) => {
                     let locked = hive.lock()?;
                     let present = locked.files(table)?;
-                    let moves = locked.plan_moves(table, &change.files, &present, &change.removed(&present)?)?;
+                    let moves =
+                        locked.plan_moves(table, &change.files, &present, &change.removed(&present)?, &writer)?;
                     this.hive.push((change, locked, moves));
                 }
             }
@@ -147,7 +177,11 @@ impl<'a> Publication<'a> {
             Error::statement(format_args!("table {} was dropped meanwhile", change.table.definition.name))
         };
         let external = self.iceberg.first().and_then(|(change, _)| change.table.catalog.as_ref());
-        let save = |sql: &_| self.finished.iter().try_for_each(|load| loads::save_if_owner(sql, load));
+        let save = |sql: &_| {
+            self.record
+                .iter()
+                .try_for_each(|load| loads::save_if_owner(sql, load).and_then(|()| epochs::mark_published(sql, load)))
+        };
         // The snapshot decides. Without its record, a load is found again by the label in the snapshot.
         let settled = || Ok(Progress::Answered(Answer::Committed)).inspect(|_| _ = sqlite.write(save));
         for (change, staged) in &self.iceberg {
@@ -169,8 +203,7 @@ impl<'a> Publication<'a> {
             if current.metadata.snapshot_by_id(staged.snapshot_id).is_some() {
                 return settled();
             }
-            if let Some(earlier) =
-                external.and(self.finished.as_ref()).and_then(|load| find_label(&current, &load.label))
+            if let Some(earlier) = external.and(self.record.as_ref()).and_then(|load| find_label(&current, &load.label))
             {
                 return Ok(Progress::Overtaken(earlier));
             }
@@ -178,7 +211,7 @@ impl<'a> Publication<'a> {
         }
         commits.retain(|(_, commit)| !commit.updates.is_empty());
         if let Some(other) = external.filter(|_| !commits.is_empty()) {
-            let running = self.finished.as_ref().map(|load| LoadRecord { state: State::Loading, ..load.clone() });
+            let running = self.record.as_ref().map(|load| LoadRecord { state: State::Loading, ..load.clone() });
             sqlite.note(|sql| running.iter().try_for_each(|load| loads::save_if_owner(sql, load)))?;
             return other.commit(&commits).and_then(|answer| {
                 if let Answer::Committed = answer { settled() } else { Ok(Progress::Answered(answer)) }
@@ -190,6 +223,7 @@ impl<'a> Publication<'a> {
             .zip(&written)
             .map(|((name, commit), (new, _))| (*name, commit.base.pointer.as_str(), new.clone()))
             .collect();
+        failpoint("commit.before")?;
         let mut has_reached_commit = false;
         let outcome = sqlite.write(|sql| {
             if !Pointers::own(sql).swap_all(&swaps)? {

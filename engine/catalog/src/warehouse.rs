@@ -12,7 +12,7 @@ use crate::catalog::check_name;
 use crate::pointers::{self, Pointers};
 use crate::sqlite::Sqlite;
 use crate::store::{restore_secrets, without_secrets};
-use crate::{Catalog, external, hive, loads};
+use crate::{Catalog, epochs, external, hive, loads, vacuum};
 
 const FORMAT_VERSION: i64 = 1;
 
@@ -41,7 +41,7 @@ impl Warehouse {
             FORMAT_VERSION => {}
             0 => sqlite.write(|sql| {
                 if version(sql)? == 0 {
-                    [pointers::SCHEMA, SCHEMA, loads::SCHEMA, hive::SCHEMA]
+                    [pointers::SCHEMA, SCHEMA, loads::SCHEMA, epochs::SCHEMA, vacuum::SCHEMA, hive::SCHEMA]
                         .iter()
                         .try_for_each(|part| sql.execute_batch(part))?;
                     Pointers::own(sql).create_database("default")?;

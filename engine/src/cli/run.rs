@@ -60,7 +60,8 @@ struct Script {
     statements: Vec<Located>,
 }
 
-pub(super) fn run(arguments: Arguments) -> Result<()> {
+pub(super) fn run(mut arguments: Arguments) -> Result<()> {
+    arguments.workers = arguments.workers.under_launcher(|name| std::env::var(name).ok())?;
     if !arguments.workers.is_leader() {
         return Cluster::start(&arguments.workers)?.follow();
     }

@@ -24,13 +24,14 @@ enum News {
     Refused(Error),
 }
 
+fn is_loopback(address: &str) -> bool {
+    address.starts_with("localhost:")
+        || address.parse().is_ok_and(|address: std::net::SocketAddr| address.ip().is_loopback())
+}
+
 /// Without a secret anyone who can reach a port could join, so only loopback may go without.
 pub(super) fn secret(shape: &Shape) -> Result<String> {
     let secret = std::env::var(SECRET_VARIABLE).unwrap_or_default();
-    let is_loopback = |address: &&String| {
-        address.starts_with("localhost:")
-            || address.parse().is_ok_and(|address: std::net::SocketAddr| address.ip().is_loopback())
-    };
     match shape.addresses.iter().find(|address| secret.is_empty() && !is_loopback(address)) {
         Some(address) => Err(usage(format_args!(
             "{address} is not on loopback: set {SECRET_VARIABLE} to the same text on every host"
@@ -39,10 +40,20 @@ pub(super) fn secret(shape: &Shape) -> Result<String> {
     }
 }
 
+/// A pod's own name may take a while to resolve.
 pub(super) fn listen(shape: &Shape) -> Result<TcpListener> {
-    let address = &shape.addresses[shape.resources.process];
-    TcpListener::bind(address)
-        .map_err(|error| Error::new(ErrorKind::Cluster, format_args!("cannot listen on {address}: {error}")))
+    let (address, start) = (&shape.addresses[shape.resources.process], Instant::now());
+    while address.to_socket_addrs().is_err() && start.elapsed() < shape.connect_timeout {
+        thread::sleep(Duration::from_millis(250));
+    }
+    let bind = || match address.to_socket_addrs()?.next() {
+        // Debian maps a host's own name to loopback, where no other host could call.
+        Some(own) if own.ip().is_loopback() && !is_loopback(address) => {
+            TcpListener::bind((std::net::Ipv4Addr::UNSPECIFIED, own.port()))
+        }
+        _ => TcpListener::bind(address),
+    };
+    bind().map_err(|error| Error::new(ErrorKind::Cluster, format_args!("cannot listen on {address}: {error}")))
 }
 
 /// `check` may end the wait early.

@@ -21,6 +21,9 @@ pub(super) type JobId = u64;
 pub(super) enum Frame {
     Run(JobId, Arc<LoadPlan>),
     Notice(JobId, Notice),
+    /// From process 0: do you see this file? And the answer.
+    Probe(String),
+    Seen(String, bool),
     /// Process 0 is done with the job.
     Forget(JobId),
     Heartbeat(Vec<(JobId, Progress)>),

@@ -6,7 +6,9 @@
 mod connect;
 mod handshake;
 mod host;
+mod launcher;
 mod link;
+mod probe;
 mod shape;
 mod spawn;
 mod workers;
@@ -63,6 +65,8 @@ struct State {
     open_links: usize,
     jobs: HashMap<JobId, Running>,
     last_job: JobId,
+    /// By file: each process's answer.
+    probes: HashMap<String, BTreeMap<usize, bool>>,
     /// Why the cluster takes no more jobs: `Ok` if it ended in good order.
     end: Option<Result<()>>,
 }
@@ -246,6 +250,14 @@ impl Shared {
             Frame::Notice(id, notice) => {
                 let job = self.state().jobs.get(&id).map(|running| running.job.clone());
                 job.into_iter().zip([notice]).for_each(|(job, notice)| job.receive(notice));
+            }
+            Frame::Probe(path) => {
+                let is_seen = std::fs::File::open(&path).is_ok();
+                _ = self.links[&from].send(Frame::Seen(path, is_seen).encode());
+            }
+            Frame::Seen(path, is_seen) => {
+                self.state().probes.entry(path).and_modify(|answers| _ = answers.insert(from, is_seen));
+                self.changed.notify_all();
             }
             Frame::Forget(id) => _ = self.state().jobs.remove(&id),
             Frame::Heartbeat(jobs) => {

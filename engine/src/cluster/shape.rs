@@ -9,7 +9,7 @@ use tideload_operators::Resources;
 /// Timely's first port.
 const FIRST_PORT: usize = 2101;
 const MAX_THREADS: usize = 1024;
-const MAX_PROCESSES: usize = 4096;
+pub(super) const MAX_PROCESSES: usize = 4096;
 const MIN_WORKER_MEMORY: u64 = 8 << 20;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -39,6 +39,9 @@ pub struct WorkerFlags {
     /// How long to wait for the other processes to start
     #[arg(long, value_name = "SECONDS", default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
     pub connect_timeout: u32,
+    /// The addresses that a launcher gave.
+    #[arg(skip)]
+    pub(super) launched: Vec<String>,
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -76,6 +79,14 @@ impl WorkerFlags {
 
     pub(crate) fn addresses(&self) -> Result<Vec<String>> {
         let count = self.count()?;
+        if self.hostfile.is_none() && !self.launched.is_empty() {
+            let tasks = self.launched.len();
+            return if tasks == count {
+                Ok(self.launched.clone())
+            } else {
+                Err(usage(format_args!("-n is {count}, but Slurm started {tasks} tasks")))
+            };
+        }
         let Some(path) = &self.hostfile else {
             return Ok((0..count).map(|process| format!("127.0.0.1:{}", FIRST_PORT + process)).collect());
         };

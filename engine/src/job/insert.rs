@@ -99,7 +99,7 @@ fn add_generated(kind: InputKind, bound: Bound, prepared: &mut Prepared) -> Resu
         &[ReadSpec::new(Format::Parquet, prepared.plan.clock.zone)],
         bound,
     )?;
-    prepared.plan.inputs.push(Input { source: 0, spec: 0, path_values: Vec::new(), kind });
+    prepared.plan.inputs.push(Input { source: 0, spec: 0, path_values: Vec::new(), kind, deletes: Vec::new() });
     Ok(())
 }
 
@@ -132,7 +132,7 @@ fn prepare_scan(select: &SimpleSelect, relation: &Resolved, listed: Targets, pre
             };
             let filters = select.filter.as_ref().map(|filter| field_filters(filter, place)).transpose()?;
             let (files, _, unselected) = set.files(&filters.unwrap_or_default(), clock.zone)?;
-            if set.sample.is_some() || files.iter().any(|file| !file.deletes.is_empty()) {
+            if set.sample.is_some() {
                 return Ok(false);
             }
             prepared.add_source(0, set.stores.properties(), &set.specs, bound)?;

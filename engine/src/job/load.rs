@@ -4,7 +4,7 @@ use tideload_catalog::StoredTable;
 use tideload_catalog::store::{STORE_PROPERTIES, Stores, take_store_properties};
 use tideload_formats::text::Dialect;
 use tideload_formats::{ColumnType, Error, Format, Result, infer_fields};
-use tideload_planner::ast::{DataInfile, Load, LoadData};
+use tideload_planner::ast::{Action, DataInfile, Load, LoadData};
 use tideload_planner::bind::{FORMAT_PROPERTIES, FormatOptions, bind_infile, check_mapping, choose_partitions};
 use tideload_planner::{Properties, StoredAs, WriteMode};
 
@@ -40,6 +40,12 @@ impl Request {
             sources.push((known.unwrap_or(tables.len() - 1), source));
         }
         StoredTable::check_together(&tables)?;
+        if settings.write_mode != WriteMode::Append && sources.iter().any(|(_, source)| source.action != Action::Append)
+        {
+            return Err(Error::statement(
+                "MERGE, DELETE and NEGATIVE change the rows that are there, so write_mode must be append",
+            ));
+        }
         let replace = |(index, table): (usize, &StoredTable)| {
             let own = sources.iter().filter(|(own, _)| *own == index).map(|(_, source)| &source.partitions);
             let mut choices: Vec<_> = own.collect();

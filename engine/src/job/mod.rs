@@ -1,11 +1,15 @@
 //! One load or insert, from claiming its label to publishing its files.
 
+mod epochs;
 mod insert;
 mod load;
+mod optimize;
 mod outcome;
+mod publish;
 mod report;
 mod request;
 mod run;
+mod watch;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +17,7 @@ use tideload_catalog::{Claim, Details, LoadRecord, State};
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::shape;
 
+pub(crate) use self::epochs::discard_sealed;
 pub(crate) use self::outcome::read_rejects;
 pub use self::report::Report;
 pub(crate) use self::request::Request;
@@ -33,11 +38,17 @@ pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn L
         processes: session.engine.cluster.resources().processes,
         ..Details::default()
     };
+    request.check_publishing()?;
     let _loading = session.engine.interruption.guard();
     let mut has_waited = false;
     loop {
-        match warehouse.claim(&request.database.to_string(), &request.label, &details)? {
-            Claim::Won(lease) => return Run::new(request.clone(), session, lease, began).finish(listener),
+        match warehouse.claim(
+            &request.database.to_string(),
+            &request.label,
+            &details,
+            request.settings.label_keep_max_second,
+        )? {
+            Claim::Won(lease) => return Run::new(request.clone(), session, listener, lease, began).finish(),
             Claim::Held(first) if first.state == State::Finished => return replay(request, session, &first, listener),
             Claim::Held(running) => {
                 if !std::mem::replace(&mut has_waited, true) {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tideload_catalog::{LoadRecord, State};
 use tideload_formats::{Error, ErrorKind};
-use tideload_operators::{Resources, Tally};
-use tideload_planner::WrittenFile;
+use tideload_operators::Resources;
+
+use super::run::Work;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -85,26 +86,34 @@ impl Report {
 
     pub(super) fn new(
         record: &LoadRecord,
-        (files, tally, epochs): (&[WrittenFile], &Tally, u64),
+        work: &Work,
         resources: &Resources,
         elapsed: Duration,
         error: Option<&Error>,
     ) -> Self {
-        // A load that failed leaves neither rows nor files.
-        let (files, loaded) = if error.is_some() { (&[][..], 0) } else { (files, tally.loaded) };
+        // Of a load that failed, only what it published is left.
+        let pending = work.plan.iter().filter(|_| error.is_none()).flat_map(|plan| work.pending(plan));
+        let (files, tally): (Vec<_>, _) = (work.published.iter().chain(pending).collect(), &work.tally);
+        let loaded = work
+            .epochs
+            .iter()
+            .filter(|epoch| error.is_none() || epoch.is_published)
+            .map(|epoch| epoch.tally.loaded)
+            .sum();
+        let failed = if work.epochs.iter().any(|epoch| epoch.is_published) { State::Partial } else { State::Cancelled };
         let workers = resources.threads * resources.processes;
         let (most, all) = tally.rows_encoded.values().fold((0, 0), |(most, all), rows| (most.max(*rows), all + rows));
         Self {
             label: record.label.clone(),
-            state: if error.is_some() { State::Cancelled } else { State::Finished }.to_string(),
+            state: if error.is_some() { failed } else { State::Finished }.to_string(),
             seconds: elapsed.as_secs_f64(),
             input_bytes: record.details.input_bytes,
             output_bytes: files.iter().map(|file| file.metrics.bytes).sum(),
             files: files.iter().filter(|file| file.deletes_from.is_none()).count() as u64,
             delete_files: files.iter().filter(|file| file.deletes_from.is_some()).count() as u64,
             partitions: files.iter().map(|file| (file.table, &file.partition)).collect::<HashSet<_>>().len() as u64,
-            rows: Rows { loaded, filtered: tally.filtered, unselected: tally.unselected },
-            epochs: Epochs { total: epochs, resumed: 0 },
+            rows: Rows { loaded, filtered: tally.filtered, unselected: tally.unselected + work.skipped },
+            epochs: Epochs { total: work.epochs.len() as u64, resumed: work.resumed },
             exchange: Exchange {
                 strategy: "hash".to_owned(),
                 bytes_between_workers: tally.bytes_between_workers,

@@ -15,7 +15,7 @@ use tideload_planner::{
     ExistingFile, Input, InputKind, LoadPlan, Properties, Relation, Settings, SourcePlan, Table, WriteMode,
 };
 
-use super::{insert, load};
+use super::{insert, load, optimize};
 use crate::query::{Planned, ScanFile};
 use crate::session::Session;
 
@@ -40,6 +40,8 @@ pub(super) enum Rows {
     /// LOAD DATA: files in the format of the table.
     LikeTable(Box<DataInfile>, Properties),
     Insert(Insert),
+    /// OPTIMIZE: those of the files that it replaces.
+    Rewrite,
 }
 
 /// A plan, with what process 0 must feed into it.
@@ -57,7 +59,7 @@ pub(super) struct Prepared {
     pub seen: Vec<Option<Vec<TableFile>>>,
 }
 
-fn digest_of(value: &serde_json::Value) -> String {
+pub(super) fn digest_of(value: &serde_json::Value) -> String {
     digest::digest(&digest::SHA256, value.to_string().as_bytes())
         .as_ref()
         .iter()
@@ -74,6 +76,16 @@ fn in_lower_case(properties: &Properties) -> Properties {
     Properties(properties.0.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect())
 }
 
+pub(super) fn existing_files(files: Option<&[TableFile]>) -> Vec<ExistingFile> {
+    let existing = |file: TableFile| ExistingFile {
+        partition: file.is_current.then_some(file.partition),
+        file: file.file,
+        format: file.format,
+        deletes: file.deletes,
+    };
+    files.unwrap_or_default().iter().cloned().map(existing).collect()
+}
+
 /// What a write in this mode replaces, given its PARTITION clause.
 pub(super) fn replacement(mode: WriteMode, table: &Table, chosen: Chosen) -> Replace {
     match mode {
@@ -85,7 +97,31 @@ pub(super) fn replacement(mode: WriteMode, table: &Table, chosen: Chosen) -> Rep
 
 impl Request {
     pub(super) fn is_insert(&self) -> bool {
-        matches!(self.rows, Rows::Insert(_))
+        !matches!(self.rows, Rows::Files(..))
+    }
+
+    /// Whether the user named the label, and so can give it again.
+    pub(super) fn is_resumable(&self) -> bool {
+        matches!(self.rows, Rows::Files(..) | Rows::Insert(Insert { label: Some(_), .. }))
+    }
+
+    pub(super) fn check_publishing(&self) -> Result<()> {
+        let obstacle = match () {
+            () if !self.settings.publishes_each_epoch => return Ok(()),
+            () if self.replace.iter().any(|replace| !matches!(replace, Replace::Nothing)) => {
+                "an overwrite, which is all or nothing"
+            }
+            () if self.tables[0].definition.name.database().external().is_some() => {
+                "another catalog, which cannot commit an epoch with its record"
+            }
+            () if !self.is_resumable()
+                && !matches!(self.rows, Rows::Insert(Insert { rows: InsertRows::Values(_), .. })) =>
+            {
+                "a statement without a label, which could not be resumed"
+            }
+            () => return Ok(()),
+        };
+        Err(Error::statement(format_args!("publish = each_epoch does not go with {obstacle}")))
     }
 
     /// A digest of all that decides the rows, and of no credential.
@@ -117,7 +153,7 @@ impl Request {
                 json!([sources.iter().map(describe).collect::<Vec<_>>(), address(store), self.settings.write_mode])
             }
             // Its label is never given, and so never repeated.
-            Rows::LikeTable(..) => json!(null),
+            Rows::LikeTable(..) | Rows::Rewrite => json!(null),
             Rows::Insert(Insert { columns, rows: InsertRows::Values(rows), .. }) => {
                 let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|value| value.sql()).collect()).collect();
                 json!([name(0), columns, rows])
@@ -151,7 +187,7 @@ impl Request {
     /// Lists the sources, and checks the statement against them.
     pub(super) fn prepare(&self, session: &Session, notes: &mut Vec<String>) -> Result<Prepared> {
         let plan = LoadPlan {
-            attempt: uuid::Uuid::new_v4().simple().to_string(),
+            memory_shares: 1,
             clock: self.clock,
             settings: self.settings.clone(),
             tables: self.tables.iter().map(StoredTable::plan).collect::<Result<_>>()?,
@@ -175,21 +211,8 @@ impl Request {
             let is_append = matches!(replace, Replace::Nothing);
             let seen = (!is_append || plan.table.keyed().is_some()).then(|| table.files(&[])).transpose()?;
             Change::check_replaceable(&plan.table, replace, seen.as_deref().unwrap_or_default())?;
-            let existing = seen.iter().flatten().filter(|_| is_append).cloned().map(|file| ExistingFile {
-                partition: file.is_current.then_some(file.partition),
-                file: file.file,
-                format: file.format,
-                deletes: file.deletes,
-            });
-            plan.existing = existing.collect();
+            plan.existing = existing_files(seen.as_deref().filter(|_| is_append));
             prepared.seen.push(seen);
-        }
-        if prepared.plan.is_one_epoch()
-            && (prepared.plan.settings.epoch_bytes.take().is_some() || self.settings.epoch_seconds.is_some())
-        {
-            notes.push(
-                "epoch_bytes and epoch_seconds have no effect on a load into a keyed table, which is one epoch".into(),
-            );
         }
         match &self.rows {
             Rows::Files(sources, store) => {
@@ -198,10 +221,16 @@ impl Request {
                 })?;
             }
             Rows::LikeTable(source, store) => load::prepare((0, source, store), true, &mut prepared, notes)?,
+            Rows::Rewrite => {
+                let Replace::Files(chosen) = &self.replace[0] else {
+                    return Err(Error::internal("a rewrite has no files"));
+                };
+                optimize::prepare(&self.tables[0], chosen, &mut prepared)?;
+            }
             Rows::Insert(statement) => insert::prepare(statement, session, &mut prepared, notes)?,
         }
         let files = prepared.plan.inputs.iter().filter_map(|input| match &input.kind {
-            InputKind::File(file) => Some((input.source, &file.location, file.size, &file.version)),
+            InputKind::File(file) => Some((input.source, &file.location, file.size, &file.version, &input.deletes)),
             _ => None,
         });
         prepared.sources = digest_of(&json!(files.collect::<Vec<_>>()));
@@ -232,6 +261,7 @@ impl Prepared {
             spec: file.spec,
             path_values: file.path_values,
             kind: InputKind::File(file.file),
+            deletes: file.deletes,
         };
         self.plan.inputs.extend(files.into_iter().map(input));
     }

@@ -123,7 +123,7 @@ impl Sample {
 }
 
 impl FileSet {
-    fn of_table(table: StoredTable, sample: Option<Sample>, zone: Zone) -> Self {
+    pub(crate) fn of_table(table: StoredTable, sample: Option<Sample>, zone: Zone) -> Self {
         let definition = &table.definition;
         // Another engine need not keep to a length or a range that only we know of.
         let columns = definition

@@ -1,6 +1,6 @@
 //! ALTER TABLE and TRUNCATE.
 
-use tideload_catalog::{Change, Replace, StoredTable};
+use tideload_catalog::{Change, Edit, Publishing, Replace, StoredTable};
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::Table;
 use tideload_planner::ast::{Alteration, PartitionChoice, TableName};
@@ -20,15 +20,13 @@ impl Session {
         let attempt = || {
             let table = self.table(name)?;
             table.plan()?;
+            if table.definition.hive.as_ref().is_some_and(|hive| hive.is_external) {
+                return Err(Error::statement(format_args!("{name} is EXTERNAL: its files are not ours to delete")));
+            }
             let (replace, redefined) = decide(&table)?;
-            let change = Change {
-                table: &table,
-                files: Vec::new(),
-                replace: &replace,
-                seen: None,
-                redefined: redefined.as_ref(),
-            };
-            self.engine.warehouse.publish(None, &[change]).map(drop)
+            let edit = redefined.map_or(Edit::Nothing, |table| Edit::Redefine(table.into()));
+            let change = Change { table: &table, files: Vec::new(), replace: &replace, seen: None, edit };
+            self.engine.warehouse.publish(Publishing::Statement, &[change]).map(drop)
         };
         let is_settled = |outcome: &Result<()>| !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Conflict);
         std::iter::repeat_with(attempt).take(TRIES).find(is_settled).unwrap_or_else(attempt)

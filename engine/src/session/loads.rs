@@ -18,7 +18,7 @@ const DEFAULT_WARNINGS: usize = 100;
 fn progress(load: &LoadRecord) -> String {
     let details = &load.details;
     match load.state {
-        State::Cancelled => "ETL:N/A; LOAD:N/A".to_owned(),
+        State::Cancelled | State::Partial => "ETL:N/A; LOAD:N/A".to_owned(),
         State::Finished => "ETL:100%; LOAD:100%".to_owned(),
         _ if details.started.is_none() => "ETL:0%; LOAD:0%".to_owned(),
         _ => format!("ETL:100%; LOAD:{}%", (details.bytes_read * 100 / details.input_bytes.max(1)).min(99)),

@@ -6,6 +6,7 @@ mod describe;
 mod interruption;
 mod loads;
 mod show;
+mod upkeep;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -127,6 +128,12 @@ impl Session {
             }
             Statement::DropCatalog { name, if_exists } => return self.drop_catalog(name, *if_exists),
             Statement::AlterTable(name, alteration) => return self.alter_table(name, alteration),
+            Statement::CancelLoad(query) => return self.cancel_loads(query, listener),
+            Statement::CleanLabel { label, database } => {
+                return self.clean_labels(label.as_deref(), database.as_ref(), listener);
+            }
+            Statement::Optimize(name) => return self.optimize(name, listener),
+            Statement::Vacuum { table, retain_hours } => self.vacuum(table, *retain_hours),
             Statement::Truncate(name, choice) => return self.truncate(name, choice),
             Statement::Set(pairs) => {
                 let mut settings = self.settings.clone();

@@ -3,5 +3,8 @@
 mod cluster;
 mod commits;
 mod dataflow;
+mod faults;
+mod formats;
+mod model;
 mod sandbox;
 mod sql_files;

@@ -108,8 +108,11 @@ impl Window {
         let mut window = Self::open(file, spec, 0..likely_end)?;
         loop {
             window.read_more(window.bytes.len().max(16 << 10))?;
-            explain::refuse_if_not_text(&window.bytes)?;
-            let from = if window.bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+            // A table's own file starts with whatever its first value does.
+            let is_verbatim = matches!(&spec.format, crate::Format::Text { dialect, .. } if dialect.keeps_blank_rows);
+            explain::refuse_if_not_text(if is_verbatim { &[] } else { &window.bytes })?;
+            let from =
+                if window.bytes.starts_with(BYTE_ORDER_MARK) && !is_verbatim { BYTE_ORDER_MARK.len() } else { 0 };
             if let Some(found) = look(Block { data: &window.bytes, from, stop: usize::MAX, is_last: window.is_last })? {
                 return Ok((window, found));
             }

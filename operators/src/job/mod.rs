@@ -117,6 +117,7 @@ struct State {
 
 impl Job {
     pub fn new(plan: Arc<LoadPlan>, host: Box<dyn Host>, resources: Resources) -> Self {
+        let resources = Resources { memory: resources.memory / plan.memory_shares, ..resources };
         let (chain, starts) = Chain::new(&plan);
         let state = State {
             queue: SplitQueue::new(&plan, resources.process),

@@ -13,10 +13,10 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, concat, filter_record_batch, take};
 use arrow::datatypes::DataType;
 use tideload_formats::convert::{Change, ColumnBuilder, Issue, convert_array};
-use tideload_formats::{ColumnType, Result, abridge, explain_value};
+use tideload_formats::{ColumnType, Origin, Result, abridge, explain_value};
 use tideload_planner::ast::Action;
 use tideload_planner::expr::{Evaluator, Expression, Prepared};
-use tideload_planner::{Column, Feed, LoadPlan, Locator, Step, Table};
+use tideload_planner::{Column, Feed, KeyModel, LoadPlan, Locator, Step, Table};
 
 use self::verdicts::{Verdicts, show};
 use crate::Tally;
@@ -50,11 +50,17 @@ impl Mapper {
     /// After the table's columns come its named partition or Hive bucket, if it has one; and then, if it has keys,
     /// each row's place in source order and whether it is a retraction: a delete, or a NEGATIVE sum.
     pub(crate) fn map(&mut self, parsed: Parsed, tally: &mut Tally) -> Result<(RecordBatch, u64)> {
-        let (plan, Parsed { split, rows_before, mut decoded }) = (self.plan.clone(), parsed);
+        let (plan, Parsed { split, rows_before, mut decoded, deleted }) = (self.plan.clone(), parsed);
         let input = plan.splits[split].input;
         let (source, spec, rows) = (&plan.sources[plan.inputs[input].source], plan.spec(input), decoded.rows);
         let (mapping, table) = (&source.mapping, &plan.tables[source.table].table);
         let mut verdicts = Verdicts::new(rows);
+        if let Origin::Rows { rows_before: first } = decoded.origin {
+            let own = deleted[deleted.partition_point(|row| *row < first)..]
+                .iter()
+                .take_while(|row| **row < first + rows as u64);
+            own.for_each(|row| verdicts.forget((row - first) as usize));
+        }
         let mut names: Names =
             mapping.named.iter().map(|(name, wanted)| (name.clone(), decoded.columns[*wanted].array.clone())).collect();
         for (at, (key, value)) in mapping.path_keys.iter().zip(&plan.inputs[input].path_values).enumerate() {
@@ -91,7 +97,9 @@ impl Mapper {
         if mapping.filter.is_some() || mapping.action.condition().is_some() {
             names.extend(table.columns.iter().map(|column| column.name.to_lowercase()).zip(columns.iter().cloned()));
         }
+        let staged = |from_end: usize| decoded.columns[decoded.columns.len() - from_end].array.clone();
         let is_retraction = match &mapping.action {
+            _ if mapping.is_staged => staged(1).as_boolean().clone(),
             Action::Merge(condition) => self.holds(condition, &names, &mut verdicts)?,
             action => {
                 if *action == Action::Append { BooleanBuffer::new_unset(rows) } else { BooleanBuffer::new_set(rows) }
@@ -99,16 +107,16 @@ impl Mapper {
             }
         };
         placement::empty_partitions_to_null(table, &mut columns, &mut noted)?;
-        let is_delete = |row| mapping.action != Action::Negative && is_retraction.value(row);
+        let has_deletes = table.keyed().is_some_and(|doris| doris.model == KeyModel::Unique);
+        let is_delete = |row| has_deletes && is_retraction.value(row);
         refuse_nulls(table, &columns, &noted, is_delete, &mut verdicts);
         self.select(mapping.filter.as_ref(), &names, &mut verdicts)?;
         let place = self.place(source, &columns, &mut verdicts)?;
         columns.extend(place);
         if table.keyed().is_some() {
             let first = ((split as u64) << SPLIT_SHIFT) + rows_before;
-            columns.push(Arc::new(Int64Array::from_iter_values(
-                (first..first + rows as u64).map(|position| position as i64),
-            )));
+            let places = Int64Array::from_iter_values((first..first + rows as u64).map(|position| position as i64));
+            columns.push(if mapping.is_staged { staged(2) } else { Arc::new(places) });
             columns.push(Arc::new(is_retraction));
         }
 

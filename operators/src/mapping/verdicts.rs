@@ -15,6 +15,7 @@ pub(super) struct Verdicts {
     rows: usize,
     /// Empty while every row is kept.
     is_dropped: Vec<bool>,
+    forgotten: u64,
     unselected: u64,
     filtered: u64,
     /// The column and the reason, for the first rejected rows.
@@ -28,7 +29,7 @@ pub(super) fn show(array: &ArrayRef, row: usize, zone: Zone) -> Option<String> {
 
 impl Verdicts {
     pub(super) fn new(rows: usize) -> Self {
-        Self { rows, is_dropped: Vec::new(), unselected: 0, filtered: 0, reasons: BTreeMap::new() }
+        Self { rows, is_dropped: Vec::new(), forgotten: 0, unselected: 0, filtered: 0, reasons: BTreeMap::new() }
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -51,6 +52,11 @@ impl Verdicts {
         !std::mem::replace(&mut self.is_dropped[row], true)
     }
 
+    /// For a row that its table has deleted: it counts as nothing.
+    pub(super) fn forget(&mut self, row: usize) {
+        self.forgotten += u64::from(self.drop_row(row));
+    }
+
     pub(super) fn unselect(&mut self, row: usize) {
         self.unselected += u64::from(self.drop_row(row));
     }
@@ -71,7 +77,7 @@ impl Verdicts {
     /// Counts the batch, and returns the number of its bad rows.
     pub(super) fn settle(self, input: usize, decoded: Decoded, zone: Zone, tally: &mut Tally) -> u64 {
         let filtered = self.filtered + decoded.broken.len() as u64;
-        tally.loaded += self.rows as u64 - self.filtered - self.unselected;
+        tally.loaded += self.rows as u64 - self.filtered - self.unselected - self.forgotten;
         tally.filtered += filtered;
         tally.unselected += self.unselected + decoded.skipped_rows;
         decoded.notes.into_iter().for_each(|note| tally.note(note, input));

@@ -32,7 +32,7 @@ impl Files {
         Ok(Self {
             job: job.clone(),
             table,
-            stem: format!("{}-{epoch}-{worker}", job.plan.attempt),
+            stem: format!("{}-{epoch}-{worker}", job.plan.tables[table].stem),
             open: HashMap::default(),
             output: job.host.output(table)?,
             written: Vec::new(),

@@ -54,6 +54,9 @@ fn check_aggregates(table: &Table, doris: &Doris) -> Result<()> {
     for Column { name, kind, .. } in &table.columns {
         let is_value = doris.model == KeyModel::Aggregate && !doris.keys.contains(name);
         let fault = match doris.aggregates.get(name) {
+            None if kind.is_float() && doris.model != KeyModel::Duplicate && doris.keys.contains(name) => {
+                format!("is {kind}, which cannot be a key: use DECIMAL")
+            }
             None if is_value => "needs SUM, MIN, MAX, REPLACE or REPLACE_IF_NOT_NULL".to_owned(),
             Some(aggregate) if !is_value => {
                 format!("has {}, which is for the other columns of an AGGREGATE KEY table", aggregate.name())

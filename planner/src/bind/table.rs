@@ -54,7 +54,13 @@ pub fn define_table(
         Some(_) => {
             ["bucketing_version", "skip.header.line.count", "serialization.escape.crlf", "transactional"].contains(&key)
         }
-        None => ["write.data.path", "write.metadata.path"].contains(&key),
+        None => [
+            "write.data.path",
+            "write.metadata.path",
+            "history.expire.max-snapshot-age-ms",
+            "history.expire.min-snapshots-to-keep",
+        ]
+        .contains(&key),
     };
     let is_doris = |key: &str| {
         table.doris.is_some() && (key.starts_with("dynamic_partition.") || key.starts_with("function_column."))

@@ -117,7 +117,7 @@ impl Expression {
         Self { sql: printable(expr).to_string(), columns, is_column: matches!(expr, Expr::Identifier(_)), intends_null }
     }
 
-    pub(crate) fn column(name: &str) -> Self {
+    pub fn column(name: &str) -> Self {
         Self::new(&Expr::Identifier(sql::Ident::with_quote('`', name)))
     }
 

@@ -61,6 +61,8 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         Statement::Select(cursor.query()?)
     } else if cursor.eat("LOAD DATA") {
         Statement::LoadData(load::load_data(cursor)?)
+    } else if let Some(statement) = show::upkeep(cursor)? {
+        statement
     } else if cursor.eat("CREATE CATALOG") {
         let (if_not_exists, name) = (cursor.eat("IF NOT EXISTS"), cursor.lower_name()?);
         cursor.after("COMMENT", Cursor::text)?;
@@ -74,7 +76,13 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         partitions::alter_table(cursor)?
     } else if cursor.eat("TRUNCATE") {
         cursor.eat("TABLE");
-        Statement::Truncate(cursor.table_name()?, partitions::partition_clause(cursor)?)
+        let (table, is_partial) = (cursor.table_name()?, *cursor.peek(0) != Token::EOF);
+        match partitions::partition_clause(cursor)? {
+            choice if choice.is_empty() && is_partial => {
+                return Err(cursor.expected("PARTITION with the partitions to empty"));
+            }
+            choice => Statement::Truncate(table, choice),
+        }
     } else if cursor.eat("CREATE") {
         if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
             Statement::CreateDatabase { if_not_exists: cursor.eat("IF NOT EXISTS"), name: cursor.database_name()? }
@@ -115,6 +123,6 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         }
     } else {
         return Err(cursor
-            .expected("a statement: LOAD LABEL, INSERT, SELECT, CREATE, ALTER TABLE, TRUNCATE, DROP, USE, SET, SHOW, DESCRIBE or EXPLAIN"));
+            .expected("a statement: LOAD LABEL, INSERT, SELECT, CREATE, ALTER TABLE, TRUNCATE, DROP, USE, SET, SHOW, DESCRIBE, EXPLAIN, CANCEL LOAD, CLEAN LABEL, OPTIMIZE or VACUUM"));
     })
 }

@@ -1,4 +1,4 @@
-//! SHOW and DESCRIBE.
+//! SHOW, DESCRIBE, and the short statements about jobs and upkeep.
 
 use sqlparser::tokenizer::Token;
 
@@ -63,4 +63,31 @@ pub(super) fn describe(cursor: &mut Cursor) -> Parsed<Statement> {
         }
         false => Statement::Describe(cursor.table_name()?),
     })
+}
+
+pub(super) fn upkeep(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
+    Ok(Some(if cursor.eat("CANCEL LOAD") {
+        let database = database(cursor)?;
+        if !cursor.is_at("WHERE") {
+            return Err(cursor.expected("WHERE with a LABEL or a STATE"));
+        }
+        Statement::CancelLoad(cursor.query_after("SELECT jobid FROM loads")?.over_loads(database))
+    } else if cursor.eat("CLEAN LABEL") {
+        let (own, label) = (!cursor.is_at("FROM") && !cursor.is_at("IN")).then(|| cursor.label()).transpose()?.unzip();
+        Statement::CleanLabel { label, database: database(cursor)?.or(own.flatten()) }
+    } else if cursor.eat("OPTIMIZE") {
+        cursor.eat("TABLE");
+        Statement::Optimize(cursor.table_name()?)
+    } else if cursor.eat("VACUUM") {
+        cursor.eat("TABLE");
+        let (table, retained) = (cursor.table_name()?, cursor.after("RETAIN", |cursor| cursor.number(0..=1_000_000))?);
+        let hours = |count| match () {
+            () if cursor.eat("HOURS") || cursor.eat("HOUR") => Ok(count),
+            () if cursor.eat("DAYS") || cursor.eat("DAY") => Ok(count * 24),
+            () => Err(cursor.expected("HOURS or DAYS")),
+        };
+        Statement::Vacuum { table, retain_hours: retained.map(hours).transpose()? }
+    } else {
+        return Ok(None);
+    }))
 }

@@ -82,7 +82,8 @@ fn value_text(value: &Value, transform: Transform, kind: &ColumnType) -> Vec<u8>
         }
         (Value::Int(micros), _, kind) if kind.is_temporal() => time(*micros, "%Y-%m-%d %H:%M:%S%.f"),
         (Value::Int(flag), _, ColumnType::Boolean) => Some((*flag != 0).to_string()),
-        (Value::Int(bits), _, kind) if kind.is_float() => Some(format!("{:?}", f64::from_bits(*bits as u64))),
+        (Value::Int(bits), _, ColumnType::Float) => Some(format!("{:?}", f64::from_bits(*bits as u64) as f32)),
+        (Value::Int(bits), _, ColumnType::Double) => Some(format!("{:?}", f64::from_bits(*bits as u64))),
         (Value::Int(number), _, kind) => Some(number_text((*number).into(), kind)),
         (Value::Wide(number), _, kind) => Some(number_text(*number, kind)),
     };

@@ -12,7 +12,7 @@ use chrono::{DateTime, Datelike, Duration, Months, NaiveDate, NaiveDateTime};
 use tideload_formats::convert::{ColumnBuilder, Zone, to_text, widen};
 use tideload_formats::{ColumnType, Error, Result};
 
-use super::{Dynamic, Limit, NamedPartitions, OnDemand, PartitionValues, Table, Unit, same_name};
+use super::{Dynamic, Limit, NamedPartitions, OnDemand, PartitionValues, Table, Unit};
 use crate::expr::Clock;
 
 /// Doris shortens longer names too.
@@ -177,7 +177,7 @@ impl Locator {
     }
 
     fn range_name(&self, time: NaiveDateTime) -> Option<String> {
-        let name = match self.on_demand.as_ref()? {
+        Some(match self.on_demand.as_ref()? {
             OnDemand::AutoRange(unit) => format!("p{}", unit.floor(time, 1)?.format(Unit::Second.name_format())),
             OnDemand::Dynamic(Dynamic { unit, start, end, prefix, first_day, zone }) => {
                 let now = Clock { zone: zone.unwrap_or(self.clock.zone), ..self.clock }.wall_clock();
@@ -190,27 +190,26 @@ impl Locator {
                 format!("{prefix}{}", own.format(unit.name_format()))
             }
             OnDemand::AutoList => return None,
-        };
-        // A declared partition may have the name and hold only a part of the unit.
-        Some(if self.ranges.iter().any(|(.., taken)| same_name(taken, &name)) { format!("{name}_rest") } else { name })
+        })
     }
 }
 
-/// `p`, and then each value with its length.
+/// `p`, and then each value with its length, as in Doris. Where two tuples could give the same, a hash follows.
 fn list_name(values: &[ArrayRef], row: usize) -> String {
-    let mut name = "p".to_owned();
-    for text in
-        values.iter().map(|array| to_text(&array.slice(row, 1), Zone::UTC).ok().and_then(|mut texts| texts.pop()?))
-    {
-        let spell = |letter: char| {
-            if letter.is_ascii_alphanumeric() { letter.to_string() } else { format!("{:02x}", u32::from(letter)) }
-        };
-        name += &text.map_or("X".to_owned(), |text| {
-            format!("{}{}", text.chars().map(spell).collect::<String>(), text.chars().count())
-        });
+    let texts: Vec<_> = values
+        .iter()
+        .map(|array| to_text(&array.slice(row, 1), Zone::UTC).ok().and_then(|mut texts| texts.pop()?))
+        .collect();
+    let spell = |letter: char| {
+        if letter.is_ascii_alphanumeric() { letter.to_string() } else { format!("{:02x}", u32::from(letter)) }
+    };
+    let part = |text: &String| format!("{}{}", text.chars().map(spell).collect::<String>(), text.chars().count());
+    let name = format!("p{}", texts.iter().map(|text| text.as_ref().map_or("X".to_owned(), part)).collect::<String>());
+    let is_plain =
+        texts.len() == 1 && texts.iter().flatten().all(|text| text.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    if is_plain && name.len() <= MAX_AUTO_NAME {
+        return name;
     }
-    if name.len() > MAX_AUTO_NAME {
-        name = format!("{}_{:08x}", &name[..MAX_AUTO_NAME - 9], tideload_routing::murmur3(name.as_bytes()));
-    }
-    name
+    let hash = |salt: u8| tideload_routing::murmur3(serde_json::json!([salt, texts]).to_string().as_bytes());
+    format!("{name:.length$}_{:08x}{:08x}", hash(0), hash(1), length = MAX_AUTO_NAME - 17)
 }

@@ -2,7 +2,7 @@
 
 mod moves;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
@@ -78,7 +78,7 @@ fn numbers_of(location: &str) -> Option<(u32, u32)> {
 
 impl HiveTable {
     /// Readers of Hive tables skip names that start with a dot.
-    fn staging(&self) -> String {
+    pub(crate) fn staging(&self) -> String {
         format!("{}/.tideload-staging", self.location)
     }
 
@@ -102,6 +102,7 @@ impl HiveTable {
         let schema = Schema::new(stored.iter().map(field).collect::<Vec<_>>()).into();
         Ok(TablePlan {
             table: table.clone(),
+            stem: String::new(),
             data_location: self.staging(),
             store: self.stores.properties().clone(),
             partition_names: Vec::new(),
@@ -162,7 +163,7 @@ impl Locked<'_> {
                 path_values: texts,
             })
         };
-        let mut files = Vec::new();
+        let (mut files, mut numbered) = (Vec::new(), HashMap::<String, HashSet<u32>>::new());
         for file in self.table.list(&self.table.location)? {
             let directory = file.location.rsplit_once('/').unwrap_or_default().0.to_owned();
             if !directories.contains_key(&directory) {
@@ -170,7 +171,13 @@ impl Locked<'_> {
             }
             let bucket = numbers_of(&file.location).map(|(bucket, _)| bucket);
             let bucket = bucket.filter(|bucket| table.bucketing().is_some_and(|bucketing| *bucket < bucketing.buckets));
+            numbered.entry(directory.clone()).or_default().extend(bucket);
             files.push(TableFile { file, bucket, ..directories[&directory].clone() });
+        }
+        // A writer that ignored the buckets may still have named its one file 000000_0.
+        for file in &mut files {
+            let present = numbered[file.file.location.rsplit_once('/').unwrap_or_default().0].len();
+            file.bucket.take_if(|_| table.bucketing().is_none_or(|bucketing| present != bucketing.buckets as usize));
         }
         Ok(files)
     }

@@ -13,9 +13,10 @@ use tideload_planner::{Table, WrittenFile};
 use tideload_routing::Value;
 
 use super::{HiveTable, numbers_of};
-use crate::TableFile;
 use crate::iceberg::Provisional;
 use crate::sqlite::Attempt;
+use crate::vacuum::Writer;
+use crate::{TableFile, failpoint};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -67,13 +68,18 @@ impl Locked<'_> {
         let store = table.stores.at(&table.location)?;
         let renames: Vec<_> =
             steps.iter().filter_map(|(source, target)| Some((source.clone()?, target.clone()))).collect();
-        store.rename(&renames)?;
+        let (first, rest) = renames.split_at(renames.len().min(1));
+        store.rename(first)?;
+        failpoint("move.between")?;
+        store.rename(rest)?;
+        failpoint("move.after")?;
         let deletes = steps.into_iter().filter(|(source, _)| source.is_none()).map(|(_, target)| target);
         // Naming a moved file takes the staging directory away, if that is empty.
         store.delete(
             &deletes.chain(renames.into_iter().map(|(source, _)| source).take(1)).collect::<Vec<_>>(),
             &table.location,
         )?;
+        failpoint("move.forget")?;
         sqlite.write(|sql| Ok(sql.execute("DELETE FROM tideload_moves WHERE table_id = ?", [&table.id]).map(drop)?))
     }
 
@@ -84,6 +90,7 @@ impl Locked<'_> {
         files: &[&WrittenFile],
         present: &[TableFile],
         removed: &HashSet<String>,
+        writer: &Writer,
     ) -> Result<Moves> {
         let hive = self.table;
         let mut next_copies = HashMap::<&str, u32>::new();
@@ -119,8 +126,7 @@ impl Locked<'_> {
                         .and_then(|files| files.get(round))
                         .map(|file| file.to_string())
                         .unwrap_or_else(|| {
-                            fillers
-                                .push((format!("{}/{}", hive.staging(), uuid::Uuid::new_v4().simple()), empty.clone()));
+                            fillers.push((format!("{}/{}", hive.staging(), writer.new_id().simple()), empty.clone()));
                             fillers[fillers.len() - 1].0.clone()
                         });
                     let suffix = if copy == 0 { String::new() } else { format!("_copy_{copy}") };

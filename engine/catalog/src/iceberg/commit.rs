@@ -9,7 +9,7 @@ use futures::executor::block_on;
 use iceberg::TableUpdate;
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataContentType, DataFile, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter, ManifestWriter,
+    DataContentType, MAIN_BRANCH, ManifestContentType, ManifestFile, ManifestListWriter, ManifestWriter,
     ManifestWriterBuilder, Operation, Snapshot, Summary, TableMetadata,
 };
 use tideload_formats::{Error, Result};
@@ -18,8 +18,9 @@ use uuid::Uuid;
 
 use super::scan::in_parallel;
 use super::{IcebergTable, directory, invalid, metadata_file, metrics, schema};
-use crate::now_millis;
 use crate::store::Stores;
+use crate::vacuum::Writer;
+use crate::{Edit, now_millis};
 
 const FILES_PER_MANIFEST: usize = 1000;
 /// Keys of a snapshot's summary: the label, and the digest of its statement.
@@ -53,13 +54,22 @@ impl Drop for Provisional {
 
 type Counts = HashMap<&'static str, u64>;
 
+/// Whose snapshot it is.
+#[derive(Clone)]
+pub(crate) struct Signature {
+    pub writer: Writer,
+    /// For the summary.
+    pub marks: Vec<(String, String)>,
+    /// Whether it holds the same rows as its parent.
+    pub is_rewrite: bool,
+}
+
 /// The part of a snapshot that does not depend on its parent, and so survives a conflict.
 pub(crate) struct Staged {
     pub snapshot_id: i64,
     manifests: Vec<ManifestFile>,
     counts: Counts,
-    /// For the summary.
-    marks: Vec<(String, String)>,
+    signature: Signature,
     pub files: Provisional,
 }
 
@@ -68,6 +78,7 @@ pub(crate) struct Commit {
     pub base: IcebergTable,
     metadata: TableMetadata,
     pub updates: Vec<TableUpdate>,
+    writer: Writer,
     /// They are not written yet.
     files: Vec<(String, Bytes)>,
 }
@@ -76,7 +87,7 @@ impl Commit {
     /// For a catalog that holds pointers: also writes the metadata file, and returns where it is.
     pub(crate) fn write_with_metadata(&self) -> Result<(String, Provisional)> {
         let version = self.base.pointer.rsplit('/').next().and_then(|name| name.split('-').next()?.parse::<u64>().ok());
-        let file = metadata_file(&self.metadata, version.map_or(0, |version| version + 1))?;
+        let file = metadata_file(&self.metadata, version.map_or(0, |version| version + 1), self.writer.new_id())?;
         Ok((file.0.clone(), Provisional::write(&self.base.stores, [self.files.clone(), vec![file]].concat())?))
     }
 
@@ -86,16 +97,14 @@ impl Commit {
     }
 }
 
-fn count(counts: &mut Counts, file: &DataFile, is_added: bool) {
-    let keys = match (file.content_type(), is_added) {
-        (DataContentType::Data, true) => ["added-data-files", "added-records", "added-files-size"],
-        (DataContentType::Data, false) => ["deleted-data-files", "deleted-records", "removed-files-size"],
-        (_, true) => ["added-delete-files", "added-position-deletes", "added-files-size"],
-        (_, false) => ["removed-delete-files", "removed-position-deletes", "removed-files-size"],
+fn count(counts: &mut Counts, is_data: bool, is_added: bool, (rows, bytes): (u64, u64)) {
+    let keys = match (is_data, is_added) {
+        (true, true) => ["added-data-files", "added-records", "added-files-size"],
+        (true, false) => ["deleted-data-files", "deleted-records", "removed-files-size"],
+        (false, true) => ["added-delete-files", "added-position-deletes", "added-files-size"],
+        (false, false) => ["removed-delete-files", "removed-position-deletes", "removed-files-size"],
     };
-    for (key, amount) in keys.into_iter().zip([1, file.record_count(), file.file_size_in_bytes()]) {
-        *counts.entry(key).or_default() += amount;
-    }
+    keys.into_iter().zip([1, rows, bytes]).for_each(|(key, amount)| *counts.entry(key).or_default() += amount);
 }
 
 /// The crate writes through its own file layer, which neither syncs nor knows our stores. So it writes to memory.
@@ -112,7 +121,8 @@ impl IcebergTable {
     /// All its entries have this spec and this kind of content.
     fn write_manifest(
         &self,
-        (snapshot_id, spec_id, content): (i64, i32, ManifestContentType),
+        (snapshot_id, writer): (i64, &Writer),
+        (spec_id, content): (i32, ManifestContentType),
         fill: impl FnOnce(&mut ManifestWriter) -> iceberg::Result<()>,
     ) -> Result<(ManifestFile, Bytes)> {
         let metadata = &self.metadata;
@@ -120,7 +130,7 @@ impl IcebergTable {
         // An old spec may name a column that has been dropped.
         let mut schemas = [metadata.current_schema()].into_iter().chain(metadata.schemas_iter());
         let schema = schemas.find(|schema| spec.partition_type(schema).is_ok()).unwrap_or(metadata.current_schema());
-        through_memory(&format!("{}/{}-m0.avro", directory(metadata, "metadata"), Uuid::new_v4()), async |output| {
+        through_memory(&format!("{}/{}-m0.avro", directory(metadata, "metadata"), writer.new_id()), async |output| {
             let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema.clone(), (**spec).clone());
             let mut writer =
                 if content == ManifestContentType::Data { builder.build_v2_data() } else { builder.build_v2_deletes() };
@@ -129,7 +139,7 @@ impl IcebergTable {
         })
     }
 
-    pub(crate) fn stage(&self, table: &Table, files: &[&WrittenFile], marks: Vec<(String, String)>) -> Result<Staged> {
+    pub(crate) fn stage(&self, table: &Table, files: &[&WrittenFile], signature: Signature) -> Result<Staged> {
         let (metadata, snapshot_id) = (&self.metadata, (Uuid::new_v4().as_u64_pair().1 >> 2) as i64);
         let (schema, order) = (metadata.current_schema(), metadata.default_sort_order());
         let order_id =
@@ -140,25 +150,18 @@ impl IcebergTable {
         // In partition order, so that the ranges in the manifest list let readers skip whole manifests.
         let mut files = files.to_vec();
         files.sort_by_key(|file| (&file.partition, &file.location));
-        let (mut groups, mut counts) = (BTreeMap::<_, Vec<DataFile>>::new(), Counts::new());
+        let old = |file: &WrittenFile| {
+            let found = file.deletes_from.as_deref().map(|data_file| live.get(data_file));
+            found
+                .map(|old| {
+                    old.ok_or_else(|| Error::internal("rows were deleted from a file that the table does not have"))
+                })
+                .transpose()
+        };
+        let (mut groups, mut counts) = (BTreeMap::<_, Vec<&WrittenFile>>::new(), Counts::new());
         for file in &files {
-            let mut entry = metrics::describe(file, schema)?;
-            let (spec_id, partition) = match file.deletes_from.as_deref().map(|data_file| live.get(data_file)) {
-                Some(Some(old)) => (old.spec_id, old.entry.data_file.partition().clone()),
-                Some(None) => {
-                    return Err(Error::internal("rows were deleted from a file that the table does not have"));
-                }
-                None => {
-                    order_id.into_iter().for_each(|id| _ = entry.sort_order_id(id));
-                    (
-                        metadata.default_partition_spec_id(),
-                        metrics::partition_tuple(&file.partition, metadata.default_partition_type()),
-                    )
-                }
-            };
-            let entry = entry.partition(partition).partition_spec_id(spec_id).build().map_err(invalid)?;
-            count(&mut counts, &entry, true);
-            groups.entry((spec_id, file.deletes_from.is_some())).or_default().push(entry);
+            count(&mut counts, file.deletes_from.is_none(), true, (file.metrics.rows, file.metrics.bytes));
+            groups.entry(old(file)?.map(|old| old.spec_id)).or_default().push(file);
         }
         counts.insert(
             "changed-partition-count",
@@ -167,25 +170,36 @@ impl IcebergTable {
         let evenly = |count: usize| count.div_ceil(count.div_ceil(FILES_PER_MANIFEST));
         let parts: Vec<_> = groups
             .iter()
-            .flat_map(|(key, entries)| entries.chunks(evenly(entries.len())).map(move |part| (*key, part)))
+            .flat_map(|(key, files)| files.chunks(evenly(files.len())).map(move |part| (*key, part)))
             .collect();
-        let write = |&((spec_id, are_deletes), entries): &((i32, bool), &[DataFile])| {
-            let content = if are_deletes { ManifestContentType::Deletes } else { ManifestContentType::Data };
+        // An entry is many times the size of its file's metrics, so only one manifest's worth is made at a time.
+        let write = |&(spec_of_deletes, files): &(Option<i32>, &[&WrittenFile])| {
+            let spec_id = spec_of_deletes.unwrap_or(metadata.default_partition_spec_id());
+            let describe = |file: &&WrittenFile| {
+                let mut entry = metrics::describe(file, schema)?;
+                order_id.into_iter().filter(|_| spec_of_deletes.is_none()).for_each(|id| _ = entry.sort_order_id(id));
+                let own = || metrics::partition_tuple(&file.partition, metadata.default_partition_type());
+                let partition = old(file)?.map_or_else(own, |old| old.entry.data_file.partition().clone());
+                entry.partition(partition).partition_spec_id(spec_id).build().map_err(invalid)
+            };
+            let entries = files.iter().map(describe).collect::<Result<Vec<_>>>()?;
+            let content =
+                if spec_of_deletes.is_some() { ManifestContentType::Deletes } else { ManifestContentType::Data };
             // A negative sequence number is inherited from the snapshot.
-            self.write_manifest((snapshot_id, spec_id, content), |writer| {
-                entries.iter().try_for_each(|entry| writer.add_file(entry.clone(), -1))
-            })
+            let fill =
+                |writer: &mut ManifestWriter| entries.into_iter().try_for_each(|entry| writer.add_file(entry, -1));
+            self.write_manifest((snapshot_id, &signature.writer), (spec_id, content), fill)
         };
         let (manifests, bytes): (Vec<ManifestFile>, Vec<Bytes>) = in_parallel(&parts, write)?.into_iter().unzip();
         let written = manifests.iter().map(|manifest| manifest.manifest_path.clone()).zip(bytes).collect();
-        Ok(Staged { snapshot_id, manifests, counts, marks, files: Provisional::write(&self.stores, written)? })
+        Ok(Staged { snapshot_id, manifests, counts, signature, files: Provisional::write(&self.stores, written)? })
     }
 
     /// The parent's manifests, with those that name a removed file written anew.
     fn manifests_without(
         &self,
         removed: &HashSet<String>,
-        id: i64,
+        (id, writer): (i64, &Writer),
         counts: &mut Counts,
         files: &mut Vec<(String, Bytes)>,
     ) -> Result<Vec<ManifestFile>> {
@@ -197,7 +211,7 @@ impl IcebergTable {
                 continue;
             }
             let (rewritten, bytes) =
-                self.write_manifest((id, manifest.partition_spec_id, manifest.content), |writer| {
+                self.write_manifest((id, writer), (manifest.partition_spec_id, manifest.content), |writer| {
                     entries.into_iter().try_for_each(|entry| {
                         let (sequence, added_in) =
                             (entry.sequence_number.unwrap_or(0), entry.snapshot_id.unwrap_or(id));
@@ -209,7 +223,12 @@ impl IcebergTable {
                                 entry.file_sequence_number,
                             );
                         }
-                        count(counts, &entry.data_file, false);
+                        count(
+                            counts,
+                            entry.content_type() == DataContentType::Data,
+                            false,
+                            (entry.record_count(), entry.file_size_in_bytes()),
+                        );
                         // Despite its name, this marks an entry as removed.
                         writer.add_delete_file(entry.data_file, sequence, entry.file_sequence_number)
                     })
@@ -221,24 +240,28 @@ impl IcebergTable {
     }
 
     /// Makes no snapshot if no file comes or goes.
-    pub(crate) fn prepare_commit(
-        &self,
-        staged: &Staged,
-        removed: &HashSet<String>,
-        properties: HashMap<String, String>,
-    ) -> Result<Commit> {
+    pub(crate) fn prepare_commit(&self, staged: &Staged, removed: &HashSet<String>, edit: &Edit) -> Result<Commit> {
         let (metadata, mut files) = (&self.metadata, Vec::new());
-        let mut builder = TableMetadata::clone(metadata)
-            .into_builder(Some(self.pointer.clone()))
-            .set_properties(properties)
-            .map_err(invalid)?;
+        let mut builder = TableMetadata::clone(metadata).into_builder(Some(self.pointer.clone()));
+        match edit {
+            Edit::Nothing => {}
+            Edit::Redefine(table) => {
+                builder = builder.set_properties(schema::doris_property(table)).map_err(invalid)?
+            }
+            Edit::Expire(retained) => builder = builder.remove_snapshots(&self.expired_snapshots(*retained)?),
+        }
+        let writer = staged.signature.writer.clone();
         if !staged.manifests.is_empty() || !removed.is_empty() {
             let (id, parent, sequence) =
                 (staged.snapshot_id, metadata.current_snapshot_id(), metadata.next_sequence_number());
             let mut counts = staged.counts.clone();
-            let manifests =
-                staged.manifests.iter().cloned().chain(self.manifests_without(removed, id, &mut counts, &mut files)?);
-            let list = format!("{}/snap-{id}-1-{}.avro", directory(metadata, "metadata"), Uuid::new_v4());
+            let manifests = staged.manifests.iter().cloned().chain(self.manifests_without(
+                removed,
+                (id, &writer),
+                &mut counts,
+                &mut files,
+            )?);
+            let list = format!("{}/snap-{id}-1-{}.avro", directory(metadata, "metadata"), writer.new_id());
             let (_, bytes) = through_memory(&list, async |output| {
                 let mut writer = ManifestListWriter::v2(output.writer().await?, id, parent, sequence);
                 writer.add_manifests(manifests)?;
@@ -255,24 +278,24 @@ impl IcebergTable {
                 .with_schema_id(metadata.current_schema_id())
                 .with_summary(summary(
                     &counts,
-                    &staged.marks,
+                    &staged.signature,
                     metadata.current_snapshot().map(|parent| parent.summary()),
                 ))
                 .build();
             builder = builder.set_branch_snapshot(snapshot, MAIN_BRANCH).map_err(invalid)?;
         }
         let built = builder.build().map_err(invalid)?;
-        Ok(Commit { base: self.clone(), metadata: built.metadata, updates: built.changes, files })
+        Ok(Commit { base: self.clone(), metadata: built.metadata, updates: built.changes, writer, files })
     }
 }
 
-fn summary(counts: &Counts, marks: &[(String, String)], parent: Option<&Summary>) -> Summary {
+fn summary(counts: &Counts, signature: &Signature, parent: Option<&Summary>) -> Summary {
     let count = |verbs: &[&str], what: &str| {
         verbs.iter().filter_map(|verb| counts.get(format!("{verb}-{what}").as_str())).sum::<u64>()
     };
     let mut properties: HashMap<_, _> =
         counts.iter().map(|(key, count)| (key.to_string(), count.to_string())).collect();
-    properties.extend(marks.iter().cloned());
+    properties.extend(signature.marks.iter().cloned());
     for what in ["data-files", "records", "files-size", "delete-files", "position-deletes", "equality-deletes"] {
         let total = format!("total-{what}");
         // A total that the parent did not keep stays unknown.
@@ -285,6 +308,7 @@ fn summary(counts: &Counts, marks: &[(String, String)], parent: Option<&Summary>
         count(&["added"], "data-files"),
         count(&["deleted"], "data-files") + count(&["added"], "delete-files"),
     ) {
+        _ if signature.is_rewrite => Operation::Replace,
         (_, 0) => Operation::Append,
         (0, _) => Operation::Delete,
         _ => Operation::Overwrite,

@@ -17,9 +17,10 @@ use tideload_formats::encode::{FileFormat, WriteSpec};
 use tideload_formats::{Error, ErrorKind, Field, Result};
 use tideload_planner::bind::WriteOptions;
 use tideload_planner::{Table, TablePlan};
+use uuid::Uuid;
 
-pub(crate) use self::commit::{Commit, LABEL_KEY, Provisional, STATEMENT_KEY, Staged};
-pub(crate) use self::schema::{doris_property, to_iceberg};
+pub(crate) use self::commit::{Commit, LABEL_KEY, Provisional, STATEMENT_KEY, Signature, Staged};
+pub(crate) use self::schema::to_iceberg;
 use crate::store::Stores;
 
 #[derive(Clone)]
@@ -58,7 +59,7 @@ impl IcebergTable {
         let built = TableMetadataBuilder::new(schema, spec, order, location.into(), FormatVersion::V2, properties)
             .and_then(TableMetadataBuilder::build)
             .map_err(|error| Error::statement(error.message()))?;
-        let (pointer, bytes) = metadata_file(&built.metadata, 0)?;
+        let (pointer, bytes) = metadata_file(&built.metadata, 0, Uuid::new_v4())?;
         stores.write(vec![(pointer.clone(), bytes)])?;
         Ok(Self::new(pointer, built.metadata, stores))
     }
@@ -95,6 +96,7 @@ impl IcebergTable {
         let schema = iceberg::arrow::schema_to_arrow_schema(metadata.current_schema()).map_err(invalid)?;
         Ok(TablePlan {
             table: table.clone(),
+            stem: String::new(),
             data_location: directory(metadata, "data"),
             store: self.stores.properties().clone(),
             partition_names: spec.fields().iter().map(|field| field.name.clone()).collect(),
@@ -112,7 +114,7 @@ impl IcebergTable {
     }
 
     /// Every file that a snapshot or the metadata log names.
-    fn all_files(&self) -> Result<BTreeSet<String>> {
+    pub(crate) fn all_files(&self) -> Result<BTreeSet<String>> {
         let mut files: BTreeSet<String> =
             self.metadata.metadata_log().iter().map(|old| old.metadata_file.clone()).collect();
         files.insert(self.pointer.clone());
@@ -125,6 +127,10 @@ impl IcebergTable {
             }
         }
         Ok(files)
+    }
+
+    pub(crate) fn directories(&self) -> [String; 2] {
+        ["data", "metadata"].map(|of| directory(&self.metadata, of))
     }
 
     /// Files outside the table's own directories were added by someone who still owns them.
@@ -161,7 +167,7 @@ fn directory(metadata: &TableMetadata, of: &str) -> String {
     )
 }
 
-fn metadata_file(metadata: &TableMetadata, version: u64) -> Result<(String, Bytes)> {
-    let location = format!("{}/{version:05}-{}.metadata.json", directory(metadata, "metadata"), uuid::Uuid::new_v4());
+fn metadata_file(metadata: &TableMetadata, version: u64, id: Uuid) -> Result<(String, Bytes)> {
+    let location = format!("{}/{version:05}-{}.metadata.json", directory(metadata, "metadata"), id);
     Ok((location, serde_json::to_vec(metadata).map_err(invalid)?.into()))
 }

@@ -10,6 +10,7 @@ use tideload_formats::Result;
 use tideload_formats::encode::Output;
 
 use super::local::{path_of, write_error};
+use crate::failpoint;
 
 /// With more files than this, one sync of the file system is quicker than one for each file and directory.
 const SYNC_EACH_UP_TO: usize = 16;
@@ -71,6 +72,7 @@ impl Output for LocalOutput {
 
     fn sync(&mut self) -> Result<()> {
         let Some((witness, any)) = self.witness.take().zip(self.unsynced.iter().next()) else { return Ok(()) };
+        failpoint("sync.before")?;
         let is_many = self.unsynced.len() > SYNC_EACH_UP_TO;
         if !(is_many && sync_file_system(&witness).map_err(|error| write_error(any, error))?) {
             // Another writer may have made a directory and not synced its name yet, so we go up one level more.
@@ -84,6 +86,7 @@ impl Output for LocalOutput {
                 }
             }
         }
+        failpoint("sync.after")?;
         self.unsynced.clear();
         self.new_directories.clear();
         Ok(())

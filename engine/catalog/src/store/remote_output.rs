@@ -17,6 +17,7 @@ use tideload_formats::{Error, ErrorKind, Result};
 use super::local::write_error;
 use super::remote::Remote;
 use super::{Store, start};
+use crate::failpoint;
 
 const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
@@ -86,9 +87,11 @@ impl Output for RemoteOutput {
     }
 
     fn sync(&mut self) -> Result<()> {
+        failpoint("sync.before")?;
         while !self.uploads.is_empty() {
             self.finish_oldest()?;
         }
+        failpoint("sync.after")?;
         self.unsynced.clear();
         Ok(())
     }

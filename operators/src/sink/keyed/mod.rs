@@ -44,7 +44,7 @@ impl<'a> Merger<'a> {
     /// `None` for a table without keys.
     pub(super) fn new(job: &'a Job, table: usize) -> Result<Option<Self>> {
         let plan = &job.plan.tables[table];
-        let Some(doris) = plan.table.keyed() else { return Ok(None) };
+        let Some(doris) = plan.table.keyed().filter(|_| plan.merges()) else { return Ok(None) };
         let mut existing: HashMap<_, Vec<_>> = HashMap::default();
         plan.existing.iter().for_each(|file| existing.entry(file.partition.as_ref()).or_default().push(file));
         let folded =

@@ -1,0 +1,73 @@
+//! Plans OPTIMIZE TABLE: a load from some of a table's files that replaces them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tideload_catalog::{Replace, StoredTable, TableFile};
+use tideload_formats::{ColumnType, Result};
+use tideload_planner::ast::TableName;
+use tideload_planner::bind::{Chosen, bind_select};
+use tideload_planner::expr::Expression;
+use tideload_planner::{OnDemand, Settings, SimpleSelect};
+
+use super::request::{Prepared, Request, Rows};
+use crate::query::FileSet;
+use crate::session::Session;
+
+/// Those with deletes or of an older layout, and small ones that have something to join.
+fn worth_rewriting(table: &StoredTable) -> Result<HashSet<String>> {
+    let (files, small, definition) = (table.files(&[])?, table.plan()?.target_file_bytes / 4 * 3, &table.definition);
+    let mut partitions = BTreeMap::<_, Vec<&TableFile>>::new();
+    files.iter().for_each(|file| partitions.entry(&file.partition).or_default().push(file));
+    let has_older = files.iter().any(|file| !file.is_current);
+    let choose = |mut files: Vec<_>| {
+        let is_due = |file: &&TableFile| !file.deletes.is_empty() || !file.is_current;
+        files.retain(|file| is_due(file) || file.file.size < small);
+        // A Hive partition has a file for each bucket at the least.
+        let least = definition.bucketing().map_or(1, |bucketing| bucketing.buckets as usize);
+        if has_older || files.len() > least || files.iter().any(is_due) { files } else { Vec::new() }
+    };
+    Ok(partitions.into_values().flat_map(choose).map(|file| file.file.location.clone()).collect())
+}
+
+impl Request {
+    /// `None` if there is nothing to do.
+    pub(crate) fn of_optimize(name: &TableName, session: &Session) -> Result<Option<Self>> {
+        let table = session.table(name)?;
+        let files = worth_rewriting(&table)?;
+        // Whatever the session allows a load, no row may be lost here, and each partition is written once.
+        let mut settings = Settings::default();
+        (settings.timeout, settings.wire) = (session.settings.timeout, session.settings.wire);
+        settings.min_bytes_per_broker_scanner = session.settings.min_bytes_per_broker_scanner;
+        Ok((!files.is_empty()).then(|| Self {
+            database: table.definition.name.database().clone(),
+            label: format!("optimize_{}", uuid::Uuid::new_v4().simple()),
+            comment: None,
+            clock: Session::clock(settings.timezone),
+            settings,
+            tables: vec![table],
+            replace: vec![Replace::Files(files)],
+            rows: Rows::Rewrite,
+        }))
+    }
+}
+
+pub(super) fn prepare(stored: &StoredTable, chosen: &HashSet<String>, prepared: &mut Prepared) -> Result<()> {
+    let (clock, table) = (prepared.plan.clock, &mut prepared.plan.tables[0].table);
+    // The clock never drops data.
+    if let Some(OnDemand::Dynamic(dynamic)) =
+        table.doris.as_mut().and_then(|doris| doris.partitions.as_mut()?.on_demand.as_mut())
+    {
+        (dynamic.start, dynamic.end) = (i32::MIN.into(), i32::MAX.into());
+    }
+    let set = FileSet::of_table(stored.clone(), None, clock.zone);
+    let names: Vec<String> = table.columns.iter().map(|column| column.name.clone()).collect();
+    let select =
+        SimpleSelect { items: names.iter().map(|name| Some(Expression::column(name))).collect(), filter: None };
+    let source = (&stored.fields()[..], &[] as &[ColumnType], &set.path_keys[..]);
+    let bound = bind_select(&select, source, table, (Some(&names), &Chosen::default()), clock)?;
+    let (mut files, ..) = set.files(&[], clock.zone)?;
+    files.retain(|file| chosen.contains(&file.file.location));
+    prepared.add_source(0, set.stores.properties(), &set.specs, bound)?;
+    prepared.add_files(files);
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! CANCEL LOAD, CLEAN LABEL, OPTIMIZE and VACUUM.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::datatypes::Int64Type;
+use tideload_formats::{Error, Result};
+use tideload_planner::Query;
+use tideload_planner::ast::{DatabaseName, TableName};
+
+use super::{Listener, Session};
+use crate::job::{self, Request};
+
+impl Session {
+    pub(super) fn cancel_loads(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
+        let (mut ids, mut has_cancelled) = (Vec::<i64>::new(), false);
+        self.plan(query, listener)?.for_each(|batch| {
+            ids.extend(batch.column(0).as_primitive::<Int64Type>().values());
+            Ok(())
+        })?;
+        for id in ids {
+            let Some(unpublished) = self.engine.warehouse.cancel(id)? else { continue };
+            has_cancelled = true;
+            job::discard_sealed(self, unpublished)
+                .unwrap_or_else(|error| listener.warn(&format!("files are left for VACUUM: {error}")));
+        }
+        if has_cancelled {
+            Ok(())
+        } else {
+            Err(Error::statement("no such load is running, or has sealed epochs: see SHOW LOAD"))
+        }
+    }
+
+    pub(super) fn clean_labels(
+        &self,
+        label: Option<&str>,
+        database: Option<&DatabaseName>,
+        listener: &mut dyn Listener,
+    ) -> Result<()> {
+        let database = self.database.complete(database);
+        self.catalog(&database)?.require_database(&database.name)?;
+        if database.external().is_some() {
+            listener.note("in another catalog a label stays taken while a snapshot has it");
+        }
+        self.engine.warehouse.clean_labels(&database.to_string(), label)
+    }
+
+    pub(super) fn optimize(&self, name: &TableName, listener: &mut dyn Listener) -> Result<()> {
+        let Some(request) = Request::of_optimize(name, self)? else {
+            listener.note(&format!("{name} has no files to compact"));
+            return Ok(());
+        };
+        job::execute(&request, self, listener)
+    }
+
+    pub(super) fn vacuum(&self, name: &TableName, retain_hours: Option<u64>) -> Result<RecordBatch> {
+        let table = self.table(name)?;
+        let done = self
+            .catalog(table.definition.name.database())?
+            .vacuum(&table, retain_hours.map(|hours| hours as i64 * 3_600_000))?;
+        let columns =
+            [("ExpiredSnapshots", done.snapshots), ("DeletedFiles", done.files), ("DeletedBytes", done.bytes)];
+        Ok(RecordBatch::try_from_iter(
+            columns.map(|(name, count)| (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)),
+        )?)
+    }
+}
