@@ -72,8 +72,8 @@ pub struct Failure {
 
 impl Report {
     /// With the counts of the snapshot that an earlier run committed.
-    pub(super) fn of_earlier(self, summary: &std::collections::HashMap<String, String>) -> Self {
-        let count = |key: &str| summary.get(key).and_then(|count| count.parse().ok()).unwrap_or(0);
+    pub(super) fn of_earlier(self, summaries: &[std::collections::HashMap<String, String>]) -> Self {
+        let count = |key: &str| summaries.iter().filter_map(|summary| summary.get(key)?.parse::<u64>().ok()).sum();
         let rows = Rows { loaded: count("added-records"), ..Rows::default() };
         Self {
             rows,

@@ -72,7 +72,10 @@ impl<'a> Run<'a> {
             Ok(None) => self.listener.report(&self.report(None)),
             Ok(Some(earlier)) => {
                 self.discard(true)?;
-                let report = self.record(None).of_earlier(&earlier.summary);
+                let known = self.request.tables.iter().filter_map(|table| table.earlier_load(&self.request.label));
+                let summaries: Vec<_> = known.map(|earlier| earlier.summary).collect();
+                let summaries = if summaries.is_empty() { vec![earlier.summary] } else { summaries };
+                let report = self.record(None).of_earlier(&summaries);
                 self.lease.record.details.report = serde_json::json!(report);
                 self.session.engine.warehouse.settle(self.lease)?;
                 self.listener.report(&Report { replayed: true, ..report })

@@ -20,6 +20,8 @@ pub(super) struct Http {
     /// With its secrets read.
     properties: Properties,
     token: Mutex<Option<String>>,
+    /// The latest tokens that the server gave, which it may quote in a refusal.
+    issued: Mutex<Vec<String>>,
 }
 
 pub(super) struct Reply {
@@ -39,7 +41,13 @@ impl Http {
             reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(60)).build();
         let (base, token) =
             (check_uri(properties.get("uri").unwrap_or_default())?, properties.get("token").map(str::to_owned));
-        Ok(Self { client: client.map_err(Error::internal)?, base, token: Mutex::new(token), properties })
+        Ok(Self {
+            client: client.map_err(Error::internal)?,
+            base,
+            token: Mutex::new(token),
+            issued: Mutex::default(),
+            properties,
+        })
     }
 
     /// Each segment is escaped.
@@ -76,6 +84,10 @@ impl Http {
             [("grant_type", "client_credentials"), ("client_id", id), ("client_secret", secret), ("scope", scope)];
         let reply = self.exchange(self.client.post(url).form(&form))?;
         let token = reply.body["access_token"].as_str().filter(|_| reply.status == 200);
+        if let (Some(token), Ok(mut issued)) = (token, self.issued.lock()) {
+            issued.insert(0, token.to_owned());
+            issued.truncate(4);
+        }
         token.map(str::to_owned).ok_or_else(|| self.refusal(&reply).at("asking for an OAuth2 token"))
     }
 
@@ -123,7 +135,9 @@ impl Http {
             .into_iter()
             .find_map(Value::as_str);
         let secrets =
-            ["token", "credential"].into_iter().filter_map(|key| self.properties.get(key)?.rsplit(':').next());
+            ["token", "credential"].into_iter().filter_map(|key| self.properties.get(key)?.splitn(2, ':').last());
+        let issued = self.issued.lock().map(|issued| issued.clone()).unwrap_or_default();
+        let secrets = secrets.chain(issued.iter().map(String::as_str));
         let said = secrets
             .filter(|secret| !secret.is_empty())
             .fold(said.unwrap_or("no message").to_owned(), |said, secret| said.replace(secret, "***"));

@@ -9,7 +9,7 @@ use iceberg::spec::{
 use serde::{Deserialize, Serialize};
 use tideload_formats::{ColumnType, Error, Member, Result};
 use tideload_planner::ast::TableName;
-use tideload_planner::{Column, ColumnDefault, Properties, SortKey, Table};
+use tideload_planner::{Column, ColumnDefault, Doris, Properties, SortKey, Table};
 use tideload_routing::{PartitionField, Transform};
 
 use super::{IcebergTable, invalid};
@@ -197,6 +197,30 @@ pub(super) fn sort_keys(order: &SortOrder, schema: &Schema) -> Option<Vec<SortKe
 }
 
 impl IcebergTable {
+    /// Another engine may have renamed a column that the definition names.
+    fn with_current_names(&self, mut doris: Doris) -> Doris {
+        let rename = |name: &mut String| {
+            let earlier = self.metadata.schemas_iter().find_map(|schema| schema.as_struct().field_by_name(name));
+            let now = self
+                .schema
+                .as_struct()
+                .field_by_name(name)
+                .or(earlier.and_then(|field| self.schema.field_by_id(field.id)));
+            now.map(|field| field.name.clone()).into_iter().for_each(|now| *name = now);
+        };
+        let partitioned_by = doris.partitions.iter_mut().flat_map(|partitions| &mut partitions.columns);
+        doris
+            .keys
+            .iter_mut()
+            .chain(&mut doris.sequence)
+            .chain(&mut doris.hashed_by)
+            .chain(partitioned_by)
+            .for_each(rename);
+        let mut aggregates: Vec<_> = std::mem::take(&mut doris.aggregates).into_iter().collect();
+        aggregates.iter_mut().for_each(|(name, _)| rename(name));
+        Doris { aggregates: aggregates.into_iter().collect(), ..doris }
+    }
+
     pub(crate) fn definition(&self, name: &TableName) -> Result<Table> {
         let mut properties = Properties(self.metadata.properties().clone().into_iter().collect());
         let declared = properties.take(COLUMNS_PROPERTY).map(|json| serde_json::from_str(&json)).transpose();
@@ -218,6 +242,7 @@ impl IcebergTable {
         let partitioning = partitioning(self.metadata.default_partition_spec(), schema).unwrap_or_default();
         let doris =
             properties.take(DORIS_PROPERTY).map(|json| serde_json::from_str(&json)).transpose().map_err(invalid)?;
+        let doris = Option::map(doris, |doris| self.with_current_names(doris));
         let (comment, order) =
             (properties.take("comment"), sort_keys(self.metadata.default_sort_order(), schema).unwrap_or_default());
         let mut table =
