@@ -7,5 +7,12 @@ mod job;
 mod query;
 mod session;
 
-#[doc(hidden)]
 pub use cli::main;
+pub use cluster::WorkerFlags;
+pub use tideload_formats::{Error, ErrorKind};
+pub use tideload_routing::exchange;
+
+/// What a load says of itself. `--report` writes the same as JSON.
+pub mod report {
+    pub use crate::job::{Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures};
+}

@@ -4,12 +4,16 @@
 //! No operator panics or returns on an error. It gives the error to its [`Flow`], which stops the job on every
 //! worker; the operators then drain, and the sink sends the error to the commit operator.
 
+mod abomonated;
+mod buffers;
+mod checksum;
 mod commit;
 mod flow;
 mod gather;
 mod ipc;
 mod job;
 mod mapping;
+mod measures;
 mod parcel;
 mod parse;
 mod route;
@@ -21,6 +25,7 @@ mod transform;
 pub use commit::{Event, commit};
 pub use flow::Flow;
 pub use job::{Host, Job, Notice, Progress, Resources, StoreOf};
+pub use measures::{Distribution, Measures, Stage};
 pub use parse::parse;
 pub use route::route;
 pub use sink::sink;

@@ -1,22 +1,36 @@
-//! The message of the exchange. Inside a process it moves as pointers; between processes, as Arrow IPC.
+//! The message of the exchange. Inside a process it moves as pointers; between processes, in the wire codec.
 
 use serde::{Deserialize, Serialize};
+use tideload_formats::encode::EncodedGroup;
 use tideload_formats::{Error, Result};
 use tideload_planner::Wire;
-use tideload_routing::{Rows, Run};
+use tideload_routing::{PartitionKey, Rows, Run};
 use timely::Accountable;
 use timely::communication::Push;
 use timely::dataflow::channels::pushers::exchange::Distributor;
 use timely::dataflow::channels::{ContainerBytes, Message, Stamp};
 
-use crate::ipc;
+use crate::{abomonated, ipc};
 
+#[derive(Clone)]
 pub(crate) struct Item {
     pub table: usize,
-    pub rows: Rows,
+    pub cargo: Cargo,
 }
 
-/// All the rows that one worker has for another just now.
+#[derive(Clone)]
+pub(crate) enum Cargo {
+    Rows(Rows),
+    Group(PartitionKey, EncodedGroup),
+}
+
+impl Cargo {
+    pub(crate) fn rows(&self) -> Option<&Rows> {
+        if let Self::Rows(rows) = self { Some(rows) } else { None }
+    }
+}
+
+/// All that one worker has for another just now.
 #[derive(Default)]
 pub struct Parcel {
     pub(crate) from: usize,
@@ -28,7 +42,7 @@ pub struct Parcel {
 
 enum Content {
     Items(Vec<Item>),
-    /// The batches, then a [`Manifest`], then where that starts. A multiple of 8 bytes, as timely needs.
+    /// The items, then a [`Manifest`], then where that starts. A multiple of 8 bytes, as timely needs.
     Packed(Vec<u8>),
     Received(timely::bytes::arc::Bytes),
 }
@@ -37,8 +51,9 @@ enum Content {
 struct Manifest {
     from: usize,
     bytes: usize,
-    /// The table, the runs, and where the batch ends.
-    items: Vec<(usize, Vec<Run>, usize)>,
+    wire: Wire,
+    /// The table, the runs if the item is rows, and where it ends.
+    items: Vec<(usize, Option<Vec<Run>>, usize)>,
 }
 
 impl Manifest {
@@ -56,10 +71,16 @@ impl Parcel {
     /// Makes it ready for another process, and returns its size on the wire.
     pub(crate) fn pack(&mut self, wire: Wire) -> Result<usize> {
         let mut packed = Vec::with_capacity(self.bytes + self.bytes / 8 + 4096);
-        let mut manifest = Manifest { from: self.from, bytes: self.bytes, items: Vec::new() };
-        for Item { table, rows } in self.open()? {
-            ipc::encode(&rows.batch, wire == Wire::ArrowLz4, &mut packed)?;
-            manifest.items.push((table, rows.runs, packed.len()));
+        let mut manifest = Manifest { from: self.from, bytes: self.bytes, wire, items: Vec::new() };
+        for Item { table, cargo } in self.open()? {
+            match (&cargo, wire) {
+                (Cargo::Rows(rows), Wire::Abomonation) => abomonated::encode(&rows.batch, &mut packed)?,
+                (Cargo::Rows(rows), _) => ipc::encode(&rows.batch, wire == Wire::ArrowLz4, &mut packed)?,
+                (Cargo::Group(key, group), _) => {
+                    bincode::serialize_into(&mut packed, &(key, group)).map_err(Error::internal)?
+                }
+            }
+            manifest.items.push((table, cargo.rows().map(|rows| rows.runs.clone()), packed.len()));
         }
         let start = packed.len() as u64;
         bincode::serialize_into(&mut packed, &manifest).map_err(Error::internal)?;
@@ -75,12 +96,19 @@ impl Parcel {
             Some(Content::Received(packed)) => packed,
             _ => return Err(Error::internal("a parcel was opened twice, or before it was sent")),
         };
-        let mut start = 0;
+        let (Manifest { wire, items, .. }, mut start) = (Manifest::of(&packed)?, 0);
         let unpack = |(table, runs, end)| {
-            let batch = ipc::decode(&packed[std::mem::replace(&mut start, end)..end])?;
-            Ok(Item { table, rows: Rows { batch, runs } })
+            let bytes = &packed[std::mem::replace(&mut start, end)..end];
+            let cargo = match (runs, wire) {
+                (Some(runs), Wire::Abomonation) => Cargo::Rows(Rows { batch: abomonated::decode(bytes)?, runs }),
+                (Some(runs), _) => Cargo::Rows(Rows { batch: ipc::decode(bytes)?, runs }),
+                (None, _) => {
+                    bincode::deserialize(bytes).map(|(key, group)| Cargo::Group(key, group)).map_err(Error::internal)?
+                }
+            };
+            Ok(Item { table, cargo })
         };
-        Manifest::of(&packed)?.items.into_iter().map(unpack).collect()
+        items.into_iter().map(unpack).collect()
     }
 
     fn packed(&self) -> &[u8] {

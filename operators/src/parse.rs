@@ -20,7 +20,7 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Capability;
 
 use crate::source::Claimed;
-use crate::{Epoch, Flow, Job, Notice, Progress, StoreOf};
+use crate::{Epoch, Flow, Job, Notice, Progress, Stage, StoreOf};
 
 const NUMBERS_PER_BATCH: u64 = 64 << 10;
 
@@ -63,7 +63,7 @@ pub fn parse<'scope>(
     let (flow, mut readings, mut decoders) = (flow.clone(), Vec::<Reading>::new(), HashMap::new());
     builder.build(move |_| {
         move |_| {
-            let job = &*flow.job;
+            let (job, _timer) = (&*flow.job, flow.enter(Stage::Parse));
             input.for_each(|time, claimed: &mut Vec<Claimed>| {
                 let capability = || time.retain_least(0).expect("a message has a time");
                 readings.extend(claimed.drain(..).map(|claimed| Reading::new(claimed, capability(), job)));

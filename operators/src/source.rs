@@ -9,7 +9,7 @@ use tideload_formats::SourceFile;
 use tideload_planner::{InputKind, Split};
 use timely::dataflow::{Scope, Stream};
 
-use crate::{Epoch, Flow, Job, StoreOf};
+use crate::{Epoch, Flow, Job, Stage, StoreOf};
 
 /// How many splits of a remote store are fetched or parsed at once, by each worker.
 const REMOTE_AHEAD: usize = 3;
@@ -32,7 +32,7 @@ pub fn source<'scope>(scope: Scope<'scope, Epoch>, flow: &Rc<Flow>) -> Stream<'s
     builder.build(move |mut capabilities| {
         let (mut capability, mut ahead) = (capabilities.pop(), 1);
         move |_| {
-            let job = &flow.job;
+            let (job, _timer) = (&flow.job, flow.enter(Stage::Source));
             let Some(held) = &mut capability else { return };
             while flow.unread_splits.get() < ahead && flow.open_splits.get() < affordable.min(ahead + MAX_WAITING) {
                 let Some((split, epoch)) = job.claim() else { break };

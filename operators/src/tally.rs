@@ -1,10 +1,17 @@
 //! What became of the rows of an epoch.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use tideload_formats::Result;
 use tideload_formats::convert::Change;
-use tideload_planner::Position;
+use tideload_formats::encode::Slice;
+use tideload_planner::{Position, Table};
+use tideload_routing::exchange::Bounds;
+
+use crate::Measures;
+use crate::checksum::checksum;
 
 /// A load keeps this many of its rejected rows: the first, in source order.
 pub const MAX_REJECTS: usize = 1000;
@@ -47,6 +54,18 @@ pub struct Tally {
     pub spilled_bytes: u64,
     /// By worker.
     pub rows_encoded: BTreeMap<usize, u64>,
+    /// Of the rows that were discarded.
+    pub checksum: u64,
+    /// From a worker's first rows of the epoch until its files are durable, on the slowest worker.
+    pub micros: u64,
+    pub measures: Measures,
+    /// Of one epoch, without its files.
+    pub bounds: Bounds,
+    pub lacks_bounds: bool,
+    /// Until commit has them: the bytes that one worker read of each partition, by its digest.
+    pub(crate) reads: Vec<(u64, u64)>,
+    #[serde(skip)]
+    pub(crate) opened: Option<Instant>,
 }
 
 impl Tally {
@@ -75,6 +94,11 @@ impl Tally {
         }
     }
 
+    pub(crate) fn add_to_checksum(&mut self, rows: Slice, table: &Table) -> Result<()> {
+        self.checksum = self.checksum.wrapping_add(checksum(rows, table.columns.len())?);
+        Ok(())
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.loaded += other.loaded;
         self.filtered += other.filtered;
@@ -90,6 +114,10 @@ impl Tally {
         self.bytes_between_workers += other.bytes_between_workers;
         self.bytes_between_processes += other.bytes_between_processes;
         self.spilled_bytes += other.spilled_bytes;
+        self.checksum = self.checksum.wrapping_add(other.checksum);
+        self.micros = self.micros.max(other.micros);
+        self.measures.merge(other.measures);
+        self.lacks_bounds |= other.lacks_bounds;
         other.rows_encoded.into_iter().for_each(|(worker, rows)| *self.rows_encoded.entry(worker).or_default() += rows);
     }
 }

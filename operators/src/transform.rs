@@ -10,12 +10,14 @@ use timely::dataflow::channels::pact::Pipeline;
 
 use crate::mapping::Mapper;
 use crate::parse::Parsed;
-use crate::{Epoch, Flow};
+use crate::{Epoch, Flow, Stage};
 
 /// Rows with a table's columns.
 pub struct Shaped {
     pub(crate) table: usize,
     pub(crate) batch: RecordBatch,
+    /// How much of the input they came from.
+    pub(crate) input_bytes: u64,
 }
 
 pub fn transform<'scope>(
@@ -28,16 +30,18 @@ pub fn transform<'scope>(
     let (flow, mut mapper) = (flow.clone(), Mapper::new(flow.job.plan.clone()));
     builder.build(move |_| {
         move |_| {
+            let _timer = flow.enter(Stage::Transform);
             input.for_each(|time, batches: &mut Vec<Parsed>| {
                 let (plan, epoch) = (&flow.job.plan, *time.least().expect("a message has a time"));
                 for parsed in batches.drain(..) {
                     let (split, input) = (parsed.split, plan.splits[parsed.split].input);
+                    let input_bytes = parsed.decoded.input_bytes;
                     let mapped = mapper.map(parsed, &mut flow.tally(epoch));
                     match mapped {
                         Ok((_, 1..)) if !plan.settings.tolerates_bad_rows() => flow.fail_on_bad_row(split),
                         Ok((batch, _)) if batch.num_rows() > 0 => {
                             let table = plan.sources[plan.inputs[input].source].table;
-                            output.activate().give(&time, &mut vec![Shaped { table, batch }]);
+                            output.activate().give(&time, &mut vec![Shaped { table, batch, input_bytes }]);
                             continue;
                         }
                         Ok(_) => {}

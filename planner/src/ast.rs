@@ -129,6 +129,8 @@ pub enum Statement {
     Select(Query),
     /// Of a load or an insert.
     ExplainShape(Box<Statement>),
+    /// Runs it too.
+    ExplainAnalyze(Box<Statement>),
     ExplainSelect(Query),
     Describe(TableName),
     DescribeFormatted(TableName),

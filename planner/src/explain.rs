@@ -6,9 +6,13 @@ use crate::LoadPlan;
 pub fn shape(plan: &LoadPlan, relation: &str, query: &[String]) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, table) in plan.tables.iter().enumerate() {
-        let distribution = match table.table.key_fields().is_empty() {
-            true => "DistributionSpecGather",
-            false => "DistributionSpecExternalTableSinkHashPartitioned",
+        let distribution = match plan.settings.exchange.as_str() {
+            "auto" | "hash" if !table.table.key_fields().is_empty() => {
+                "DistributionSpecExternalTableSinkHashPartitioned"
+            }
+            "auto" | "hash" | "gather" => "DistributionSpecGather",
+            "random" => "DistributionSpecHiveTableSinkUnPartitioned",
+            not_in_doris => not_in_doris,
         };
         let kind = table.table.hive.as_ref().map(|_| "Hive").or(table.table.doris.as_ref().map(|_| "Olap"));
         lines.push(format!("Physical{}TableSink", kind.unwrap_or("Iceberg")));

@@ -3,6 +3,7 @@
 
 pub mod ast;
 pub mod bind;
+mod exchange;
 mod explain;
 pub mod expr;
 mod parse;

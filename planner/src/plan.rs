@@ -23,8 +23,9 @@ pub struct LoadPlan {
     pub tables: Vec<TablePlan>,
     pub sources: Vec<SourcePlan>,
     pub inputs: Vec<Input>,
-    /// In source order. Split `n` is read by process `n % scanners`.
+    /// In source order.
     pub splits: Vec<Split>,
+    /// How many processes read: the first so many.
     pub scanners: usize,
     pub start: Position,
 }
@@ -194,6 +195,8 @@ impl Input {
 pub struct Split {
     pub input: usize,
     pub range: Range<u64>,
+    /// Which reads it.
+    pub process: usize,
 }
 
 impl TablePlan {
@@ -223,7 +226,7 @@ impl LoadPlan {
     }
 
     pub fn split_bytes(&self, split: usize) -> u64 {
-        let Split { input, range } = &self.splits[split];
+        let Split { input, range, .. } = &self.splits[split];
         (range.end - range.start) * self.inputs[*input].bytes_per_unit()
     }
 
@@ -259,10 +262,14 @@ impl LoadPlan {
                 _ => input.size().max(1),
             };
             let starts = (0..input.size()).step_by(step as usize);
-            splits.extend(starts.map(|start| Split { input: index, range: start..input.size().min(start + step) }));
+            splits.extend(starts.map(|start| Split {
+                input: index,
+                range: start..input.size().min(start + step),
+                process: 0,
+            }));
         }
         (self.splits, self.scanners) = (splits, scanners);
-        Ok(())
+        self.deal_splits()
     }
 }
 

@@ -1,15 +1,22 @@
 //! The one namespace of `--set`, `SET` and a load's PROPERTIES.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tideload_formats::convert::Zone;
 use tideload_formats::{Error, Result};
+use tideload_routing::exchange::{Definition, definitions};
 
 use crate::properties::{parse_flag, suggestion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Wire {
     Arrow,
     ArrowLz4,
+    Abomonation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +30,15 @@ pub enum WriteMode {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// The name of a strategy.
+    pub exchange: String,
+    /// The settings that strategies declare, where they have been given.
+    pub of_strategies: BTreeMap<String, f64>,
+    /// `sink`: whether rows are summed and dropped after the exchange.
+    pub discards: bool,
+    pub slow_worker: Option<usize>,
+    pub slow_worker_factor: f64,
+    pub link_bytes_per_second: Option<u64>,
     /// `publish`: whether each epoch is a snapshot.
     pub publishes_each_epoch: bool,
     pub label_keep_max_second: Option<usize>,
@@ -68,11 +84,26 @@ const SIZE_OR_NONE: &str = "a size such as 1GiB, or none";
 const COUNT_OR_NONE: &str = "a whole number above 0, or none";
 
 pub const SETTINGS: &[Setting] = &[
-    Setting { name: "exchange", expects: "auto or hash", set: |_, value| choice(value, &[("auto", ()), ("hash", ())]) },
-    setting!(wire, "arrow or arrow_lz4", |value| choice(
-        value,
-        &[("arrow", Wire::Arrow), ("arrow_lz4", Wire::ArrowLz4)]
-    )),
+    Setting {
+        name: "exchange",
+        expects: "the name of a strategy",
+        set: |settings, value| {
+            let known = definitions().into_iter().find(|known| known.name.eq_ignore_ascii_case(value));
+            known.map(|known| settings.exchange = known.name.to_owned())
+        },
+    },
+    setting!(wire, "arrow, arrow_lz4 or abomonation", variant),
+    Setting {
+        name: "sink",
+        expects: "table or discard",
+        set: |settings, value| choice(value, &[("table", false), ("discard", true)]).map(|is| settings.discards = is),
+    },
+    setting!(slow_worker, "the index of a worker, or none", |value| or_none(value, |index| index.parse().ok())),
+    setting!(slow_worker_factor, "a number from 1 to 100", |value: &str| value
+        .parse()
+        .ok()
+        .filter(|factor| (1.0..=100.0).contains(factor))),
+    setting!(link_bytes_per_second, SIZE_OR_NONE, |value| or_none(value, parse_size)),
     Setting {
         name: "publish",
         expects: "atomic or each_epoch",
@@ -81,15 +112,13 @@ pub const SETTINGS: &[Setting] = &[
         },
     },
     setting!(label_keep_max_second, COUNT_OR_NONE, |value| or_none(value, count)),
-    setting!(write_mode, "append, overwrite_partitions or overwrite", |value: &str| serde_json::from_value(
-        value.to_lowercase().into()
-    )
-    .ok()),
+    setting!(write_mode, "append, overwrite_partitions or overwrite", variant),
     setting!(overwrite_scope, "partitions or table", |value| choice(
         value,
         &[("partitions", WriteMode::OverwritePartitions), ("table", WriteMode::Overwrite)]
     )),
-    setting!(epoch_seconds, "a number of seconds above 0, or adaptive", |value| or_none(value, seconds)),
+    setting!(epoch_seconds, "a number of seconds above 0, or adaptive", |value| choice(value, &[("adaptive", None)])
+        .or(seconds(value).map(Some))),
     setting!(epoch_bytes, SIZE_OR_NONE, |value| or_none(value, parse_size)),
     setting!(split_bytes, SIZE, parse_size),
     setting!(max_open_partitions, COUNT_OR_NONE, |value| or_none(value, count)),
@@ -133,6 +162,12 @@ const WITHOUT_EFFECT: &[&str] = &[
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            exchange: "auto".to_owned(),
+            of_strategies: BTreeMap::new(),
+            discards: false,
+            slow_worker: None,
+            slow_worker_factor: 3.0,
+            link_bytes_per_second: None,
             publishes_each_epoch: false,
             label_keep_max_second: None,
             write_mode: WriteMode::Append,
@@ -158,9 +193,24 @@ impl Settings {
     pub fn set(&mut self, name: &str, value: &str) -> Result<Option<String>> {
         let lower = name.trim().to_ascii_lowercase();
         let name = ALIASES.iter().find(|(alias, _)| *alias == lower).map_or(lower.as_str(), |(_, ours)| ours);
+        let refused = |expects: &str| Error::statement(format_args!("{name} cannot be {value:?}: it takes {expects}"));
+        let strategies = definitions();
         if let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) {
-            let refused = || Error::statement(format_args!("{name} cannot be {value:?}: it takes {}", setting.expects));
-            return (setting.set)(self, value.trim()).map(|()| None).ok_or_else(refused);
+            let names = strategies.iter().map(|strategy| strategy.name).collect::<Vec<_>>().join(", ");
+            let expects = if name == "exchange" { &format!("{}: {names}", setting.expects) } else { setting.expects };
+            return (setting.set)(self, value.trim()).map(|()| None).ok_or_else(|| refused(expects));
+        }
+        let declared = || strategies.iter().flat_map(|strategy| &strategy.settings);
+        if let Some(setting) = declared().find(|setting| setting.name == name) {
+            let number = value.trim().parse().ok().or(parse_size(value).map(|size| size as f64));
+            let expects = || {
+                refused(
+                    &format!("a number from {} to {:e}", setting.range.start(), setting.range.end()).replace("e0", ""),
+                )
+            };
+            self.of_strategies
+                .insert(name.to_owned(), number.filter(|number| setting.range.contains(number)).ok_or_else(expects)?);
+            return Ok(None);
         }
         let is_off = name == "partial_columns" && parse_flag(value) == Some(false);
         if WITHOUT_EFFECT.contains(&name) || is_off || name.starts_with("hive.") || name.starts_with("mapreduce.") {
@@ -171,8 +221,19 @@ impl Settings {
         }
         Err(Error::statement(format_args!(
             "unknown setting {name}{}",
-            suggestion(name, SETTINGS.iter().map(|setting| setting.name))
+            suggestion(
+                name,
+                SETTINGS.iter().map(|setting| setting.name).chain(declared().map(|setting| &*setting.name))
+            )
         )))
+    }
+
+    /// Fails in a process that has not registered it.
+    pub fn strategy(&self) -> Result<Arc<Definition>> {
+        let known = definitions().into_iter().find(|known| known.name == self.exchange);
+        known.ok_or_else(|| {
+            Error::statement(format_args!("exchange {} is not registered in every process", self.exchange))
+        })
     }
 
     pub fn max_filter_ratio(&self) -> f64 {
@@ -193,8 +254,12 @@ fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, choice)| *choice)
 }
 
+fn variant<T: DeserializeOwned>(value: &str) -> Option<T> {
+    serde_json::from_value(value.to_lowercase().into()).ok()
+}
+
 fn or_none<T>(value: &str, parse: fn(&str) -> Option<T>) -> Option<Option<T>> {
-    choice(value, &[("none", ()), ("adaptive", ())]).map_or_else(|| parse(value).map(Some), |()| Some(None))
+    if value.eq_ignore_ascii_case("none") { Some(None) } else { parse(value).map(Some) }
 }
 
 fn count(value: &str) -> Option<usize> {

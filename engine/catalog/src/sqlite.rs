@@ -45,7 +45,11 @@ impl Failure {
         match self {
             Self::Ours(error) => error,
             Self::Sql(error) => {
-                let may_pass = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull));
+                // On a disk with no room at all, SQLite cannot grow its shared memory, and calls that an I/O error.
+                let may_pass = matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull | ErrorCode::SystemIoFailure)
+                );
                 let kind = if may_pass { ErrorKind::Unavailable } else { ErrorKind::Storage };
                 Error::new(kind, format_args!("{}: {error}", file.display()))
             }

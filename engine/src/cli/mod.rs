@@ -42,7 +42,8 @@ enum Command {
     },
 }
 
-/// Runs the `tideload` command with the arguments of this process.
+/// Runs the `tideload` command with the arguments of this process. A program that has registered strategies of its own
+/// calls it to be that command.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     quieten_reported_panics();
@@ -52,15 +53,22 @@ pub fn main() -> ExitCode {
         .map_err(Error::internal)
         .and_then(|thread| thread.join().unwrap_or_else(|_| Err(Error::internal("a panic"))));
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if !is_silent {
-        let bug = if error.kind == ErrorKind::Internal { " (this is a bug in Tideload)" } else { "" };
-        _ = writeln!(std::io::stderr(), "error: {}{bug}", terminal::printable(&error.message));
-    }
-    ExitCode::from(match error.kind {
+    ExitCode::from(if is_silent { exit_status(&error) } else { complain(&error) })
+}
+
+/// Prints the error, and returns the exit status.
+fn complain(error: &Error) -> u8 {
+    let bug = if error.kind == ErrorKind::Internal { " (this is a bug in Tideload)" } else { "" };
+    _ = writeln!(std::io::stderr(), "error: {}{bug}", terminal::printable(&error.message));
+    exit_status(error)
+}
+
+fn exit_status(error: &Error) -> u8 {
+    match error.kind {
         ErrorKind::Usage => 2,
         _ if error.is_retryable() => EXIT_TRY_AGAIN,
         _ => 1,
-    })
+    }
 }
 
 fn dispatch(command: Command) -> Result<()> {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tideload_catalog::Warehouse;
 use tideload_formats::{Error, ErrorKind, Result};
@@ -74,6 +75,7 @@ pub(super) fn run(mut arguments: Arguments) -> Result<()> {
         Ok(_) => Cluster::start(&arguments.workers)?,
     };
     let cluster = Arc::new(cluster);
+    exit_when_broken(cluster.clone());
     let outcome = guarded(|| {
         let (scripts, settings, mut terminal) = ready?;
         let warehouse = Warehouse::open(&arguments.warehouse)?;
@@ -84,6 +86,18 @@ pub(super) fn run(mut arguments: Arguments) -> Result<()> {
     });
     cluster.finish(outcome.as_ref().err());
     outcome
+}
+
+/// A statement that waits on a store does not notice that the cluster has broken. A load survives being cut off at
+/// any point, so this process ends without it.
+fn exit_when_broken(cluster: Arc<Cluster>) {
+    std::thread::spawn(move || {
+        if let Err(error) = cluster.ended() {
+            drop(cluster);
+            std::thread::sleep(Duration::from_secs(8));
+            std::process::exit(super::complain(&error).into());
+        }
+    });
 }
 
 /// All that can be checked before a statement runs.

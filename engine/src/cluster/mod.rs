@@ -23,7 +23,7 @@ use std::time::Duration;
 use tideload_catalog::STACK_BYTES;
 use tideload_formats::{Error, ErrorKind, Result, catch_panic};
 use tideload_operators::{Event, Job, Progress, Resources};
-use tideload_planner::LoadPlan;
+use tideload_planner::{LoadPlan, Settings, Wire};
 
 use self::handshake::Purpose;
 pub(crate) use self::host::Batches;
@@ -47,7 +47,9 @@ pub(crate) enum News {
 
 pub(crate) struct Cluster {
     shared: Arc<Shared>,
-    _children: spawn::Children,
+    /// Whether every other process has proved that it knows a secret.
+    is_authenticated: bool,
+    children: Mutex<spawn::Children>,
 }
 
 struct Shared {
@@ -92,6 +94,12 @@ impl WorkerFlags {
         self.process.unwrap_or(0) == 0 && !self.is_spawned()
     }
 
+    /// The index of this process and the address of each, from these flags and the variables of a launcher.
+    pub fn locate(&self) -> Result<(usize, Vec<String>)> {
+        let flags = self.clone().under_launcher(|name| std::env::var(name).ok())?;
+        Ok((flags.process.unwrap_or(0), flags.addresses()?))
+    }
+
     pub(crate) fn is_spawned(&self) -> bool {
         self.spawn.is_some() && spawn::is_child()
     }
@@ -102,6 +110,7 @@ impl Cluster {
         // Wrong flags are refused before any process is started.
         let mut shape = flags.shape(flags.addresses()?, flags.process.unwrap_or(0))?;
         let (mut children, mut sockets) = (spawn::Children::default(), connect::Sockets::new());
+        let mut is_authenticated = true;
         if shape.resources.processes > 1 {
             let (listener, secret) = if flags.spawn.is_some() {
                 let place = match spawn::inherited()? {
@@ -113,13 +122,32 @@ impl Cluster {
             } else {
                 connect::secret(&shape).and_then(|secret| Ok((connect::listen(&shape)?, secret)))?
             };
+            is_authenticated = !secret.is_empty();
             sockets = connect::connect(&shape, listener, &secret, || children.check())?;
         }
-        Ok(Self { shared: Shared::start(shape, sockets)?, _children: children })
+        Ok(Self { shared: Shared::start(shape, sockets)?, is_authenticated, children: children.into() })
     }
 
     pub(crate) fn resources(&self) -> &Resources {
         &self.shared.shape.resources
+    }
+
+    /// Refuses what this cluster cannot honour.
+    pub(crate) fn check_settings(&self, settings: &Settings) -> Result<()> {
+        let workers = self.resources().threads * self.resources().processes;
+        if let Some(worker) = settings.slow_worker.filter(|worker| *worker >= workers) {
+            return Err(Error::statement(format_args!(
+                "slow_worker is {worker}, but the last worker is {}",
+                workers - 1
+            )));
+        }
+        if settings.wire == Wire::Abomonation && !self.is_authenticated {
+            return Err(Error::statement(format_args!(
+                "wire = abomonation trusts its peers: set {}",
+                handshake::SECRET_VARIABLE
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn launch(&self, plan: LoadPlan, batches: Option<Batches>) -> Result<Launched> {
@@ -140,16 +168,16 @@ impl Cluster {
         Ok(Launched { job, news, id, shared: shared.clone() })
     }
 
+    /// Returns when the cluster takes no more jobs, and fails if it broke.
+    pub(crate) fn ended(&self) -> Result<()> {
+        let state = self.shared.changed.wait_while(self.shared.state(), |state| state.end.is_none());
+        state.ok().and_then(|state| state.end.clone()).unwrap_or(Ok(()))
+    }
+
     /// Serves process 0 until it ends, and ends as it does.
     pub(crate) fn follow(self) -> Result<()> {
-        let shared = &self.shared;
-        let end = shared
-            .changed
-            .wait_while(shared.state(), |state| state.end.is_none())
-            .ok()
-            .and_then(|state| state.end.clone());
-        let end = end.unwrap_or(Ok(()));
-        shared.wait_until(|state| state.running_workers == 0 || end.is_ok());
+        let end = self.ended();
+        self.shared.wait_until(|state| state.running_workers == 0 || end.is_ok());
         end
     }
 
@@ -162,6 +190,7 @@ impl Cluster {
         }
         shared.wait_until(|state| state.open_links == 0);
         shared.end(Ok(()));
+        self.children.lock().iter_mut().for_each(|children| **children = Default::default());
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) fn work(allocator: AllocatorBuilder, jobs: Receiver<Arc<Job>>) {
     loop {
         match jobs.try_recv() {
             Ok(job) => worker.dataflow::<Epoch, _, _>(|scope| {
-                let flow = Flow::new(job);
+                let flow = Flow::new(job, scope.index());
                 let splits = source(scope, &flow);
                 let parsed = parse(splits, &flow);
                 let shaped = transform(parsed, &flow);

@@ -148,9 +148,10 @@ impl Run<'_> {
         Ok(prepared)
     }
 
-    pub(super) fn take_epoch(&mut self, files: Vec<WrittenFile>, tally: Tally, is_whole: bool) -> Result<()> {
+    pub(super) fn take_epoch(&mut self, files: Vec<WrittenFile>, mut tally: Tally, is_whole: bool) -> Result<()> {
         let plan = self.work.plan.clone().ok_or_else(|| Error::internal("an epoch came before its plan"))?;
         self.adapt(&files, &plan);
+        tally.bounds.files = super::measures::fewest_files(&files, &plan);
         let is_last = tally.end.split == plan.splits.len();
         self.work.tally.merge(tally.clone());
         let quality = if plan.settings.publishes_each_epoch { self.check_quality() } else { Ok(()) };

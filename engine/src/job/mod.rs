@@ -3,6 +3,7 @@
 mod epochs;
 mod insert;
 mod load;
+mod measures;
 mod optimize;
 mod outcome;
 mod publish;
@@ -18,14 +19,16 @@ use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::shape;
 
 pub(crate) use self::epochs::discard_sealed;
+pub(crate) use self::measures::analysis;
+pub use self::measures::{Measures, Spread, WorkerMeasures};
 pub(crate) use self::outcome::read_rejects;
-pub use self::report::Report;
+pub use self::report::{Epochs, Exchange, Failure, Report, Rows};
 pub(crate) use self::request::Request;
-use self::run::Run;
+use self::run::{Run, announce};
 use crate::session::{Listener, Session};
 
 /// Runs a request to its end, or ends as the job that already has its label does.
-pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn Listener) -> Result<()> {
+pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn Listener) -> Result<Report> {
     let (warehouse, began) = (&session.engine.warehouse, Instant::now());
     let details = Details {
         is_insert: request.is_insert(),
@@ -81,7 +84,7 @@ fn wait_for(running: &LoadRecord, request: &Request, session: &Session, began: I
     }
 }
 
-fn replay(request: &Request, session: &Session, first: &LoadRecord, listener: &mut dyn Listener) -> Result<()> {
+fn replay(request: &Request, session: &Session, first: &LoadRecord, listener: &mut dyn Listener) -> Result<Report> {
     let sources = request.prepare(session, &mut Vec::new()).map(|prepared| prepared.sources);
     if sources.as_ref() != Ok(&first.details.sources) {
         let how = if sources.is_ok() { "have changed" } else { "have changed, or are gone," };
@@ -91,7 +94,7 @@ fn replay(request: &Request, session: &Session, first: &LoadRecord, listener: &m
         ));
     }
     let report = serde_json::from_value(first.details.report.clone()).map_err(Error::internal)?;
-    listener.report(&Report { replayed: true, ..report })
+    announce(Report { replayed: true, ..report }, listener)
 }
 
 /// EXPLAIN SHAPE PLAN.

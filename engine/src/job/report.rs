@@ -1,17 +1,21 @@
 //! The report of a load. Its keys are a public interface: one may be added, and none renamed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tideload_catalog::{LoadRecord, State};
 use tideload_formats::{Error, ErrorKind};
 use tideload_operators::Resources;
+use tideload_routing::exchange::Bounds;
 
+use super::measures::{Measures, bounds};
+use super::request::Request;
 use super::run::Work;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Report {
     pub label: String,
     pub state: String,
@@ -30,6 +34,12 @@ pub struct Report {
     pub processes: usize,
     pub spilled_bytes: u64,
     pub warnings: Vec<String>,
+    /// Each as `database.table`.
+    pub tables: Vec<String>,
+    pub measures: Measures,
+    /// Of the rows, under `sink = discard`. Comparable within one build.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected_rows: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +50,7 @@ pub struct Report {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Rows {
     pub loaded: u64,
     pub filtered: u64,
@@ -48,6 +59,7 @@ pub struct Rows {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Epochs {
     pub total: u64,
     pub resumed: u64,
@@ -55,15 +67,22 @@ pub struct Epochs {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Exchange {
     pub strategy: String,
     pub bytes_between_workers: u64,
     pub bytes_between_processes: u64,
     /// The most rows that a worker encoded, over the mean.
     pub imbalance: f64,
+    pub wire: String,
+    /// Those that the strategy declares.
+    pub counters: BTreeMap<String, u64>,
+    /// Unknown when workers times partitions pass 16 million.
+    pub bounds: Option<Bounds>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Failure {
     pub kind: ErrorKind,
     pub message: String,
@@ -85,7 +104,7 @@ impl Report {
     }
 
     pub(super) fn new(
-        record: &LoadRecord,
+        (request, record): (&Request, &LoadRecord),
         work: &Work,
         resources: &Resources,
         elapsed: Duration,
@@ -101,7 +120,8 @@ impl Report {
             .map(|epoch| epoch.tally.loaded)
             .sum();
         let failed = if work.epochs.iter().any(|epoch| epoch.is_published) { State::Partial } else { State::Cancelled };
-        let workers = resources.threads * resources.processes;
+        let (workers, settings) = (resources.threads * resources.processes, &request.settings);
+        let declared = settings.strategy().into_iter().flat_map(|strategy| strategy.counters.clone());
         let (most, all) = tally.rows_encoded.values().fold((0, 0), |(most, all), rows| (most.max(*rows), all + rows));
         Self {
             label: record.label.clone(),
@@ -115,7 +135,10 @@ impl Report {
             rows: Rows { loaded, filtered: tally.filtered, unselected: tally.unselected + work.skipped },
             epochs: Epochs { total: work.epochs.len() as u64, resumed: work.resumed },
             exchange: Exchange {
-                strategy: "hash".to_owned(),
+                strategy: settings.exchange.clone(),
+                wire: serde_json::json!(settings.wire).as_str().unwrap_or_default().to_owned(),
+                counters: declared.map(|name| (name.to_owned(), 0)).chain(tally.measures.counters.clone()).collect(),
+                bounds: bounds(work),
                 bytes_between_workers: tally.bytes_between_workers,
                 bytes_between_processes: tally.bytes_between_processes,
                 imbalance: if all == 0 { 1.0 } else { most as f64 * workers as f64 / all as f64 },
@@ -133,6 +156,9 @@ impl Report {
                 retryable: error.is_retryable(),
             }),
             replayed: false,
+            tables: request.tables.iter().map(|table| table.definition.name.to_string()).collect(),
+            measures: Measures::new(work, &files, workers),
+            checksum: settings.discards.then(|| format!("{:016x}", tally.checksum)),
         }
     }
 }

@@ -181,6 +181,8 @@ impl Request {
         } else {
             json!(null)
         };
+        // So that a trial cannot pass for the load itself.
+        let rows = if self.settings.discards { json!(["discard", rows]) } else { rows };
         Ok(digest_of(&json!([rows, target, self.settings.strict_mode, self.settings.timezone])))
     }
 
@@ -197,6 +199,11 @@ impl Request {
             scanners: 1,
             start: Default::default(),
         };
+        plan.check_exchange()?;
+        session.engine.cluster.check_settings(&plan.settings)?;
+        if plan.settings.discards && self.replace.iter().any(|replace| !matches!(replace, Replace::Nothing)) {
+            return Err(Error::statement("sink = discard does not go with an overwrite, which would empty the table"));
+        }
         let mut prepared = Prepared {
             plan,
             sources: String::new(),

@@ -57,7 +57,7 @@ impl<'a> Run<'a> {
         Self { request, session, listener, lease, began, epoch_length, work: Work::default() }
     }
 
-    pub(super) fn finish(mut self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<Report> {
         let mut outcome = self.attempt();
         for rerun in 0..RERUNS {
             let is_fresh = !self.work.epochs.iter().any(|epoch| epoch.is_published);
@@ -69,7 +69,7 @@ impl<'a> Run<'a> {
         }
         self.lease.record.details.warnings.iter().for_each(|warning| self.listener.warn(warning));
         match outcome {
-            Ok(None) => self.listener.report(&self.report(None)),
+            Ok(None) => announce(self.report(None), self.listener),
             Ok(Some(earlier)) => {
                 self.discard(true)?;
                 let known = self.request.tables.iter().filter_map(|table| table.earlier_load(&self.request.label));
@@ -78,7 +78,7 @@ impl<'a> Run<'a> {
                 let report = self.record(None).of_earlier(&summaries);
                 self.lease.record.details.report = serde_json::json!(report);
                 self.session.engine.warehouse.settle(self.lease)?;
-                self.listener.report(&Report { replayed: true, ..report })
+                announce(Report { replayed: true, ..report }, self.listener)
             }
             Err(error) if self.lease.record.state == State::Finished => {
                 self.listener.report(&self.report(None)).and(Err(error))
@@ -92,7 +92,7 @@ impl<'a> Run<'a> {
         error.kind == ErrorKind::Conflict && is_append && !self.lease.is_in_doubt
     }
 
-    fn give_up(mut self, error: Error) -> Result<()> {
+    fn give_up(mut self, error: Error) -> Result<Report> {
         let is_kept = error.is_retryable() && error.kind != ErrorKind::Conflict;
         if is_kept {
             // The last epoch is sealed only now that it was not published.
@@ -107,7 +107,7 @@ impl<'a> Run<'a> {
         self.listener.report(&self.report(Some(&error)))?;
         let (label, count) =
             (&self.request.label, |is: fn(&Epoch) -> bool| self.work.epochs.iter().filter(|epoch| is(epoch)).count());
-        let (published, sealed) = (count(|epoch| epoch.is_published), count(|epoch| epoch.is_sealed));
+        let (published, sealed) = (count(|epoch| epoch.is_published), count(|epoch| epoch.is_sealed && epoch.is_whole));
         let error = match (self.lease.record.state, self.request.is_insert()) {
             (State::Partial, _) => error.at(format_args!("{label} is PARTIAL, with {published} epoch(s) published")),
             (_, true) => error,
@@ -128,6 +128,11 @@ impl<'a> Run<'a> {
                 details.rejects = write_rejects(directory, self.lease.record.id, plan, &self.work.tally, self.listener);
                 details.warnings =
                     warnings(plan, &self.work.tally, details.rejects.as_deref().filter(|_| loaded.is_ok()));
+                details.warnings.extend(
+                    plan.settings
+                        .discards
+                        .then(|| "sink = discard: the rows were dropped, and no table has changed".to_owned()),
+                );
             }
             loaded.map_err(|error| self.explain(error))?;
             earlier = self.publish(true)?;
@@ -227,7 +232,7 @@ impl<'a> Run<'a> {
 
     fn report(&self, error: Option<&Error>) -> Report {
         Report::new(
-            &self.lease.record,
+            (&self.request, &self.lease.record),
             &self.work,
             self.session.engine.cluster.resources(),
             self.began.elapsed(),
@@ -243,6 +248,10 @@ impl<'a> Run<'a> {
         (details.error, details.report) = (error.cloned(), serde_json::json!(report));
         report
     }
+}
+
+pub(super) fn announce(report: Report, listener: &mut dyn Listener) -> Result<Report> {
+    listener.report(&report).map(|()| report)
 }
 
 /// So that two runs that keep meeting get out of step.

@@ -76,17 +76,23 @@ impl Run<'_> {
 
     fn watch(&mut self, launched: &Launched, phase: Phase) -> Result<()> {
         let (mut failure, mut stopped_at): (Option<Error>, Option<Instant>) = (None, None);
-        let (mut saved, mut cut) = (Instant::now(), Instant::now());
+        let (mut saved, mut cut, mut has_lost_rows) = (Instant::now(), Instant::now(), false);
         loop {
             let mut verdict = Ok(());
             match launched.news.recv_timeout(TICK.min(self.epoch_length)) {
-                Ok(News::Event(Event::Epoch { files, tally, is_whole })) => match phase {
-                    Phase::Load => verdict = self.take_epoch(files, *tally, is_whole && failure.is_none()),
-                    Phase::Merge => verdict = self.take_merged(files, *tally, &launched.job.plan),
-                },
+                Ok(News::Event(Event::Epoch { files, tally, is_whole })) => {
+                    has_lost_rows |= !is_whole;
+                    verdict = match phase {
+                        Phase::Load => self.take_epoch(files, *tally, is_whole && failure.is_none()),
+                        Phase::Merge => self.take_merged(files, *tally, &launched.job.plan),
+                    }
+                }
                 // A bad row may be the mere sign of a broken file.
                 Ok(News::Event(Event::Failed(error))) => {
                     failure = failure.filter(|first| first.kind != ErrorKind::Quality).or(Some(error))
+                }
+                Ok(News::Event(Event::Ended)) if failure.is_none() && has_lost_rows => {
+                    return Err(Error::internal("the job stopped, and no worker said why"));
                 }
                 Ok(News::Event(Event::Ended)) => return failure.map_or(Ok(()), Err),
                 Ok(News::Lost(error)) => return Err(failure.unwrap_or(error)),

@@ -148,11 +148,17 @@ impl Session {
             Statement::CreateTable(create) => return self.create_table(create, listener),
             Statement::DropTable { name, if_exists } => return self.drop_table(name, *if_exists),
             Statement::Load(_) | Statement::LoadData(_) | Statement::Insert(_) => {
-                return job::execute(&with_notes(listener, |notes| self.request(statement, notes))?, self, listener);
+                return job::execute(&with_notes(listener, |notes| self.request(statement, notes))?, self, listener)
+                    .map(drop);
             }
             Statement::Select(query) | Statement::ShowLoad(query) => return self.select(query, listener),
             Statement::ExplainShape(statement) => {
                 show::lines(with_notes(listener, |notes| job::explain(&self.request(statement, notes)?, self, notes))?)
+            }
+            Statement::ExplainAnalyze(statement) => {
+                let request = with_notes(listener, |notes| self.request(statement, notes))?;
+                let shape = job::explain(&request, self, &mut Vec::new())?;
+                show::lines([shape, job::analysis(&job::execute(&request, self, listener)?)].concat())
             }
             Statement::ExplainSelect(query) => show::lines(self.plan(query, listener)?.lines()),
             Statement::Describe(name) => describe::table(&self.table(name)?.definition),

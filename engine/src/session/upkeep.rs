@@ -50,7 +50,7 @@ impl Session {
             listener.note(&format!("{name} has no files to compact"));
             return Ok(());
         };
-        job::execute(&request, self, listener)
+        job::execute(&request, self, listener).map(drop)
     }
 
     pub(super) fn vacuum(&self, name: &TableName, retain_hours: Option<u64>) -> Result<RecordBatch> {

@@ -3,6 +3,7 @@
 mod cluster;
 mod commits;
 mod dataflow;
+mod exchange;
 mod faults;
 mod formats;
 mod model;

@@ -1,5 +1,6 @@
 //! The identity of a partition, and the worker that it hashes to.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ pub enum Value {
     Bytes(Vec<u8>),
 }
 
+/// One value for each partition field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionKey(pub Arc<[Value]>);
 
@@ -27,6 +29,11 @@ fn mix(value: u64) -> u64 {
 }
 
 impl PartitionKey {
+    /// A hash of the key, which is the same in every process. Each seed gives another.
+    pub fn digest(&self, seed: u64) -> u64 {
+        foldhash::quality::FixedState::with_seed(seed).hash_one(self)
+    }
+
     /// The worker that owns the partition; the same in every process.
     ///
     /// Days, months and buckets are consecutive integers, which a plain hash deals unevenly when they are few.

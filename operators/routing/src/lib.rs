@@ -1,5 +1,6 @@
 //! Which partition a row belongs to, and which worker writes it. No I/O and no dataflow.
 
+pub mod exchange;
 mod hive;
 mod key;
 mod partitioner;
@@ -9,5 +10,5 @@ mod transform;
 pub use hive::{HashedAs, hive_hashes};
 pub use key::{PartitionKey, Value};
 pub use partitioner::{PartitionField, Partitioner};
-pub use scatter::{Rows, Run, scatter};
+pub use scatter::{Rows, Run, Tallied};
 pub use transform::{Transform, murmur3};

@@ -28,57 +28,80 @@ pub struct Rows {
     pub runs: Vec<Run>,
 }
 
-/// `numbers` has each row's index into `keys`. `place` gets a partition's index and its rows in this batch, and
-/// gives their destination. Rows of a partition keep their order.
-pub fn scatter<D: Copy + Ord>(
-    batch: &RecordBatch,
-    numbers: &[u32],
-    keys: &[PartitionKey],
-    mut place: impl FnMut(usize, u32) -> D,
-) -> Result<Vec<(D, Rows)>, ArrowError> {
-    let mut counts = vec![0u32; keys.len()];
-    numbers.iter().for_each(|number| counts[*number as usize] += 1);
-    let present = counts.iter().enumerate().filter(|(_, count)| **count > 0);
-    let mut placed: Vec<(D, bool, usize)> =
-        present.map(|(number, count)| (place(number, *count), *count >= OWN_BATCH_ROWS, number)).collect();
-    placed.sort_unstable();
-    let run = |&(.., number): &(D, bool, usize)| Run { key: keys[number].clone(), rows: counts[number] };
-    if let [only] = &placed[..] {
-        return Ok(vec![(only.0, Rows { batch: batch.clone(), runs: vec![run(only)] })]);
+/// The partition of each row of a batch, and how many rows each partition has.
+pub struct Tallied<'a> {
+    numbers: Vec<u32>,
+    keys: &'a [PartitionKey],
+    counts: Vec<u32>,
+}
+
+impl<'a> Tallied<'a> {
+    /// `numbers` has each row's index into `keys`.
+    pub fn new(numbers: Vec<u32>, keys: &'a [PartitionKey]) -> Self {
+        let mut counts = vec![0u32; keys.len()];
+        numbers.iter().for_each(|number| counts[*number as usize] += 1);
+        Self { numbers, keys, counts }
     }
 
-    let (mut next, mut total) = (vec![0u32; keys.len()], 0);
-    for (.., number) in &placed {
-        next[*number] = total;
-        total += counts[*number];
+    /// The number and the rows of each partition that has any.
+    pub fn present(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.counts.iter().copied().enumerate().filter(|(_, count)| *count > 0)
     }
-    let mut order = vec![0u32; numbers.len()];
-    for (row, number) in (0..).zip(numbers) {
-        order[next[*number as usize] as usize] = row;
-        next[*number as usize] += 1;
+
+    /// The same, with keys for numbers.
+    pub fn runs(&self) -> Vec<(&'a PartitionKey, u32)> {
+        self.present().map(|(number, rows)| (&self.keys[number], rows)).collect()
     }
-    let (order, mut start) = (UInt32Array::from(order), 0);
-    let mut pieces = Vec::new();
-    for group in placed.chunk_by(|one, other| one.0 == other.0 && !one.1 && !other.1) {
-        let runs: Vec<Run> = group.iter().map(run).collect();
-        let rows = runs.iter().map(|run| run.rows as usize).sum();
-        pieces.push((group[0].0, runs, order.slice(start, rows), Vec::with_capacity(batch.num_columns())));
-        start += rows;
-    }
-    // Column by column, so that each is read from the cache for all its pieces.
-    for column in batch.columns() {
-        for (.., rows, columns) in &mut pieces {
-            columns.push(
-                column
-                    .as_string_opt()
-                    .map_or_else(|| take(column, rows, None), |text| Ok(take_text(text, rows.values())))?,
-            );
+
+    /// `destinations` has one for each of [`Self::runs`]. Rows of a partition keep their order.
+    pub fn scatter<D: Copy + Ord>(
+        &self,
+        batch: &RecordBatch,
+        destinations: &[D],
+    ) -> Result<Vec<(D, Rows)>, ArrowError> {
+        let Self { numbers, keys, counts } = self;
+        let present = self.present().zip(destinations);
+        let mut placed: Vec<(D, bool, usize)> =
+            present.map(|((number, count), destination)| (*destination, count >= OWN_BATCH_ROWS, number)).collect();
+        placed.sort_unstable();
+        let run = |&(.., number): &(D, bool, usize)| Run { key: keys[number].clone(), rows: counts[number] };
+        if let [only] = &placed[..] {
+            return Ok(vec![(only.0, Rows { batch: batch.clone(), runs: vec![run(only)] })]);
         }
+
+        let (mut next, mut total) = (vec![0u32; keys.len()], 0);
+        for (.., number) in &placed {
+            next[*number] = total;
+            total += counts[*number];
+        }
+        let mut order = vec![0u32; numbers.len()];
+        for (row, number) in (0..).zip(numbers) {
+            order[next[*number as usize] as usize] = row;
+            next[*number as usize] += 1;
+        }
+        let (order, mut start) = (UInt32Array::from(order), 0);
+        let mut pieces = Vec::new();
+        for group in placed.chunk_by(|one, other| one.0 == other.0 && !one.1 && !other.1) {
+            let runs: Vec<Run> = group.iter().map(run).collect();
+            let rows = runs.iter().map(|run| run.rows as usize).sum();
+            pieces.push((group[0].0, runs, order.slice(start, rows), Vec::with_capacity(batch.num_columns())));
+            start += rows;
+        }
+        // Column by column, so that each is read from the cache for all its pieces.
+        for column in batch.columns() {
+            for (.., rows, columns) in &mut pieces {
+                columns.push(
+                    column
+                        .as_string_opt()
+                        .map_or_else(|| take(column, rows, None), |text| Ok(take_text(text, rows.values())))?,
+                );
+            }
+        }
+        let finish = |(destination, runs, _, columns)| {
+            Ok((destination, Rows { batch: RecordBatch::try_new(batch.schema(), columns)?, runs }))
+        };
+        pieces.into_iter().map(finish).collect()
     }
-    let finish = |(destination, runs, _, columns)| {
-        Ok((destination, Rows { batch: RecordBatch::try_new(batch.schema(), columns)?, runs }))
-    };
-    pieces.into_iter().map(finish).collect()
 }
 
 /// Arrow's `take` calls `memcpy` for each value. Short values are quicker as copies of one fixed size.
@@ -114,7 +137,9 @@ mod tests {
         let batch = RecordBatch::try_from_iter([("text", Arc::new(text) as ArrayRef)]).unwrap();
         let keys: Vec<_> = (0..10).map(|value| PartitionKey([Value::Int(value)].into())).collect();
         let mut seen = 0;
-        for (destination, piece) in scatter(&batch, &numbers, &keys, |number, _| number % 2).unwrap() {
+        let tallied = Tallied::new(numbers.clone(), &keys);
+        let destinations: Vec<_> = tallied.present().map(|(number, _)| number % 2).collect();
+        for (destination, piece) in tallied.scatter(&batch, &destinations).unwrap() {
             piece.batch.column(0).to_data().validate_full().unwrap();
             let mut offset = 0;
             for run in piece.runs {

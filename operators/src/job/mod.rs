@@ -175,8 +175,9 @@ impl Job {
         match notice {
             Notice::Read(split, bounds) => {
                 let starts = state.chain.record(&self.plan, split, bounds);
-                replies
-                    .extend(starts.into_iter().map(|start| (start.split % self.plan.scanners, Notice::Start(start))));
+                replies.extend(
+                    starts.into_iter().map(|start| (self.plan.splits[start.split].process, Notice::Start(start))),
+                );
             }
             Notice::Start(start) => _ = state.starts.insert(start.split, start),
             Notice::Stop(still) => {
@@ -224,6 +225,12 @@ impl Job {
     pub(crate) fn next_epoch(&self) -> Option<Epoch> {
         let state = self.state();
         state.queue.next_epoch(&state.wanted)
+    }
+
+    /// Of this process's input.
+    pub(crate) fn unread_share(&self) -> f64 {
+        let state = self.state();
+        state.queue.total_bytes.saturating_sub(state.progress.bytes) as f64 / state.queue.total_bytes.max(1) as f64
     }
 
     pub(crate) fn take_start(&self, split: usize) -> Option<Position> {

@@ -3,6 +3,7 @@
 //! An epoch is a run of consecutive splits. Every process works out the same cuts: those by size from the plan
 //! alone, and those by time from process 0, which puts them beyond every split that has been taken.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use tideload_planner::LoadPlan;
@@ -10,9 +11,10 @@ use tideload_planner::LoadPlan;
 use crate::Epoch;
 
 pub(super) struct SplitQueue {
-    /// The next split of this process.
-    next: usize,
-    stride: usize,
+    /// The splits that this process has left, in order.
+    left: VecDeque<usize>,
+    /// Of all its splits.
+    pub total_bytes: u64,
     is_paused: bool,
     /// Splits before this one have their epochs.
     decided: usize,
@@ -25,8 +27,10 @@ pub(super) struct SplitQueue {
 impl SplitQueue {
     pub(super) fn new(plan: &LoadPlan, process: usize) -> Self {
         let first = plan.start.split;
-        let next = (first..first + plan.scanners).find(|split| split % plan.scanners == process).unwrap_or(usize::MAX);
-        Self { next, stride: plan.scanners, is_paused: false, decided: first, cuts: Vec::new(), bytes: None }
+        let left: VecDeque<_> =
+            (first..plan.splits.len()).filter(|split| plan.splits[*split].process == process).collect();
+        let total_bytes = left.iter().map(|split| plan.split_bytes(*split)).sum();
+        Self { left, total_bytes, is_paused: false, decided: first, cuts: Vec::new(), bytes: None }
     }
 
     fn decide_before(&mut self, plan: &LoadPlan, end: usize) {
@@ -45,14 +49,13 @@ impl SplitQueue {
     }
 
     pub(super) fn next_epoch(&self, wanted: &Range<usize>) -> Option<Epoch> {
-        (self.next < wanted.end && !wanted.is_empty()).then(|| self.epoch_of(self.next))
+        self.left.front().filter(|next| **next < wanted.end && !wanted.is_empty()).map(|next| self.epoch_of(*next))
     }
 
     pub(super) fn claim(&mut self, plan: &LoadPlan, wanted: &Range<usize>) -> Option<(usize, Epoch)> {
         self.next_epoch(wanted).filter(|_| !self.is_paused)?;
-        self.next += wanted.start.saturating_sub(self.next).next_multiple_of(self.stride);
-        let split = Some(self.next).filter(|split| wanted.contains(split))?;
-        self.next += self.stride;
+        self.left.drain(..self.left.partition_point(|split| *split < wanted.start));
+        let split = self.left.pop_front_if(|split| wanted.contains(split))?;
         self.decide_before(plan, split + 1);
         Some((split, self.epoch_of(split)))
     }

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use foldhash::HashMap;
-use tideload_formats::encode::{FileFormat, OpenFile, Output, TableEncoder};
+use tideload_formats::encode::{EncodedGroup, FileFormat, OpenFile, Output, TableEncoder};
 use tideload_formats::{Result, deletes};
 use tideload_planner::{TablePlan, WrittenFile};
 use tideload_routing::PartitionKey;
 
-use super::buffers::Amount;
-use super::held::Piece;
+use crate::buffers::{Amount, GroupSize, Piece};
 use crate::{Epoch, Job};
-
-const MAX_GROUP_BYTES: usize = 64 << 20;
 
 pub(super) struct Files {
     job: Arc<Job>,
@@ -23,8 +21,7 @@ pub(super) struct Files {
     output: Box<dyn Output>,
     written: Vec<WrittenFile>,
     rows_encoded: u64,
-    /// Bytes in memory for each byte in a file, in the last row group.
-    shrinkage: f64,
+    size: GroupSize,
 }
 
 impl Files {
@@ -37,7 +34,7 @@ impl Files {
             output: job.host.output(table)?,
             written: Vec::new(),
             rows_encoded: 0,
-            shrinkage: 1.0,
+            size: GroupSize::new(job, table),
         })
     }
 
@@ -46,10 +43,7 @@ impl Files {
     }
 
     pub(super) fn full_group(&self) -> Amount {
-        // A file ends with a row group, so a small target needs small ones.
-        let by_target = (self.plan().target_file_bytes as f64 * self.shrinkage / 2.0) as usize;
-        let bytes = MAX_GROUP_BYTES.min(self.job.resources.memory / 8).min(by_target).max(16 << 10);
-        Amount { rows: self.plan().row_group_rows, bytes }
+        self.size.full()
     }
 
     fn new_location(&self, key: &PartitionKey, ending: &str) -> String {
@@ -66,16 +60,29 @@ impl Files {
     ) -> Result<()> {
         let mut bytes = Vec::new();
         if !pieces.is_empty() {
-            if !self.open.contains_key(key) {
-                let ending = if let FileFormat::Parquet = self.plan().write.format { ".parquet" } else { "" };
-                self.open.insert(key.clone(), (self.new_location(key, ending), encoder.new_file()?));
-            }
-            let (_, file) = self.open.get_mut(key).expect("it is open");
+            let file = self.file(key, encoder)?;
             bytes = encoder.append(file, &pieces.iter().map(Piece::slice).collect::<Result<Vec<_>>>()?)?;
             self.rows_encoded += pieces.iter().map(|piece| u64::from(piece.rows)).sum::<u64>();
-            self.shrinkage = pieces.iter().map(Piece::bytes).sum::<usize>() as f64
-                / bytes.iter().map(|part| part.len() as f64).sum::<f64>();
+            self.size.learn(&pieces, bytes.iter().map(|part| part.len() as u64).sum());
         }
+        self.append(key, bytes, is_last)
+    }
+
+    /// Adds a row group that route has encoded, on this worker or another.
+    pub(super) fn stitch(&mut self, key: &PartitionKey, group: EncodedGroup, encoder: &TableEncoder) -> Result<()> {
+        let bytes = self.file(key, encoder)?.append_group(group)?;
+        self.append(key, bytes, false)
+    }
+
+    fn file(&mut self, key: &PartitionKey, encoder: &TableEncoder) -> Result<&mut OpenFile> {
+        if !self.open.contains_key(key) {
+            let ending = if let FileFormat::Parquet = self.plan().write.format { ".parquet" } else { "" };
+            self.open.insert(key.clone(), (self.new_location(key, ending), encoder.new_file()?));
+        }
+        Ok(&mut self.open.get_mut(key).expect("it is open").1)
+    }
+
+    fn append(&mut self, key: &PartitionKey, mut bytes: Vec<Bytes>, is_last: bool) -> Result<()> {
         let Some((location, file)) = self.open.get(key) else { return Ok(()) };
         if !is_last && file.length() < self.plan().target_file_bytes {
             return self.output.append(location, bytes, false);

@@ -3,9 +3,7 @@
 //! Frontier: it holds a capability for an epoch until no worker can send rows of it, and its files are durable.
 //! If the job has stopped, it says so at that capability, so that no incomplete epoch is ever sealed.
 
-mod buffers;
 mod files;
-mod held;
 mod keyed;
 mod sorter;
 mod writer;
@@ -19,9 +17,11 @@ use tideload_formats::encode::TableEncoder;
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::DistributorPact;
 
-use self::held::Meter;
 use self::writer::TableWriter;
+use crate::buffers::Meter;
 use crate::commit::Report;
+use crate::gather::whole;
+use crate::measures::Stage;
 use crate::parcel::{ByAddress, Item, Parcel};
 use crate::route::Credits;
 use crate::{Epoch, Flow};
@@ -55,12 +55,10 @@ pub fn sink<'scope>(
     builder.build(move |mut capabilities| {
         let (mut capability, mut has_said_stopped) = (capabilities.pop(), false);
         move |frontiers| {
+            let _timer = flow.enter(Stage::Sink);
             input.for_each(|time, parcel: &mut Parcel| {
-                let mut parcel = std::mem::take(parcel);
-                if !flow.job.is_stopped() {
-                    let epoch = *time.least().expect("a message has a time");
-                    parcel.open().and_then(|items| sink.add(epoch, items)).unwrap_or_else(|error| flow.fail(error));
-                }
+                let (mut parcel, epoch) = (std::mem::take(parcel), *time.least().expect("a message has a time"));
+                flow.attempt(|| sink.add(epoch, parcel.open()?));
                 credits[parcel.from].send((index, parcel.bytes).into());
                 credits[parcel.from].done();
             });
@@ -76,6 +74,9 @@ pub fn sink<'scope>(
                     if !std::mem::replace(&mut has_said_stopped, true) || !errors.is_empty() {
                         output.activate().give(&*held, &mut vec![Report::Stopped(errors)]);
                     }
+                }
+                if closed.is_some() || frontier != Some(*held.time()) {
+                    output.activate().give(&*held, &mut vec![Report::Measured(flow.take_measures().into())]);
                 }
                 let Some((epoch, report)) = closed else { break };
                 held.downgrade(&epoch);
@@ -102,7 +103,13 @@ impl Sink {
 
     fn add(&mut self, epoch: Epoch, items: Vec<Item>) -> Result<()> {
         let job = &self.flow.job;
-        for Item { table, rows } in items {
+        for Item { table, cargo } in items {
+            if job.plan.settings.discards {
+                let (Some(rows), mut tally) = (cargo.rows(), self.flow.tally(epoch)) else { continue };
+                *tally.rows_encoded.entry(self.index).or_default() += rows.batch.num_rows() as u64;
+                tally.add_to_checksum(whole(&rows.batch), &job.plan.tables[table].table)?;
+                continue;
+            }
             let encoder = match self.encoders.entry(table) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(TableEncoder::new(&job.plan.tables[table].write)?),
@@ -111,7 +118,7 @@ impl Sink {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(TableWriter::new(job, (epoch, self.index, table), &self.meter)?),
             };
-            writer.add(rows, encoder)?;
+            writer.add(cargo, encoder)?;
         }
         if self.meter.get() > self.threshold.max(COMFORTABLE_BYTES).min(self.budget()) {
             self.make_room()?;
@@ -144,6 +151,7 @@ impl Sink {
                 Err(error) => self.flow.fail(error),
             }
         }
-        Report::Closed(files, Box::new(tally))
+        tally.micros = tally.opened.map_or(0, |opened| opened.elapsed().as_micros() as u64);
+        Report::Closed(self.index, files, Box::new(tally))
     }
 }

@@ -12,9 +12,9 @@ use tideload_formats::convert::widen;
 use tideload_planner::{SortKey, Table};
 use tideload_routing::{Partitioner, Transform, Value};
 
-use super::buffers::{Amount, Partition};
-use super::held::{Held, Piece, SpillFile};
 use crate::Job;
+use crate::buffers::{Amount, Partition};
+use crate::buffers::{Held, Piece, SpillFile};
 use crate::gather::{gather, size_of_batch, whole};
 
 pub(super) struct Sorter<'a> {

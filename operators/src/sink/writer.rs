@@ -5,17 +5,13 @@ use std::sync::Arc;
 use tideload_formats::encode::TableEncoder;
 use tideload_formats::{Error, Result};
 use tideload_planner::{TablePlan, WrittenFile};
-use tideload_routing::Rows;
 
-use super::buffers::{Amount, Buffers, Partition};
 use super::files::Files;
-use super::held::{Held, Meter, Piece};
 use super::keyed::Merger;
 use super::sorter::Sorter;
+use crate::buffers::{Buffers, EARLY_GROUP, Held, Meter, Partition, Piece};
+use crate::parcel::Cargo;
 use crate::{Epoch, Job};
-
-/// The least that is encoded before a row group is full. Below it, dictionaries and footers weigh too much.
-const EARLY_GROUP: Amount = Amount { rows: 32 << 10, bytes: 8 << 20 };
 
 pub(super) struct TableWriter {
     job: Arc<Job>,
@@ -37,8 +33,15 @@ impl TableWriter {
         !self.plan().table.order.is_empty()
     }
 
-    pub(super) fn add(&mut self, rows: Rows, encoder: &mut TableEncoder) -> Result<()> {
-        let filled = self.buffers.add(rows, self.files.full_group());
+    pub(super) fn add(&mut self, cargo: Cargo, encoder: &mut TableEncoder) -> Result<()> {
+        let filled = match cargo {
+            Cargo::Rows(rows) => self.buffers.add(rows, self.files.full_group()),
+            Cargo::Group(key, group) => {
+                self.files.stitch(&key, group, encoder)?;
+                // Numbering the partition has its file closed with the others.
+                vec![self.buffers.number(&key)]
+            }
+        };
         if let Some(limit) =
             self.job.plan.settings.max_open_partitions.filter(|limit| self.buffers.partitions.len() > *limit)
         {

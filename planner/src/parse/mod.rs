@@ -112,6 +112,11 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         show::show(cursor)?
     } else if cursor.eat("DESC") || cursor.eat("DESCRIBE") {
         show::describe(cursor)?
+    } else if cursor.eat("EXPLAIN ANALYZE") {
+        if !cursor.is_at("LOAD") && !cursor.is_at("INSERT") {
+            return Err(cursor.expected("LOAD LABEL or INSERT"));
+        }
+        Statement::ExplainAnalyze(Box::new(statement(cursor)?))
     } else if cursor.eat("EXPLAIN") {
         _ = cursor.eat("SHAPE PLAN");
         if cursor.is_at_query() {

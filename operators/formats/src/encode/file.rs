@@ -78,8 +78,9 @@ impl ParquetFile {
         }
     }
 
+    /// Of its row groups.
     pub fn length(&self) -> u64 {
-        self.length
+        self.length.saturating_sub(MAGIC.len() as u64)
     }
 
     pub fn append(&mut self, group: EncodedGroup) -> Result<Vec<Bytes>> {

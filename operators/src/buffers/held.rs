@@ -1,4 +1,4 @@
-//! A batch that a sink holds, in memory or spilled, and the pieces of it that belong to partitions.
+//! A buffered batch, in memory or spilled, and the pieces of it that belong to partitions.
 
 use std::cell::{Cell, OnceCell};
 use std::fs::File;
@@ -14,7 +14,7 @@ use tideload_formats::{Error, ErrorKind, Result};
 use crate::gather::size_of_batch;
 use crate::ipc;
 
-/// The bytes of all the batches that a sink has in memory.
+/// The bytes of all the batches that an operator has in memory.
 pub(crate) type Meter = Rc<Cell<usize>>;
 
 pub(crate) struct Held {
@@ -42,9 +42,7 @@ impl Held {
         let (rows, bytes) = (batch.num_rows() as u32, size_of_batch(batch));
         let mut encoded = Vec::with_capacity(bytes + 4096);
         ipc::encode(batch, false, &mut encoded)?;
-        let range = file.length.get()..file.length.get() + encoded.len() as u64;
-        file.file.write_all_at(&encoded, range.start).map_err(|error| spill_error(&file.directory, error))?;
-        file.length.set(range.end);
+        let range = file.append(&encoded)?;
         Ok(Rc::new(Self {
             batch: OnceCell::new(),
             place: Place::Disk(file.clone(), range),
@@ -57,9 +55,7 @@ impl Held {
     /// A spilled batch is read back once, and stays until its last piece is dropped.
     pub(crate) fn batch(&self) -> Result<&RecordBatch> {
         if let (None, Place::Disk(file, range)) = (self.batch.get(), &self.place) {
-            let mut encoded = vec![0; (range.end - range.start) as usize];
-            file.file.read_exact_at(&mut encoded, range.start).map_err(|error| spill_error(&file.directory, error))?;
-            _ = self.batch.set(ipc::decode(&encoded)?);
+            _ = self.batch.set(ipc::decode(&file.read(range.clone())?)?);
         }
         Ok(self.batch.get().expect("it is in memory now"))
     }
@@ -119,6 +115,19 @@ impl SpillFile {
     pub(crate) fn create(directory: &Path) -> Result<Rc<Self>> {
         let file = tempfile::tempfile_in(directory).map_err(|error| spill_error(directory, error))?;
         Ok(Rc::new(Self { file, directory: directory.to_owned(), length: Cell::new(0) }))
+    }
+
+    pub(crate) fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
+        let range = self.length.get()..self.length.get() + bytes.len() as u64;
+        self.file.write_all_at(bytes, range.start).map_err(|error| spill_error(&self.directory, error))?;
+        self.length.set(range.end);
+        Ok(range)
+    }
+
+    pub(crate) fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start).map_err(|error| spill_error(&self.directory, error))?;
+        Ok(bytes)
     }
 }
 

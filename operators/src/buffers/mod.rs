@@ -1,5 +1,8 @@
 //! The rows of many partitions, kept as pieces of the batches that they came in.
 
+mod group_size;
+mod held;
+
 use std::collections::VecDeque;
 use std::path::Path;
 use std::rc::Rc;
@@ -10,7 +13,8 @@ use foldhash::HashMap;
 use tideload_formats::Result;
 use tideload_routing::{PartitionKey, Rows};
 
-use super::held::{Held, Meter, Piece, SpillFile};
+pub(crate) use self::group_size::{EARLY_GROUP, GroupSize};
+pub(crate) use self::held::{Held, Meter, Piece, SpillFile};
 use crate::gather::gather;
 
 /// How much: so many rows, or so many bytes, whichever comes first.
@@ -21,6 +25,8 @@ pub(crate) struct Amount {
 }
 
 impl Amount {
+    pub(crate) const ALL: Self = Self { rows: usize::MAX, bytes: usize::MAX };
+
     pub(crate) fn reaches(self, limit: Self) -> bool {
         self.rows >= limit.rows || self.bytes >= limit.bytes
     }
@@ -84,8 +90,12 @@ impl Buffers {
         Self { partitions: Vec::new(), numbers: HashMap::default(), meter: meter.clone(), spill_file: None }
     }
 
+    pub(crate) fn find(&self, key: &PartitionKey) -> Option<usize> {
+        self.numbers.get(key).copied()
+    }
+
     pub(crate) fn number(&mut self, key: &PartitionKey) -> usize {
-        self.numbers.get(key).copied().unwrap_or_else(|| {
+        self.find(key).unwrap_or_else(|| {
             self.numbers.insert(key.clone(), self.partitions.len());
             self.partitions.push(Partition { key: key.clone(), ..Partition::default() });
             self.partitions.len() - 1
@@ -134,7 +144,7 @@ impl Buffers {
         while next < self.partitions.len() {
             let (mut pieces, mut shares, mut room) = (Vec::new(), Vec::new(), batch_bytes);
             while let Some(partition) = self.partitions.get_mut(next).filter(|_| room > 0) {
-                let taken = partition.take(Amount { rows: u32::MAX as usize, bytes: room });
+                let taken = partition.take(Amount { bytes: room, ..Amount::ALL });
                 room = room.saturating_sub(taken.iter().map(Piece::bytes).sum());
                 shares.push((next, taken.iter().map(|piece| piece.rows).sum::<u32>()));
                 pieces.extend(taken);

@@ -1,0 +1,86 @@
+//! Sweeps exchange strategies over workloads, and plots the results beside their lower bounds.
+//!
+//! To include a strategy of your own, register it with [`tideload::exchange::register`] and then call [`main`].
+
+mod hosts;
+mod page;
+mod plot;
+mod record;
+mod runner;
+mod simulate;
+mod sweep;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser};
+use tideload::WorkerFlags;
+
+use crate::sweep::Sweep;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Compares Tideload's exchange strategies.
+#[derive(Parser)]
+#[command(name = "tideload-bench", version)]
+enum Command {
+    /// Run the loads of a sweep file that have no result yet, and write the report
+    #[command(disable_help_flag = true, after_help = EXAMPLES)]
+    Sweep {
+        #[command(flatten)]
+        files: Files,
+        /// Print help
+        #[arg(long, action = ArgAction::Help)]
+        help: Option<bool>,
+        #[command(flatten)]
+        workers: WorkerFlags,
+    },
+    /// Replay the strategies over the keys of a sweep file, for up to 1,024 workers, and write the report
+    Simulate(Files),
+    /// The same as `tideload run`
+    Run,
+}
+
+const EXAMPLES: &str = "Examples:
+  tideload-bench sweep bench/sweeps/exchange.toml --out results
+  srun tideload-bench sweep scaling.toml --out /shared/results";
+
+#[derive(clap::Args)]
+struct Files {
+    /// The sweep, in TOML
+    sweep: PathBuf,
+    /// Where inputs, results and the report go. All hosts must see it
+    #[arg(long, value_name = "DIR", default_value = "bench-results")]
+    out: PathBuf,
+}
+
+/// Runs the `tideload-bench` command with the arguments of this process.
+pub fn main() -> ExitCode {
+    // Each load is a new process of this program, so it has the same strategies, and its own peak memory.
+    if std::env::args_os().nth(1).is_some_and(|command| command == "run") {
+        return tideload::main();
+    }
+    let outcome = match Command::parse() {
+        Command::Sweep { files, workers, .. } => {
+            files.open().and_then(|(sweep, out)| runner::run(&sweep, &out, &workers))
+        }
+        Command::Simulate(files) => files.open().and_then(|(sweep, out)| simulate::run(&sweep, &out)),
+        Command::Run => return tideload::main(),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+impl Files {
+    fn open(&self) -> Result<(Sweep, PathBuf)> {
+        let sweep = Sweep::read(&self.sweep).map_err(|error| format!("{}: {error}", self.sweep.display()))?;
+        let out = std::fs::create_dir_all(&self.out).and_then(|()| self.out.canonicalize());
+        Ok((sweep, out.map_err(|error| format!("{}: {error}", self.out.display()))?))
+    }
+}

@@ -1,0 +1,9 @@
+//! The `tideload-bench` command.
+
+// The same as `tideload` has, since this program runs the loads too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    tideload_bench::main()
+}
