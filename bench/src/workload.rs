@@ -12,13 +12,13 @@ use crate::Result;
 use crate::sweep::End;
 
 /// A generated file is one split and one batch, so a simulation sees the batches that a load does.
-const FILE_ROWS: u64 = 100_000;
+const FILE_ROWS: u64 = 25_000;
 const LINEITEM_FILES: i32 = 16;
 const MAX_PARTITIONS: u64 = 10_000_000;
 /// How often a drifting hot key changes.
 const DRIFTS: f64 = 8.0;
 /// Of a generated row: in memory, and in a file.
-pub(crate) const ROW_BYTES: (u64, u64) = (59, 16);
+pub(crate) const ROW_BYTES: (u64, u64) = (46, 14);
 
 const COLUMNS: &str = "id BIGINT, part INT, amount DECIMAL(12,2), day DATE, kind STRING, note STRING";
 const LINEITEM: &str = "l_orderkey BIGINT, l_partkey BIGINT, l_suppkey BIGINT, l_linenumber INT, \

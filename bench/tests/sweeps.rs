@@ -104,7 +104,7 @@ fn processes_that_were_launched_apart_run_one_sweep() {
 fn simulated_counts_agree_with_real_runs_at_four_workers() {
     let directory = with_sweep(
         "warmup = 0\nrepeats = 1\nvary = { workers = [[4, 1]], sink = ['real'] }
-        workload = [{ name = 'a', input = { kind = 'generated', keys = 'hot', skew = 0.7, rows = 400_000, partitions = 24 } }]",
+        workload = [{ name = 'a', input = { kind = 'generated', keys = 'hot', skew = 0.7, rows = 200_000, partitions = 24 } }]",
     );
     succeed(&mut command(BENCH, directory.path(), "sweep s.toml --out out"));
     succeed(&mut command(BENCH, directory.path(), "simulate s.toml --out out"));

@@ -8,6 +8,7 @@ use arrow::row::{RowConverter, SortField};
 use foldhash::quality::FixedState;
 use tideload_formats::Result;
 use tideload_formats::encode::Slice;
+use tideload_formats::narrow::Integers;
 
 const HASHER: FixedState = FixedState::with_seed(0);
 
@@ -25,6 +26,11 @@ pub(crate) fn checksum(slice: Slice, columns: usize) -> Result<u64> {
 
 /// Any value stands for a NULL.
 fn hashes(column: &ArrayRef) -> Result<Vec<u64>> {
+    if let Some(integers) = Integers::of(column) {
+        let mut values = Vec::new();
+        integers.append_to(&mut values, 0..column.len());
+        return Ok(values.into_iter().map(i64::cast_unsigned).collect());
+    }
     let data = column.to_data();
     Ok(match (column.data_type(), column.data_type().primitive_width()) {
         (_, Some(4)) => data.buffer::<u32>(0)[..column.len()].iter().map(|value| u64::from(*value)).collect(),

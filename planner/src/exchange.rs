@@ -15,6 +15,11 @@ impl TablePlan {
         keyed.or(self.table.bucketing().map(|_| "each Hive bucket must be one file"))
     }
 
+    /// Whether nothing but the Parquet encoder reads the values of rows after the exchange.
+    pub fn goes_straight_to_parquet(&self) -> bool {
+        self.table.order.is_empty() && matches!(self.write.format, FileFormat::Parquet)
+    }
+
     /// Why row groups from several workers cannot share a file.
     pub fn obstacle_to_stitching(&self) -> Option<&'static str> {
         match () {

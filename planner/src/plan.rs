@@ -13,6 +13,8 @@ use crate::expr::{Clock, Expression};
 use crate::{Properties, Settings, Table};
 
 const MAX_SPLITS: u64 = 4_000_000;
+/// Splits grow so that a plan has no more.
+const TUNED_SPLITS: u64 = 500_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoadPlan {
@@ -236,9 +238,22 @@ impl LoadPlan {
         matches!(self.inputs[input].kind, InputKind::File(_)) && !self.spec(input).is_columnar()
     }
 
+    /// Small splits of text stay in the cache, and take little memory while they wait to be confirmed. A store's
+    /// requests and a columnar file's footer cost too much for that.
+    pub fn split_size(&self) -> u64 {
+        let is_local_text = |(index, input): (usize, &Input)| {
+            matches!(&input.kind, InputKind::File(file) if file.location.starts_with("file://"))
+                && !self.spec(index).is_columnar()
+        };
+        let tuned = || if self.inputs.iter().enumerate().all(is_local_text) { 2 << 20 } else { 8 << 20 };
+        self.settings.split_bytes.unwrap_or_else(|| (self.input_bytes() / TUNED_SPLITS).max(tuned()))
+    }
+
     /// Cuts the inputs into splits, and chooses how many processes scan.
     pub fn cut_splits(&mut self, processes: usize) -> Result<()> {
-        let (settings, bytes) = (&self.settings, self.input_bytes());
+        let (bytes, split_bytes) = (self.input_bytes(), self.split_size());
+        self.settings.split_bytes = Some(split_bytes);
+        let settings = &self.settings;
         let by_size = usize::try_from(bytes / settings.min_bytes_per_broker_scanner).unwrap_or(usize::MAX);
         let scanners = by_size.min(settings.max_broker_concurrency.unwrap_or(usize::MAX)).min(processes).max(1);
         if let Some(limit) =
@@ -249,7 +264,7 @@ impl LoadPlan {
                  raise max_bytes_per_broker_scanner or max_broker_concurrency, or add processes"
             )));
         }
-        if bytes / settings.split_bytes > MAX_SPLITS {
+        if bytes / split_bytes > MAX_SPLITS {
             return Err(Error::statement(format_args!(
                 "the input would make more than {MAX_SPLITS} splits: raise split_bytes"
             )));
@@ -257,8 +272,8 @@ impl LoadPlan {
         let mut splits = Vec::new();
         for (index, input) in self.inputs.iter().enumerate() {
             let step = match input.kind {
-                InputKind::File(_) if self.spec(index).is_splittable() => settings.split_bytes,
-                InputKind::Numbers { .. } => settings.split_bytes.div_ceil(8),
+                InputKind::File(_) if self.spec(index).is_splittable() => split_bytes,
+                InputKind::Numbers { .. } => split_bytes.div_ceil(8),
                 _ => input.size().max(1),
             };
             let starts = (0..input.size()).step_by(step as usize);

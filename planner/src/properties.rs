@@ -16,7 +16,7 @@ pub struct Properties(pub BTreeMap<String, String>);
 pub fn is_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase().replace(['-', '.'], "_");
     ["secret", "password", "token", "access_key", "accesskey", "keytab"].iter().any(|word| key.contains(word))
-        || key == "credential"
+        || key.replace("credentials_provider", "").contains("credential")
 }
 
 /// ". Did you mean x?" for the nearest of `known`, if one is near.

@@ -49,7 +49,8 @@ pub struct Settings {
     pub wire: Wire,
     pub epoch_seconds: Option<f64>,
     pub epoch_bytes: Option<u64>,
-    pub split_bytes: u64,
+    /// A plan always has one.
+    pub split_bytes: Option<u64>,
     pub max_open_partitions: Option<usize>,
     pub min_bytes_per_broker_scanner: u64,
     pub max_bytes_per_broker_scanner: Option<u64>,
@@ -120,7 +121,8 @@ pub const SETTINGS: &[Setting] = &[
     setting!(epoch_seconds, "a number of seconds above 0, or adaptive", |value| choice(value, &[("adaptive", None)])
         .or(seconds(value).map(Some))),
     setting!(epoch_bytes, SIZE_OR_NONE, |value| or_none(value, parse_size)),
-    setting!(split_bytes, SIZE, parse_size),
+    setting!(split_bytes, "a size such as 8MiB, or tuned", |value| choice(value, &[("tuned", None)])
+        .or(parse_size(value).map(Some))),
     setting!(max_open_partitions, COUNT_OR_NONE, |value| or_none(value, count)),
     setting!(min_bytes_per_broker_scanner, SIZE, parse_size),
     setting!(max_bytes_per_broker_scanner, SIZE_OR_NONE, |value| or_none(value, parse_size)),
@@ -175,7 +177,7 @@ impl Default for Settings {
             wire: Wire::Arrow,
             epoch_seconds: None,
             epoch_bytes: None,
-            split_bytes: 8 << 20,
+            split_bytes: None,
             max_open_partitions: None,
             min_bytes_per_broker_scanner: 64 << 20,
             max_bytes_per_broker_scanner: None,

@@ -76,7 +76,7 @@ impl Run<'_> {
     fn prepare(&mut self, earlier: Option<&Basis>, notes: &mut Vec<String>) -> Result<(Prepared, Basis)> {
         let mut request = self.request.clone();
         if let Some(earlier) = earlier {
-            (request.clock, request.settings.split_bytes) = (earlier.clock, earlier.split_bytes);
+            (request.clock, request.settings.split_bytes) = (earlier.clock, Some(earlier.split_bytes));
         }
         let mut prepared = request.prepare(self.session, notes)?;
         let layout = prepared.plan.tables.iter().map(|plan| {
@@ -96,7 +96,7 @@ impl Run<'_> {
             tables: request.tables.iter().map(|table| (table.definition.name.clone(), table.id())).collect(),
             layout: digest_of(&layout.collect()),
             clock: request.clock,
-            split_bytes: request.settings.split_bytes,
+            split_bytes: prepared.plan.split_size(),
             is_staged: earlier.map_or_else(|| request.needs_staging(&prepared.plan), |earlier| earlier.is_staged),
         };
         request.settle_epochs(&mut prepared.plan, basis.is_staged, notes);

@@ -131,7 +131,7 @@ impl Run<'_> {
     fn merge(&mut self, load: &LoadPlan, staged: &[WrittenFile]) -> Result<()> {
         let mut plan = LoadPlan { sources: Vec::new(), inputs: Vec::new(), start: Default::default(), ..load.clone() };
         (plan.settings.epoch_bytes, plan.settings.max_bytes_per_broker_scanner, plan.settings.split_bytes) =
-            (None, None, 8 << 20);
+            (None, None, None);
         for index in (0..load.tables.len()).filter(|index| load.tables[*index].is_staging()) {
             let is_append = matches!(self.request.replace[index], Replace::Nothing);
             if is_append {

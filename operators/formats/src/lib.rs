@@ -9,6 +9,7 @@ pub mod encode;
 mod error;
 mod explain;
 mod json;
+pub mod narrow;
 mod records;
 mod source;
 mod spec;

@@ -7,6 +7,7 @@
 
 mod kept;
 mod outboxes;
+mod pending;
 mod router;
 
 use std::rc::Rc;

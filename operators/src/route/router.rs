@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use tideload_formats::narrow::{Coder, narrow};
 use tideload_formats::{Error, Result, catch_panic};
 use tideload_routing::exchange::{Driver, Facts, Letter, Placement};
 use tideload_routing::{PartitionKey, Partitioner, Tallied};
@@ -12,6 +13,7 @@ use timely::dataflow::operators::Capability;
 
 use super::kept::{Fate, Kept, Stitcher};
 use super::outboxes::Outboxes;
+use super::pending::Pending;
 use crate::buffers::Meter;
 use crate::gather::size_of_batch;
 use crate::parcel::{Cargo, Parcel};
@@ -20,6 +22,7 @@ use crate::{Epoch, Flow};
 
 /// Enough for a few partitions to fill row groups.
 const MAX_KEPT_BYTES: usize = 96 << 20;
+const MAX_PENDING_BYTES: usize = 16 << 20;
 /// A strategy that releases nothing for so long after pressure never will.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// With more pairs of worker and partition, worker 0 could not afford to work out the bounds.
@@ -42,6 +45,8 @@ pub(super) struct Router {
 struct TableRouter {
     partitioner: Partitioner,
     driver: Driver,
+    /// By column.
+    coders: BTreeMap<usize, Coder>,
     stitcher: Stitcher,
     input_bytes: u64,
 }
@@ -49,6 +54,7 @@ struct TableRouter {
 struct OpenEpoch {
     capability: Capability<Epoch>,
     /// By table.
+    pending: BTreeMap<usize, Pending>,
     kept: BTreeMap<usize, Kept>,
     /// By table: the bytes read of each partition, by its number.
     reads: BTreeMap<usize, Vec<u64>>,
@@ -74,6 +80,7 @@ impl TableRouter {
         Ok(new.insert(Self {
             partitioner: Partitioner::new(&plan.tables[table].table.key_fields()),
             driver: ask(flow, || Ok(Driver::new(definition, &plan.settings.of_strategies, shape)))?,
+            coders: BTreeMap::new(),
             stitcher: Stitcher::new(flow, table),
             input_bytes: inputs.map(|input| input.bytes()).sum(),
         }))
@@ -104,9 +111,33 @@ impl Router {
         Shaped { table, batch, input_bytes }: Shaped,
         capability: Capability<Epoch>,
     ) -> Result<()> {
-        let (flow, epoch) = (&self.flow, *capability.time());
+        let (TableRouter { partitioner, coders, .. }, epoch) =
+            (TableRouter::of(&mut self.tables, table, &self.flow)?, *capability.time());
+        let numbers = (partitioner.assign(&batch)?, partitioner.keys().len());
+        let (pending, kept, reads) = Default::default();
+        let pending = self
+            .epochs
+            .entry(epoch)
+            .or_insert(OpenEpoch { capability, pending, kept, reads })
+            .pending
+            .entry(table)
+            .or_default();
+        let plan = &self.flow.job.plan.tables[table];
+        pending.push(
+            if plan.goes_straight_to_parquet() { narrow(&batch, coders)? } else { batch },
+            numbers,
+            input_bytes,
+        );
+        let max_bytes = (self.flow.job.resources.memory / 32).min(MAX_PENDING_BYTES) / self.flow.job.plan.tables.len();
+        if pending.is_ripe(max_bytes) { self.place(epoch, table) } else { Ok(()) }
+    }
+
+    /// Scatters what is pending.
+    fn place(&mut self, epoch: Epoch, table: usize) -> Result<()> {
+        let (flow, open) = (&self.flow, self.epochs.get_mut(&epoch).expect("it has rows"));
+        let (batch, numbers, input_bytes) = open.pending.entry(table).or_default().take()?;
         let router = TableRouter::of(&mut self.tables, table, flow)?;
-        let tallied = Tallied::new(router.partitioner.assign(&batch)?, router.partitioner.keys());
+        let tallied = Tallied::new(numbers, router.partitioner.keys());
         let bytes = size_of_batch(&batch) as u64;
         let total_bytes = (input_bytes > 0).then(|| bytes as f64 * router.input_bytes as f64 / input_bytes as f64);
         let readers = (flow.job.plan.scanners * flow.job.resources.threads) as f64;
@@ -120,8 +151,6 @@ impl Router {
         let runs = tallied.runs();
         let placements = ask(flow, || router.driver.place(&runs, facts))?;
 
-        let (kept, reads) = Default::default();
-        let open = self.epochs.entry(epoch).or_insert(OpenEpoch { capability, kept, reads });
         let reads = open.reads.entry(table).or_default();
         reads.resize(router.partitioner.keys().len(), 0);
         tallied.present().for_each(|(number, rows)| reads[number] += bytes * u64::from(rows) / batch.num_rows() as u64);
@@ -176,6 +205,11 @@ impl Router {
     /// Empties the epochs that have been read, and frees memory if it is short. Returns the tables that still hold
     /// rows which should have gone.
     fn make_room(&mut self, is_read: &impl Fn(Epoch) -> bool) -> Result<Vec<usize>> {
+        let read = self.epochs.iter().filter(|(epoch, _)| is_read(**epoch));
+        let due = read.flat_map(|(epoch, open)| {
+            open.pending.iter().filter(|(_, own)| !own.is_empty()).map(|(table, _)| (*epoch, *table))
+        });
+        due.collect::<Vec<_>>().into_iter().try_for_each(|(epoch, table)| self.place(epoch, table))?;
         let (budget, mut holding) = (self.budget(), Vec::new());
         for (&epoch, open) in &mut self.epochs {
             for (&table, kept) in &mut open.kept {

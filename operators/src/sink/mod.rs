@@ -11,6 +11,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use tideload_formats::Result;
 use tideload_formats::encode::TableEncoder;
@@ -28,7 +29,10 @@ use crate::{Epoch, Flow};
 
 /// Past this much, partitions with enough rows are encoded before their row groups are full. Memory that is used
 /// again is quicker than memory that is new.
-const COMFORTABLE_BYTES: usize = 64 << 20;
+const COMFORTABLE_BYTES: usize = 48 << 20;
+
+/// Other jobs on this worker get a turn this often while an epoch's files are finished.
+const TURN: Duration = Duration::from_millis(50);
 
 struct Sink {
     flow: Rc<Flow>,
@@ -47,6 +51,7 @@ pub fn sink<'scope>(
 ) -> Stream<'scope, Epoch, Vec<Report>> {
     let index = parcels.scope().index();
     let mut builder = flow.operator("sink", parcels.scope());
+    let again = parcels.scope().activator_for(builder.operator_info().address);
     let mut input = builder.new_input(parcels, DistributorPact(|_| ByAddress));
     let (mut output, stream) = builder.new_output();
     let flow = flow.clone();
@@ -66,6 +71,9 @@ pub fn sink<'scope>(
             let frontier = frontiers[0].frontier().first().copied();
             loop {
                 let next = sink.first_epoch().filter(|epoch| frontier.is_none_or(|frontier| *epoch < frontier));
+                if next.is_some_and(|epoch| sink.finish_some(epoch)) {
+                    return again.activate();
+                }
                 let closed = next.map(|epoch| (epoch, sink.close(epoch)));
                 // After closing, which may fail, and before the capability moves past an epoch that lost rows.
                 if flow.job.is_stopped() {
@@ -137,6 +145,19 @@ impl Sink {
         }
         self.threshold = self.meter.get() / 4 * 5;
         Ok(())
+    }
+
+    /// Returns whether there is more to do before the epoch is closed.
+    fn finish_some(&mut self, epoch: Epoch) -> bool {
+        let (deadline, mut has_more) = (Instant::now() + TURN, false);
+        for ((_, table), writer) in self.writers.range_mut((epoch, 0)..(epoch + 1, 0)) {
+            self.flow.attempt(|| {
+                has_more |=
+                    writer.finish_until(deadline, self.encoders.get_mut(table).expect("a writer has its encoder"))?;
+                Ok(())
+            });
+        }
+        has_more
     }
 
     fn close(&mut self, epoch: Epoch) -> Report {

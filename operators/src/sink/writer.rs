@@ -1,6 +1,7 @@
 //! Decides when the buffered rows of a table are encoded. Those of a sorted or keyed table wait for the epoch's end.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tideload_formats::encode::TableEncoder;
 use tideload_formats::{Error, Result};
@@ -18,11 +19,19 @@ pub(super) struct TableWriter {
     table: usize,
     buffers: Buffers,
     files: Files,
+    /// How many of the first partitions have their files.
+    finished: usize,
 }
 
 impl TableWriter {
     pub(super) fn new(job: &Arc<Job>, place: (Epoch, usize, usize), meter: &Meter) -> Result<Self> {
-        Ok(Self { job: job.clone(), table: place.2, buffers: Buffers::new(meter), files: Files::new(job, place)? })
+        Ok(Self {
+            job: job.clone(),
+            table: place.2,
+            buffers: Buffers::new(meter),
+            files: Files::new(job, place)?,
+            finished: 0,
+        })
     }
 
     fn plan(&self) -> &TablePlan {
@@ -73,11 +82,35 @@ impl TableWriter {
         self.buffers.spill(&self.job.resources.scratch, self.job.resources.spill_batch_bytes())
     }
 
+    /// Finishes partitions of an epoch that has all its rows, until the deadline. Returns whether any are left for that.
+    pub(super) fn finish_until(&mut self, deadline: Instant, encoder: &mut TableEncoder) -> Result<bool> {
+        while !self.is_sorted() && self.finished < self.buffers.partitions.len() {
+            if Instant::now() > deadline {
+                return Ok(true);
+            }
+            let mut partition = std::mem::take(&mut self.buffers.partitions[self.finished]);
+            self.finished += 1;
+            partition.recall();
+            self.write_rest(&mut partition, encoder)?;
+        }
+        Ok(false)
+    }
+
+    fn write_rest(&mut self, partition: &mut Partition, encoder: &mut TableEncoder) -> Result<()> {
+        let mut is_last = false;
+        while !is_last && !self.job.is_stopped() {
+            let pieces = partition.take(self.files.full_group());
+            is_last = partition.is_empty();
+            self.files.write(&partition.key, pieces, is_last, encoder)?;
+        }
+        Ok(())
+    }
+
     /// Returns the files, which are durable, and the rows that were encoded here; or nothing if the job has stopped.
     pub(super) fn close(mut self, encoder: &mut TableEncoder) -> Result<(Vec<WrittenFile>, u64)> {
         let (job, is_sorted) = (self.job.clone(), self.is_sorted());
         let mut merger = Merger::new(&job, self.table)?;
-        for mut partition in std::mem::take(&mut self.buffers.partitions) {
+        for mut partition in self.buffers.partitions.split_off(self.finished) {
             partition.recall();
             if is_sorted {
                 let mut sorter = Sorter::new(&job, self.table, &mut partition)?;
@@ -91,21 +124,15 @@ impl TableWriter {
                     write_full_groups(&mut partition, &mut self.files, encoder)?;
                 }
             }
-            loop {
-                if job.is_stopped() {
-                    return Ok(Default::default());
-                }
-                let pieces = partition.take(self.files.full_group());
-                self.files.write(&partition.key, pieces, partition.is_empty(), encoder)?;
-                if partition.is_empty() {
-                    break;
-                }
+            self.write_rest(&mut partition, encoder)?;
+            if job.is_stopped() {
+                return Ok(Default::default());
             }
             for (data_file, rows) in merger.iter_mut().flat_map(Merger::take_deletes) {
                 self.files.write_deletes(&partition.key, data_file, &rows)?;
             }
         }
-        self.files.sync()
+        if job.is_stopped() { Ok(Default::default()) } else { self.files.sync() }
     }
 }
 

@@ -273,7 +273,8 @@ fn fill<T>(
     let mut filled = std::mem::take(values);
     let (data, before) = (cells.data(), filled.len());
     for row in from..cells.len() {
-        let Some(value) = cells.verbatim(row).and_then(|(start, end)| parse(data, start, end)) else { break };
+        let Some((start, end)) = cells.verbatim(row) else { break };
+        let Some(value) = parse(data, start, end) else { break };
         filled.push(value);
     }
     *values = filled;

@@ -5,7 +5,7 @@ mod builder;
 mod fast;
 mod nested;
 mod number;
-mod strings;
+pub(crate) mod strings;
 pub mod temporal;
 
 use arrow::array::ArrayRef;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, DictionaryArray, StringArray, UInt16Array};
+use arrow::array::{Array, ArrayRef, BinaryArray, DictionaryArray, StringArray, UInt16Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 
-const MAX_ENTRIES: usize = 1024;
-const SLOT_BITS: u32 = 13;
+const MAX_ENTRIES: usize = 4096;
+const SLOT_BITS: u32 = 14;
 const MAX_KEY_BYTES: usize = 31;
 const EMPTY: u16 = u16::MAX;
 
@@ -165,5 +165,26 @@ impl Strings {
                 std::mem::replace(plain, next).into_array(nulls, is_text)
             }
         }
+    }
+}
+
+/// Gives a column that arrives as plain text the codes that a text decoder would have given it.
+pub struct Coder(Option<Strings>);
+
+impl Default for Coder {
+    fn default() -> Self {
+        Self(Some(Strings::coded()))
+    }
+}
+
+impl Coder {
+    /// Once a value is too long, or there are too many, it returns `None` for good.
+    pub(crate) fn code(&mut self, text: &StringArray) -> Option<ArrayRef> {
+        let mut strings = self.0.take()?;
+        let Strings::Coded { codes, dictionary } = &mut strings else { return None };
+        for ends in text.value_offsets().windows(2) {
+            codes.push(dictionary.code(text.value_data(), ends[0] as usize, ends[1] as usize)?);
+        }
+        Some(self.0.insert(strings).finish(text.nulls().cloned(), true))
     }
 }

@@ -14,6 +14,7 @@ use super::integers::IntegerEncoder;
 use super::pages::PageWriter;
 use super::strings::StringEncoder;
 use super::{Chunk, EncodedGroup, ParquetFile, Slice, WriteSpec};
+use crate::narrow::Integers;
 use crate::{Error, Result};
 
 /// One serves a worker: all its buffers are reused.
@@ -74,13 +75,11 @@ impl GroupEncoder {
             DataType::Decimal128(..) if leaf.physical_type() == Physical::FIXED_LEN_BYTE_ARRAY => {
                 return encode_wide_decimals(slices, column, leaf.type_length() as usize, pages);
             }
-            DataType::Int32 => gather::<Int32Type, _>(slices, column, pages, values, i64::from),
-            DataType::Date32 => gather::<Date32Type, _>(slices, column, pages, values, i64::from),
-            DataType::Int64 => gather::<Int64Type, _>(slices, column, pages, values, i64::from),
-            DataType::Decimal128(..) => gather::<Decimal64Type, _>(slices, column, pages, values, i64::from),
-            DataType::Timestamp(TimeUnit::Microsecond, _) => {
-                gather::<TimestampMicrosecondType, _>(slices, column, pages, values, i64::from)
-            }
+            DataType::Int32
+            | DataType::Date32
+            | DataType::Int64
+            | DataType::Decimal128(..)
+            | DataType::Timestamp(..) => gather_integers(slices, column, pages, values)?,
             DataType::Float32 => {
                 gather::<Float32Type, _>(slices, column, pages, values, |value| value.to_bits().into())
             }
@@ -132,6 +131,34 @@ impl GroupEncoder {
         });
         Ok(chunks.collect())
     }
+}
+
+/// As [`gather`] does, from batches that may have narrowed the column.
+fn gather_integers(slices: &[Slice], column: usize, pages: &mut PageWriter, out: &mut Vec<i64>) -> Result<()> {
+    let runs = slices.iter().map(|slice| {
+        let array = slice.batch.column(column).as_ref();
+        let integers =
+            Integers::of(array).ok_or_else(|| Error::internal(format_args!("{} is no integer", array.data_type())))?;
+        Ok((integers, slice.offset..slice.offset + slice.rows, array.nulls().filter(|nulls| nulls.null_count() > 0)))
+    });
+    let runs = runs.collect::<Result<Vec<_>>>()?;
+    for (index, (integers, rows, nulls)) in runs.iter().cloned().enumerate() {
+        runs.get(index + 2).iter().for_each(|(integers, rows, _)| integers.prefetch(rows.clone()));
+        let Some(nulls) = nulls else {
+            pages.add_present(rows.len());
+            integers.append_to(out, rows);
+            continue;
+        };
+        for row in rows {
+            if nulls.is_valid(row) {
+                out.push(integers.get(row));
+                pages.add_present(1);
+            } else {
+                pages.add_null();
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Collects the values that are not NULL, and tells `pages` which rows have one.

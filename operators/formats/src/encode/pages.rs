@@ -10,7 +10,7 @@ use super::bits::{hybrid, width_of, zigzag};
 use super::{Chunk, Codec};
 use crate::{Error, Result};
 
-const PAGE_BYTES: usize = 1 << 20;
+const PAGE_BYTES: usize = 512 << 10;
 const PAGE_ROWS: usize = 64 << 10;
 
 /// Its buffers and its compression context serve chunk after chunk.

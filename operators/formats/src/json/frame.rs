@@ -85,7 +85,7 @@ fn lines(block: Block) -> Result<(Vec<Range<usize>>, usize)> {
         let start = end - data[at..end].trim_ascii_start().len();
         let line = data[start..end].trim_ascii_end();
         // Only a line with that many brackets can be too deep, and counting them is far quicker than following them.
-        if memchr::memchr_iter(b'[', line).count() + memchr::memchr_iter(b'{', line).count() > MAX_JSON_DEPTH {
+        if memchr::memchr2_iter(b'[', b'{', line).nth(MAX_JSON_DEPTH).is_some() {
             value_length(line)?;
         }
         if !line.is_empty() {

@@ -1,6 +1,7 @@
 //! JSON. Documents are framed first and parsed one by one, so that a bad one costs one row. Values stay as text
 //! until their column parses them: no number passes through a float.
 
+mod flat;
 mod frame;
 mod infer;
 mod path;
@@ -30,6 +31,8 @@ pub(crate) struct JsonSyntax {
     fields: HashMap<String, usize>,
     /// The keys of the last object with their fields. The next one usually has the same.
     last_keys: Vec<(String, Option<usize>)>,
+    /// Whether `last_keys` are those of a good row, and need no escapes.
+    are_keys_usual: bool,
     /// For each row of the block and each field, where its value is.
     spans: Vec<(u32, u32)>,
     unknown_keys: Vec<String>,
@@ -75,6 +78,7 @@ impl JsonSyntax {
             options: options.clone(),
             framer: Framer::new(options),
             last_keys: Vec::new(),
+            are_keys_usual: false,
             spans: Vec::new(),
             unknown_keys: Vec::new(),
         }
@@ -85,7 +89,19 @@ impl JsonSyntax {
         let first = self.spans.len();
         self.spans.resize(first + self.spec.fields.len(), MISSING);
         let (start, end) = span_in(data, row);
-        match self.find_values(data, row, first) {
+        if self.are_keys_usual {
+            let (keys, spans) = (&self.last_keys, &mut self.spans[first..]);
+            let found = |place: usize, from, to| {
+                keys[place].1.iter().for_each(|field| spans[*field] = (start + from as u32, start + to as u32))
+            };
+            if flat::read(row.as_bytes(), keys.iter().map(|(key, _)| key.as_bytes()), found).is_some() {
+                return findings.rows.push(start..end);
+            }
+            spans.fill(MISSING);
+        }
+        let outcome = self.find_values(data, row, first);
+        self.are_keys_usual = outcome.is_ok() && self.last_keys.iter().all(|(key, _)| flat::is_plain(key));
+        match outcome {
             Ok(()) => findings.rows.push(start..end),
             Err(reason) => {
                 self.spans.truncate(first);
@@ -166,6 +182,7 @@ impl<'de> Visitor<'de> for RowVisitor<'_> {
             }
             place += 1;
         }
+        self.syntax.last_keys.truncate(place);
         Ok(repeated)
     }
 }
@@ -184,6 +201,10 @@ impl Syntax for JsonSyntax {
             let text = simdutf8::basic::from_utf8(&data[span.clone()])
                 .ok()
                 .filter(|text| !is_transcoded || !text.contains('\u{fffd}'));
+            if let (Some(row), None) = (text, &self.options.root) {
+                self.add_row(data, row, findings);
+                continue;
+            }
             match text.ok_or_else(|| explain::not_utf8(is_transcoded)).and_then(|text| rows_of(text, &self.options)) {
                 Ok(rows) => rows.into_iter().for_each(|row| self.add_row(data, row, findings)),
                 Err(reason) => findings.broken.push(BrokenRecord { span: span.start as u32..span.end as u32, reason }),
@@ -197,6 +218,7 @@ impl Syntax for JsonSyntax {
                     .map(|key| format!("the key {:?} matches no column, and is not loaded", abridge(key.as_bytes()))),
             );
         }
+        let may_have_escapes = memchr::memchr(b'\\', &data[block.from..end]).is_some();
         for (wanted, builder) in self.spec.wanted.iter().zip(builders) {
             let default = self.spec.fields[wanted.field].default.as_deref();
             builder.extend(&JsonColumn {
@@ -205,6 +227,7 @@ impl Syntax for JsonSyntax {
                 field: wanted.field,
                 width: self.spec.fields.len(),
                 default,
+                may_have_escapes,
             });
         }
         Ok(end)

@@ -60,6 +60,7 @@ pub(super) struct JsonColumn<'a> {
     pub field: usize,
     pub width: usize,
     pub default: Option<&'a str>,
+    pub may_have_escapes: bool,
 }
 
 impl Cells for JsonColumn<'_> {
@@ -77,7 +78,9 @@ impl Cells for JsonColumn<'_> {
         let (start, end) = (start as usize, end as usize);
         match &self.data[start..end] {
             [] | [b'n', ..] => None,
-            [b'"', inner @ .., _] => (!inner.contains(&b'\\')).then_some((start + 1, end - 1)),
+            [b'"', inner @ .., _] => {
+                (!self.may_have_escapes || !inner.contains(&b'\\')).then_some((start + 1, end - 1))
+            }
             _ => Some((start, end)),
         }
     }

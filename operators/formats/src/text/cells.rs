@@ -1,6 +1,6 @@
 //! The value of a field: quotes, escapes and NULL.
 
-use std::borrow::Cow;
+use std::cell::RefCell;
 
 use super::Dialect;
 use super::tokenize::Record;
@@ -37,8 +37,8 @@ impl Unquoter {
         }
     }
 
-    /// The field's value, or `None` for NULL.
-    pub(super) fn value<'a>(&self, field: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    /// The field's value, or `None` for NULL. One that needs unescaping is made in `value`.
+    pub(super) fn value<'a>(&self, field: &'a [u8], value: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         let (inner, quote) = match field {
             _ if field == self.null => return None,
             [] if self.empty_is_null => return None,
@@ -46,20 +46,22 @@ impl Unquoter {
             [b'"', inner @ .., b'"'] if self.trim_double_quotes => (inner, None),
             _ => (field, None),
         };
-        let is_mark = |byte: &u8| Some(*byte) == quote || Some(*byte) == self.escape;
-        let Some(first_mark) = inner.iter().position(is_mark) else { return Some(inner.into()) };
-        let mut value = Vec::with_capacity(inner.len());
-        value.extend_from_slice(&inner[..first_mark]);
-        let mut rest = inner[first_mark..].iter().copied().peekable();
-        while let Some(byte) = rest.next() {
-            let is_dropped = |next: &u8| Some(byte) == self.escape || (Some(byte) == quote && *next == byte);
-            value.push(match rest.next_if(is_dropped) {
+        let Some((one, other)) = quote.or(self.escape).zip(self.escape.or(quote)) else { return Some(inner) };
+        let mut rest = inner;
+        value.clear();
+        while let Some(at) = memchr::memchr2(one, other, rest) {
+            value.extend_from_slice(&rest[..at]);
+            let mark = rest[at];
+            let next = rest.get(at + 1).copied().filter(|next| Some(mark) == self.escape || *next == mark);
+            value.push(match next {
                 Some(b'n') if self.escapes_line_breaks => b'\n',
                 Some(b'r') if self.escapes_line_breaks => b'\r',
-                kept => kept.unwrap_or(byte),
+                kept => kept.unwrap_or(mark),
             });
+            rest = &rest[at + 1 + usize::from(next.is_some())..];
         }
-        Some(value.into())
+        value.extend_from_slice(rest);
+        Some(value)
     }
 }
 
@@ -72,6 +74,7 @@ pub(super) struct TextColumn<'a> {
     pub separator_length: usize,
     pub may_have_escapes: bool,
     pub unquoter: &'a Unquoter,
+    pub unescaped: RefCell<Vec<u8>>,
 }
 
 impl TextColumn<'_> {
@@ -87,12 +90,16 @@ impl TextColumn<'_> {
         (start, self.ends[index] as usize)
     }
 
+    #[inline(always)]
     fn has_marks(&self, start: usize, end: usize) -> bool {
         let Unquoter { quote, escape, .. } = *self.unquoter;
-        match (quote.or(escape), escape.or(quote)) {
-            (Some(one), Some(other)) => memchr::memchr2(one, other, &self.data[start..end]).is_some(),
-            _ => false,
-        }
+        let Some((one, other)) = quote.or(escape).zip(escape.or(quote)) else { return false };
+        // A short value is searched in a register, with no call.
+        let Some(bytes) = self.data[start..].first_chunk::<16>().filter(|_| end - start <= 16) else {
+            return memchr::memchr2(one, other, &self.data[start..end]).is_some();
+        };
+        let marks = u128::from_le_bytes(bytes.map(|byte| u8::from(byte == one || byte == other)));
+        (marks.trailing_zeros() as usize / 8) < end - start
     }
 }
 
@@ -124,8 +131,8 @@ impl Cells for TextColumn<'_> {
 
     fn push_cell(&self, row: usize, builder: &mut ColumnBuilder) {
         let (start, end) = self.span(row);
-        match self.unquoter.value(&self.data[start..end]) {
-            Some(value) => builder.push(&value),
+        match self.unquoter.value(&self.data[start..end], &mut self.unescaped.borrow_mut()) {
+            Some(value) => builder.push(value),
             None => builder.push_null(),
         }
     }

@@ -54,7 +54,9 @@ fn first_lines<'a>(block: Block<'a>, dialect: &Dialect, needed: usize) -> Option
         values: tokens
             .fields(block.data, record, dialect)
             .map(|field| {
-                String::from_utf8_lossy(&unquoter.value(field.trim_ascii()).unwrap_or_default()).trim().to_owned()
+                String::from_utf8_lossy(unquoter.value(field.trim_ascii(), &mut Vec::new()).unwrap_or_default())
+                    .trim()
+                    .to_owned()
             })
             .collect(),
     });

@@ -171,6 +171,7 @@ impl Syntax for TextSyntax {
                 separator_length: self.dialect.separator.len(),
                 may_have_escapes: self.tokens.may_have_escapes,
                 unquoter: &self.unquoter,
+                unescaped: Default::default(),
             });
         }
         Ok(end)

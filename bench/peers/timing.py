@@ -1,0 +1,36 @@
+"""Times one process."""
+
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    peak_mib: float
+    output: str
+
+
+def settle(inputs: Path) -> None:
+    """Leaves no earlier run's writes to finish, and the inputs in the page cache."""
+    os.sync()
+    for path in inputs.iterdir():
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
+def timed(command: Sequence[str | Path]) -> Timed:
+    """A child's peak starts at its parent's size, so GNU time, which is small, is the parent."""
+    with NamedTemporaryFile("r") as peak:
+        began = time.perf_counter()
+        ended = subprocess.run(["time", "-f", "%M", "-o", peak.name, *command], capture_output=True, text=True)
+        seconds = time.perf_counter() - began
+        if ended.returncode:
+            raise RuntimeError(f"{command[0]} failed:\n{ended.stderr[-2000:]}")
+        return Timed(seconds, int(peak.read()) / 1024, ended.stdout)
