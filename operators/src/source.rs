@@ -28,7 +28,7 @@ pub fn source<'scope>(scope: Scope<'scope, Epoch>, flow: &Rc<Flow>) -> Stream<'s
     let (mut output, stream) = builder.new_output();
     let flow = flow.clone();
     // An open split holds its text and its columns.
-    let affordable = (flow.job.resources.memory as u64 / 8 / flow.job.plan.split_size()).max(1) as usize;
+    let affordable = (flow.job.resources.memory() as u64 / 8 / flow.job.plan.split_size()).max(1) as usize;
     builder.build(move |mut capabilities| {
         let (mut capability, mut ahead) = (capabilities.pop(), 1);
         move |_| {

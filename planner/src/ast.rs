@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use sqlparser::tokenizer::{Location, Span};
 use tideload_formats::encode::DelimitedText;
 use tideload_routing::Transform;
 
@@ -81,6 +82,18 @@ impl fmt::Display for TableName {
 pub struct Located {
     pub line: u64,
     pub statement: Statement,
+    pub(crate) span: Span,
+}
+
+impl Located {
+    /// Its part of what [`crate::parse_text`] was given.
+    pub fn text<'a>(&self, script: &'a str) -> &'a str {
+        let offset = |place: Location| {
+            let line: usize = script.split_inclusive('\n').take(place.line as usize - 1).map(str::len).sum();
+            line + script[line..].chars().take(place.column as usize - 1).map(char::len_utf8).sum::<usize>()
+        };
+        &script[offset(self.span.start)..offset(self.span.end)]
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -154,6 +167,24 @@ pub enum Statement {
         of: WarningsOf,
         limit: Option<usize>,
     },
+    Transaction(Transaction),
+    Client(ClientStatement),
+}
+
+/// Every statement commits by itself, so these only mark what a client takes to be one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transaction {
+    Begin,
+    Commit,
+    Rollback,
+}
+
+/// Those that only the server can answer.
+#[derive(Clone, Copy, Debug)]
+pub enum ClientStatement {
+    Kill { connection: u32, is_query: bool },
+    ShowWarnings,
+    ShowProcesslist,
 }
 
 #[derive(Clone, Debug)]

@@ -15,9 +15,9 @@ mod settings;
 mod table;
 
 pub use explain::shape;
-pub use parse::{MAX_SCRIPT_BYTES, Qualifier, parse_script, parse_type};
+pub use parse::{MAX_SCRIPT_BYTES, Qualifier, check_label, is_complete, parse_script, parse_text, parse_type};
 pub use plan::*;
 pub use properties::{Properties, is_secret, suggestion};
-pub use query::{Query, Relation, SimpleSelect};
-pub use settings::{SETTINGS, Settings, Wire, WriteMode, parse_size};
+pub use query::{Listing, Query, Relation, SimpleSelect};
+pub use settings::{Priority, Setter, Settings, Wire, WriteMode, parse_size};
 pub use table::*;

@@ -18,8 +18,6 @@ const TUNED_SPLITS: u64 = 500_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoadPlan {
-    /// Into how many parts the memory of a process is divided, of which the job has one.
-    pub memory_shares: usize,
     pub clock: Clock,
     pub settings: Settings,
     pub tables: Vec<TablePlan>,

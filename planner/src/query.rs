@@ -8,7 +8,7 @@ use sqlparser::ast::{
     self as sql, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, SelectItem, SetExpr, TableFactor, VisitMut,
     VisitorMut,
 };
-use tideload_formats::Result;
+use tideload_formats::{Error, Result};
 
 use crate::Properties;
 use crate::ast::{DatabaseName, TableName};
@@ -27,10 +27,18 @@ pub enum Relation {
         name: String,
         arguments: Properties,
     },
-    /// The jobs that SHOW LOAD lists.
+    Listing(Listing),
+}
+
+/// What a SHOW statement selects from.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Listing {
+    /// With `label`, the query wants no others.
     Loads {
         database: Option<DatabaseName>,
+        label: Option<String>,
     },
+    Variables,
 }
 
 #[derive(Clone, Debug)]
@@ -62,9 +70,40 @@ impl Query {
         format!("relation#{index}")
     }
 
+    /// Of a query over one stand-in table.
+    pub(crate) fn over(mut self, listing: Listing) -> Self {
+        self.relations[0] = Relation::Listing(listing);
+        self
+    }
+
+    /// Replaces each `@@name`, and each call without arguments that `value_of` knows as `name()`.
+    pub fn with_session_values(&self, value_of: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let mut query = self.clone();
+        let unknown = sql::visit_expressions_mut(&mut query.ast, |expr| {
+            let value = match expr {
+                Expr::Identifier(_) | Expr::CompoundIdentifier(_) => match variable_name(&expr.to_string()) {
+                    Some(name) => Some(value_of(&name).map_or(ControlFlow::Break(name), ControlFlow::Continue)?),
+                    None => None,
+                },
+                Expr::Function(call) if call.args.to_string().len() <= "()".len() => {
+                    value_of(&format!("{}()", call.name).to_lowercase())
+                }
+                _ => None,
+            };
+            match value {
+                Some(digits) if digits.parse::<u32>().is_ok() => *expr = Expr::value(sql::Value::Number(digits, false)),
+                Some(text) => *expr = Expr::value(sql::Value::SingleQuotedString(text)),
+                None => {}
+            }
+            ControlFlow::Continue(())
+        });
+        unknown.break_value().map_or(Ok(query), |name| Err(Error::statement(format_args!("unknown setting {name}"))))
+    }
+
     /// Makes a query over one stand-in table into SHOW LOAD, where a state ignores case and a LIKE without `%` means "contains".
     pub(crate) fn over_loads(mut self, database: Option<DatabaseName>) -> Self {
-        self.relations[0] = Relation::Loads { database };
+        let filter = self.ast.body.as_select().and_then(|select| select.selection.as_ref());
+        self.relations[0] = Relation::Listing(Listing::Loads { database, label: filter.and_then(required_label) });
         let _ = sql::visit_expressions_mut(&mut self.ast, |expr| {
             let text = |value: String| Box::new(Expr::value(sql::Value::SingleQuotedString(value)));
             match expr {
@@ -132,6 +171,22 @@ impl Query {
     }
 }
 
+/// The name in `@@name` or `@@session.name`.
+pub(crate) fn variable_name(text: &str) -> Option<String> {
+    let name = text.strip_prefix("@@")?.to_lowercase();
+    Some(name.strip_prefix("session.").or(name.strip_prefix("local.")).unwrap_or(&name).to_owned())
+}
+
+fn required_label(filter: &Expr) -> Option<String> {
+    match filter {
+        Expr::BinaryOp { left, op: BinaryOperator::And, right } => required_label(left).or(required_label(right)),
+        Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if left.to_string().eq_ignore_ascii_case("label") => {
+            literal_text(right).filter(|_| right.to_string().starts_with('\''))
+        }
+        _ => None,
+    }
+}
+
 #[derive(Default)]
 struct Collector {
     relations: Vec<Relation>,
@@ -155,6 +210,9 @@ impl Collector {
                 for item in &mut select.projection {
                     if let SelectItem::UnnamedExpr(expr) = item {
                         let (mut name, is_column) = match expr {
+                            Expr::Identifier(_) | Expr::CompoundIdentifier(_) if expr.to_string().starts_with("@@") => {
+                                (expr.to_string(), false)
+                            }
                             Expr::Identifier(name) => (name.value.clone(), true),
                             Expr::CompoundIdentifier(parts) => (parts[parts.len() - 1].value.clone(), true),
                             _ => (expr.to_string(), false),

@@ -1,17 +1,19 @@
 //! Who may load under a label.
 //!
 //! An attempt owns its label while it holds a lock on a file, which its death releases, and while it renews its
-//! lease, which a frozen process does not. Its job id is its attempt number: every seal and every publish checks, in
-//! its own transaction, that this job is still LOADING.
+//! lease, which a frozen process does not. Every seal and every publish checks, in its own transaction, that the job
+//! is still LOADING. A new run is a new job. Only the server tries a job again, once its last attempt has returned.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
+use rusqlite::Connection;
 use tideload_formats::{Error, ErrorKind, Result};
 
-use crate::loads::{forget, save, save_if_owner, select, stop};
+use crate::loads::{forget, requeue, save, save_if_owner, select, stop};
+use crate::sqlite::Attempt;
 use crate::vacuum::Writer;
 use crate::{Details, LoadRecord, State, StoredTable, Warehouse, epochs, failpoint, now_millis};
 
@@ -19,7 +21,7 @@ const RENEWAL: Duration = Duration::from_secs(3);
 
 pub enum Claim {
     Won(Lease),
-    /// The same statement is running or has finished.
+    /// The same statement is waiting, running or finished.
     Held(LoadRecord),
 }
 
@@ -54,62 +56,82 @@ impl Drop for Lease {
     }
 }
 
+/// A label, and how long the others of its database are kept once they have ended.
+pub struct Label<'a> {
+    pub database: &'a str,
+    pub name: &'a str,
+    pub keep_seconds: Option<usize>,
+}
+
+pub(crate) enum Entered {
+    New(LoadRecord),
+    /// By the same statement, which is waiting, running or finished.
+    Held(LoadRecord),
+}
+
 impl Warehouse {
-    /// The winner inherits the sealed epochs of the label. Labels of the database that ended more than `keep_seconds`
-    /// ago are forgotten first.
-    pub fn claim(&self, database: &str, label: &str, details: &Details, keep_seconds: Option<usize>) -> Result<Claim> {
+    pub fn claim(&self, label: &Label, details: &Details) -> Result<Claim> {
         failpoint("claim.before")?;
-        let claim = self.sqlite.note(|sql| {
-            self.reap(sql)?;
-            if let Some(seconds) = keep_seconds {
-                let is_old = |load: &LoadRecord| {
-                    load.details.finished.is_some_and(|ended| (now_millis() - ended) / 1000 >= seconds as i64)
-                };
-                forget(sql, |load| {
-                    load.database == database
-                        && matches!(load.state, State::Finished | State::Cancelled)
-                        && is_old(load)
-                })?;
-            }
-            let mut earlier = select(sql, "database = ? AND label = ?", [database, label])?;
-            if let Some(holder) = earlier.iter().find(|load| load.state != State::Cancelled) {
-                let used = |cause| {
-                    Err(Error::statement(format_args!(
-                        "Label [{label}] has already been used, in job {}, {cause}",
-                        holder.id
-                    ))
-                    .into())
-                };
-                match holder.state {
-                    _ if holder.details.statement != details.statement => return used("by a different statement"),
-                    _ if holder.details.tables != details.tables => {
-                        return used("for a table that has been dropped since");
-                    }
-                    State::Partial => {}
-                    _ => return Ok(Claim::Held(holder.clone())),
-                }
-            }
-            let insert =
-                "INSERT INTO tideload_loads (database, label, state, renewed, details) VALUES (?, ?, 'LOADING', ?, ?)";
-            sql.execute(insert, (database, label, now_millis(), serde_json::to_string(details)?))?;
-            let record = select(sql, "id = ?", [sql.last_insert_rowid()])?.remove(0);
-            for load in &mut earlier {
-                sql.execute("UPDATE tideload_epochs SET job = ? WHERE job = ?", [record.id, load.id])?;
-                stop(sql, load)?;
-            }
-            let writers =
-                details.tables.iter().map(|table| Writer::register(sql, record.id, table)).collect::<Result<_, _>>()?;
-            let path = self.lock_path(record.id);
-            let lock = fs::create_dir_all(self.directory().join(".locks"))
-                .and_then(|()| File::create(&path))
-                .and_then(|file| file.lock().map(|()| file))
-                .map_err(|error| {
-                    Error::new(ErrorKind::Storage, format_args!("cannot lock {}: {error}", path.display()))
-                })?;
-            let _renewer = self.keep_renewing(record.id)?;
-            Ok(Claim::Won(Lease { record, is_in_doubt: false, commits: 0, writers, lock: (lock, path), _renewer }))
+        let claim = self.sqlite.note(|sql| match self.enter(sql, label, details)? {
+            Entered::New(record) => self.lease(sql, record).map(Claim::Won),
+            Entered::Held(holder) => Ok(Claim::Held(holder)),
         })?;
         failpoint("claim.after").map(|()| claim)
+    }
+
+    /// Records a PENDING job, which inherits the sealed epochs of its label.
+    pub(crate) fn enter(&self, sql: &Connection, label: &Label, details: &Details) -> Attempt<Entered> {
+        let Label { database, name, keep_seconds } = *label;
+        self.reap(sql)?;
+        if let Some(seconds) = keep_seconds {
+            let is_old = |load: &LoadRecord| {
+                load.details.finished.is_some_and(|ended| (now_millis() - ended) / 1000 >= seconds as i64)
+            };
+            forget(sql, |load| {
+                load.database == database && matches!(load.state, State::Finished | State::Cancelled) && is_old(load)
+            })?;
+        }
+        let mut earlier = select(sql, "database = ? AND label = ?", [database, name])?;
+        if let Some(holder) = earlier.iter_mut().find(|load| load.state != State::Cancelled) {
+            let used = |cause| {
+                let message = format!("Label [{name}] has already been used, in job {}, {cause}", holder.id);
+                Err(Error::statement(message).into())
+            };
+            match holder.state {
+                _ if holder.details.statement != details.statement => return used("by a different statement"),
+                _ if holder.details.tables != details.tables => return used("for a table that has been dropped since"),
+                State::Partial => {}
+                State::Pending if !self.is_served() => {
+                    holder.details.error =
+                        Some(Error::new(ErrorKind::Cluster, "the server was down, and a run took it over"));
+                }
+                _ => return Ok(Entered::Held(holder.clone())),
+            }
+        }
+        let insert =
+            "INSERT INTO tideload_loads (database, label, state, renewed, details) VALUES (?, ?, 'PENDING', ?, ?)";
+        sql.execute(insert, (database, name, now_millis(), serde_json::to_string(details)?))?;
+        let record = select(sql, "id = ?", [sql.last_insert_rowid()])?.remove(0);
+        for load in &mut earlier {
+            sql.execute("UPDATE tideload_epochs SET job = ? WHERE job = ?", [record.id, load.id])?;
+            stop(sql, load)?;
+        }
+        Ok(Entered::New(record))
+    }
+
+    /// Makes a PENDING job LOADING.
+    pub(crate) fn lease(&self, sql: &Connection, mut record: LoadRecord) -> Attempt<Lease> {
+        (record.state, record.details.error) = (State::Loading, None);
+        save(sql, &record)?;
+        let tables = record.details.tables.iter();
+        let writers = tables.map(|table| Writer::register(sql, record.id, table)).collect::<Result<_, _>>()?;
+        let path = self.lock_path(record.id);
+        let lock = fs::create_dir_all(self.directory().join(".locks"))
+            .and_then(|()| File::create(&path))
+            .and_then(|file| file.lock().map(|()| file))
+            .map_err(|error| Error::new(ErrorKind::Storage, format_args!("cannot lock {}: {error}", path.display())))?;
+        let _renewer = self.keep_renewing(record.id)?;
+        Ok(Lease { record, is_in_doubt: false, commits: 0, writers, lock: (lock, path), _renewer })
     }
 
     /// On a thread of its own, since listing a store or committing can take longer than a lease lasts.
@@ -137,16 +159,21 @@ impl Warehouse {
         self.sqlite.write(|sql| save(sql, &lease.record).and_then(|()| epochs::delete(sql, lease.record.id)))
     }
 
-    /// Records that a load failed. That frees its label, unless it has published epochs.
-    pub fn give_up(&self, lease: &mut Lease) -> Result<()> {
+    /// Records that an attempt failed. With `requeues` the job waits for another, unless it was cancelled meanwhile.
+    /// Otherwise its label is free, unless it has published epochs.
+    pub fn give_up(&self, lease: &mut Lease, requeues: bool) -> Result<()> {
         self.sqlite.write(|sql| {
-            if !select(sql, "id = ? AND state = 'FINISHED'", [lease.record.id])?.is_empty() {
+            let stored = select(sql, "id = ?", [lease.record.id])?.pop().map(|load| load.state);
+            if stored == Some(State::Finished) {
                 return Err(Error::new(ErrorKind::Unavailable, "the load is committed after all").into());
             }
             if lease.is_in_doubt {
                 Writer::disown(sql, lease.record.id)?;
             }
-            stop(sql, &mut lease.record)
+            match requeues && stored.is_some_and(State::is_unfinished) {
+                true => requeue(sql, &mut lease.record),
+                false => stop(sql, &mut lease.record),
+            }
         })
     }
 }

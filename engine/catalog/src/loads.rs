@@ -2,29 +2,40 @@
 
 use std::fs::{self, File};
 
-use rusqlite::{Connection, Row};
+use rusqlite::{Connection, Row, ToSql};
 use serde::{Deserialize, Serialize};
 use tideload_formats::{Error, ErrorKind, Result};
 
 use crate::sqlite::Attempt;
-use crate::{Sealed, Warehouse, epochs, now_millis};
+use crate::{Sealed, Submission, Warehouse, epochs, now_millis};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_loads (
         id INTEGER PRIMARY KEY AUTOINCREMENT, database TEXT NOT NULL, label TEXT NOT NULL, state TEXT NOT NULL,
         renewed INTEGER NOT NULL, details TEXT NOT NULL);
-    CREATE INDEX IF NOT EXISTS tideload_labels ON tideload_loads (database, label);";
+    CREATE INDEX IF NOT EXISTS tideload_labels ON tideload_loads (database, label);
+    CREATE INDEX IF NOT EXISTS tideload_states ON tideload_loads (state);";
 
 const LEASE_MILLIS: i64 = 25_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum State {
+    /// It waits in the server's queue.
+    Pending,
     Loading,
+    /// Never stored: it is FINISHED, and its files are still being moved into a Hive table.
+    Committed,
     Finished,
     Cancelled,
     /// It stopped after publishing some epochs. Its label stays taken until it is resumed or cleaned.
     Partial,
+}
+
+impl State {
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::Pending | Self::Loading)
+    }
 }
 
 impl std::fmt::Display for State {
@@ -64,6 +75,10 @@ pub struct Details {
     pub error: Option<Error>,
     /// The report line, once the load has ended.
     pub report: serde_json::Value,
+    /// Of a job of the server.
+    pub submission: Option<Submission>,
+    /// Whether the files of its commit may not be in place yet.
+    pub moves_files: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +130,13 @@ pub(crate) fn stop(sql: &Connection, load: &mut LoadRecord) -> Attempt<()> {
     save(sql, load)
 }
 
+/// Puts a job back in the queue, with its sealed epochs and the error that stopped it.
+pub(crate) fn requeue(sql: &Connection, load: &mut LoadRecord) -> Attempt<()> {
+    let details = &mut load.details;
+    (load.state, details.finished, details.report) = (State::Pending, None, serde_json::Value::Null);
+    save(sql, load)
+}
+
 /// The files of their sealed epochs are left for VACUUM.
 pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) -> Attempt<()> {
     for load in select(sql, "1", [])?.iter().filter(|load| is_chosen(load)) {
@@ -140,12 +162,12 @@ impl Warehouse {
         Some(Error::new(ErrorKind::Cluster, cause))
     }
 
-    /// Cancels the loads whose owners are dead.
+    /// Cancels the loads whose owners are dead. Those of the server wait for it again.
     pub(crate) fn reap(&self, sql: &Connection) -> Attempt<()> {
         for mut load in select(sql, "state = 'LOADING'", [])? {
             if let Some(error) = self.death_of(&load) {
                 (load.details.error, load.details.finished) = (Some(error), Some(load.renewed));
-                stop(sql, &mut load)?;
+                if load.details.submission.is_some() { requeue(sql, &mut load) } else { stop(sql, &mut load) }?;
                 _ = fs::remove_file(self.lock_path(load.id));
             }
         }
@@ -153,30 +175,43 @@ impl Warehouse {
     }
 
     /// None of them is LOADING with a dead owner.
-    fn loads_where(&self, condition: &str, parameter: &dyn rusqlite::ToSql) -> Result<Vec<LoadRecord>> {
-        let loads = self.sqlite.read(|sql| select(sql, condition, [parameter]))?;
+    pub(crate) fn loads_where(&self, condition: &str, parameters: &[&dyn ToSql]) -> Result<Vec<LoadRecord>> {
+        let loads = self.sqlite.read(|sql| select(sql, condition, parameters))?;
         if !loads.iter().any(|load| load.state == State::Loading && self.death_of(load).is_some()) {
             return Ok(loads);
         }
-        self.sqlite.note(|sql| self.reap(sql).and_then(|()| select(sql, condition, [parameter])))
+        self.sqlite.note(|sql| self.reap(sql).and_then(|()| select(sql, condition, parameters)))
     }
 
-    /// Of one database or of all, oldest first.
-    pub fn loads(&self, database: Option<&str>) -> Result<Vec<LoadRecord>> {
-        self.loads_where("database = coalesce(?, database)", &database)
+    /// Of one database or of all, oldest first. A label goes with a database.
+    pub fn loads(&self, database: Option<&str>, label: Option<&str>) -> Result<Vec<LoadRecord>> {
+        let mut loads = match label {
+            Some(label) => self.loads_where("database = ? AND label = ?", &[&database, &label]),
+            None => self.loads_where("database = coalesce(?, database)", &[&database]),
+        }?;
+        for load in loads.iter_mut().filter(|load| load.state == State::Finished && load.details.moves_files) {
+            let moves = "SELECT 1 FROM tideload_moves WHERE table_id IN (SELECT value FROM json_each(?))";
+            if self
+                .sqlite
+                .read(|sql| Ok(sql.prepare(moves)?.exists([serde_json::to_string(&load.details.tables)?])?))?
+            {
+                load.state = State::Committed;
+            }
+        }
+        Ok(loads)
     }
 
     pub fn load(&self, id: i64) -> Result<Option<LoadRecord>> {
-        Ok(self.loads_where("id = ?", &id)?.pop())
+        Ok(self.loads_where("id = ?", &[&id])?.pop())
     }
 
-    /// Stops a running load, which its owner notices within a second, and gives up what it has not published.
+    /// Stops a load, which its owner notices within a second, and gives up what it has not published.
     /// Returns those epochs, whose files the caller deletes; or `None` if there was nothing to cancel.
     pub fn cancel(&self, id: i64) -> Result<Option<Vec<Sealed>>> {
         self.sqlite.write(|sql| {
             let Some(mut load) = select(sql, "id = ? AND state <> 'FINISHED'", [id])?.pop() else { return Ok(None) };
             let unpublished = epochs::take_unpublished(sql, id)?;
-            if load.state != State::Loading && unpublished.is_empty() {
+            if !load.state.is_unfinished() && unpublished.is_empty() {
                 return Ok(None);
             }
             load.details.error = Some(Error::new(ErrorKind::Cancelled, "a user cancelled it"));
@@ -189,7 +224,7 @@ impl Warehouse {
         self.sqlite.write(|sql| {
             self.reap(sql)?;
             forget(sql, |load| {
-                load.state != State::Loading
+                !load.state.is_unfinished()
                     && load.database == database
                     && label.is_none_or(|label| label == load.label)
             })

@@ -129,6 +129,10 @@ impl Warehouse {
                 error.at(format_args!("it is committed, and the next use of {name} will move its files into place"))
             })?;
         }
+        if let Some(load) = publication.record.filter(|load| is_committed && load.details.moves_files) {
+            let settle = "UPDATE tideload_loads SET details = json_remove(details, '$.moves_files') WHERE id = ?";
+            _ = self.sqlite.note(|sql| Ok(sql.execute(settle, [load.id])?));
+        }
         outcome
     }
 }
@@ -168,6 +172,7 @@ impl<'a> Publication<'a> {
                 }
             }
         }
+        this.record.iter_mut().for_each(|load| load.details.moves_files = !this.hive.is_empty());
         Ok(this)
     }
 

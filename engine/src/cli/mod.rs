@@ -1,38 +1,65 @@
 //! The command line.
 
+mod demo;
+mod launch;
 mod results;
 mod run;
+mod shell;
 mod terminal;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tideload_catalog::STACK_BYTES;
-use tideload_formats::{Error, ErrorKind, Result, catch_panic, panic_is_caught};
+use tideload_formats::{Error, ErrorKind, Result};
+use tideload_planner::Setter;
+
+use self::launch::Common;
+use crate::cluster::quieten_reported_panics;
+use crate::job::ReportFile;
+use crate::server;
+use crate::session::guarded;
 
 /// From sysexits.h: running it again may work.
 const EXIT_TRY_AGAIN: u8 = 75;
 
+const EXAMPLES: &str = "Examples:
+  tideload demo
+  tideload inspect trips.csv > load.sql && tideload run load.sql
+  tideload serve --local-root /data
+  tideload completions bash > ~/.local/share/bash-completion/completions/tideload";
+
 /// Loads files into partitioned tables, exactly once.
 #[derive(Parser)]
-#[command(name = "tideload", version)]
+#[command(name = "tideload", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
+// Where there are worker flags, `-h` is the host file, as in timely.
 #[derive(Subcommand)]
 enum Command {
     /// Run statements, and wait for each load
     #[command(disable_help_flag = true, after_help = run::EXAMPLES)]
-    Run {
+    Run(run::Arguments),
+    /// Run statements as you type them
+    #[command(disable_help_flag = true)]
+    Shell(shell::Arguments),
+    /// Take statements from MySQL clients, and run their loads in the background
+    #[command(disable_help_flag = true, after_help = server::EXAMPLES)]
+    Serve {
         #[command(flatten)]
-        arguments: Box<run::Arguments>,
-        /// Print help
-        #[arg(long, action = ArgAction::Help)]
-        help: Option<bool>,
+        flags: server::Flags,
+        #[command(flatten)]
+        common: Common,
     },
+    /// Generate data, load it, and show how to query it
+    #[command(disable_help_flag = true)]
+    Demo(Common),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Sample a file, and print CREATE and LOAD statements for it
     Inspect {
         file: String,
@@ -47,8 +74,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     quieten_reported_panics();
-    let is_silent = matches!(&command, Command::Run { arguments, .. } if arguments.workers.is_spawned());
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| guarded(|| dispatch(command)));
+    let is_silent = command.common().is_some_and(|common| common.workers.is_spawned());
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| guarded(|| command.run()));
     let outcome = thread
         .map_err(Error::internal)
         .and_then(|thread| thread.join().unwrap_or_else(|_| Err(Error::internal("a panic"))));
@@ -71,28 +98,35 @@ fn exit_status(error: &Error) -> u8 {
     }
 }
 
-fn dispatch(command: Command) -> Result<()> {
-    match command {
-        Command::Run { arguments, .. } => run::run(*arguments),
-        Command::Inspect { file, partition_by } => {
-            let script = crate::inspect::inspect(&file, partition_by.as_deref())?;
-            results::written(std::io::stdout().write_all(script.as_bytes()))
+impl Command {
+    fn common(&self) -> Option<&Common> {
+        match self {
+            Self::Run(run::Arguments { common, .. })
+            | Self::Shell(shell::Arguments { common, .. })
+            | Self::Serve { common, .. }
+            | Self::Demo(common) => Some(common),
+            Self::Inspect { .. } | Self::Completions { .. } => None,
         }
     }
-}
 
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_panic(work).unwrap_or_else(|panic| Err(Error::internal(panic)))
-}
-
-/// Timely's network threads panic when a peer goes. That, and a panic that is caught, is reported as an error.
-fn quieten_reported_panics() {
-    let print = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        let is_reported =
-            panic_is_caught() || std::thread::current().name().is_some_and(|name| name.starts_with("timely:"));
-        if !is_reported || std::env::var_os("TIDELOAD_SHOW_PANICS").is_some() {
-            print(panic);
+    fn run(self) -> Result<()> {
+        let mut printed = Vec::new();
+        match self {
+            Self::Run(arguments) => run::run(arguments)?,
+            Self::Shell(arguments) => shell::shell(arguments)?,
+            Self::Serve { flags, common } => {
+                let (workers, (settings, notes)) = (common.workers()?, common.settings(Setter::Operator)?);
+                let reports = ReportFile::open(common.report.as_deref().filter(|_| workers.is_leader()))?;
+                server::serve(&flags, workers, &common.warehouse, (settings, notes), reports)?;
+            }
+            Self::Demo(common) => demo::demo(&common)?,
+            Self::Inspect { file, partition_by } => {
+                printed = crate::inspect::inspect(&file, partition_by.as_deref())?.into()
+            }
+            Self::Completions { shell } => {
+                clap_complete::generate(shell, &mut Cli::command(), "tideload", &mut printed)
+            }
         }
-    }));
+        results::written(std::io::stdout().write_all(&printed))
+    }
 }

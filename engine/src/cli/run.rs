@@ -6,16 +6,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tideload_catalog::Warehouse;
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::ast::Located;
-use tideload_planner::{MAX_SCRIPT_BYTES, Settings, parse_script};
+use tideload_planner::{MAX_SCRIPT_BYTES, parse_script};
 
-use super::guarded;
+use super::launch::{Common, pair};
 use super::results::Format;
 use super::terminal::Terminal;
-use crate::cluster::{Cluster, WorkerFlags, usage};
-use crate::session::{Engine, Interruption, Listener, Session};
+use crate::cluster::{Cluster, usage};
+use crate::session::{Interruption, Session};
 
 pub(super) const EXAMPLES: &str = "Examples:
   tideload run load.sql
@@ -32,27 +31,14 @@ pub(super) struct Arguments {
     /// Statements to run, after those of the script
     #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
     statements: Vec<String>,
-    /// Where the catalog and the tables are
-    #[arg(long, value_name = "DIR", env = "TIDELOAD_WAREHOUSE", default_value = "warehouse")]
-    warehouse: PathBuf,
-    /// A setting
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
-    settings: Vec<(String, String)>,
     /// A value for ${NAME} in the statements
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
     variables: Vec<(String, String)>,
     /// How results are printed
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-    /// Append one JSON line for each load or insert
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
     #[command(flatten)]
-    pub workers: WorkerFlags,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("it must be NAME=VALUE")
+    pub common: Common,
 }
 
 /// A text of statements, with what messages call it.
@@ -61,31 +47,13 @@ struct Script {
     statements: Vec<Located>,
 }
 
-pub(super) fn run(mut arguments: Arguments) -> Result<()> {
-    arguments.workers = arguments.workers.under_launcher(|name| std::env::var(name).ok())?;
-    if !arguments.workers.is_leader() {
-        return Cluster::start(&arguments.workers)?.follow();
-    }
-    let ready = prepare(&arguments);
-    // Processes that were started elsewhere wait for this one, and must hear that it failed.
-    let is_awaited = arguments.workers.spawn.is_none() && arguments.workers.count()? > 1;
-    let cluster = match &ready {
-        Err(error) if !is_awaited => return Err(error.clone()),
-        Err(error) => Cluster::start(&arguments.workers).map_err(|_| error.clone())?,
-        Ok(_) => Cluster::start(&arguments.workers)?,
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let run_all = |scripts: Vec<Script>, session: &mut Session, terminal: &mut Terminal| {
+        exit_when_broken(session.engine.cluster());
+        session.interruption = Interruption::on_signals()?;
+        scripts.iter().try_for_each(|script| script.run(session, terminal))
     };
-    let cluster = Arc::new(cluster);
-    exit_when_broken(cluster.clone());
-    let outcome = guarded(|| {
-        let (scripts, settings, mut terminal) = ready?;
-        let warehouse = Warehouse::open(&arguments.warehouse)?;
-        let engine =
-            Arc::new(Engine { warehouse, cluster: cluster.clone(), interruption: Interruption::on_signals()? });
-        let mut session = Session::new(engine, settings);
-        scripts.iter().try_for_each(|script| script.run(&mut session, &mut terminal))
-    });
-    cluster.finish(outcome.as_ref().err());
-    outcome
+    arguments.common.lead(arguments.format, || read_scripts(&arguments), run_all)
 }
 
 /// A statement that waits on a store does not notice that the cluster has broken. A load survives being cut off at
@@ -100,12 +68,7 @@ fn exit_when_broken(cluster: Arc<Cluster>) {
     });
 }
 
-/// All that can be checked before a statement runs.
-fn prepare(arguments: &Arguments) -> Result<(Vec<Script>, Settings, Terminal)> {
-    let (mut settings, mut notes) = (Settings::default(), Vec::new());
-    for (name, value) in &arguments.settings {
-        notes.extend(settings.set(name, value).map_err(usage)?);
-    }
+fn read_scripts(arguments: &Arguments) -> Result<Vec<Script>> {
     let mut texts = Vec::new();
     match &arguments.script {
         Some(path) if path.as_os_str() != "-" => {
@@ -126,10 +89,7 @@ fn prepare(arguments: &Arguments) -> Result<(Vec<Script>, Settings, Terminal)> {
         (Err(error), Some(name)) => Err(error.at(name)),
         (statements, name) => Ok(Script { name, statements: statements? }),
     };
-    let scripts = texts.into_iter().map(parse).collect::<Result<_>>()?;
-    let mut terminal = Terminal::new(arguments.format, arguments.report.as_deref())?;
-    notes.iter().for_each(|note| terminal.note(note));
-    Ok((scripts, settings, terminal))
+    texts.into_iter().map(parse).collect()
 }
 
 fn read_script(input: std::io::Result<impl Read>) -> Result<String> {
@@ -148,8 +108,8 @@ fn read_script(input: std::io::Result<impl Read>) -> Result<String> {
 
 impl Script {
     fn run(&self, session: &mut Session, terminal: &mut Terminal) -> Result<()> {
-        for Located { line, statement } in &self.statements {
-            let outcome = session.engine.interruption.check().and_then(|()| session.execute(statement, terminal));
+        for Located { line, statement, .. } in &self.statements {
+            let outcome = session.interruption.check().and_then(|()| session.execute(statement, terminal));
             outcome.map_err(|error| match &self.name {
                 Some(name) => error.at(format_args!("{name}:{line}")),
                 None if self.statements.len() > 1 && *line > 1 => error.at(format_args!("statement at line {line}")),

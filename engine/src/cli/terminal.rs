@@ -1,25 +1,22 @@
 //! Results go to standard output; progress, notes and each load's closing line to standard error.
 
-use std::fs::{File, OpenOptions};
 use std::io::Write;
-use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
+use tideload_formats::Result;
 use tideload_formats::convert::Zone;
-use tideload_formats::{Error, ErrorKind, Result};
 
 use super::results::{Format, Printer};
-use crate::cluster::usage;
-use crate::job::Report;
+use crate::job::{Report, ReportFile};
 use crate::session::{Listener, Status};
 
 pub(super) struct Terminal {
     format: Format,
     printer: Option<Printer>,
     bar: Option<ProgressBar>,
-    reports: Option<File>,
+    reports: ReportFile,
 }
 
 /// Messages quote the user's data, which must not steer the terminal.
@@ -33,12 +30,8 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 impl Terminal {
-    pub(super) fn new(format: Format, reports: Option<&Path>) -> Result<Self> {
-        let open = |path: &Path| {
-            let file = OpenOptions::new().append(true).create(true).open(path);
-            file.map_err(|error| usage(format_args!("cannot write the report to {}: {error}", path.display())))
-        };
-        Ok(Self { format, printer: None, bar: None, reports: reports.map(open).transpose()? })
+    pub(super) fn new(format: Format, reports: ReportFile) -> Self {
+        Self { format, printer: None, bar: None, reports }
     }
 
     fn say(&self, text: &str) {
@@ -110,17 +103,7 @@ impl Listener for Terminal {
         if report.error.is_none() {
             self.say(&closing_line(report));
         }
-        // One write, so that the lines of several processes do not mix.
-        let written = self
-            .reports
-            .as_mut()
-            .map_or(Ok(()), |file| file.write_all(format!("{}\n", serde_json::json!(report)).as_bytes()));
-        written.map_err(|error| {
-            Error::new(
-                ErrorKind::Storage,
-                format_args!("the load is {}, but its report is lost: {error}", report.state),
-            )
-        })
+        self.reports.append(report)
     }
 
     fn start_rows(&mut self, schema: &SchemaRef, zone: Zone) -> Result<()> {

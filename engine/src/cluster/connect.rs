@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::AsRawFd;
 use std::sync::mpsc::{Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -61,7 +62,7 @@ pub(super) fn connect(
     shape: &Shape,
     listener: TcpListener,
     secret: &str,
-    mut check: impl FnMut() -> Result<()>,
+    mut check: impl FnMut(&Sockets) -> Result<()>,
 ) -> Result<Sockets> {
     let (own, deadline) = (shape.resources.process, Instant::now() + shape.connect_timeout);
     let others = || (0..shape.resources.processes).filter(|process| *process != own);
@@ -88,7 +89,7 @@ pub(super) fn connect(
             Ok(News::Connected(_, process, _)) => return Err(usage(format_args!("two processes have -p {process}"))),
             Ok(News::Setback(process, cause)) => _ = setbacks.insert(process, cause),
             Ok(News::Refused(error)) => return Err(error),
-            Err(_) => check()?,
+            Err(_) => check(&sockets)?,
         }
         if Instant::now() > deadline {
             let cause = setbacks.get(&Some(late)).or(setbacks.get(&None)).map(|cause| format!(": {cause}"));
@@ -98,6 +99,13 @@ pub(super) fn connect(
         }
     }
     Ok(sockets)
+}
+
+/// Whether the peer has closed its end, however much is unread. It does not block, nor disturb a reader.
+pub(crate) fn has_hung_up(socket: &TcpStream) -> bool {
+    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
+    // SAFETY: the pointer is to one pollfd, whose descriptor is open while `socket` is borrowed.
+    unsafe { libc::poll(&mut watched, 1, 0) > 0 }
 }
 
 fn prepare(stream: &TcpStream) -> io::Result<()> {

@@ -48,6 +48,7 @@ pub(super) fn send_all(
     heartbeat: impl Fn() -> Frame,
 ) -> io::Result<()> {
     let mut due = Instant::now();
+    stream.set_write_timeout(Some(2 * SILENCE_LIMIT))?;
     loop {
         if Instant::now() >= due {
             stream.write_all(&heartbeat().encode())?;

@@ -15,6 +15,7 @@ mod workers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Shutdown, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, Thread};
@@ -25,6 +26,7 @@ use tideload_formats::{Error, ErrorKind, Result, catch_panic};
 use tideload_operators::{Event, Job, Progress, Resources};
 use tideload_planner::{LoadPlan, Settings, Wire};
 
+pub(crate) use self::connect::has_hung_up;
 use self::handshake::Purpose;
 pub(crate) use self::host::Batches;
 use self::host::JobHost;
@@ -32,6 +34,7 @@ use self::link::{Frame, JobId};
 use self::shape::Shape;
 pub use self::shape::WorkerFlags;
 pub(crate) use self::shape::usage;
+pub(crate) use self::workers::quieten_reported_panics;
 
 /// How long an ending process waits for its workers to delete their unfinished files, and for its peers to hear.
 const GRACE: Duration = Duration::from_secs(3);
@@ -66,6 +69,8 @@ struct State {
     running_workers: usize,
     open_links: usize,
     jobs: HashMap<JobId, Running>,
+    /// How many there are, for them to divide the memory by.
+    sharers: Arc<AtomicUsize>,
     last_job: JobId,
     /// By file: each process's answer.
     probes: HashMap<String, BTreeMap<usize, bool>>,
@@ -123,7 +128,12 @@ impl Cluster {
                 connect::secret(&shape).and_then(|secret| Ok((connect::listen(&shape)?, secret)))?
             };
             is_authenticated = !secret.is_empty();
-            sockets = connect::connect(&shape, listener, &secret, || children.check())?;
+            sockets = connect::connect(&shape, listener, &secret, |sockets| {
+                // A process that gave up, or was started again, calls anew. So must all, in order to meet it.
+                let gone = sockets.iter().find(|(_, socket)| flags.forms_again && has_hung_up(socket));
+                let left = |process| Error::new(ErrorKind::Cluster, format_args!("{} left", shape.name(process)));
+                gone.map_or_else(|| children.check(), |((_, process), _)| Err(left(*process)))
+            })?;
         }
         Ok(Self { shared: Shared::start(shape, sockets)?, is_authenticated, children: children.into() })
     }
@@ -168,6 +178,11 @@ impl Cluster {
         Ok(Launched { job, news, id, shared: shared.clone() })
     }
 
+    /// Fails if the cluster has broken.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.shared.state().end.clone().unwrap_or(Ok(()))
+    }
+
     /// Returns when the cluster takes no more jobs, and fails if it broke.
     pub(crate) fn ended(&self) -> Result<()> {
         let state = self.shared.changed.wait_while(self.shared.state(), |state| state.end.is_none());
@@ -178,6 +193,7 @@ impl Cluster {
     pub(crate) fn follow(self) -> Result<()> {
         let end = self.ended();
         self.shared.wait_until(|state| state.running_workers == 0 || end.is_ok());
+        self.shared.links.values().for_each(|link| _ = link.send([].into()));
         end
     }
 
@@ -198,11 +214,17 @@ impl State {
     fn run(&mut self, id: JobId, job: Job, news: Option<Sender<News>>) -> Arc<Job> {
         let job = Arc::new(job);
         self.jobs.insert(id, Running { job: job.clone(), news, elsewhere: HashMap::new() });
+        self.sharers.store(self.jobs.len(), Ordering::Relaxed);
         for (jobs, thread) in &self.workers {
             _ = jobs.send(job.clone());
             thread.unpark();
         }
         job
+    }
+
+    fn forget(&mut self, id: JobId) {
+        self.jobs.remove(&id);
+        self.sharers.store(self.jobs.len(), Ordering::Relaxed);
     }
 }
 
@@ -221,7 +243,7 @@ impl Shared {
             shape,
             links: senders.into(),
             data_sockets,
-            state: Mutex::default(),
+            state: Mutex::new(State { sharers: resources.jobs.clone(), ..State::default() }),
             changed: Condvar::new(),
         });
         let cannot_start = |error| Error::new(ErrorKind::Usage, format_args!("cannot start a thread: {error}"));
@@ -288,7 +310,7 @@ impl Shared {
                 self.state().probes.entry(path).and_modify(|answers| _ = answers.insert(from, is_seen));
                 self.changed.notify_all();
             }
-            Frame::Forget(id) => _ = self.state().jobs.remove(&id),
+            Frame::Forget(id) => self.state().forget(id),
             Frame::Heartbeat(jobs) => {
                 for (id, progress) in jobs {
                     self.state().jobs.entry(id).and_modify(|running| _ = running.elsewhere.insert(from, progress));
@@ -349,7 +371,7 @@ impl Launched {
 
 impl Drop for Launched {
     fn drop(&mut self) {
-        self.shared.state().jobs.remove(&self.id);
+        self.shared.state().forget(self.id);
         self.shared.links.values().for_each(|link| _ = link.send(Frame::Forget(self.id).encode()));
         self.shared.wait_until(|state| state.end.is_none() || state.running_workers == 0);
     }

@@ -8,12 +8,15 @@ use tideload_operators::Resources;
 
 /// Timely's first port.
 const FIRST_PORT: usize = 2101;
+const CONNECT_SECONDS: u32 = 25;
 const MAX_THREADS: usize = 1024;
 pub(super) const MAX_PROCESSES: usize = 4096;
 const MIN_WORKER_MEMORY: u64 = 8 << 20;
 
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Workers")]
+/// How many threads and processes load, and in how much memory. Flatten it into a `clap` parser to take the flags
+/// of the `tideload` command, or set the fields of the default, which is one process on all cores.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Workers", about = None, long_about = None)]
 pub struct WorkerFlags {
     /// Worker threads in each process [default: all cores]
     #[arg(short = 'w', long, visible_alias = "workers", value_name = "N")]
@@ -37,11 +40,31 @@ pub struct WorkerFlags {
     #[arg(long, value_name = "DIR")]
     pub spill_dir: Option<PathBuf>,
     /// How long to wait for the other processes to start
-    #[arg(long, value_name = "SECONDS", default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = CONNECT_SECONDS, value_parser = clap::value_parser!(u32).range(1..))]
     pub connect_timeout: u32,
     /// The addresses that a launcher gave.
     #[arg(skip)]
     pub(super) launched: Vec<String>,
+    /// Whether the processes meet again after a failure, as the server's do.
+    #[arg(skip)]
+    pub(crate) forms_again: bool,
+}
+
+impl Default for WorkerFlags {
+    fn default() -> Self {
+        Self {
+            threads: None,
+            processes: None,
+            process: None,
+            hostfile: None,
+            spawn: None,
+            memory: None,
+            spill_dir: None,
+            connect_timeout: CONNECT_SECONDS,
+            launched: Vec::new(),
+            forms_again: false,
+        }
+    }
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {
@@ -139,7 +162,8 @@ impl WorkerFlags {
                 process,
                 processes: addresses.len(),
                 threads,
-                memory: memory as usize / threads,
+                worker_memory: memory as usize / threads,
+                jobs: Default::default(),
                 scratch,
             },
             addresses,

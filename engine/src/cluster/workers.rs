@@ -1,11 +1,11 @@
 //! The long-lived worker threads. Each builds the same dataflow for every job, in the same order.
 
 use std::net::TcpStream;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::{Arc, Once};
 use std::time::Instant;
 
-use tideload_formats::{Error, Result};
+use tideload_formats::{Error, Result, panic_is_caught};
 use tideload_operators::{Epoch, Flow, Job, Resources, commit, parse, route, sink, source, transform};
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
@@ -51,4 +51,18 @@ pub(super) fn work(allocator: AllocatorBuilder, jobs: Receiver<Arc<Job>>) {
             Err(TryRecvError::Disconnected) => return,
         }
     }
+}
+
+/// Timely's network threads panic when a peer goes. That, and a panic that is caught, is reported as an error.
+pub(crate) fn quieten_reported_panics() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            let is_timely = std::thread::current().name().is_some_and(|name| name.starts_with("timely:"));
+            if !(is_timely || panic_is_caught()) || std::env::var_os("TIDELOAD_SHOW_PANICS").is_some() {
+                print(panic);
+            }
+        }));
+    });
 }

@@ -34,7 +34,7 @@ impl Request {
                             &mut Vec::new(),
                         )?);
                     }
-                    Relation::Loads { .. } => {}
+                    Relation::Listing(_) => {}
                 }
             }
         }
@@ -84,14 +84,14 @@ pub(super) fn prepare(
             {
                 return Ok(());
             }
-            let planned = query::plan(query, relations, clock, session.engine.cluster.resources())?;
+            let planned = query::plan(query, relations, clock, session.engine.cluster().resources())?;
             insert_targets(&table, listed, prepared.query.insert(planned).schema.fields().len())?
         }
     };
     add_generated(InputKind::Batches, bind_positional(&table, &targets, &chosen, clock)?, prepared)
 }
 
-fn add_generated(kind: InputKind, bound: Bound, prepared: &mut Prepared) -> Result<()> {
+pub(super) fn add_generated(kind: InputKind, bound: Bound, prepared: &mut Prepared) -> Result<()> {
     // Rows that come from no file need only the fields of a spec.
     prepared.add_source(
         0,

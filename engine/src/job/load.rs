@@ -5,8 +5,9 @@ use tideload_catalog::store::{STORE_PROPERTIES, Stores, take_store_properties};
 use tideload_formats::text::Dialect;
 use tideload_formats::{ColumnType, Error, Format, Result, infer_fields};
 use tideload_planner::ast::{Action, DataInfile, Load, LoadData};
-use tideload_planner::bind::{FORMAT_PROPERTIES, FormatOptions, bind_infile, check_mapping, choose_partitions};
-use tideload_planner::{Properties, StoredAs, WriteMode};
+use tideload_planner::bind::{Bound, FORMAT_PROPERTIES, FormatOptions, bind_infile, check_mapping, choose_partitions};
+use tideload_planner::expr::Clock;
+use tideload_planner::{Properties, StoredAs, Table, WriteMode};
 
 use super::request::{Prepared, Request, Rows, replacement};
 use crate::query::list_files;
@@ -106,6 +107,18 @@ impl Request {
     }
 }
 
+pub(super) fn bind(
+    source: &DataInfile,
+    table: &Table,
+    clock: Clock,
+    notes: &mut Vec<String>,
+) -> Result<(FormatOptions, Bound)> {
+    let mut properties = source.properties.clone();
+    let options = FormatOptions::take(&mut properties)?;
+    properties.refuse_rest("a property of DATA INFILE", FORMAT_PROPERTIES)?;
+    Ok((options, bind_infile(source, table, &choose_partitions(table, &source.partitions)?, clock, notes)?))
+}
+
 /// With `is_like_table`, text is read as the Hive table's own.
 pub(super) fn prepare(
     (index, source, store): (usize, &DataInfile, &Properties),
@@ -114,10 +127,8 @@ pub(super) fn prepare(
     notes: &mut Vec<String>,
 ) -> Result<()> {
     let (stores, clock) = (Stores::new(store.clone()), prepared.plan.clock);
-    let (table, mut properties) = (&prepared.plan.tables[index].table, source.properties.clone());
-    let options = FormatOptions::take(&mut properties)?;
-    properties.refuse_rest("a property of DATA INFILE", FORMAT_PROPERTIES)?;
-    let bound = bind_infile(source, table, &choose_partitions(table, &source.partitions)?, clock, notes)?;
+    let table = &prepared.plan.tables[index].table;
+    let (options, bound) = bind(source, table, clock, notes)?;
     let (mut specs, files) = list_files(&stores, &source.patterns, &options, &source.path_keys, clock.zone, notes)?;
     for spec in specs.iter_mut().filter(|_| is_like_table) {
         if let (Format::Text { dialect, skip_lines, .. }, Some(hive)) = (&mut spec.format, &table.hive) {

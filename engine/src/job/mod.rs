@@ -7,9 +7,11 @@ mod measures;
 mod optimize;
 mod outcome;
 mod publish;
+mod queued;
 mod report;
 mod request;
 mod run;
+mod supplied;
 mod watch;
 
 use std::time::{Duration, Instant};
@@ -22,6 +24,8 @@ pub(crate) use self::epochs::discard_sealed;
 pub(crate) use self::measures::analysis;
 pub use self::measures::{Measures, Spread, WorkerMeasures};
 pub(crate) use self::outcome::read_rejects;
+pub(crate) use self::queued::{run_queued, submit};
+pub(crate) use self::report::ReportFile;
 pub use self::report::{Epochs, Exchange, Failure, Report, Rows};
 pub(crate) use self::request::Request;
 use self::run::{Run, announce};
@@ -30,27 +34,12 @@ use crate::session::{Listener, Session};
 /// Runs a request to its end, or ends as the job that already has its label does.
 pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn Listener) -> Result<Report> {
     let (warehouse, began) = (&session.engine.warehouse, Instant::now());
-    let details = Details {
-        is_insert: request.is_insert(),
-        statement: request.fingerprint()?,
-        tables: request.tables.iter().map(|table| table.id()).collect(),
-        comment: request.comment.clone(),
-        timeout: request.settings.timeout,
-        max_filter_ratio: request.settings.max_filter_ratio(),
-        created: request.clock.micros / 1000,
-        processes: session.engine.cluster.resources().processes,
-        ..Details::default()
-    };
+    let (details, database) = (request.details(session)?, request.database.to_string());
     request.check_publishing()?;
-    let _loading = session.engine.interruption.guard();
+    let _loading = session.interruption.guard();
     let mut has_waited = false;
     loop {
-        match warehouse.claim(
-            &request.database.to_string(),
-            &request.label,
-            &details,
-            request.settings.label_keep_max_second,
-        )? {
+        match warehouse.claim(&request.label_in(&database), &details)? {
             Claim::Won(lease) => return Run::new(request.clone(), session, listener, lease, began).finish(),
             Claim::Held(first) if first.state == State::Finished => return replay(request, session, &first, listener),
             Claim::Held(running) => {
@@ -63,11 +52,11 @@ pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn L
     }
 }
 
-/// Returns when the job has finished or lost its owner, and fails as it does.
+/// Returns when the job is not running, and fails as it does.
 fn wait_for(running: &LoadRecord, request: &Request, session: &Session, began: Instant) -> Result<()> {
     loop {
         std::thread::sleep(Duration::from_millis(100));
-        session.engine.interruption.check()?;
+        session.interruption.check()?;
         if began.elapsed().as_secs() >= request.settings.timeout {
             return Err(Error::new(
                 ErrorKind::Timeout,

@@ -36,7 +36,6 @@ impl Request {
     pub(super) fn settle_epochs(&self, plan: &mut LoadPlan, is_staged: bool, notes: &mut Vec<String>) {
         if is_staged {
             plan.tables.iter_mut().filter(|table| table.merges()).for_each(stage);
-            plan.memory_shares *= 1 + usize::from(plan.settings.publishes_each_epoch);
         } else if plan.is_one_epoch()
             && (plan.settings.epoch_bytes.take().is_some() || plan.settings.epoch_seconds.is_some())
             && plan.splits.len() > 1
@@ -106,7 +105,7 @@ impl Run<'_> {
     }
 
     fn commit(&mut self, load: &LoadPlan, is_last: bool) -> Result<Option<Earlier>> {
-        self.session.engine.interruption.check()?;
+        self.session.interruption.check()?;
         if is_last {
             self.record(None);
         }
@@ -154,7 +153,7 @@ impl Run<'_> {
             plan.inputs.extend(staged.iter().filter(|file| file.table == index).map(input).collect::<Vec<_>>());
             plan.sources.push(staged_source(index, &plan.tables[index], load));
         }
-        plan.cut_splits(self.session.engine.cluster.resources().processes)?;
+        plan.cut_splits(self.session.engine.cluster().resources().processes)?;
         self.name_files(&mut plan);
         self.run(plan, Default::default(), Phase::Merge)
     }

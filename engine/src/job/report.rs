@@ -1,11 +1,14 @@
 //! The report of a load. Its keys are a public interface: one may be added, and none renamed.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tideload_catalog::{LoadRecord, State};
-use tideload_formats::{Error, ErrorKind};
+use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::Resources;
 use tideload_routing::exchange::Bounds;
 
@@ -18,18 +21,23 @@ use super::run::Work;
 #[non_exhaustive]
 pub struct Report {
     pub label: String,
+    /// FINISHED, CANCELLED or PARTIAL.
     pub state: String,
     pub seconds: f64,
     pub input_bytes: u64,
     pub output_bytes: u64,
+    /// The data files that it added.
     pub files: u64,
+    /// Those that got files.
     pub partitions: u64,
     pub rows: Rows,
     pub epochs: Epochs,
     pub exchange: Exchange,
+    /// Files of position deletes, from an upsert.
     pub delete_files: u64,
     pub job_id: i64,
     pub database: String,
+    /// Threads, over all processes.
     pub workers: usize,
     pub processes: usize,
     pub spilled_bytes: u64,
@@ -40,10 +48,12 @@ pub struct Report {
     /// Of the rows, under `sink = discard`. Comparable within one build.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checksum: Option<String>,
+    /// The path of the file that holds them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected_rows: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+    /// Whether an earlier job had loaded this label. The report is then that job's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replayed: bool,
 }
@@ -53,7 +63,9 @@ pub struct Report {
 #[non_exhaustive]
 pub struct Rows {
     pub loaded: u64,
+    /// Bad rows.
     pub filtered: u64,
+    /// Those that a filter left out.
     pub unselected: u64,
 }
 
@@ -62,6 +74,7 @@ pub struct Rows {
 #[non_exhaustive]
 pub struct Epochs {
     pub total: u64,
+    /// Those that an earlier attempt had sealed.
     pub resumed: u64,
 }
 
@@ -89,7 +102,44 @@ pub struct Failure {
     pub retryable: bool,
 }
 
+/// Where `--report` appends, if it is given.
+pub(crate) struct ReportFile(Option<File>);
+
+impl ReportFile {
+    pub(crate) fn open(path: Option<&Path>) -> Result<Self> {
+        let open = |path: &Path| {
+            OpenOptions::new().append(true).create(true).open(path).map_err(|error| {
+                Error::new(ErrorKind::Usage, format_args!("cannot write the report to {}: {error}", path.display()))
+            })
+        };
+        path.map(open).transpose().map(Self)
+    }
+
+    pub(crate) fn append(&self, report: &Report) -> Result<()> {
+        let Some(mut file) = self.0.as_ref() else { return Ok(()) };
+        // One write, so that the lines of several writers do not mix.
+        file.write_all(format!("{}\n", serde_json::json!(report)).as_bytes()).map_err(|error| {
+            Error::new(
+                ErrorKind::Storage,
+                format_args!("the load is {}, but its report is lost: {error}", report.state),
+            )
+        })
+    }
+}
+
+impl Failure {
+    fn of(error: &Error) -> Self {
+        Self { kind: error.kind, message: error.message.clone(), retryable: error.is_retryable() }
+    }
+}
+
 impl Report {
+    /// Of a job that ended in the server's queue.
+    pub(crate) fn of_unstarted(job: &LoadRecord, error: &Error) -> Self {
+        let (label, database, state) = (job.label.clone(), job.database.clone(), State::Cancelled.to_string());
+        Self { label, database, state, job_id: job.id, error: Some(Failure::of(error)), ..Self::default() }
+    }
+
     /// With the counts of the snapshot that an earlier run committed.
     pub(super) fn of_earlier(self, summaries: &[std::collections::HashMap<String, String>]) -> Self {
         let count = |key: &str| summaries.iter().filter_map(|summary| summary.get(key)?.parse::<u64>().ok()).sum();
@@ -150,11 +200,7 @@ impl Report {
             spilled_bytes: tally.spilled_bytes,
             warnings: record.details.warnings.clone(),
             rejected_rows: record.details.rejects.clone(),
-            error: error.map(|error| Failure {
-                kind: error.kind,
-                message: error.message.clone(),
-                retryable: error.is_retryable(),
-            }),
+            error: error.map(Failure::of),
             replayed: false,
             tables: request.tables.iter().map(|table| table.definition.name.to_string()).collect(),
             measures: Measures::new(work, &files, workers),

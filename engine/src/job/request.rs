@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use ring::digest;
 use serde_json::json;
 use tideload_catalog::store::take_store_properties;
-use tideload_catalog::{Change, Replace, StoredTable, TableFile};
+use tideload_catalog::{Change, Details, Label, Replace, StoredTable, TableFile};
 use tideload_formats::{Error, ReadSpec, Result};
 use tideload_planner::ast::{Action, DataInfile, DatabaseName, Insert, InsertRows};
 use tideload_planner::bind::{Bound, Chosen};
@@ -15,6 +15,7 @@ use tideload_planner::{
     ExistingFile, Input, InputKind, LoadPlan, Properties, Relation, Settings, SourcePlan, Table, WriteMode,
 };
 
+use super::supplied::Supplied;
 use super::{insert, load, optimize};
 use crate::query::{Planned, ScanFile};
 use crate::session::Session;
@@ -40,6 +41,8 @@ pub(super) enum Rows {
     /// LOAD DATA: files in the format of the table.
     LikeTable(Box<DataInfile>, Properties),
     Insert(Insert),
+    /// The batches of a program that uses the library.
+    Supplied(Arc<Supplied>),
     /// OPTIMIZE: those of the files that it replaces.
     Rewrite,
 }
@@ -100,6 +103,25 @@ impl Request {
         !matches!(self.rows, Rows::Files(..))
     }
 
+    pub(super) fn label_in<'a>(&'a self, database: &'a str) -> Label<'a> {
+        Label { database, name: &self.label, keep_seconds: self.settings.label_keep_max_second }
+    }
+
+    /// What is recorded of it before it starts.
+    pub(super) fn details(&self, session: &Session) -> Result<Details> {
+        Ok(Details {
+            is_insert: self.is_insert(),
+            statement: self.fingerprint()?,
+            tables: self.tables.iter().map(|table| table.id()).collect(),
+            comment: self.comment.clone(),
+            timeout: self.settings.timeout,
+            max_filter_ratio: self.settings.max_filter_ratio(),
+            created: self.clock.micros / 1000,
+            processes: session.engine.cluster().resources().processes,
+            ..Details::default()
+        })
+    }
+
     /// Whether the user named the label, and so can give it again.
     pub(super) fn is_resumable(&self) -> bool {
         matches!(self.rows, Rows::Files(..) | Rows::Insert(Insert { label: Some(_), .. }))
@@ -114,6 +136,7 @@ impl Request {
             () if self.tables[0].definition.name.database().external().is_some() => {
                 "another catalog, which cannot commit an epoch with its record"
             }
+            () if matches!(self.rows, Rows::Supplied(_)) => "a program's own batches, which could not be resumed",
             () if !self.is_resumable()
                 && !matches!(self.rows, Rows::Insert(Insert { rows: InsertRows::Values(_), .. })) =>
             {
@@ -152,6 +175,7 @@ impl Request {
                 };
                 json!([sources.iter().map(describe).collect::<Vec<_>>(), address(store), self.settings.write_mode])
             }
+            Rows::Supplied(supplied) => json!(["supplied", name(0), supplied.columns, self.settings.write_mode]),
             // Its label is never given, and so never repeated.
             Rows::LikeTable(..) | Rows::Rewrite => json!(null),
             Rows::Insert(Insert { columns, rows: InsertRows::Values(rows), .. }) => {
@@ -166,7 +190,7 @@ impl Request {
                         Ok(json!([name, arguments, address(&store)]))
                     }
                     Relation::Table { name, suffix, qualifiers } => Ok(json!([name.to_string(), suffix, qualifiers])),
-                    Relation::Loads { .. } => Err(Error::internal("an insert reads SHOW LOAD")),
+                    Relation::Listing(_) => Err(Error::internal("an insert reads a SHOW statement")),
                 };
                 json!([
                     name(0),
@@ -189,7 +213,6 @@ impl Request {
     /// Lists the sources, and checks the statement against them.
     pub(super) fn prepare(&self, session: &Session, notes: &mut Vec<String>) -> Result<Prepared> {
         let plan = LoadPlan {
-            memory_shares: 1,
             clock: self.clock,
             settings: self.settings.clone(),
             tables: self.tables.iter().map(StoredTable::plan).collect::<Result<_>>()?,
@@ -200,7 +223,7 @@ impl Request {
             start: Default::default(),
         };
         plan.check_exchange()?;
-        session.engine.cluster.check_settings(&plan.settings)?;
+        session.engine.cluster().check_settings(&plan.settings)?;
         if plan.settings.discards && self.replace.iter().any(|replace| !matches!(replace, Replace::Nothing)) {
             return Err(Error::statement("sink = discard does not go with an overwrite, which would empty the table"));
         }
@@ -215,6 +238,8 @@ impl Request {
         };
         // Before the sources are listed, since one may be the table itself.
         for ((table, replace), plan) in self.tables.iter().zip(&self.replace).zip(&mut prepared.plan.tables) {
+            // A server refuses a place outside its roots here, before any process writes.
+            table.stores().at(table.location()).and(table.stores().at(&plan.data_location))?;
             let is_append = matches!(replace, Replace::Nothing);
             let seen = (!is_append || plan.table.keyed().is_some()).then(|| table.files(&[])).transpose()?;
             Change::check_replaceable(&plan.table, replace, seen.as_deref().unwrap_or_default())?;
@@ -228,6 +253,7 @@ impl Request {
                 })?;
             }
             Rows::LikeTable(source, store) => load::prepare((0, source, store), true, &mut prepared, notes)?,
+            Rows::Supplied(supplied) => supplied.prepare(&mut prepared)?,
             Rows::Rewrite => {
                 let Replace::Files(chosen) = &self.replace[0] else {
                     return Err(Error::internal("a rewrite has no files"));
@@ -241,7 +267,7 @@ impl Request {
             _ => None,
         });
         prepared.sources = digest_of(&json!(files.collect::<Vec<_>>()));
-        prepared.plan.cut_splits(session.engine.cluster.resources().processes)?;
+        prepared.plan.cut_splits(session.engine.cluster().resources().processes)?;
         Ok(prepared)
     }
 }

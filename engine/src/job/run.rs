@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::{StreamExt, TryStreamExt};
 use tideload_catalog::{Earlier, Lease, Replace, State, TableFile};
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::Tally;
+use tideload_planner::expr::query_error;
 use tideload_planner::{LoadPlan, WrittenFile};
 
 use super::epochs::{Basis, Epoch, discard_sealed};
 use super::outcome::{describe_reject, warnings, write_rejects};
 use super::report::Report;
-use super::request::{Prepared, Request};
+use super::request::{Prepared, Request, Rows};
 use super::watch::{Feed, Phase};
+use crate::query::Planned;
 use crate::session::{Listener, Session};
 
 /// How often an append is run again because another writer changed what it was planned against.
@@ -25,6 +28,10 @@ pub(super) struct Run<'a> {
     pub listener: &'a mut dyn Listener,
     pub lease: Lease,
     pub began: Instant,
+    /// In the server's queue, and in earlier attempts.
+    pub waited: Duration,
+    /// The errors after which the server tries again.
+    pub requeued_by: &'static [ErrorKind],
     pub epoch_length: Duration,
     pub work: Work,
 }
@@ -54,7 +61,17 @@ impl<'a> Run<'a> {
         began: Instant,
     ) -> Self {
         let epoch_length = Duration::from_secs_f64(request.settings.epoch_seconds.unwrap_or(FIRST_EPOCH_SECONDS));
-        Self { request, session, listener, lease, began, epoch_length, work: Work::default() }
+        Self {
+            request,
+            session,
+            listener,
+            lease,
+            began,
+            waited: Duration::ZERO,
+            requeued_by: &[],
+            epoch_length,
+            work: Work::default(),
+        }
     }
 
     pub(super) fn finish(mut self) -> Result<Report> {
@@ -89,7 +106,8 @@ impl<'a> Run<'a> {
 
     pub(super) fn may_rerun(&self, error: &Error) -> bool {
         let is_append = self.request.replace.iter().all(|replace| matches!(replace, Replace::Nothing));
-        error.kind == ErrorKind::Conflict && is_append && !self.lease.is_in_doubt
+        let can_be_read_again = !matches!(self.request.rows, Rows::Supplied(_));
+        error.kind == ErrorKind::Conflict && is_append && can_be_read_again && !self.lease.is_in_doubt
     }
 
     fn give_up(mut self, error: Error) -> Result<Report> {
@@ -100,9 +118,14 @@ impl<'a> Run<'a> {
         }
         self.record(Some(&error));
         // Until the catalog says that the load failed, a commit may need the files.
-        if self.session.engine.warehouse.give_up(&mut self.lease).is_ok() && !self.lease.is_in_doubt {
-            self.discard(!is_kept)
+        let recorded = self.session.engine.warehouse.give_up(&mut self.lease, self.requeued_by.contains(&error.kind));
+        let waits = self.lease.record.state == State::Pending;
+        if recorded.is_ok() && !self.lease.is_in_doubt {
+            self.discard(!is_kept && !waits)
                 .unwrap_or_else(|error| self.listener.warn(&format!("files are left for VACUUM: {error}")));
+        }
+        if waits {
+            return Err(error);
         }
         self.listener.report(&self.report(Some(&error)))?;
         let (label, count) =
@@ -191,8 +214,10 @@ impl<'a> Run<'a> {
         details.input_files = plan.inputs.iter().filter(|input| input.bytes_per_unit() == 1).count() as u64;
         details.started = Some(chrono::Utc::now().timestamp_millis());
         self.name_files(&mut plan);
-        self.session.engine.cluster.check_shared(&self.request.tables)?;
-        let outcome = self.run(plan, Feed { values, query: query.as_ref() }, Phase::Load);
+        self.session.engine.cluster().check_shared(&self.request.tables)?;
+        let computed = query.as_ref().map(Planned::stream).transpose()?;
+        let computed = computed.map(|stream| stream.map_err(query_error).boxed());
+        let outcome = self.run(plan, Feed { values, stream: computed.or(self.request.take_supplied()) }, Phase::Load);
         query.iter().flat_map(|query| query.notes()).for_each(|note| self.listener.warn(&note));
         outcome.and_then(|()| self.check_quality())
     }
@@ -234,7 +259,7 @@ impl<'a> Run<'a> {
         Report::new(
             (&self.request, &self.lease.record),
             &self.work,
-            self.session.engine.cluster.resources(),
+            self.session.engine.cluster().resources(),
             self.began.elapsed(),
             error,
         )

@@ -10,11 +10,9 @@ use tideload_catalog::store::runtime;
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::{Event, Job};
 use tideload_planner::LoadPlan;
-use tideload_planner::expr::query_error;
 
 use super::run::Run;
 use crate::cluster::{Launched, News};
-use crate::query::Planned;
 use crate::session::Status;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -25,10 +23,12 @@ const WIND_DOWN: Duration = Duration::from_secs(10);
 
 /// The rows that process 0 gives the plan, if it takes any.
 #[derive(Default)]
-pub(super) struct Feed<'a> {
+pub(super) struct Feed {
     pub values: Option<RecordBatch>,
-    pub query: Option<&'a Planned>,
+    pub stream: Option<BatchStream>,
 }
+
+pub(super) type BatchStream = futures::stream::BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -52,11 +52,10 @@ impl Run<'_> {
         if let Some(values) = feed.values {
             _ = sender.try_send(Some(Ok(values))).and_then(|()| sender.try_send(None));
         }
-        let stream = feed.query.map(Planned::stream).transpose()?;
-        let launched = self.session.engine.cluster.launch(plan, Some(batches))?;
+        let launched = self.session.engine.cluster().launch(plan, Some(batches))?;
         self.work.plan.get_or_insert_with(|| launched.job.plan.clone());
-        let feeder = stream.map(|stream| {
-            let mut batches = stream.map(|batch| Some(batch.map_err(query_error))).chain(futures::stream::iter([None]));
+        let feeder = feed.stream.map(|stream| {
+            let mut batches = stream.map(Some).chain(futures::stream::iter([None]));
             let wake = WakeOnDrop(launched.job.clone());
             runtime().spawn(async move {
                 // Dropped last, when the channel has closed.
@@ -129,8 +128,8 @@ impl Run<'_> {
     /// Fails if the load is not to go on.
     fn check(&self, saved: &mut Instant) -> Result<()> {
         let (engine, timeout) = (&self.session.engine, self.request.settings.timeout);
-        engine.interruption.check()?;
-        if self.began.elapsed().as_secs() >= timeout {
+        self.session.interruption.check()?;
+        if (self.waited + self.began.elapsed()).as_secs() >= timeout {
             return Err(Error::new(ErrorKind::Timeout, format_args!("it ran past its timeout of {timeout} s")));
         }
         if saved.elapsed() < SAVING {

@@ -8,6 +8,7 @@ mod scan;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -26,6 +27,7 @@ use tideload_planner::expr::{Arithmetic, Clock, Conversions, query_error, sessio
 use self::provider::Provider;
 pub(crate) use self::relation::{FileSet, Resolved};
 pub(crate) use self::scan::{ScanFile, list_files};
+use crate::session::Interruption;
 
 /// A query that is ready to run.
 pub(crate) struct Planned {
@@ -45,7 +47,7 @@ pub(crate) fn plan(query: &Query, relations: Vec<Resolved>, clock: Clock, resour
         .with_batch_size(32 << 10)
         .with_round_robin_repartition(false);
     let environment = RuntimeEnvBuilder::new()
-        .with_memory_limit(resources.memory * resources.threads, 0.5)
+        .with_memory_limit(resources.memory() * resources.threads, 0.5)
         .with_temp_file_path(&resources.scratch);
     let conversions = Conversions::new(clock.zone);
     let state = session(clock, config, Arithmetic::AsWritten, &conversions)
@@ -80,12 +82,20 @@ impl Planned {
         execute_stream(self.plan.clone(), self.context.clone()).map_err(query_error)
     }
 
-    pub(crate) fn for_each(&self, mut take: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each(
+        &self,
+        interruption: &Interruption,
+        mut take: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
         let mut stream = self.stream()?;
-        while let Some(batch) = runtime().block_on(stream.next()) {
-            take(batch.map_err(query_error)?)?;
+        loop {
+            interruption.check()?;
+            match runtime().block_on(async { tokio::time::timeout(Duration::from_millis(100), stream.next()).await }) {
+                Ok(Some(batch)) => take(batch.map_err(query_error)?)?,
+                Ok(None) => return Ok(()),
+                Err(_) => {}
+            }
         }
-        Ok(())
     }
 
     /// What its readers and its functions had to say, so far.

@@ -9,7 +9,7 @@ use tideload_formats::convert::Zone;
 use tideload_formats::convert::temporal::Moment;
 use tideload_formats::{ColumnType, Compression, Error, Field, FieldFilter, Format, ReadSpec, Result};
 use tideload_planner::bind::compression_of;
-use tideload_planner::{Bucketing, FileVersion, Qualifier, Relation, SEQUENCE_COLUMN, Table};
+use tideload_planner::{Bucketing, FileVersion, Listing, Qualifier, Relation, SEQUENCE_COLUMN, Table};
 
 use super::{functions, prune};
 use crate::session::Session;
@@ -80,7 +80,10 @@ impl Resolved {
                 }
             }
             Relation::Function { name, arguments } => functions::resolve(name, arguments.clone(), session, notes)?,
-            Relation::Loads { database } => Self::Memory(session.loads(database.as_ref())?),
+            Relation::Listing(Listing::Loads { database, label }) => {
+                Self::Memory(session.loads(database.as_ref(), label.as_deref())?)
+            }
+            Relation::Listing(Listing::Variables) => Self::Memory(session.variables()?),
         })
     }
 

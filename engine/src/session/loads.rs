@@ -63,16 +63,16 @@ fn job_details(load: &LoadRecord) -> String {
 }
 
 impl Session {
-    fn load_records(&self, database: Option<&DatabaseName>) -> Result<Vec<LoadRecord>> {
+    fn load_records(&self, database: Option<&DatabaseName>, label: Option<&str>) -> Result<Vec<LoadRecord>> {
         let database = self.database.complete(database);
         if database.external().is_none() {
             self.catalog(&database)?.require_database(&database.name)?;
         }
-        self.engine.warehouse.loads(Some(&database.to_string()))
+        self.engine.warehouse.loads(Some(&database.to_string()), label)
     }
 
-    pub(crate) fn loads(&self, database: Option<&DatabaseName>) -> Result<RecordBatch> {
-        let loads = self.load_records(database)?;
+    pub(crate) fn loads(&self, database: Option<&DatabaseName>, label: Option<&str>) -> Result<RecordBatch> {
+        let loads = self.load_records(database, label)?;
         let text = |value: &dyn Fn(&LoadRecord) -> String| texts(&loads, |load| Some(value(load)));
         let time = |of: fn(&LoadRecord) -> Option<i64>| {
             texts(&loads, |load| {
@@ -117,8 +117,8 @@ impl Session {
         limit: Option<usize>,
     ) -> Result<RecordBatch> {
         let loads = match of {
-            WarningsOf::Url(_) => self.engine.warehouse.loads(None)?,
-            _ => self.load_records(database)?,
+            WarningsOf::Url(_) => self.engine.warehouse.loads(None, None)?,
+            _ => self.load_records(database, None)?,
         };
         let is_chosen = |load: &&LoadRecord| match of {
             WarningsOf::Label(label) => load.label == *label,

@@ -7,23 +7,26 @@ mod interruption;
 mod loads;
 mod show;
 mod upkeep;
+mod variables;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use tideload_catalog::{Catalog, StoredTable, Warehouse};
-use tideload_formats::Result;
 use tideload_formats::convert::Zone;
+use tideload_formats::{Error, Result, catch_panic};
 use tideload_operators::Progress;
 use tideload_planner::ast::{DatabaseName, INTERNAL, Statement, TableName};
 use tideload_planner::expr::Clock;
 use tideload_planner::{Properties, Query, Settings};
 
 pub(crate) use self::interruption::Interruption;
+pub(crate) use self::show::texts;
+pub(crate) use self::variables::SERVER_VERSION;
 use crate::cluster::Cluster;
 use crate::job::{self, Report, Request};
 use crate::query::{self, Planned, Resolved};
@@ -31,8 +34,22 @@ use crate::query::{self, Planned, Resolved};
 /// What all the sessions of a process share.
 pub(crate) struct Engine {
     pub warehouse: Warehouse,
-    pub cluster: Arc<Cluster>,
-    pub interruption: Interruption,
+    cluster: Mutex<Arc<Cluster>>,
+}
+
+impl Engine {
+    pub(crate) fn new(warehouse: Warehouse, cluster: Arc<Cluster>) -> Arc<Self> {
+        Arc::new(Self { warehouse, cluster: Mutex::new(cluster) })
+    }
+
+    /// A broken one stays until the server has formed another.
+    pub(crate) fn cluster(&self) -> Arc<Cluster> {
+        self.cluster.lock().expect("no holder panics").clone()
+    }
+
+    pub(crate) fn replace_cluster(&self, cluster: Cluster) {
+        *self.cluster.lock().expect("no holder panics") = Arc::new(cluster);
+    }
 }
 
 pub(crate) struct Status<'a> {
@@ -49,21 +66,31 @@ pub(crate) trait Listener {
     fn warn(&mut self, text: &str);
 
     /// `None` when the load has stopped.
-    fn progress(&mut self, status: Option<Status>);
+    fn progress(&mut self, _status: Option<Status>) {}
 
     fn report(&mut self, report: &Report) -> Result<()>;
 
-    fn start_rows(&mut self, schema: &SchemaRef, zone: Zone) -> Result<()>;
+    fn start_rows(&mut self, _schema: &SchemaRef, _zone: Zone) -> Result<()> {
+        Ok(())
+    }
 
-    fn rows(&mut self, batch: &RecordBatch) -> Result<()>;
+    fn rows(&mut self, _batch: &RecordBatch) -> Result<()> {
+        Ok(())
+    }
 
-    fn end_rows(&mut self) -> Result<()>;
+    fn end_rows(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) struct Session {
     pub engine: Arc<Engine>,
     pub database: DatabaseName,
     pub settings: Settings,
+    pub interruption: Interruption,
+    /// Variables that only a connection to the server has.
+    pub of_connection: Vec<(&'static str, String)>,
+    unit: variables::Unit,
     /// The store properties of earlier statements. The catalog keeps no secret, so a table borrows them.
     lent: RefCell<Vec<Properties>>,
     /// The other catalogs that it has connected to.
@@ -71,11 +98,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(engine: Arc<Engine>, settings: Settings) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, settings: Settings, interruption: Interruption) -> Self {
         Self {
             engine,
             database: DatabaseName::initial(INTERNAL),
             settings,
+            interruption,
+            of_connection: Vec::new(),
+            unit: Default::default(),
             lent: RefCell::default(),
             connected: RefCell::default(),
         }
@@ -93,6 +123,10 @@ impl Session {
         let mut lent = self.lent.borrow_mut();
         lent.retain(|known| known != store);
         lent.push(store.clone());
+    }
+
+    pub(crate) fn lent(&self) -> Vec<Properties> {
+        self.lent.borrow().clone()
     }
 
     pub(crate) fn table(&self, name: &TableName) -> Result<StoredTable> {
@@ -135,21 +169,16 @@ impl Session {
             Statement::Optimize(name) => return self.optimize(name, listener),
             Statement::Vacuum { table, retain_hours } => self.vacuum(table, *retain_hours),
             Statement::Truncate(name, choice) => return self.truncate(name, choice),
-            Statement::Set(pairs) => {
-                let mut settings = self.settings.clone();
-                with_notes(listener, |notes| {
-                    pairs.iter().try_for_each(|(name, value)| settings.set(name, value).map(|note| notes.extend(note)))
-                })?;
-                self.settings = settings;
-                return Ok(());
-            }
+            Statement::Set(pairs) => return self.set(pairs, listener),
+            Statement::Transaction(transaction) => return self.mark(*transaction),
+            Statement::Client(_) => return Err(Error::statement("this statement is for clients of tideload serve")),
             Statement::CreateDatabase { name, if_not_exists } => return self.create_database(name, *if_not_exists),
             Statement::DropDatabase { name, if_exists } => return self.drop_database(name, *if_exists),
             Statement::CreateTable(create) => return self.create_table(create, listener),
             Statement::DropTable { name, if_exists } => return self.drop_table(name, *if_exists),
             Statement::Load(_) | Statement::LoadData(_) | Statement::Insert(_) => {
-                return job::execute(&with_notes(listener, |notes| self.request(statement, notes))?, self, listener)
-                    .map(drop);
+                let request = with_notes(listener, |notes| self.request(statement, notes))?;
+                return job::execute(&request, self, listener).map(|_| self.note_write());
             }
             Statement::Select(query) | Statement::ShowLoad(query) => return self.select(query, listener),
             Statement::ExplainShape(statement) => {
@@ -193,7 +222,7 @@ impl Session {
             Statement::Load(load) => Request::of_load(load, self, notes),
             Statement::LoadData(load) => Request::of_load_data(load, self, notes),
             Statement::Insert(insert) => Request::of_insert(insert, self),
-            _ => Err(tideload_formats::Error::internal("the statement loads nothing")),
+            _ => Err(Error::internal("the statement loads nothing")),
         }
     }
 
@@ -201,13 +230,14 @@ impl Session {
         let relations = with_notes(listener, |notes| {
             query.relations.iter().map(|relation| Resolved::new(relation, self, notes)).collect()
         })?;
-        query::plan(query, relations, Self::clock(self.zone()), self.engine.cluster.resources())
+        let query = query.with_session_values(|name| self.value_of(name))?;
+        query::plan(&query, relations, Self::clock(self.zone()), self.engine.cluster().resources())
     }
 
     fn select(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
         let planned = self.plan(query, listener)?;
         listener.start_rows(&planned.schema, self.zone())?;
-        planned.for_each(|batch| listener.rows(&batch))?;
+        planned.for_each(&self.interruption, |batch| listener.rows(&batch))?;
         listener.end_rows()?;
         planned.notes().iter().for_each(|note| listener.warn(note));
         Ok(())
@@ -215,9 +245,17 @@ impl Session {
 }
 
 /// Passes on the notes of `work`, even if it fails: they may be why.
-fn with_notes<T>(listener: &mut dyn Listener, work: impl FnOnce(&mut Vec<String>) -> Result<T>) -> Result<T> {
+pub(crate) fn with_notes<T>(
+    listener: &mut dyn Listener,
+    work: impl FnOnce(&mut Vec<String>) -> Result<T>,
+) -> Result<T> {
     let mut notes = Vec::new();
     let outcome = work(&mut notes);
     notes.iter().for_each(|note| listener.note(note));
     outcome
+}
+
+/// A panic fails the statement, and not the process.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_panic(work).unwrap_or_else(|panic| Err(Error::internal(panic)))
 }

@@ -9,7 +9,7 @@ use tideload_catalog::{StoredTable, TableFile};
 use tideload_formats::{Error, Result};
 use tideload_planner::ast::DatabaseName;
 
-pub(super) fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
+pub(crate) fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
     Arc::new(rows.iter().map(value).collect::<StringArray>())
 }
 

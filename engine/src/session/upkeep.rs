@@ -14,7 +14,7 @@ use crate::job::{self, Request};
 impl Session {
     pub(super) fn cancel_loads(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
         let (mut ids, mut has_cancelled) = (Vec::<i64>::new(), false);
-        self.plan(query, listener)?.for_each(|batch| {
+        self.plan(query, listener)?.for_each(&self.interruption, |batch| {
             ids.extend(batch.column(0).as_primitive::<Int64Type>().values());
             Ok(())
         })?;
@@ -27,7 +27,7 @@ impl Session {
         if has_cancelled {
             Ok(())
         } else {
-            Err(Error::statement("no such load is running, or has sealed epochs: see SHOW LOAD"))
+            Err(Error::statement("there is nothing to cancel: no such load is unfinished. See SHOW LOAD"))
         }
     }
 

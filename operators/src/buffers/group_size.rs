@@ -18,7 +18,7 @@ pub(crate) struct GroupSize {
 impl GroupSize {
     pub(crate) fn new(job: &Job, table: usize) -> Self {
         let plan = &job.plan.tables[table];
-        let most = Amount { rows: plan.row_group_rows, bytes: MAX_GROUP_BYTES.min(job.resources.memory / 8) };
+        let most = Amount { rows: plan.row_group_rows, bytes: MAX_GROUP_BYTES.min(job.resources.memory() / 8) };
         Self { most, target_file_bytes: plan.target_file_bytes, shrinkage: 1.0 }
     }
 

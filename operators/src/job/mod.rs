@@ -6,7 +6,7 @@ mod queue;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 
@@ -53,15 +53,22 @@ pub struct Resources {
     pub process: usize,
     pub processes: usize,
     pub threads: usize,
-    /// For each worker.
-    pub memory: usize,
+    /// For each worker, over all its jobs.
+    pub worker_memory: usize,
+    /// How many run now.
+    pub jobs: Arc<AtomicUsize>,
     pub scratch: PathBuf,
 }
 
 impl Resources {
+    /// One job's share of a worker's memory. It changes as other jobs come and go.
+    pub fn memory(&self) -> usize {
+        self.worker_memory / self.jobs.load(Ordering::Relaxed).max(1)
+    }
+
     /// Reading spills back keeps one such batch of each in memory.
     pub(crate) fn spill_batch_bytes(&self) -> usize {
-        (self.memory / 512).clamp(64 << 10, 4 << 20)
+        (self.memory() / 512).clamp(64 << 10, 4 << 20)
     }
 }
 
@@ -117,7 +124,6 @@ struct State {
 
 impl Job {
     pub fn new(plan: Arc<LoadPlan>, host: Box<dyn Host>, resources: Resources) -> Self {
-        let resources = Resources { memory: resources.memory / plan.memory_shares, ..resources };
         let (chain, starts) = Chain::new(&plan);
         let state = State {
             queue: SplitQueue::new(&plan, resources.process),

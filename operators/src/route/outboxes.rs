@@ -39,7 +39,7 @@ impl Outboxes {
 
     /// Of waiting bytes.
     fn limit(&self) -> usize {
-        (self.flow.job.resources.memory / 16).min(32 << 20)
+        (self.flow.job.resources.memory() / 16).min(32 << 20)
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -94,7 +94,7 @@ impl Router {
     }
 
     fn budget(&self) -> usize {
-        (self.flow.job.resources.memory / 8).min(MAX_KEPT_BYTES)
+        (self.flow.job.resources.memory() / 8).min(MAX_KEPT_BYTES)
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -128,7 +128,8 @@ impl Router {
             numbers,
             input_bytes,
         );
-        let max_bytes = (self.flow.job.resources.memory / 32).min(MAX_PENDING_BYTES) / self.flow.job.plan.tables.len();
+        let max_bytes =
+            (self.flow.job.resources.memory() / 32).min(MAX_PENDING_BYTES) / self.flow.job.plan.tables.len();
         if pending.is_ripe(max_bytes) { self.place(epoch, table) } else { Ok(()) }
     }
 

@@ -101,7 +101,7 @@ pub fn sink<'scope>(
 
 impl Sink {
     fn budget(&self) -> usize {
-        self.flow.job.resources.memory / 2
+        self.flow.job.resources.memory() / 2
     }
 
     fn first_epoch(&self) -> Option<Epoch> {

@@ -93,7 +93,7 @@ impl<'a> Sorter<'a> {
     pub(super) fn new(job: &'a Job, table: usize, partition: &mut Partition) -> Result<Self> {
         let (table, resources) = (&job.plan.tables[table].table, &job.resources);
         // A batch is in memory three times while it is sorted.
-        let mut sorter = Self { table, limit: (resources.memory / 8).min(512 << 20), only: None, runs: Vec::new() };
+        let mut sorter = Self { table, limit: (resources.memory() / 8).min(512 << 20), only: None, runs: Vec::new() };
         let mut file = None;
         while !partition.is_empty() && !job.is_stopped() {
             let pieces = partition.take(Amount { rows: u32::MAX as usize, bytes: sorter.limit });

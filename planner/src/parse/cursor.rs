@@ -205,14 +205,8 @@ impl Cursor {
         let label = text.splitn(3, '.').last().unwrap_or_default();
         let database =
             TableName::from_parts(text.splitn(3, '.').map(str::to_lowercase).collect()).and_then(|name| name.database);
-        match (1..=128).contains(&label.len()) && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c))
-        {
-            true => Ok((database, label.to_owned())),
-            false => Err(Fault {
-                place,
-                message: "a label is 1 to 128 letters, digits, hyphens, underscores and colons".into(),
-            }),
-        }
+        super::check_label(label).map_err(|error| Fault { place, message: error.message })?;
+        Ok((database, label.to_owned()))
     }
 
     /// Runs a rule of sqlparser, whose errors carry their place in their text.

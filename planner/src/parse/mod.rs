@@ -1,5 +1,6 @@
 //! The grammar of statements. Expressions and queries are left to sqlparser.
 
+mod client;
 mod create;
 mod cursor;
 mod insert;
@@ -10,8 +11,8 @@ mod script;
 mod show;
 mod types;
 
-use sqlparser::tokenizer::Token;
-use tideload_formats::{ColumnType, Result};
+use sqlparser::tokenizer::{Span, Token};
+use tideload_formats::{ColumnType, Error, Result};
 
 use self::cursor::{Cursor, Parsed};
 pub use self::qualifiers::Qualifier;
@@ -23,12 +24,37 @@ use crate::ast::{Located, Statement};
 /// Parses every statement before any runs, so that a slip at the end of a script costs no load.
 /// `variables` gives the values of `${NAME}`.
 pub fn parse_script(text: &str, variables: &[(String, String)]) -> Result<Vec<Located>> {
-    let script = Script::new(text, variables)?;
+    parse_all(&Script::new(text.trim_start_matches('\u{feff}'))?.with_variables(variables)?)
+}
+
+/// As [`parse_script`], for text in which `${NAME}` means nothing.
+pub fn parse_text(text: &str) -> Result<Vec<Located>> {
+    parse_all(&Script::new(text)?)
+}
+
+/// Whether the text is empty or ends with a semicolon, outside strings and comments.
+pub fn is_complete(text: &str) -> bool {
+    match Script::verbatim(text).tokens() {
+        Ok(tokens) => tokens.last().is_none_or(|last| last.token == Token::SemiColon),
+        Err(error) => !["unterminated", "eof", "close delimiter"].iter().any(|sign| error.message.contains(sign)),
+    }
+}
+
+pub fn check_label(label: &str) -> Result<()> {
+    match (1..=128).contains(&label.len()) && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c)) {
+        true => Ok(()),
+        false => Err(Error::statement("a label is 1 to 128 letters, digits, hyphens, underscores and colons")),
+    }
+}
+
+fn parse_all(script: &Script) -> Result<Vec<Located>> {
     let statements = script.statements()?.into_iter().map(|tokens| {
+        let span = Span::new(tokens[0].span.start, tokens[tokens.len() - 1].span.end);
         let mut cursor = Cursor::new(tokens);
-        let line = cursor.place().line;
         let statement = statement(&mut cursor).and_then(|statement| cursor.expect_end().map(|()| statement));
-        statement.map(|statement| Located { line, statement }).map_err(|fault| script.explain(fault))
+        statement
+            .map(|statement| Located { line: span.start.line, statement, span })
+            .map_err(|fault| script.explain(fault))
     });
     statements.collect()
 }
@@ -101,13 +127,8 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         }
     } else if cursor.eat("USE") {
         Statement::Use(cursor.database_name()?)
-    } else if cursor.eat("SET") {
-        cursor.eat("SESSION");
-        Statement::Set(cursor.separated(|cursor| {
-            let name = cursor.text_or_bare("a setting")?;
-            cursor.expect_token(Token::Eq)?;
-            Ok((name, cursor.text_or_bare("a value")?))
-        })?)
+    } else if let Some(statement) = client::client_statement(cursor)? {
+        statement
     } else if cursor.eat("SHOW") {
         show::show(cursor)?
     } else if cursor.eat("DESC") || cursor.eat("DESCRIBE") {

@@ -22,7 +22,7 @@ impl Script {
         Self { text: text.to_owned() }
     }
 
-    pub(super) fn new(text: &str, variables: &[(String, String)]) -> Result<Self> {
+    pub(super) fn new(text: &str) -> Result<Self> {
         if text.len() > MAX_SCRIPT_BYTES {
             let limit = MAX_SCRIPT_BYTES >> 20;
             return Err(Error::new(
@@ -30,12 +30,14 @@ impl Script {
                 format_args!("the script is longer than the limit of {limit} MiB. Load rows from a file"),
             ));
         }
-        let script = Self::verbatim(text.trim_start_matches('\u{feff}'));
-        if script.text.contains("${") { script.substitute(variables) } else { Ok(script) }
+        Ok(Self::verbatim(text))
     }
 
     /// Replaces each `${NAME}`. A value never becomes SQL: in quotes it is escaped, and elsewhere it must be one word.
-    fn substitute(&self, variables: &[(String, String)]) -> Result<Self> {
+    pub(super) fn with_variables(self, variables: &[(String, String)]) -> Result<Self> {
+        if !self.text.contains("${") {
+            return Ok(self);
+        }
         let (mut text, mut rest) = (String::new(), self.text.as_str());
         // What ends the string, name or comment that the scan is in.
         let mut closer: Option<&str> = None;

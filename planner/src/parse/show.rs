@@ -34,7 +34,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
         let database = database(cursor)?;
         Statement::ShowLoad(cursor.query_after("SELECT * FROM loads")?.over_loads(database))
     } else {
-        return Err(cursor.expected("CATALOGS, DATABASES, TABLES, PARTITIONS, CREATE TABLE or LOAD"));
+        return Err(cursor.expected("CATALOGS, DATABASES, TABLES, PARTITIONS, CREATE TABLE, VARIABLES or LOAD"));
     })
 }
 

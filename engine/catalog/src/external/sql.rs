@@ -12,7 +12,7 @@ use crate::catalog::default_location;
 use crate::iceberg::{Commit, IcebergTable};
 use crate::pointers::{Pointers, SCHEMA};
 use crate::sqlite::{Attempt, Sqlite};
-use crate::store::Stores;
+use crate::store::{Stores, check_path};
 
 pub(super) struct SqlCatalog {
     sqlite: Sqlite,
@@ -34,6 +34,7 @@ pub(super) fn complete(mut properties: Properties, uri: &str) -> Result<Properti
         path
     };
     let file = std::path::absolute(path).map_err(|error| Error::statement(format_args!("uri: {error}")))?;
+    check_path(&file)?;
     if path.contains("://") || !(file.is_file() || properties.get("warehouse").is_some()) {
         return Err(Error::statement(
             "the uri of a SQLite catalog is its file, as in sqlite:///catalog.db. To make one, name a warehouse too",
@@ -47,7 +48,8 @@ pub(super) fn complete(mut properties: Properties, uri: &str) -> Result<Properti
 
 impl SqlCatalog {
     pub(super) fn open(alias: &str, properties: Properties) -> Result<Self> {
-        let sqlite = Sqlite::open(Path::new(properties.get("uri").unwrap_or_default()), false)?;
+        let file = Path::new(properties.get("uri").unwrap_or_default());
+        let sqlite = check_path(file).and_then(|()| Sqlite::open(file, false))?;
         let known: Vec<String> = sqlite.read(|sql| {
             sql.execute_batch(SCHEMA)?;
             let mut select = sql.prepare(

@@ -29,6 +29,11 @@ fn act_as(user: &str) -> Result<()> {
     if user.contains('\0') {
         return Err(Error::statement("hadoop.username holds a zero byte"));
     }
+    if super::confinement::is_imposed() {
+        let refusal =
+            || Error::statement(format_args!("the server has one HDFS user: start it with HADOOP_USER_NAME={user}"));
+        return std::env::var("HADOOP_USER_NAME").is_ok_and(|own| own == user).then_some(()).ok_or_else(refusal);
+    }
     let first = USER.get_or_init(|| {
         // SAFETY: Rust's readers of the environment take a lock. C's only reader here is the resolver, and stores
         // are built while a statement is planned or a job set up, when no request is in flight.

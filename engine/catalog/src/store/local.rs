@@ -14,7 +14,7 @@ use tideload_planner::FileVersion;
 use tideload_planner::paths::Pattern;
 
 use super::local_output::LocalOutput;
-use super::{Store, changed};
+use super::{Store, changed, check_path};
 
 pub(super) struct Local;
 
@@ -48,6 +48,7 @@ fn walk(
     files: &mut Vec<FileVersion>,
 ) -> Result<()> {
     let unreadable = |error| Error::source(format_args!("cannot read {}: {error}", path.display()));
+    check_path(path)?;
     let metadata = match fs::metadata(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             // A broken link that matches stands for rows that would be missed.
@@ -88,6 +89,7 @@ impl Store for Local {
     }
 
     fn open(&self, file: &FileVersion, _ahead: Range<u64>) -> Result<Arc<dyn SourceFile>> {
+        check_path(path_of(&file.location))?;
         let opened = File::open(path_of(&file.location)).map_err(|error| {
             let hint =
                 if error.kind() == io::ErrorKind::NotFound { ". It was removed, or this host lacks it" } else { "" };
@@ -100,6 +102,7 @@ impl Store for Local {
 
     fn read(&self, location: &str) -> Result<Bytes> {
         let unreadable = |error| Error::new(ErrorKind::Storage, format_args!("cannot read {location}: {error}"));
+        check_path(path_of(location))?;
         fs::read(path_of(location)).map(Bytes::from).map_err(unreadable)
     }
 
@@ -110,6 +113,7 @@ impl Store for Local {
     fn rename(&self, moves: &[(String, String)]) -> Result<()> {
         let mut directories = std::collections::BTreeSet::new();
         for (from, to) in moves.iter().map(|(from, to)| (path_of(from), path_of(to))) {
+            check_path(to)?;
             // Both are below the table's directory.
             directories.extend(
                 to.ancestors()
@@ -132,6 +136,7 @@ impl Store for Local {
 
     fn delete(&self, locations: &[String], root: &str) -> Result<()> {
         for path in locations.iter().map(|location| path_of(location)) {
+            check_path(path)?;
             match fs::remove_file(path) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(write_error(path, error)),
                 _ => {}

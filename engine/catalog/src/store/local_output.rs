@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tideload_formats::Result;
 use tideload_formats::encode::Output;
 
+use super::confinement::check_path;
 use super::local::{path_of, write_error};
 use crate::failpoint;
 
@@ -67,6 +68,7 @@ impl LocalOutput {
 impl Output for LocalOutput {
     fn append(&mut self, location: &str, pieces: Vec<Bytes>, _is_last: bool) -> Result<()> {
         let path = path_of(location);
+        check_path(path)?;
         self.write(path, &pieces).map_err(|error| write_error(path, error))
     }
 

@@ -1,5 +1,6 @@
 //! Local disks, S3 and HDFS behind one blocking interface. A location is a URI whose path is taken literally.
 
+mod confinement;
 mod hdfs;
 mod local;
 mod local_output;
@@ -20,8 +21,10 @@ use tideload_formats::{Error, Result, SourceFile};
 use tideload_planner::paths::Pattern;
 use tideload_planner::{FileVersion, Properties};
 
+pub use self::confinement::Confinement;
+pub(crate) use self::confinement::check_path;
 pub(crate) use self::options::resolve;
-pub use self::options::{STORE_PROPERTIES, restore_secrets, take_store_properties, without_secrets};
+pub use self::options::{STORE_PROPERTIES, holds_secret, restore_secrets, take_store_properties, without_secrets};
 
 pub trait Store: Send + Sync {
     /// The files that match. A base that does not exist has none.
@@ -61,7 +64,9 @@ impl Stores {
     }
 
     pub fn at(&self, location: &str) -> Result<Arc<dyn Store>> {
-        let Some((scheme, authority)) = remote_root(location) else { return Ok(Arc::new(local::Local)) };
+        let Some((scheme, authority)) = remote_root(location) else {
+            return check_path(local::path_of(location)).map(|()| Arc::new(local::Local) as _);
+        };
         let root = format!("{scheme}://{authority}");
         let mut known = self.by_root.lock().expect("no holder panics");
         if let Some(store) = known.get(&root) {
@@ -97,11 +102,20 @@ impl Stores {
         }
     }
 
+    /// The patterns of a glob, each in a store that may be used. It asks no store anything.
+    pub fn patterns(&self, glob: &str) -> Result<Vec<Pattern>> {
+        let mut patterns = Pattern::parse(glob)?;
+        for pattern in &mut patterns {
+            pattern.base = self.absolute(&pattern.base)?;
+            self.at(&pattern.base)?;
+        }
+        Ok(patterns)
+    }
+
     /// The files that a glob matches, sorted by name.
     pub fn glob(&self, glob: &str) -> Result<Vec<FileVersion>> {
         let mut files = Vec::new();
-        for mut pattern in Pattern::parse(glob)? {
-            pattern.base = self.absolute(&pattern.base)?;
+        for pattern in self.patterns(glob)? {
             files.extend(self.at(&pattern.base)?.list(&pattern)?);
         }
         files.sort_by(|one, other| one.location.cmp(&other.location));

@@ -3,6 +3,8 @@
 use tideload_formats::{Error, Result};
 use tideload_planner::{Properties, is_secret};
 
+use super::confinement;
+
 /// Each of our names, then its other spellings.
 const ALIASES: &[&[&str]] = &[
     &["s3.endpoint", "aws_endpoint", "endpoint", "aws.endpoint", "fs.s3a.endpoint", "fs.oss.endpoint"],
@@ -73,6 +75,12 @@ pub fn take_store_properties(properties: &mut Properties, notes: &mut Vec<String
     Ok(taken)
 }
 
+/// Whether a secret is given as a value.
+pub fn holds_secret(properties: &Properties) -> bool {
+    let is_value = |value: &str| !value.is_empty() && !value.starts_with("env:") && value != WITHHELD;
+    properties.0.iter().any(|(key, value)| is_secret(key) && is_value(value))
+}
+
 /// The properties as they may be stored or shown.
 pub fn without_secrets(properties: &Properties) -> Properties {
     let keep = |key: &str, value: &String| !is_secret(key) || value.starts_with("env:");
@@ -98,6 +106,16 @@ pub fn restore_secrets(stored: &Properties, lent: &[Properties]) -> Properties {
 pub(crate) fn resolve(properties: &Properties) -> Result<Properties> {
     let mut resolved = Properties::default();
     for (key, value) in &properties.0 {
+        if value.starts_with("env:") && confinement::is_imposed() {
+            // Any other value may show in a message.
+            if !is_secret(key) {
+                return Err(Error::statement(format_args!(
+                    "{key} cannot be env:NAME in the server: only a secret can"
+                )));
+            }
+            let endpoints = ["s3.endpoint", "uri", "oauth2-server-uri"].map(|key| properties.get(key));
+            endpoints.into_iter().try_for_each(confinement::check_trusted)?;
+        }
         let value = match value.strip_prefix("env:") {
             Some(name) => std::env::var(name).map_err(|_| {
                 Error::statement(format_args!("{key} names the environment variable {name}, which is not set"))

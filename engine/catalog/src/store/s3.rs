@@ -28,7 +28,18 @@ pub(super) fn connect(bucket: &str, properties: &Properties) -> Result<Client> {
         .with_timeout(milliseconds("s3.connection.request.timeout", 60_000)?);
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(4), ..BackoffConfig::default() };
     let region = properties.take("s3.region").or(variable("AWS_REGION")).or(variable("AWS_DEFAULT_REGION"));
-    let endpoint = properties.take("s3.endpoint").or(variable("AWS_ENDPOINT_URL_S3")).or(variable("AWS_ENDPOINT_URL"));
+    // It becomes part of a host's name.
+    if region
+        .as_ref()
+        .is_some_and(|region| !region.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)))
+    {
+        return Err(Error::statement("s3.region is a name such as us-east-1"));
+    }
+    let endpoint = properties
+        .get("s3.endpoint")
+        .map(str::to_owned)
+        .or(variable("AWS_ENDPOINT_URL_S3"))
+        .or(variable("AWS_ENDPOINT_URL"));
     let implied_region = endpoint.as_deref().and_then(|endpoint| {
         Some(endpoint.trim_end_matches('/').strip_suffix(".amazonaws.com")?.split_once("s3.")?.1.to_owned())
     });
@@ -65,8 +76,12 @@ fn with_credentials(builder: AmazonS3Builder, properties: &mut Properties) -> Re
     let given = ["s3.access_key", "s3.secret_key", "s3.session_token"].map(|key| properties.take(key));
     let standard = || ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(variable);
     let provider = properties.take("s3.credentials_provider_type").unwrap_or("DEFAULT".into()).to_uppercase();
+    let is_given = given[..2].iter().any(Option::is_some);
+    if !is_given && provider != "ANONYMOUS" {
+        super::confinement::check_trusted(properties.get("s3.endpoint"))?;
+    }
     let keys = match provider.as_str() {
-        _ if given[..2].iter().any(Option::is_some) => given,
+        _ if is_given => given,
         "DEFAULT" | "ENV" => standard(),
         "ANONYMOUS" => Default::default(),
         "INSTANCE_PROFILE" => return Ok((builder, Vec::new())),

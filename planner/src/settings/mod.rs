@@ -1,15 +1,40 @@
 //! The one namespace of `--set`, `SET` and a load's PROPERTIES.
 
+mod table;
+mod values;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tideload_formats::convert::Zone;
 use tideload_formats::{Error, Result};
 use tideload_routing::exchange::{Definition, definitions};
 
+use self::table::{ALIASES, OF_OPERATOR, OF_SERVER, SETTINGS, WITHOUT_EFFECT};
+pub use self::values::parse_size;
 use crate::properties::{parse_flag, suggestion};
+
+/// Which of the server's waiting jobs starts first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Priority {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+/// Who gives the settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Setter {
+    /// Outside the server.
+    #[default]
+    Script,
+    /// Whoever starts the server.
+    Operator,
+    Client,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,6 +55,9 @@ pub enum WriteMode {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    pub setter: Setter,
+    /// The values that have been set, as they were written.
+    pub given: BTreeMap<String, String>,
     /// The name of a strategy.
     pub exchange: String,
     /// The settings that strategies declare, where they have been given.
@@ -60,110 +88,20 @@ pub struct Settings {
     pub strict_mode: bool,
     pub timeout: u64,
     pub timezone: Zone,
+    pub priority: Priority,
+    pub async_pending_load_task_pool_size: usize,
+    pub desired_max_waiting_jobs: usize,
+    /// Every statement commits by itself. Without this, the client thinks otherwise, and ROLLBACK must tell it.
+    pub autocommit: bool,
 }
 
 const RATIO_UNIT: u64 = 1_000_000_000_000_000_000;
 
-pub struct Setting {
-    pub name: &'static str,
-    expects: &'static str,
-    set: fn(&mut Settings, &str) -> Option<()>,
-}
-
-macro_rules! setting {
-    ($name:ident, $expects:expr, $parse:expr) => {
-        Setting {
-            name: stringify!($name),
-            expects: $expects,
-            set: |settings, value| $parse(value).map(|value| settings.$name = value),
-        }
-    };
-}
-
-const SIZE: &str = "a size such as 8MiB";
-const SIZE_OR_NONE: &str = "a size such as 1GiB, or none";
-const COUNT_OR_NONE: &str = "a whole number above 0, or none";
-
-pub const SETTINGS: &[Setting] = &[
-    Setting {
-        name: "exchange",
-        expects: "the name of a strategy",
-        set: |settings, value| {
-            let known = definitions().into_iter().find(|known| known.name.eq_ignore_ascii_case(value));
-            known.map(|known| settings.exchange = known.name.to_owned())
-        },
-    },
-    setting!(wire, "arrow, arrow_lz4 or abomonation", variant),
-    Setting {
-        name: "sink",
-        expects: "table or discard",
-        set: |settings, value| choice(value, &[("table", false), ("discard", true)]).map(|is| settings.discards = is),
-    },
-    setting!(slow_worker, "the index of a worker, or none", |value| or_none(value, |index| index.parse().ok())),
-    setting!(slow_worker_factor, "a number from 1 to 100", |value: &str| value
-        .parse()
-        .ok()
-        .filter(|factor| (1.0..=100.0).contains(factor))),
-    setting!(link_bytes_per_second, SIZE_OR_NONE, |value| or_none(value, parse_size)),
-    Setting {
-        name: "publish",
-        expects: "atomic or each_epoch",
-        set: |settings, value| {
-            choice(value, &[("atomic", false), ("each_epoch", true)]).map(|each| settings.publishes_each_epoch = each)
-        },
-    },
-    setting!(label_keep_max_second, COUNT_OR_NONE, |value| or_none(value, count)),
-    setting!(write_mode, "append, overwrite_partitions or overwrite", variant),
-    setting!(overwrite_scope, "partitions or table", |value| choice(
-        value,
-        &[("partitions", WriteMode::OverwritePartitions), ("table", WriteMode::Overwrite)]
-    )),
-    setting!(epoch_seconds, "a number of seconds above 0, or adaptive", |value| choice(value, &[("adaptive", None)])
-        .or(seconds(value).map(Some))),
-    setting!(epoch_bytes, SIZE_OR_NONE, |value| or_none(value, parse_size)),
-    setting!(split_bytes, "a size such as 8MiB, or tuned", |value| choice(value, &[("tuned", None)])
-        .or(parse_size(value).map(Some))),
-    setting!(max_open_partitions, COUNT_OR_NONE, |value| or_none(value, count)),
-    setting!(min_bytes_per_broker_scanner, SIZE, parse_size),
-    setting!(max_bytes_per_broker_scanner, SIZE_OR_NONE, |value| or_none(value, parse_size)),
-    setting!(max_broker_concurrency, COUNT_OR_NONE, |value| or_none(value, count)),
-    setting!(max_filter_ratio, "a number from 0 to 1", ratio),
-    setting!(strict_mode, "true or false", parse_flag),
-    setting!(timeout, "a whole number of seconds from 1 to 259200", |value| count(value)
-        .map(|n| n as u64)
-        .filter(|n| *n <= 259_200)),
-    setting!(timezone, "an offset such as +08:00, or a name such as Europe/Oslo", |value: &str| value.parse().ok()),
-];
-
-/// Doris's spellings of our settings.
-const ALIASES: &[(&str, &str)] = &[
-    ("time_zone", "timezone"),
-    ("enable_insert_strict", "strict_mode"),
-    ("insert_timeout", "timeout"),
-    ("insert_max_filter_ratio", "max_filter_ratio"),
-];
-
-/// Doris's settings that mean nothing here.
-const WITHOUT_EFFECT: &[&str] = &[
-    "exec_mem_limit",
-    "load_mem_limit",
-    "load_parallelism",
-    "default_load_parallelism",
-    "send_batch_parallelism",
-    "load_to_single_tablet",
-    "priority",
-    "parallel_pipeline_task_num",
-    "parallel_fragment_exec_instance_num",
-    "enable_nereids_planner",
-    "enable_fallback_to_original_planner",
-    "enable_profile",
-    "enable_memtable_on_sink_node",
-    "async_loading_load_task_pool_size",
-];
-
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            setter: Setter::Script,
+            given: BTreeMap::new(),
             exchange: "auto".to_owned(),
             of_strategies: BTreeMap::new(),
             discards: false,
@@ -186,6 +124,10 @@ impl Default for Settings {
             strict_mode: true,
             timeout: 14_400,
             timezone: Zone::UTC,
+            priority: Priority::Normal,
+            async_pending_load_task_pool_size: 10,
+            desired_max_waiting_jobs: 100,
+            autocommit: true,
         }
     }
 }
@@ -196,22 +138,35 @@ impl Settings {
         let lower = name.trim().to_ascii_lowercase();
         let name = ALIASES.iter().find(|(alias, _)| *alias == lower).map_or(lower.as_str(), |(_, ours)| ours);
         let refused = |expects: &str| Error::statement(format_args!("{name} cannot be {value:?}: it takes {expects}"));
-        let strategies = definitions();
+        let (strategies, is_default) = (definitions(), value.trim().eq_ignore_ascii_case("default"));
+        if self.setter == Setter::Client && (OF_SERVER.contains(&name) || OF_OPERATOR.contains(&name)) {
+            return Err(Error::statement(format_args!("{name} is set by whoever starts the server, with --set")));
+        }
         if let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) {
             let names = strategies.iter().map(|strategy| strategy.name).collect::<Vec<_>>().join(", ");
             let expects = if name == "exchange" { &format!("{}: {names}", setting.expects) } else { setting.expects };
-            return (setting.set)(self, value.trim()).map(|()| None).ok_or_else(|| refused(expects));
+            let value = if is_default { setting.default } else { value.trim() };
+            (setting.set)(self, value).ok_or_else(|| refused(expects))?;
+            self.given.insert(name.to_owned(), value.to_owned());
+            let is_idle = self.setter == Setter::Script && (name == "priority" || OF_SERVER.contains(&name));
+            return Ok(is_idle.then(|| format!("{name} has no effect outside tideload serve")));
+        }
+        if ["names", "character_set_client", "character_set_connection"].contains(&name) {
+            let is_utf8 = is_default || value.to_ascii_lowercase().starts_with("utf8");
+            return if is_utf8 { Ok(None) } else { Err(refused("utf8mb4, since all text is UTF-8")) };
         }
         let declared = || strategies.iter().flat_map(|strategy| &strategy.settings);
         if let Some(setting) = declared().find(|setting| setting.name == name) {
             let number = value.trim().parse().ok().or(parse_size(value).map(|size| size as f64));
+            let number = if is_default { Some(setting.default) } else { number };
             let expects = || {
                 refused(
                     &format!("a number from {} to {:e}", setting.range.start(), setting.range.end()).replace("e0", ""),
                 )
             };
-            self.of_strategies
-                .insert(name.to_owned(), number.filter(|number| setting.range.contains(number)).ok_or_else(expects)?);
+            let number = number.filter(|number| setting.range.contains(number)).ok_or_else(expects)?;
+            self.of_strategies.insert(name.to_owned(), number);
+            self.given.insert(name.to_owned(), number.to_string());
             return Ok(None);
         }
         let is_off = name == "partial_columns" && parse_flag(value) == Some(false);
@@ -228,6 +183,16 @@ impl Settings {
                 SETTINGS.iter().map(|setting| setting.name).chain(declared().map(|setting| &*setting.name))
             )
         )))
+    }
+
+    /// Every setting with its value, by name.
+    pub fn listed(&self) -> BTreeMap<String, String> {
+        let strategies = definitions();
+        let declared = strategies.iter().flat_map(|strategy| &strategy.settings);
+        let own = SETTINGS.iter().map(|setting| (setting.name.to_owned(), setting.default.to_owned()));
+        own.chain(declared.map(|setting| (setting.name.to_string(), setting.default.to_string())))
+            .chain(self.given.clone())
+            .collect()
     }
 
     /// Fails in a process that has not registered it.
@@ -252,43 +217,6 @@ impl Settings {
     }
 }
 
-fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
-    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, choice)| *choice)
-}
-
-fn variant<T: DeserializeOwned>(value: &str) -> Option<T> {
-    serde_json::from_value(value.to_lowercase().into()).ok()
-}
-
-fn or_none<T>(value: &str, parse: fn(&str) -> Option<T>) -> Option<Option<T>> {
-    if value.eq_ignore_ascii_case("none") { Some(None) } else { parse(value).map(Some) }
-}
-
-fn count(value: &str) -> Option<usize> {
-    value.parse().ok().filter(|count| *count > 0)
-}
-
-fn seconds(value: &str) -> Option<f64> {
-    value.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds < 1e9)
-}
-
-fn ratio(value: &str) -> Option<u64> {
-    // A double prints as the shortest decimal that means it, which is the one that the user wrote.
-    let plain = value.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio))?.abs().to_string();
-    let (whole, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
-    format!("{whole}{fraction:0<18.18}").parse().ok()
-}
-
-/// Bytes above 0, from `4096`, `512MiB` or `1.5G`. Every unit is a power of 1024, as in Doris.
-pub fn parse_size(value: &str) -> Option<u64> {
-    let lower = value.trim().to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
-    let unit = unit.strip_suffix("ib").filter(|unit| !unit.is_empty()).or(unit.strip_suffix('b')).unwrap_or(unit);
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit)?;
-    let bytes = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32);
-    (1.0..1e18).contains(&bytes).then_some(bytes as u64)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -310,6 +238,14 @@ mod tests {
         );
         assert!(settings.set("max_filter_ratio", "1.5").unwrap_err().message.contains("from 0 to 1"));
         assert!(settings.set("exec_mem_limit", "1").unwrap().unwrap().contains("no effect"));
+    }
+
+    #[test]
+    fn the_listed_defaults_are_the_real_ones() {
+        let mut settings = Settings::default();
+        SETTINGS.iter().for_each(|setting| _ = settings.set(setting.name, "DEFAULT").unwrap());
+        settings.given.clear();
+        assert_eq!(serde_json::json!(settings), serde_json::json!(Settings::default()));
     }
 
     #[test]
