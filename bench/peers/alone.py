@@ -56,7 +56,10 @@ class Alone:
     def upsert(self) -> None:
         inputs, path = Inputs(self.cache), self.cache / "hundredth.csv"
         inputs.export("FROM lineitem WHERE hash(l_orderkey, l_linenumber) % 100 = 0", path, "FORMAT csv")
-        keyed, update = tideload_script(MONTHLY, str(self.csv), model=KEYED), tideload_load(MONTHLY, str(path), label="u")
+        keyed, update = (
+            tideload_script(MONTHLY, str(self.csv), model=KEYED),
+            tideload_load(MONTHLY, str(path), label="u"),
+        )
         self.compare(
             {
                 "a plain load": lambda: self.run("", tideload_script(MONTHLY, str(self.csv))),

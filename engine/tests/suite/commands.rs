@@ -10,7 +10,10 @@ fn the_demo_loads_once_wherever_it_runs() {
     let (sandbox, warehouse) = (Sandbox::new(), "it's[a]{b}");
     for _ in 0..2 {
         let outcome = wait(sandbox.command().args(["demo", "--warehouse", warehouse]).spawn().unwrap()).ok();
-        assert!(["Tromsø", "SqlCatalog", ".metadata.json"].iter().all(|part| outcome.stdout.contains(part)), "{outcome:?}");
+        assert!(
+            ["Tromsø", "SqlCatalog", ".metadata.json"].iter().all(|part| outcome.stdout.contains(part)),
+            "{outcome:?}"
+        );
     }
     let counted = sandbox.run(&format!("--warehouse {warehouse}"), "SELECT count(*) AS n FROM demo.trips").ok();
     assert_eq!(counted.stdout, "n\n400000\n");
@@ -26,7 +29,8 @@ fn completions_know_the_flags() {
 fn the_shell_joins_lines_outlives_errors_and_keeps_no_secret() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.command();
-    let mut shell = command.args(["shell", "--format=tsv"]).env("HOME", sandbox.path("")).stdin(Stdio::piped()).spawn().unwrap();
+    let mut shell =
+        command.args(["shell", "--format=tsv"]).env("HOME", sandbox.path("")).stdin(Stdio::piped()).spawn().unwrap();
     let typed = "SELECT 'a;\nb' -- not yet;\n AS text;\nSELEC 1;\nSET \"s3.secret_key\" = 'hush';\nSELECT 2 AS two;\nquit\nSELECT 3;\n";
     shell.stdin.take().unwrap().write_all(typed.as_bytes()).unwrap();
     let outcome = wait(shell).ok();

@@ -31,7 +31,10 @@ fn count(loader: &mut Loader) -> i64 {
 #[test]
 fn batches_of_any_layout_are_converted_and_matched_by_name() {
     let sandbox = Sandbox::new();
-    let mut loader = open(&sandbox, "(id INT, kind STRING, note STRING, at DATETIME, day DATE, kept INT DEFAULT 7) PARTITIONED BY (kind)");
+    let mut loader = open(
+        &sandbox,
+        "(id INT, kind STRING, note STRING, at DATETIME, day DATE, kept INT DEFAULT 7) PARTITIONED BY (kind)",
+    );
     let columns: [(&str, ArrayRef); 5] = [
         ("Note", Arc::new(StringViewArray::from(vec!["skipped", "longer than twelve bytes"]))),
         ("kind", Arc::new(DictionaryArray::<Int8Type>::from_iter(["a", "b"]))),
@@ -60,7 +63,8 @@ fn a_reader_that_fails_or_panics_loads_nothing() {
         let error = loader.load("t", "l", of_ids([Ok(ids("id", 0..10)), second])).unwrap_err();
         assert!(error.message.contains(saying), "{error}");
     }
-    let panicking = of_ids((0..2).map(|number| if number == 0 { Ok(ids("id", 0..10)) } else { panic!("in the reader") }));
+    let panicking =
+        of_ids((0..2).map(|number| if number == 0 { Ok(ids("id", 0..10)) } else { panic!("in the reader") }));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| loader.load("t", "l", panicking))).is_err());
     assert_eq!(count(&mut loader), 0);
 

@@ -49,13 +49,21 @@ fn the_table_of_settings_is_that_of_the_code() {
 
 #[test]
 fn links_lead_to_files_and_headings() {
-    let anchor = |line: &str| line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace([',', '`'], "");
+    let anchor =
+        |line: &str| line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace([',', '`'], "");
     for name in pages().into_iter().chain(["../README.md".into(), "../CONTRIBUTING.md".into()]) {
         let (text, own) = (page(&name), repository().join("docs").join(&name));
-        for link in text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0).filter(|link| !link.contains("://")) {
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0).filter(|link| !link.contains("://"))
+        {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { own.clone() } else { own.with_file_name(file) };
-            let has_heading = || std::fs::read_to_string(&target).unwrap().lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            let has_heading = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
             assert!(target.exists() && (heading.is_empty() || has_heading()), "{name} links to {link}");
         }
     }
