@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from inputs import WORKLOADS, Workload
 
@@ -66,12 +67,13 @@ def with_polars(workload: Workload, pattern: str, endpoint: str, out: str) -> Ca
     as_in_json = {name: kinds.get(kind, polars.Float64) for name, kind in workload.columns.items()}
     access = {"aws_access_key_id": ACCESS_KEY, "aws_secret_access_key": SECRET_KEY, "aws_region": REGION}
     store = access | {"aws_endpoint_url": endpoint, "aws_allow_http": "true"} if endpoint else None
-    rows = {
+    readers: dict[str, Callable[[], Any]] = {
         "csv": lambda: polars.scan_csv(pattern, schema=schema, storage_options=store, credential_provider=None),
         "json": lambda: polars.scan_ndjson(pattern, schema=as_in_json).cast(schema),
         "parquet": lambda: polars.scan_parquet(pattern),
         "orc": lambda: polars.scan_pyarrow_dataset(pyarrow.dataset.dataset(Path(pattern).parent, format="orc")),
-    }[workload.format]
+    }
+    rows = readers[workload.format]
     target = polars.PartitionBy(out, key={"p": polars.sql_expr(workload.layout[1])}, include_key=False)
     return lambda: rows().sink_parquet(
         target, compression="zstd", compression_level=1, mkdir=True, maintain_order=False

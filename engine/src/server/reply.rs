@@ -4,7 +4,7 @@ use std::io;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
 use bytes::BufMut;
 use mysql_common::constants::{ColumnFlags, ColumnType as Sent, StatusFlags};
 use mysql_common::io::BufMutExt;
@@ -104,6 +104,9 @@ fn values(column: &ArrayRef, zone: Zone) -> Result<Vec<Option<Vec<u8>>>> {
     }
     let texts = match kind {
         Sent::MYSQL_TYPE_TINY => to_text(&cast(column, &DataType::Int8)?, zone),
+        Sent::MYSQL_TYPE_TIMESTAMP => {
+            to_text(&cast(column, &DataType::Timestamp(TimeUnit::Microsecond, Some(String::from(zone).into())))?, zone)
+        }
         _ => to_text(column, zone),
     };
     // A TIMESTAMP is in the connection's zone, which MySQL leaves unsaid.

@@ -96,10 +96,16 @@ impl Script {
         let mut tokens = tokens
             .map_err(|error| self.explain(Fault { place: error.location, message: error.message.to_lowercase() }))?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        for TokenWithSpan { token, .. } in &mut tokens {
+        for index in 0..tokens.len() {
+            let is_option = match &tokens[..index] {
+                [.., TokenWithSpan { token: Token::Word(word), .. }] => word.value.eq_ignore_ascii_case("by"),
+                [.., name, equals] => equals.token == Token::Eq && matches!(name.token, Token::SingleQuotedString(_)),
+                _ => false,
+            };
+            let token = &mut tokens[index].token;
             match token {
-                Token::SingleQuotedString(raw) => *raw = unescape(raw, '\''),
-                Token::DoubleQuotedString(raw) => *token = Token::SingleQuotedString(unescape(raw, '"')),
+                Token::SingleQuotedString(raw) => *raw = unescape(raw, '\'', is_option),
+                Token::DoubleQuotedString(raw) => *token = Token::SingleQuotedString(unescape(raw, '"', is_option)),
                 Token::Word(word) if word.quote_style.is_some() => word.value = word.value.replace("``", "`"),
                 _ => {}
             }
@@ -170,8 +176,10 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// MySQL's escapes, with Hive's octal ones. An unknown one keeps its backslash, so that `"\x01"` and `'\d+'` mean what they seem to.
-fn unescape(raw: &str, quote: char) -> String {
+/// MySQL's escapes. An unknown one keeps its backslash, so that `"\x01"` and `'\d+'` mean what they seem to.
+///
+/// Only an option, such as a separator, takes Hive's octal escapes. In a value, a driver's `\001` is a zero byte and `01`.
+fn unescape(raw: &str, quote: char, is_option: bool) -> String {
     let mut text = String::with_capacity(raw.len());
     let mut rest = raw.chars();
     while let Some(next) = rest.next() {
@@ -181,7 +189,7 @@ fn unescape(raw: &str, quote: char) -> String {
             let octal = rest
                 .as_str()
                 .get(..3)
-                .filter(|digits| digits.starts_with(['0', '1']))
+                .filter(|digits| is_option && digits.starts_with(['0', '1']))
                 .and_then(|digits| u8::from_str_radix(digits, 8).ok());
             let (meaning, length) = match (octal, rest.clone().next()) {
                 (Some(byte), _) => (char::from(byte), 3),
@@ -189,6 +197,7 @@ fn unescape(raw: &str, quote: char) -> String {
                 (_, Some('t')) => ('\t', 1),
                 (_, Some('r')) => ('\r', 1),
                 (_, Some('0')) => ('\0', 1),
+                (_, Some('Z')) => ('\x1a', 1),
                 (_, Some(literal @ ('\\' | '\'' | '"'))) => (literal, 1),
                 _ => ('\\', 0),
             };
