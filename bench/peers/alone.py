@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from entrants import tideload_load, tideload_script
 from inputs import WORKLOADS, Inputs
+from service import measure_service
 from timing import Timed, settle, timed
 
 MONTHLY, DAILY = WORKLOADS["csv-month"], WORKLOADS["csv-day"]
@@ -76,5 +77,14 @@ class Alone:
             }
         )
 
+    def server(self) -> None:
+        measure_service(self.binary, self.cache)
 
-EXPERIMENTS = {"scaling": Alone.scaling, "ten-rows": Alone.ten_rows, "upsert": Alone.upsert, "bounded": Alone.bounded}
+
+EXPERIMENTS = {
+    "scaling": Alone.scaling,
+    "ten-rows": Alone.ten_rows,
+    "upsert": Alone.upsert,
+    "bounded": Alone.bounded,
+    "server": Alone.server,
+}
