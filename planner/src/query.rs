@@ -199,13 +199,14 @@ fn lower(name: &mut Ident) {
 }
 
 impl Collector {
-    /// Gives each computed column its text as a name, as MySQL does.
+    /// Gives each computed column its text as a name, and drops FROM DUAL, as MySQL does.
     fn name_columns(&mut self, body: &mut SetExpr) {
         match body {
             SetExpr::SetOperation { left, right, .. } => {
                 [left, right].into_iter().for_each(|side| self.name_columns(side))
             }
             SetExpr::Select(select) => {
+                select.from.pop_if(|from| from.to_string().eq_ignore_ascii_case("dual"));
                 let mut taken = HashSet::new();
                 for item in &mut select.projection {
                     if let SelectItem::UnnamedExpr(expr) = item {

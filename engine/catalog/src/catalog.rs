@@ -198,7 +198,7 @@ impl Catalog {
         let locked = if let Body::Hive(hive) = &table.body { Some(hive.lock()?) } else { None };
         self.external.iter().try_for_each(|other| other.drop_table(name, table.iceberg()?))?;
         let pointer = self.warehouse.sqlite.write(|sql| {
-            loads::forget(sql, |load| load.details.tables == [table.id()])?;
+            loads::forget_table(sql, &table.id())?;
             if self.external.is_some() {
                 return Ok(None);
             }

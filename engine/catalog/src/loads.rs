@@ -147,6 +147,18 @@ pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) 
     Ok(())
 }
 
+/// Frees the labels that loaded this table alone. An unfinished job stays listed, since someone may be watching it.
+pub(crate) fn forget_table(sql: &Connection, table: &str) -> Attempt<()> {
+    let is_alone = |load: &LoadRecord| load.details.tables == [table];
+    forget(sql, |load| is_alone(load) && !load.state.is_unfinished())?;
+    for mut load in select(sql, "1", [])?.into_iter().filter(is_alone) {
+        epochs::delete(sql, load.id)?;
+        load.details.error = Some(Error::new(ErrorKind::Cancelled, "its table was dropped"));
+        stop(sql, &mut load)?;
+    }
+    Ok(())
+}
+
 impl Warehouse {
     /// Why a load that is recorded as running is not.
     fn death_of(&self, load: &LoadRecord) -> Option<Error> {

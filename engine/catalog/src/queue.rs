@@ -86,12 +86,12 @@ impl Warehouse {
         })
     }
 
-    /// Ends a job if it waits, and says whether it did. Its sealed epochs stay for the next job under its label.
-    pub fn fail_queued(&self, id: i64, error: &Error) -> Result<bool> {
+    /// Ends a job if it waits. Its sealed epochs stay for the next job under its label.
+    pub fn fail_queued(&self, id: i64, error: &Error) -> Result<()> {
         self.sqlite.write(|sql| {
-            let Some(mut job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else { return Ok(false) };
+            let Some(mut job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else { return Ok(()) };
             job.details.error = Some(error.clone());
-            stop(sql, &mut job).map(|()| true)
+            stop(sql, &mut job)
         })
     }
 }

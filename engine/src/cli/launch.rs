@@ -32,7 +32,18 @@ pub(super) struct Common {
     pub workers: WorkerFlags,
 }
 
-pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
+// Of the commands that take statements and print results.
+#[derive(clap::Args)]
+pub(super) struct Console {
+    /// A value for ${NAME} in the statements
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
+    pub variables: Vec<(String, String)>,
+    /// How results are printed
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("it must be NAME=VALUE")
 }
 

@@ -10,8 +10,7 @@ use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::ast::Located;
 use tideload_planner::{MAX_SCRIPT_BYTES, parse_script};
 
-use super::launch::{Common, pair};
-use super::results::Format;
+use super::launch::{Common, Console};
 use super::terminal::Terminal;
 use crate::cluster::{Cluster, usage};
 use crate::session::{Interruption, Session};
@@ -31,12 +30,8 @@ pub(super) struct Arguments {
     /// Statements to run, after those of the script
     #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
     statements: Vec<String>,
-    /// A value for ${NAME} in the statements
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
-    variables: Vec<(String, String)>,
-    /// How results are printed
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    console: Console,
     #[command(flatten)]
     pub common: Common,
 }
@@ -53,7 +48,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         session.interruption = Interruption::on_signals()?;
         scripts.iter().try_for_each(|script| script.run(session, terminal))
     };
-    arguments.common.lead(arguments.format, || read_scripts(&arguments), run_all)
+    arguments.common.lead(arguments.console.format, || read_scripts(&arguments), run_all)
 }
 
 /// A statement that waits on a store does not notice that the cluster has broken. A load survives being cut off at
@@ -85,7 +80,8 @@ fn read_scripts(arguments: &Arguments) -> Result<Vec<Script>> {
     if arguments.script.is_none() && arguments.statements.is_empty() && texts[0].0.trim().is_empty() {
         return Err(usage("give a script, - for standard input, or -e with statements"));
     }
-    let parse = |(text, name): (String, Option<String>)| match (parse_script(&text, &arguments.variables), name) {
+    let parse = |(text, name): (String, Option<String>)| match (parse_script(&text, &arguments.console.variables), name)
+    {
         (Err(error), Some(name)) => Err(error.at(name)),
         (statements, name) => Ok(Script { name, statements: statements? }),
     };

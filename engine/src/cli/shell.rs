@@ -7,20 +7,15 @@ use rustyline::{Config, DefaultEditor};
 use tideload_formats::{Error, Result};
 use tideload_planner::{is_complete, is_secret, parse_script};
 
-use super::launch::{Common, pair};
-use super::results::Format;
+use super::launch::{Common, Console};
 use super::terminal::Terminal;
 use crate::cluster::usage;
 use crate::session::{Interruption, Session, guarded};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// A value for ${NAME} in the statements
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
-    variables: Vec<(String, String)>,
-    /// How results are printed
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[command(flatten)]
+    console: Console,
     #[command(flatten)]
     pub common: Common,
 }
@@ -38,7 +33,7 @@ pub(super) fn shell(arguments: Arguments) -> Result<()> {
             }
             session.interruption.set(false);
             let outcome = guarded(|| {
-                parse_script(&text, &arguments.variables)?.iter().try_for_each(|located| {
+                parse_script(&text, &arguments.console.variables)?.iter().try_for_each(|located| {
                     session.interruption.check().and_then(|()| session.execute(&located.statement, terminal))
                 })
             });
@@ -47,7 +42,7 @@ pub(super) fn shell(arguments: Arguments) -> Result<()> {
         }
         Ok(())
     };
-    arguments.common.lead(arguments.format, || Ok(()), converse)
+    arguments.common.lead(arguments.console.format, || Ok(()), converse)
 }
 
 /// Lines up to a semicolon, or `None` when the user leaves.

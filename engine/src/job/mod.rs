@@ -65,6 +65,8 @@ fn wait_for(running: &LoadRecord, request: &Request, session: &Session, began: I
         }
         match session.engine.warehouse.load(running.id)? {
             Some(job) if job.state == State::Loading => {}
+            // Its error is that of an attempt, and the server will make another.
+            Some(job) if job.state == State::Pending => return Ok(()),
             Some(LoadRecord { details: Details { error: Some(error), .. }, .. }) if !error.is_retryable() => {
                 return Err(error.at(format_args!("load {} was cancelled", request.label)));
             }

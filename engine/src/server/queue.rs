@@ -31,6 +31,8 @@ pub(super) struct Queue {
 #[derive(Clone, Default)]
 struct Tracked {
     is_running: bool,
+    /// An attempt has reported the job's end.
+    is_reported: bool,
     /// With its secrets, unless it was submitted before a restart.
     statement: Option<Load>,
     /// The secrets of the connection's earlier statements.
@@ -100,7 +102,15 @@ fn finish_moves(server: &Server) -> Result<()> {
 
 fn start_due(server: &Arc<Server>, jobs: &mut HashMap<i64, Tracked>) -> Result<()> {
     let mut queued = server.engine.warehouse.queued()?;
-    jobs.retain(|id, tracked| tracked.is_running || queued.iter().any(|job| job.id == *id));
+    for (id, tracked) in jobs.extract_if(|id, tracked| !tracked.is_running && queued.iter().all(|job| job.id != *id)) {
+        // Whoever ended it while it waited, even another process, the end is logged here.
+        if !tracked.is_reported
+            && let Some(job) = server.engine.warehouse.load(id)?
+            && let Some(error) = &job.details.error
+        {
+            server.record(&Report::of_unstarted(&job, error));
+        }
+    }
     queued.sort_by_key(|job| job.details.submission.as_ref().map(|submission| submission.priority));
     let pool =
         if server.engine.cluster().check().is_ok() { server.settings.async_pending_load_task_pool_size } else { 0 };
@@ -111,24 +121,13 @@ fn start_due(server: &Arc<Server>, jobs: &mut HashMap<i64, Tracked>) -> Result<(
             continue;
         }
         if chrono::Utc::now().timestamp_millis() - job.details.created >= timeout as i64 * 1000 {
-            fail(
-                server,
-                &job,
-                &Error::new(ErrorKind::Timeout, format_args!("it still waited at its timeout of {timeout} s")),
-            )?;
+            let error = Error::new(ErrorKind::Timeout, format_args!("it still waited at its timeout of {timeout} s"));
+            server.engine.warehouse.fail_queued(job.id, &error)?;
         } else if running < pool && tracked.not_before.is_none_or(|time| time <= Instant::now()) {
             let own = tracked.clone();
             server.spawn("job", move |server| attempt(server, &job, own))?;
             (tracked.is_running, running) = (true, running + 1);
         }
-    }
-    Ok(())
-}
-
-/// Ends a job that waits.
-fn fail(server: &Server, job: &LoadRecord, error: &Error) -> Result<()> {
-    if server.engine.warehouse.fail_queued(job.id, error)? {
-        server.record(&Report::of_unstarted(job, error));
     }
     Ok(())
 }
@@ -140,21 +139,26 @@ fn attempt(server: &Server, job: &LoadRecord, tracked: Tracked) {
         failures => (failures, &[Cluster, Interrupted]),
     };
     log::info("job_started", json!({ "job": job.id }));
+    let mut job_log = JobLog { server, job: job.id, has_reported: false };
     let outcome = guarded(|| {
         let (request, session) = plan(server, job, tracked)?;
-        job::run_queued(job, request, retried, &session, &mut JobLog { server, job: job.id })
+        job::run_queued(job, request, retried, &session, &mut job_log)
     });
     match &outcome {
         Err(error) if retried.contains(&error.kind) => {
             log::warning("job_interrupted", json!({ "job": job.id, "error": error }))
         }
         // One that got as far as running has recorded its own end.
-        Err(error) => fail(server, job, error).unwrap_or_else(|error| log::failure("queue_failed", &error)),
+        Err(error) => server
+            .engine
+            .warehouse
+            .fail_queued(job.id, error)
+            .unwrap_or_else(|error| log::failure("queue_failed", &error)),
         Ok(_) => {}
     }
     let mut jobs = server.queue.jobs();
     let tracked = jobs.entry(job.id).or_default();
-    tracked.is_running = false;
+    (tracked.is_running, tracked.is_reported) = (false, job_log.has_reported);
     if outcome.is_err_and(|error| error.kind != Cluster) {
         (tracked.failures, tracked.not_before) =
             (failures + 1, Some(Instant::now() + FIRST_PAUSE * (1 << failures.min(RETRIES))));
@@ -188,6 +192,7 @@ fn plan(server: &Server, job: &LoadRecord, tracked: Tracked) -> Result<(Request,
 struct JobLog<'a> {
     server: &'a Server,
     job: i64,
+    has_reported: bool,
 }
 
 impl Listener for JobLog<'_> {
@@ -201,6 +206,7 @@ impl Listener for JobLog<'_> {
 
     fn report(&mut self, report: &Report) -> Result<()> {
         self.server.record(report);
+        self.has_reported = true;
         Ok(())
     }
 }

@@ -104,6 +104,8 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
     let lower = |name: &mut Ident| name.value = name.value.to_lowercase();
     match expr {
         Expr::Identifier(name) => lower(name),
+        // How drivers write bytes.
+        Expr::Prefixed { prefix, value } if prefix.value.eq_ignore_ascii_case("_binary") => *expr = (**value).clone(),
         Expr::CompoundIdentifier(names) => names.iter_mut().for_each(lower),
         Expr::Cast { expr: value, data_type, .. } => *expr = convert(value, data_type)?,
         Expr::TypedString(typed) => *expr = convert(&Expr::Value(typed.value.clone()), &typed.data_type)?,

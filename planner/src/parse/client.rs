@@ -38,7 +38,7 @@ fn assignment(cursor: &mut Cursor) -> Parsed<(String, String)> {
         cursor.after("COLLATE", |cursor| cursor.text_or_bare("a collation"))?;
         return Ok(("names".into(), name));
     }
-    if cursor.eat("TRANSACTION ISOLATION LEVEL") {
+    if cursor.eat("TRANSACTION ISOLATION LEVEL") || cursor.eat("TRANSACTION READ WRITE") {
         while cursor.name().is_ok() {}
         return Ok(("transaction_isolation".into(), String::new()));
     }

@@ -1,5 +1,6 @@
 //! Every setting, with its default and how its value is read.
 
+use tideload_formats::convert::Zone;
 use tideload_routing::exchange::definitions;
 
 use super::values::{choice, count, or_none, parse_size, ratio, seconds, variant};
@@ -58,9 +59,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!(max_filter_ratio = "0", "a number from 0 to 1", ratio),
     setting!(strict_mode = "true", "true or false", parse_flag),
     setting!(timeout = "14400", "a whole number of seconds from 1 to 259200", timeout),
-    setting!(timezone = "UTC", "an offset such as +08:00, or a name such as Europe/Oslo", |zone: &str| zone
-        .parse()
-        .ok()),
+    setting!(timezone = "UTC", "an offset such as +08:00, or a name such as Europe/Oslo", zone),
     setting!(priority = "normal", "high, normal or low", variant),
     setting!(async_pending_load_task_pool_size = "10", COUNT, count),
     setting!(desired_max_waiting_jobs = "100", COUNT, count),
@@ -114,6 +113,11 @@ pub(super) const WITHOUT_EFFECT: &[&str] = &[
 
 fn strategy(value: &str) -> Option<String> {
     definitions().into_iter().find(|known| known.name.eq_ignore_ascii_case(value)).map(|known| known.name.to_owned())
+}
+
+/// MySQL's clients ask for SYSTEM to undo their own choice.
+fn zone(value: &str) -> Option<Zone> {
+    choice(value, &[("system", Zone::UTC)]).or(value.parse().ok())
 }
 
 fn slowdown(value: &str) -> Option<f64> {
