@@ -217,10 +217,19 @@ impl<'a> Publication<'a> {
         commits.retain(|(_, commit)| !commit.updates.is_empty());
         if let Some(other) = external.filter(|_| !commits.is_empty()) {
             let running = self.record.as_ref().map(|load| LoadRecord { state: State::Loading, ..load.clone() });
-            sqlite.note(|sql| running.iter().try_for_each(|load| loads::save_if_owner(sql, load)))?;
-            return other.commit(&commits).and_then(|answer| {
-                if let Answer::Committed = answer { settled() } else { Ok(Progress::Answered(answer)) }
-            });
+            let count_open =
+                |sql: &_, count| running.iter().try_for_each(|load| epochs::add_open_commits(sql, load.id, count));
+            sqlite.write(|sql| {
+                running.iter().try_for_each(|load| loads::save_if_owner(sql, load))?;
+                count_open(sql, 1)
+            })?;
+            let answer = other.commit(&commits);
+            match answer {
+                Ok(Answer::Committed) => return settled(),
+                Ok(Answer::Unknown(_)) => {}
+                Ok(Answer::Refused) | Err(_) => _ = sqlite.note(|sql| count_open(sql, -1)),
+            }
+            return answer.map(Progress::Answered);
         }
         let mut written = commits.iter().map(|(_, commit)| commit.write_with_metadata()).collect::<Result<Vec<_>>>()?;
         let swaps: Vec<_> = commits
