@@ -1,20 +1,18 @@
 //! Sealed epochs: what a later attempt goes on from. They belong to the latest attempt under their label, and only
 //! whoever takes one out of the catalog may delete its files.
-//!
-//! Another catalog commits without our record, so an epoch counts the commits that were sent there with its files and
-//! not refused. While there is one, a snapshot may name those files, and only VACUUM, which looks, may delete them.
 
 use rusqlite::Connection;
 use tideload_formats::Result;
 use tideload_planner::WrittenFile;
 
 use crate::sqlite::Attempt;
+use crate::vacuum::Writer;
 use crate::{Lease, LoadRecord, State, Warehouse, failpoint, loads};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_epochs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL, is_published INTEGER NOT NULL,
-        files TEXT NOT NULL, account TEXT NOT NULL, open_commits INTEGER NOT NULL DEFAULT 0);";
+        files TEXT NOT NULL, account TEXT NOT NULL);";
 
 pub struct Sealed {
     pub is_published: bool,
@@ -38,18 +36,14 @@ pub(crate) fn has_published(sql: &Connection, job: i64) -> Attempt<bool> {
     Ok(sql.prepare("SELECT 1 FROM tideload_epochs WHERE job = ? AND is_published")?.exists([job])?)
 }
 
-/// With those of their files that are safe to delete.
+/// Without their files, if a snapshot may name those.
 pub(crate) fn take_unpublished(sql: &Connection, job: i64) -> Attempt<Vec<Sealed>> {
-    sql.execute("UPDATE tideload_epochs SET files = '[]' WHERE job = ? AND open_commits > 0", [job])?;
-    let taken = select(sql, "job = ? AND NOT is_published", [job])?;
+    let mut taken = select(sql, "job = ? AND NOT is_published", [job])?;
+    if Writer::has_open_commit(sql, job)? {
+        taken.iter_mut().for_each(|epoch| epoch.files.clear());
+    }
     sql.execute("DELETE FROM tideload_epochs WHERE job = ? AND NOT is_published", [job])?;
     Ok(taken)
-}
-
-pub(crate) fn add_open_commits(sql: &Connection, job: i64, count: i64) -> Attempt<()> {
-    Ok(sql
-        .execute("UPDATE tideload_epochs SET open_commits = open_commits + ? WHERE job = ?", [count, job])
-        .map(drop)?)
 }
 
 pub(crate) fn delete(sql: &Connection, job: i64) -> Attempt<()> {
@@ -70,10 +64,8 @@ impl Warehouse {
         failpoint("seal.before")?;
         self.sqlite.write(|sql| {
             loads::save_if_owner(sql, &lease.record)?;
-            let insert =
-                "INSERT INTO tideload_epochs (job, is_published, files, account, open_commits) VALUES (?, 0, ?, ?, ?)";
-            let values = (lease.record.id, serde_json::to_string(files)?, account.to_string(), lease.is_in_doubt);
-            Ok(sql.execute(insert, values).map(drop)?)
+            let insert = "INSERT INTO tideload_epochs (job, is_published, files, account) VALUES (?, 0, ?, ?)";
+            Ok(sql.execute(insert, (lease.record.id, serde_json::to_string(files)?, account.to_string())).map(drop)?)
         })?;
         failpoint("seal.after")
     }

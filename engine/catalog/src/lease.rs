@@ -79,7 +79,7 @@ impl Warehouse {
         failpoint("claim.after").map(|()| claim)
     }
 
-    /// Records a PENDING job, which inherits the sealed epochs of its label.
+    /// Records a PENDING job, which inherits the sealed epochs and the files of its label.
     pub(crate) fn enter(&self, sql: &Connection, label: &Label, details: &Details) -> Attempt<Entered> {
         let Label { database, name, keep_seconds } = *label;
         self.reap(sql)?;
@@ -114,6 +114,7 @@ impl Warehouse {
         let record = select(sql, "id = ?", [sql.last_insert_rowid()])?.remove(0);
         for load in &mut earlier {
             sql.execute("UPDATE tideload_epochs SET job = ? WHERE job = ?", [record.id, load.id])?;
+            sql.execute("UPDATE tideload_writers SET job = ? WHERE job = ?", [record.id, load.id])?;
             stop(sql, load)?;
         }
         Ok(Entered::New(record))
@@ -156,7 +157,11 @@ impl Warehouse {
     /// Records a load whose rows are in its tables already.
     pub fn settle(&self, mut lease: Lease) -> Result<()> {
         lease.record.state = State::Finished;
-        self.sqlite.write(|sql| save(sql, &lease.record).and_then(|()| epochs::delete(sql, lease.record.id)))
+        self.sqlite.write(|sql| {
+            save(sql, &lease.record)?;
+            Writer::close_commits(sql, lease.record.id)?;
+            epochs::delete(sql, lease.record.id)
+        })
     }
 
     /// Records that an attempt failed. With `requeues` the job waits for another, unless it was cancelled meanwhile.
@@ -166,9 +171,6 @@ impl Warehouse {
             let stored = select(sql, "id = ?", [lease.record.id])?.pop().map(|load| load.state);
             if stored == Some(State::Finished) {
                 return Err(Error::new(ErrorKind::Unavailable, "the load is committed after all").into());
-            }
-            if lease.is_in_doubt {
-                Writer::disown(sql, lease.record.id)?;
             }
             match requeues && stored.is_some_and(State::is_unfinished) {
                 true => requeue(sql, &mut lease.record),

@@ -183,9 +183,11 @@ impl<'a> Publication<'a> {
         };
         let external = self.iceberg.first().and_then(|(change, _)| change.table.catalog.as_ref());
         let save = |sql: &_| {
-            self.record
-                .iter()
-                .try_for_each(|load| loads::save_if_owner(sql, load).and_then(|()| epochs::mark_published(sql, load)))
+            self.record.iter().try_for_each(|load| {
+                loads::save_if_owner(sql, load)?;
+                Writer::close_commits(sql, load.id)?;
+                epochs::mark_published(sql, load)
+            })
         };
         // The snapshot decides. Without its record, a load is found again by the label in the snapshot.
         let settled = || Ok(Progress::Answered(Answer::Committed)).inspect(|_| _ = sqlite.write(save));
@@ -218,7 +220,7 @@ impl<'a> Publication<'a> {
         if let Some(other) = external.filter(|_| !commits.is_empty()) {
             let running = self.record.as_ref().map(|load| LoadRecord { state: State::Loading, ..load.clone() });
             let count_open =
-                |sql: &_, count| running.iter().try_for_each(|load| epochs::add_open_commits(sql, load.id, count));
+                |sql: &_, count| running.iter().try_for_each(|load| Writer::add_open_commits(sql, load.id, count));
             sqlite.write(|sql| {
                 running.iter().try_for_each(|load| loads::save_if_owner(sql, load))?;
                 count_open(sql, 1)

@@ -1,5 +1,8 @@
 //! VACUUM. It deletes a file only if the table does not name it, no sealed epoch does, and its name holds the mark
 //! of an attempt at this table, from this warehouse, that has ended.
+//!
+//! Another catalog commits without our record, and may do so after the attempt has ended. So a job counts its open
+//! commits: those sent there and not refused. While it has one, nothing deletes its files.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -13,7 +16,9 @@ use crate::table::Body;
 use crate::{Catalog, Change, Edit, Publishing, Replace, StoredTable, epochs};
 
 pub(crate) const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS tideload_writers (mark TEXT NOT NULL PRIMARY KEY, job INTEGER NOT NULL, table_id TEXT NOT NULL);";
+    CREATE TABLE IF NOT EXISTS tideload_writers (
+        mark TEXT NOT NULL PRIMARY KEY, job INTEGER NOT NULL, table_id TEXT NOT NULL,
+        open_commits INTEGER NOT NULL DEFAULT 0);";
 
 /// Of the 32 hex digits in a name.
 const MARK_DIGITS: usize = 20;
@@ -31,15 +36,24 @@ impl Writer {
     pub(crate) fn register(sql: &Connection, job: i64, table: &str) -> Attempt<Self> {
         let writer = Self::new();
         sql.execute(
-            "INSERT INTO tideload_writers VALUES (?, ?, ?)",
+            "INSERT INTO tideload_writers (mark, job, table_id) VALUES (?, ?, ?)",
             (&format!("{:032x}", writer.0)[..MARK_DIGITS], job, table),
         )?;
         Ok(writer)
     }
 
-    /// For files that a commit in doubt may yet come to name.
-    pub(crate) fn disown(sql: &Connection, job: i64) -> Attempt<()> {
-        Ok(sql.execute("DELETE FROM tideload_writers WHERE job = ?", [job]).map(drop)?)
+    pub(crate) fn add_open_commits(sql: &Connection, job: i64, count: i64) -> Attempt<()> {
+        let update = "UPDATE tideload_writers SET open_commits = open_commits + ? WHERE job = ?";
+        Ok(sql.execute(update, [count, job]).map(drop)?)
+    }
+
+    /// Once a snapshot has the label, the table has moved on, and refuses any that is still under way.
+    pub(crate) fn close_commits(sql: &Connection, job: i64) -> Attempt<()> {
+        Ok(sql.execute("UPDATE tideload_writers SET open_commits = 0 WHERE job = ?", [job]).map(drop)?)
+    }
+
+    pub(crate) fn has_open_commit(sql: &Connection, job: i64) -> Attempt<bool> {
+        Ok(sql.prepare("SELECT 1 FROM tideload_writers WHERE job = ? AND open_commits > 0")?.exists([job])?)
     }
 
     pub(crate) fn new_id(&self) -> Uuid {
@@ -73,7 +87,7 @@ impl Catalog {
         // Before the table is read again: what an ended attempt did not commit by now, it never will.
         let (ended, sealed) = warehouse.sqlite.note(|sql| {
             warehouse.reap(sql)?;
-            let select = "SELECT mark FROM tideload_writers WHERE table_id = ?
+            let select = "SELECT mark FROM tideload_writers WHERE table_id = ? AND open_commits = 0
                 AND job NOT IN (SELECT id FROM tideload_loads WHERE state = 'LOADING')";
             let ended: HashSet<String> =
                 sql.prepare(select)?.query_map([table.id()], |row| row.get(0))?.collect::<Result<_, _>>()?;

@@ -37,8 +37,12 @@ pub(super) fn check_uri(uri: &str) -> Result<Url> {
 impl Http {
     pub(super) fn new(properties: &Properties) -> Result<Self> {
         let properties = resolve(&properties.clone().take_if(|key| !key.starts_with("s3.")))?;
-        let client =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(60)).build();
+        // A redirect can turn a commit into a GET, whose 200 would pass for success.
+        let client = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(Duration::from_secs(60))
+            .build();
         let (base, token) =
             (check_uri(properties.get("uri").unwrap_or_default())?, properties.get("token").map(str::to_owned));
         Ok(Self {
@@ -142,6 +146,7 @@ impl Http {
             .filter(|secret| !secret.is_empty())
             .fold(said.unwrap_or("no message").to_owned(), |said, secret| said.replace(secret, "***"));
         let (kind, hint) = match reply.status {
+            300..=399 => (ErrorKind::Storage, ". A redirect is not followed: give its target as the uri"),
             401 | 403 | 419 => (ErrorKind::Storage, ". Check the token or the credential"),
             408 | 429 | 500.. => (ErrorKind::Unavailable, ""),
             _ => (ErrorKind::Storage, ""),

@@ -172,7 +172,8 @@ impl External for RestCatalog {
         };
         let answer = match self.change(Method::POST, url, Some(body)) {
             Ok(true) => Answer::Committed,
-            Ok(false) => return Ok(Answer::Refused),
+            // Its files stay even so: a gateway that sent it twice reports the conflict of the second copy.
+            Ok(false) => Answer::Refused,
             Err(error) if error.is_retryable() => Answer::Unknown(error),
             Err(error) => return Err(error),
         };
