@@ -164,14 +164,15 @@ impl Server {
 
     /// Of every load and insert that has ended.
     fn record(&self, report: &Report) {
+        // The event comes last, so that whoever acts on it finds the report and the metrics.
         self.totals.count(report);
+        self.reports.append(report).unwrap_or_else(|error| log::failure("report_lost", &error));
         let Report { job_id, database, label, state, rows, files, seconds, error, replayed, .. } = report;
         let facts = json!({
             "job": job_id, "database": database, "label": label, "state": state, "rows": rows, "files": files,
             "seconds": seconds, "error": error, "replayed": replayed,
         });
         log::info("job_ended", facts);
-        self.reports.append(report).unwrap_or_else(|error| log::failure("report_lost", &error));
     }
 
     /// Running jobs seal what they have, and wait for the next start.
