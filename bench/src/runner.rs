@@ -22,8 +22,8 @@ pub(crate) fn run(sweep: &Sweep, out: &Path, workers: &WorkerFlags) -> Result<()
     let (mut results, mut records) = (Results::open(out)?, Vec::new());
     for entry in &sweep.workloads {
         let (cases, mut expected) = (sweep.cases(entry, by_flags), BTreeMap::new());
-        let mut warmups = sweep.warmup;
-        for repeat in 0..sweep.repeats {
+        let (mut warmups, repeats) = sweep.runs(entry);
+        for repeat in 0..repeats {
             // Each lap starts elsewhere, so that no case always follows the same one.
             for case in cases.iter().cycle().skip(repeat).take(cases.len()) {
                 if let Some(earlier) = results.find(case, repeat) {
@@ -38,10 +38,9 @@ pub(crate) fn run(sweep: &Sweep, out: &Path, workers: &WorkerFlags) -> Result<()
                 }
                 let outcome = record.error.clone().unwrap_or(format!("{:.2} s", record.report.seconds));
                 eprintln!(
-                    "{} {}/{}, {}, {}: {outcome}",
+                    "{} {}/{repeats}, {}, {}: {outcome}",
                     case.workload,
                     repeat + 1,
-                    sweep.repeats,
                     case.setting(),
                     case.strategy
                 );

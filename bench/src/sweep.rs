@@ -14,9 +14,9 @@ use crate::workload::Workload;
 pub(crate) struct Sweep {
     /// Unrecorded runs before those of each workload.
     #[serde(default = "one")]
-    pub warmup: usize,
+    warmup: usize,
     #[serde(default = "three")]
-    pub repeats: usize,
+    repeats: usize,
     #[serde(default)]
     vary: Axes,
     #[serde(default)]
@@ -33,12 +33,14 @@ fn three() -> usize {
     3
 }
 
-/// A workload's own axes and settings override the sweep's.
+/// A workload's own counts, axes and settings override the sweep's.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Entry {
     pub name: String,
     pub input: Workload,
+    warmup: Option<usize>,
+    repeats: Option<usize>,
     #[serde(default)]
     vary: Axes,
     #[serde(default)]
@@ -91,6 +93,9 @@ impl Sweep {
             if names.contains(&name) {
                 return Err(format!("two workloads are named {name}").into());
             }
+            if entry.repeats.unwrap_or(sweep.repeats) == 0 {
+                return Err(format!("workload {name}: repeats must be above 0").into());
+            }
             entry.input.settle(path.parent().unwrap_or(path)).map_err(|error| format!("workload {name}: {error}"))?;
             names.push(name);
         }
@@ -103,7 +108,12 @@ impl Sweep {
                 return Err("workers are pairs of processes and threads, each above 0".into());
             }
         }
-        if sweep.repeats == 0 { Err("repeats must be above 0".into()) } else { Ok(sweep) }
+        Ok(sweep)
+    }
+
+    /// The warm-up runs of a workload, and the repeats of each of its cases.
+    pub(crate) fn runs(&self, entry: &Entry) -> (usize, usize) {
+        (entry.warmup.unwrap_or(self.warmup), entry.repeats.unwrap_or(self.repeats))
     }
 
     /// `workers` stands in if the file gives none.

@@ -80,8 +80,8 @@ fn rows_that_differ_from_one_threads_fail_the_sweep() {
 #[test]
 fn processes_that_were_launched_apart_run_one_sweep() {
     let directory = with_sweep(
-        "warmup = 0\nrepeats = 2\nvary.strategy = ['hash']
-        workload = [{ name = 'a', input = { kind = 'generated', keys = 'uniform', rows = 500, partitions = 4 } }]",
+        "warmup = 0\nrepeats = 5\nvary.strategy = ['hash']
+        workload = [{ name = 'a', repeats = 2, input = { kind = 'generated', keys = 'uniform', rows = 500, partitions = 4 } }]",
     );
     let listeners = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     std::fs::write(

@@ -217,11 +217,14 @@ impl RecordReader {
         if !self.window.is_last {
             self.window.bytes.reserve(stop.min(BATCH_BYTES) + BLOCK_BYTES);
         }
+        let mut lines = count_lines(&self.window.bytes[..self.from], self.syntax.terminator());
         while self.from < BATCH_BYTES && findings.rows.len() * builders.len() < BATCH_CELLS {
             let Window { bytes, is_last, .. } = &self.window;
             if self.from < stop {
                 let block = Block { data: bytes, from: self.from, stop, is_last: *is_last };
                 self.from = self.syntax.decode(block, builders, &mut findings)?;
+                // Now, while the block is in the cache.
+                lines += count_lines(&bytes[block.from..self.from], self.syntax.terminator());
             }
             self.is_done = *is_last || self.from >= stop;
             if self.is_done {
@@ -236,15 +239,15 @@ impl RecordReader {
             let wanted = stop.saturating_sub(bytes.len()).saturating_add(4 << 10).min(BLOCK_BYTES);
             self.window.read_more(wanted.max(unfinished).min(MAX_RECORD_BYTES + 1 - unfinished))?;
         }
-        Ok(Some(self.cut_batch(builders, findings)))
+        Ok(Some(self.cut_batch(builders, findings, lines)))
     }
 
-    fn cut_batch(&mut self, builders: &mut [ColumnBuilder], findings: Findings) -> Decoded {
+    fn cut_batch(&mut self, builders: &mut [ColumnBuilder], findings: Findings, lines: u64) -> Decoded {
         let rest = self.window.bytes.split_off(self.from);
         let bytes = std::mem::replace(&mut self.window.bytes, rest);
         let terminator = self.syntax.terminator().to_vec();
         let lines_before = self.bounds.lines;
-        self.bounds.lines += count_lines(&bytes, &terminator);
+        self.bounds.lines += lines;
         self.base += bytes.len() as u64;
         self.bounds.end = self.base;
         self.from = 0;

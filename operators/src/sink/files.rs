@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tideload_formats::encode::{EncodedGroup, FileFormat, OpenFile, Output, TableEncoder};
+use tideload_formats::encode::{EncodedGroup, FileFormat, FileMetrics, OpenFile, Output, TableEncoder};
 use tideload_formats::{Result, deletes};
 use tideload_planner::{TablePlan, WrittenFile};
 use tideload_routing::PartitionKey;
@@ -90,28 +90,23 @@ impl Files {
         let (location, file) = self.open.remove(key).expect("it is open");
         let (end, metrics) = file.finish()?;
         bytes.push(end);
-        self.output.append(&location, bytes, true)?;
-        self.written.push(WrittenFile {
-            table: self.table,
-            location,
-            partition: key.clone(),
-            metrics,
-            deletes_from: None,
-        });
-        Ok(())
+        self.close(key, location, (bytes, metrics), None)
     }
 
     pub(super) fn write_deletes(&mut self, key: &PartitionKey, data_file: &str, rows: &[u64]) -> Result<()> {
-        let (location, (bytes, metrics)) =
-            (self.new_location(key, "-deletes.parquet"), deletes::write(data_file, rows)?);
-        self.output.append(&location, bytes, true)?;
-        self.written.push(WrittenFile {
-            table: self.table,
-            location,
-            partition: key.clone(),
-            metrics,
-            deletes_from: Some(data_file.into()),
-        });
+        let location = self.new_location(key, "-deletes.parquet");
+        self.close(key, location, deletes::write(data_file, rows)?, Some(data_file.into()))
+    }
+
+    fn close(
+        &mut self,
+        key: &PartitionKey,
+        location: String,
+        (last_bytes, metrics): (Vec<Bytes>, FileMetrics),
+        deletes_from: Option<String>,
+    ) -> Result<()> {
+        self.output.append(&location, last_bytes, true)?;
+        self.written.push(WrittenFile { table: self.table, location, partition: key.clone(), metrics, deletes_from });
         Ok(())
     }
 

@@ -172,18 +172,21 @@ impl ColumnBuilder {
     }
 
     /// Returns the first row, from `from` on, that needs the full grammar.
+    #[expect(clippy::redundant_closure, reason = "a parser that is passed by name stays a call for each value")]
     fn extend_fast(&mut self, cells: &impl Cells, from: usize) -> usize {
         use ColumnType::*;
         let max_bytes = self.kind.max_bytes();
         match (&mut self.values, &self.kind) {
-            (Values::Int32(values), Date) => fill(values, cells, from, fast::date),
+            (Values::Int32(values), Date) => fill(values, cells, from, |data, start, end| fast::date(data, start, end)),
             (Values::Int32(values), kind) => {
                 let greatest = kind.integer_range().map_or(0, |(_, greatest)| greatest as i64);
                 fill(values, cells, from, |data, start, end| {
                     fast::integer(data, start, end).filter(|value| value.abs() <= greatest).map(|value| value as i32)
                 })
             }
-            (Values::Int64(values), BigInt) => fill(values, cells, from, fast::integer),
+            (Values::Int64(values), BigInt) => {
+                fill(values, cells, from, |data, start, end| fast::integer(data, start, end))
+            }
             (Values::Int64(values), &Decimal(precision, scale)) => fill(values, cells, from, |data, start, end| {
                 fast::decimal(data, start, end, precision.into(), scale.into())
             }),
