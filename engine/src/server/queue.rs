@@ -183,6 +183,9 @@ fn plan(server: &Server, job: &LoadRecord, tracked: Tracked) -> Result<(Request,
     let mut settings = Settings::default();
     settings.setter = Setter::Operator;
     submission.settings.iter().try_for_each(|(name, value)| settings.set(name, value).map(drop))?;
+    // These describe the workers of this server, which may not be the one that took the job.
+    (settings.slow_worker, settings.slow_worker_factor) =
+        (server.settings.slow_worker, server.settings.slow_worker_factor);
     let mut session = Session::new(server.engine.clone(), settings, server.stop.clone());
     session.database = submission.database;
     tracked.lent.iter().for_each(|store| session.lend(store));
