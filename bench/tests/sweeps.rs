@@ -83,7 +83,9 @@ fn processes_that_were_launched_apart_run_one_sweep() {
         "warmup = 0\nrepeats = 5\nvary.strategy = ['hash']
         workload = [{ name = 'a', repeats = 2, input = { kind = 'generated', keys = 'uniform', rows = 500, partitions = 4 } }]",
     );
-    let listeners = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    // Below the range that the system hands out, so that no other test takes one between the runs.
+    let free = || std::net::TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..30_000))).ok();
+    let listeners = [(); 2].map(|()| std::iter::repeat_with(free).flatten().next().unwrap());
     std::fs::write(
         directory.path().join("hosts"),
         listeners.map(|own| own.local_addr().unwrap().to_string()).join("\n"),

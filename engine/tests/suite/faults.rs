@@ -159,15 +159,23 @@ fn each_epoch_is_a_snapshot_that_is_never_loaded_twice() {
 
 #[test]
 fn a_signal_keeps_sealed_epochs_and_cancel_load_discards_them() {
-    for (stop, status, files) in [(Some(libc::SIGTERM), 75, 3), (Some(libc::SIGINT), 75, 3), (None, 1, 1)] {
+    for stop in [Some(libc::SIGTERM), Some(libc::SIGINT), None] {
         let sandbox = sandbox_with(PLAIN);
         let load = start_with(&sandbox, "seal.after:1:freeze", EPOCHS, LOAD);
         wait_until_frozen(&load);
         assert!(sandbox.rows("VACUUM t; SHOW LOAD WHERE LABEL = 'l'").last().unwrap().contains("LOADING"));
         stop.map_or_else(|| _ = sandbox.run("", "CANCEL LOAD WHERE LABEL = 'l'").ok(), |stop| signal(&load, stop));
         signal(&load, libc::SIGCONT);
-        wait(load).fails(status, if stop.is_some() { "run it again" } else { "a user cancelled it" });
-        assert_eq!((sandbox.rows(TOTAL), sandbox.data_files()), (vec!["1000".to_owned()], files));
+        let sealed: usize = if stop.is_some() {
+            // One more epoch may be sealed while another thread handles the signal.
+            let said = wait(load).fails(75, " epoch(s) are sealed: run it again").stderr;
+            said.lines().find_map(|line| line.split_once(" epoch(s)")?.0.trim().parse().ok()).unwrap()
+        } else {
+            wait(load).fails(1, "a user cancelled it");
+            0
+        };
+        assert_eq!(sealed > 0, stop.is_some());
+        assert_eq!((sandbox.rows(TOTAL), sandbox.data_files()), (vec!["1000".to_owned()], 1 + 2 * sealed));
     }
 }
 
