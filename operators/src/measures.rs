@@ -75,6 +75,15 @@ impl From<Distribution> for Vec<(u64, u64)> {
     }
 }
 
+/// Linux's `getrusage` would include the peak of the process that started this one.
+#[cfg(target_os = "linux")]
+pub(crate) fn peak_memory_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+    peak.map_or(0, |kibibytes: u64| kibibytes << 10)
+}
+
+#[cfg(not(target_os = "linux"))]
 pub(crate) fn peak_memory_bytes() -> u64 {
     // SAFETY: a `rusage` is plain numbers, and the call only fills it in.
     let usage = unsafe {

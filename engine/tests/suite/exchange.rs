@@ -142,3 +142,11 @@ fn held_and_stitched_rows_stay_within_little_memory() {
         assert_eq!(sandbox.rows("SELECT count(DISTINCT id), count(*) FROM t WHERE p = id % 20"), ["150000\t150000"]);
     }
 }
+
+#[test]
+fn peak_memory_is_the_loads_own_and_not_its_launchers() {
+    let (sandbox, ballast) = (Sandbox::new(), std::hint::black_box(vec![1u8; 512 << 20]));
+    sandbox.run("-w 1", "CREATE TABLE t (id INT); INSERT INTO t VALUES (1)").ok();
+    let peak = number(&sandbox.last_report(), "/measures/peak_memory_bytes");
+    assert!(peak > 0.0 && peak < ballast.len() as f64, "{peak}");
+}
