@@ -11,8 +11,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use tideload_formats::table::InTable;
 use tideload_formats::{
-    Decoded, Decoder, ErrorKind, Origin, Result, SourceFile, Span, SplitBounds, SplitReader, deletes,
+    Decoded, Decoder, ErrorKind, FileVersion, Origin, Result, SourceFile, Span, SplitBounds, SplitReader,
 };
 use tideload_planner::{InputKind, Position};
 use timely::dataflow::Stream;
@@ -29,8 +30,6 @@ pub struct Parsed {
     /// In the split.
     pub(crate) rows_before: u64,
     pub(crate) decoded: Decoded,
-    /// The rows of its file that are deleted, in order.
-    pub(crate) deleted: Rc<[u64]>,
 }
 
 struct Reading {
@@ -47,7 +46,6 @@ struct Reading {
 struct Pass {
     reader: Option<SplitReader>,
     began_at: Option<u64>,
-    deleted: Rc<[u64]>,
     rows: u64,
     batches: VecDeque<Parsed>,
     outcome: Option<Result<SplitBounds>>,
@@ -127,12 +125,7 @@ impl Reading {
             Ok(Poll::Ready(Some(decoded))) => {
                 let rows_before = self.pass.rows;
                 self.pass.rows += decoded.rows as u64;
-                self.pass.batches.push_back(Parsed {
-                    split: self.split,
-                    rows_before,
-                    decoded,
-                    deleted: self.pass.deleted.clone(),
-                });
+                self.pass.batches.push_back(Parsed { split: self.split, rows_before, decoded });
             }
             Ok(Poll::Ready(None)) => {
                 let bounds = self.pass.reader.take().map(|reader| reader.bounds()).unwrap_or_default();
@@ -157,22 +150,17 @@ impl Reading {
         let (input, spec) = (&job.plan.inputs[split.input], job.plan.spec(split.input));
         let rows_before = split.range.start + self.pass.rows;
         let batch = match (&self.file, &input.kind) {
-            (Some(file), _) => {
+            (Some(file), InputKind::File(own)) => {
                 let decoder = decoders.entry((input.source, input.spec)).or_insert_with(|| Decoder::new(spec.clone()));
                 let reader = match &mut self.pass.reader {
                     Some(reader) => reader,
                     unopened => {
                         let range = self.start.map_or(split.range.start, |start| start.offset)..split.range.end;
-                        let reader =
-                            decoder.open(file.clone(), Span { range, starts_on_record: self.start.is_some() })?;
+                        let span = Span { range, starts_on_record: self.start.is_some() };
+                        let open = |deletes: &FileVersion| job.host.open(StoreOf::Source(input.source), deletes, 0..0);
+                        let in_table = InTable { location: &own.location, entry: &input.entry, open: &open };
+                        let reader = decoder.open_in_table(file.clone(), span, in_table)?;
                         self.pass.began_at = Some(reader.bounds().start);
-                        if let (InputKind::File(own), [_, ..]) = (&input.kind, &input.deletes[..]) {
-                            let files = input
-                                .deletes
-                                .iter()
-                                .map(|file| job.host.open(StoreOf::Source(input.source), file, 0..0));
-                            self.pass.deleted = deletes::read(files, &own.location)?.into();
-                        }
                         unopened.insert(reader)
                     }
                 };
@@ -184,7 +172,7 @@ impl Reading {
                 let numbers = Int64Array::from_iter_values(numbers.map(|number| constant.unwrap_or(number as i64)));
                 Some(RecordBatch::try_from_iter([("number", Arc::new(numbers) as ArrayRef)])?)
             }
-            (None, _) => match job.host.next_batch() {
+            _ => match job.host.next_batch() {
                 Poll::Ready(batch) => batch.transpose()?,
                 Poll::Pending => return Ok(Poll::Pending),
             },

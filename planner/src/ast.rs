@@ -314,6 +314,8 @@ pub struct DataInfile {
 pub struct Insert {
     pub is_overwrite: bool,
     pub partitions: PartitionChoice,
+    /// `PARTITION(*)`, with which Doris too replaces only the partitions that get rows.
+    pub detects_partitions: bool,
     pub table: TableName,
     pub label: Option<String>,
     pub columns: Option<Vec<String>>,

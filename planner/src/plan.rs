@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tideload_formats::encode::{FileMetrics, WriteSpec};
+use tideload_formats::table::Entry;
 use tideload_formats::{ColumnType, Error, Field, Format, ReadSpec, Result};
 use tideload_routing::PartitionKey;
 
 use crate::ast::Action;
 use crate::expr::{Clock, Expression};
 use crate::{Properties, Settings, Table};
+
+pub use tideload_formats::FileVersion;
 
 const MAX_SPLITS: u64 = 4_000_000;
 /// Splits grow so that a plan has no more.
@@ -54,9 +57,12 @@ pub struct TablePlan {
     pub write: WriteSpec,
     pub row_group_rows: usize,
     pub target_file_bytes: u64,
-    /// For a keyed table: how its files are read, and those that may hold the keys of a load.
+    /// How its files are read.
     pub fields: Vec<Field>,
+    /// For a keyed table: the files that may hold the keys of a load.
     pub existing: Vec<ExistingFile>,
+    /// Whether replaced rows are marked in deletion vectors, as format version 3 demands.
+    pub writes_vectors: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,8 +71,7 @@ pub struct ExistingFile {
     pub format: Format,
     /// `None` if it was written under another spec, and so may hold rows of any partition.
     pub partition: Option<PartitionKey>,
-    /// Files of position deletes.
-    pub deletes: Vec<FileVersion>,
+    pub entry: Entry,
 }
 
 /// One DATA INFILE clause, or the query of an insert.
@@ -128,8 +133,7 @@ pub struct Input {
     pub spec: usize,
     pub path_values: Vec<Option<String>>,
     pub kind: InputKind,
-    /// Files of position deletes, if it is a file of a table.
-    pub deletes: Vec<FileVersion>,
+    pub entry: Entry,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,21 +146,6 @@ pub enum InputKind {
     },
     /// Batches that process 0 computes. They cannot be split or read again.
     Batches,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileVersion {
-    pub location: String,
-    pub size: u64,
-    /// The store's mark of this content; empty for a table's file, which never changes.
-    pub version: String,
-}
-
-impl FileVersion {
-    /// What messages call it.
-    pub fn name(&self) -> &str {
-        self.location.strip_prefix("file://").unwrap_or(&self.location)
-    }
 }
 
 impl Input {
@@ -293,6 +282,9 @@ pub struct WrittenFile {
     pub location: String,
     pub partition: PartitionKey,
     pub metrics: FileMetrics,
-    /// For a file of position deletes: the data file whose rows it deletes.
+    /// For a file of deletes: the data file whose rows it deletes.
     pub deletes_from: Option<String>,
+    /// For a deletion vector: the bytes of the file that hold it.
+    #[serde(default)]
+    pub vector: Option<Range<u64>>,
 }

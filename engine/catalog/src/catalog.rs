@@ -15,7 +15,7 @@ use crate::pointers::Pointers;
 use crate::sqlite::Attempt;
 use crate::store::{Stores, restore_secrets, without_secrets};
 use crate::table::Body;
-use crate::{StoredTable, Warehouse, loads};
+use crate::{StoredTable, Warehouse, home, loads};
 
 pub struct Catalog {
     pub(crate) warehouse: Warehouse,
@@ -81,6 +81,7 @@ impl Catalog {
     /// Returns whether it is new.
     pub fn create_database(&self, name: &str) -> Result<bool> {
         check_name(name, "database")?;
+        self.warehouse.check_at_home()?;
         match &self.external {
             Some(other) => other.create_database(name),
             None => self.warehouse.sqlite.write(|sql| Pointers::own(sql).create_database(name)),
@@ -97,6 +98,7 @@ impl Catalog {
             }
             None => Ok(()),
         };
+        self.warehouse.make_room()?;
         require_empty(self.tables(name)?)?;
         self.external.iter().try_for_each(|other| other.drop_database(name))?;
         self.warehouse.sqlite.write(|sql| {
@@ -131,32 +133,36 @@ impl Catalog {
         )))
     }
 
-    fn find_table(&self, name: &TableName) -> Result<Option<StoredTable>> {
+    pub(crate) fn find_table(&self, name: &TableName) -> Result<Option<StoredTable>> {
         if let Some(other) = &self.external {
             return other
                 .load(name)?
                 .map(|iceberg| StoredTable::of_iceberg(name, iceberg, Some(other.clone())))
                 .transpose();
         }
-        let (pointer, hive, stored) = self.read(|sql| {
+        self.warehouse.check_readable()?;
+        let (stored, is_borrowed) = self.read(|sql| {
             let select = "SELECT properties FROM tideload_stores WHERE database = ? AND name = ?";
             let stored: Option<String> =
                 sql.query_row(select, (&name.database().name, &name.table), |row| row.get(0)).optional()?;
             let stored: Properties = stored.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
-            Ok((Pointers::own(sql).get(name)?, hive::get(sql, name)?, stored))
+            Ok((stored, home::lender(sql, name)?.is_some()))
         })?;
         let stores = Arc::new(Stores::new(restore_secrets(&stored, &self.lent)));
-        if let Some((id, location, definition)) = hive {
-            let body = Body::Hive(HiveTable { id, location, stores, warehouse: self.warehouse.clone() });
-            return Ok(Some(StoredTable { definition, body, catalog: None }));
+        if let Some((id, location, definition)) = self.read(|sql| hive::get(sql, name))? {
+            let body = Body::Hive(HiveTable { id, location, stores, warehouse: self.warehouse.clone(), is_borrowed });
+            return Ok(Some(StoredTable { definition, body, catalog: None, is_borrowed }));
         }
-        pointer.map(|pointer| StoredTable::of_iceberg(name, IcebergTable::read(pointer, stores)?, None)).transpose()
+        let Some(pointer) = self.read(|sql| Pointers::own(sql).get(name))? else { return Ok(None) };
+        let table = StoredTable::of_iceberg(name, IcebergTable::read(pointer, stores)?, None)?;
+        Ok(Some(StoredTable { is_borrowed, ..table }))
     }
 
     /// Returns whether it is new.
     pub fn create_table(&self, table: &Table, location: Option<&str>, store: Properties) -> Result<bool> {
         let (name, database) = (&table.name, &table.name.database().name);
         check_name(&name.table, "table")?;
+        self.warehouse.check_at_home()?;
         self.require_database(database)?;
         match &self.external {
             Some(_) if table.hive.is_some() => {
@@ -188,34 +194,9 @@ impl Catalog {
                 |iceberg| Pointers::own(sql).insert(name, &iceberg.pointer),
             )
         })?;
-        iceberg.iter().filter(|_| !is_new).try_for_each(IcebergTable::delete_files)?;
+        if !is_new && let Some(iceberg) = iceberg {
+            iceberg.discard_new()?;
+        }
         Ok(is_new)
-    }
-
-    /// Deletes the table's files, unless it is EXTERNAL, and frees the labels that loaded this table alone.
-    pub fn drop_table(&self, table: &StoredTable) -> Result<()> {
-        let name = &table.definition.name;
-        let locked = if let Body::Hive(hive) = &table.body { Some(hive.lock()?) } else { None };
-        self.external.iter().try_for_each(|other| other.drop_table(name, table.iceberg()?))?;
-        let pointer = self.warehouse.sqlite.write(|sql| {
-            loads::forget_table(sql, &table.id())?;
-            if self.external.is_some() {
-                return Ok(None);
-            }
-            sql.execute(
-                "DELETE FROM tideload_stores WHERE database = ? AND name = ?",
-                (&name.database().name, &name.table),
-            )?;
-            hive::remove(sql, name)?;
-            Pointers::own(sql).remove(name)
-        })?;
-        let deleted = match (locked, pointer) {
-            (Some(locked), _) => locked.delete_files(&table.definition),
-            (_, Some(pointer)) => {
-                IcebergTable::read(pointer, table.stores().clone()).and_then(|last| last.delete_files())
-            }
-            _ => Ok(()),
-        };
-        deleted.map_err(|error| error.at(format_args!("{name} is dropped, but some of its files are left")))
     }
 }

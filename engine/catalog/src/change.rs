@@ -43,6 +43,16 @@ pub struct Change<'a> {
     pub edit: Edit,
 }
 
+/// Some data files and their deletes, each by its identity and its version.
+fn state<'f>(files: impl Iterator<Item = &'f TableFile>) -> BTreeSet<(String, &'f str)> {
+    let mut state = BTreeSet::new();
+    for data in files {
+        state.insert((data.file.location.clone(), data.file.version.as_str()));
+        state.extend(data.entry.deletes.iter().map(|deletes| (deletes.identity(), deletes.file.version.as_str())));
+    }
+    state
+}
+
 impl Change<'_> {
     fn conflict(&self, what: &str) -> Error {
         Error::new(
@@ -68,12 +78,6 @@ impl Change<'_> {
             Replace::Touched => partitions.contains(table.partition_of(&file.partition)),
             Replace::Chosen(chosen) => chosen.includes(table.partition_of(&file.partition)),
         };
-        fn state<'f>(files: impl Iterator<Item = &'f TableFile>) -> BTreeSet<(&'f str, &'f str)> {
-            files
-                .flat_map(|file| file.deletes.iter().chain([&file.file]))
-                .map(|file| (&file.location[..], &file.version[..]))
-                .collect()
-        }
         if self
             .seen
             .is_some_and(|seen| state(seen.iter().filter(is_concerned)) != state(present.iter().filter(is_concerned)))
@@ -86,10 +90,7 @@ impl Change<'_> {
         Self::check_replaceable(table, self.replace, present)?;
         // A file of deletes goes with the last data file that it applies to.
         let kept = state(present.iter().filter(|file| !is_concerned(file)));
-        Ok(state(present.iter().filter(is_concerned))
-            .difference(&kept)
-            .map(|(location, _)| location.to_string())
-            .collect())
+        Ok(state(present.iter().filter(is_concerned)).difference(&kept).map(|(identity, _)| identity.clone()).collect())
     }
 
     /// Fails if some files cannot be told to lie inside or outside the partitions that are replaced.

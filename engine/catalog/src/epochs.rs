@@ -6,7 +6,7 @@ use tideload_formats::Result;
 use tideload_planner::WrittenFile;
 
 use crate::sqlite::Attempt;
-use crate::vacuum::Writer;
+use crate::writers::Writer;
 use crate::{Lease, LoadRecord, State, Warehouse, failpoint, loads};
 
 pub(crate) const SCHEMA: &str = "

@@ -14,7 +14,8 @@ use tideload_formats::{Error, ErrorKind, Result};
 
 use crate::loads::{forget, requeue, save, save_if_owner, select, stop};
 use crate::sqlite::Attempt;
-use crate::vacuum::Writer;
+use crate::store::write_error;
+use crate::writers::Writer;
 use crate::{Details, LoadRecord, State, StoredTable, Warehouse, epochs, failpoint, now_millis};
 
 const RENEWAL: Duration = Duration::from_secs(3);
@@ -72,6 +73,7 @@ pub(crate) enum Entered {
 impl Warehouse {
     pub fn claim(&self, label: &Label, details: &Details) -> Result<Claim> {
         failpoint("claim.before")?;
+        self.check_room()?;
         let claim = self.sqlite.note(|sql| match self.enter(sql, label, details)? {
             Entered::New(record) => self.lease(sql, record).map(Claim::Won),
             Entered::Held(holder) => Ok(Claim::Held(holder)),
@@ -125,12 +127,10 @@ impl Warehouse {
         (record.state, record.details.error) = (State::Loading, None);
         save(sql, &record)?;
         let tables = record.details.tables.iter();
-        let writers = tables.map(|table| Writer::register(sql, record.id, table)).collect::<Result<_, _>>()?;
+        let writers = tables.map(|table| Writer::register(sql, &record, table)).collect::<Result<_, _>>()?;
         let path = self.lock_path(record.id);
-        let lock = fs::create_dir_all(self.directory().join(".locks"))
-            .and_then(|()| File::create(&path))
-            .and_then(|file| file.lock().map(|()| file))
-            .map_err(|error| Error::new(ErrorKind::Storage, format_args!("cannot lock {}: {error}", path.display())))?;
+        let lock = self.lock_file(record.id)?;
+        lock.lock().map_err(|error| write_error(&path, error))?;
         let _renewer = self.keep_renewing(record.id)?;
         Ok(Lease { record, is_in_doubt: false, commits: 0, writers, lock: (lock, path), _renewer })
     }

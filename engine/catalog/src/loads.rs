@@ -189,7 +189,8 @@ impl Warehouse {
     /// None of them is LOADING with a dead owner.
     pub(crate) fn loads_where(&self, condition: &str, parameters: &[&dyn ToSql]) -> Result<Vec<LoadRecord>> {
         let loads = self.sqlite.read(|sql| select(sql, condition, parameters))?;
-        if !loads.iter().any(|load| load.state == State::Loading && self.death_of(load).is_some()) {
+        let has_dead = loads.iter().any(|load| load.state == State::Loading && self.death_of(load).is_some());
+        if !has_dead || self.check_at_home().is_err() {
             return Ok(loads);
         }
         self.sqlite.note(|sql| self.reap(sql).and_then(|()| select(sql, condition, parameters)))

@@ -1,7 +1,7 @@
 //! The two tables of an Iceberg SQL catalog, as PyIceberg and the JDBC catalog lay them out.
 
 use rusqlite::{Connection, OptionalExtension};
-use tideload_planner::ast::TableName;
+use tideload_planner::ast::{DatabaseName, INTERNAL, TableName};
 
 use crate::sqlite::Attempt;
 
@@ -79,7 +79,7 @@ impl<'a> Pointers<'a> {
     }
 
     /// Returns whether the table still pointed at `old`.
-    fn swap(&self, name: &TableName, old: &str, new: &str) -> Attempt<bool> {
+    pub(crate) fn swap(&self, name: &TableName, old: &str, new: &str) -> Attempt<bool> {
         let update = format!(
             "UPDATE iceberg_tables SET metadata_location = ?5, previous_metadata_location = ?4
              WHERE {IS_TABLE} AND metadata_location = ?4"
@@ -87,11 +87,20 @@ impl<'a> Pointers<'a> {
         Ok(self.sql.execute(&update, [self.catalog, &name.database().name, &name.table, old, new])? > 0)
     }
 
-    /// Returns the last pointer.
-    pub(crate) fn remove(&self, name: &TableName) -> Attempt<Option<String>> {
-        let pointer = self.get(name)?;
-        let delete = format!("DELETE FROM iceberg_tables WHERE {IS_TABLE}");
-        self.sql.execute(&delete, [self.catalog, &name.database().name, &name.table])?;
-        Ok(pointer)
+    /// Returns whether the table still pointed at `pointer`. If not, it stays.
+    pub(crate) fn remove(&self, name: &TableName, pointer: &str) -> Attempt<bool> {
+        let delete = format!("DELETE FROM iceberg_tables WHERE {IS_TABLE} AND metadata_location = ?4");
+        Ok(self.sql.execute(&delete, [self.catalog, &name.database().name, &name.table, pointer])? > 0)
+    }
+
+    /// Every table, with its pointer.
+    pub(crate) fn all(&self) -> Attempt<Vec<(TableName, String)>> {
+        let select = "SELECT lower(table_namespace), lower(table_name), metadata_location FROM iceberg_tables
+            WHERE catalog_name = ? AND metadata_location NOTNULL";
+        let read = |row: &rusqlite::Row| {
+            let database = DatabaseName { catalog: Some(INTERNAL.to_owned()), name: row.get(0)? };
+            Ok((TableName { database: Some(database), table: row.get(1)? }, row.get(2)?))
+        };
+        Ok(self.sql.prepare(select)?.query_map([self.catalog], read)?.collect::<Result<_, _>>()?)
     }
 }

@@ -1,16 +1,20 @@
 //! Makes changes visible. In the warehouse's own catalog, a label and all its tables change in one transaction.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use rusqlite::Connection;
 use tideload_formats::{Error, ErrorKind, Result};
+use tideload_planner::ast::TableName;
 
-use crate::external::Answer;
+use crate::external::{Answer, External};
 use crate::hive::{self, Locked, Moves};
-use crate::iceberg::{IcebergTable, LABEL_KEY, STATEMENT_KEY, Signature, Staged};
+use crate::iceberg::{Commit, IcebergTable, LABEL_KEY, STATEMENT_KEY, Signature, Staged};
 use crate::pointers::Pointers;
+use crate::sqlite::Attempt;
+use crate::store::Provisional;
 use crate::table::Body;
-use crate::vacuum::Writer;
+use crate::writers::{Writer, find_mark};
 use crate::{Change, Edit, Lease, LoadRecord, Replace, State, StoredTable, Warehouse, epochs, failpoint, loads};
 
 const RETRY_FOR: Duration = Duration::from_secs(120);
@@ -71,10 +75,17 @@ struct Publication<'a> {
     record: Option<LoadRecord>,
     iceberg: Vec<(&'a Change<'a>, Staged)>,
     hive: Vec<(&'a Change<'a>, Locked<'a>, Moves)>,
+    /// Whether a commit has gone to another catalog.
+    has_sent: bool,
+    /// Whether the last one was refused, and the table not read since. A gateway that sends a commit twice reports
+    /// the conflict of the second copy, so only the table can tell that it failed.
+    has_unchecked_refusal: bool,
 }
 
 enum Progress {
     Answered(Answer),
+    /// The table changed while it was read.
+    Outdated,
     /// Another run has committed the label.
     Overtaken(Earlier),
 }
@@ -88,6 +99,7 @@ impl Warehouse {
             Publishing::Epochs(lease) => (Some(lease), State::Loading),
             Publishing::Load(lease) => (Some(lease), State::Finished),
         };
+        self.check_at_home()?;
         let mut publication = Publication::stage(self, lease.as_deref(), state, changes)?;
         let (start, mut pause, mut unanswered) = (Instant::now(), 4, 0);
         let outcome = loop {
@@ -110,13 +122,14 @@ impl Warehouse {
             pause = (pause * 2).min(1000);
         };
         let is_committed = matches!(outcome, Ok(None));
-        if is_committed || unanswered > 0 {
+        let may_have_landed = unanswered > 0 || publication.has_unchecked_refusal;
+        if is_committed || may_have_landed {
             publication.iceberg.iter_mut().for_each(|(_, staged)| staged.files.keep());
             publication.hive.iter_mut().for_each(|(.., moves)| moves.fillers.keep());
         }
         if let Some(lease) = &mut lease {
             lease.commits += u64::from(is_committed);
-            lease.is_in_doubt = unanswered > 0 && outcome.is_err();
+            lease.is_in_doubt = may_have_landed && outcome.is_err();
             lease.record.state = if is_committed { state } else { lease.record.state };
         }
         if is_committed {
@@ -144,7 +157,14 @@ impl<'a> Publication<'a> {
             [(LABEL_KEY.into(), load.label.clone()), (STATEMENT_KEY.into(), load.details.statement.clone())]
         });
         let marks: Vec<_> = marks.collect();
-        let mut this = Self { warehouse, iceberg: Vec::new(), hive: Vec::new(), record };
+        let mut this = Self {
+            warehouse,
+            iceberg: Vec::new(),
+            hive: Vec::new(),
+            record,
+            has_sent: false,
+            has_unchecked_refusal: false,
+        };
         let mut changes: Vec<&Change> = changes.iter().collect();
         changes.retain(|change| {
             !change.files.is_empty()
@@ -154,6 +174,7 @@ impl<'a> Publication<'a> {
         // Hive tables are locked in one order.
         changes.sort_by_key(|change| change.table.id());
         for change in changes {
+            change.table.check_owned()?;
             let (table, writer) =
                 (&change.table.definition, lease.map_or_else(Writer::new, |lease| lease.writer(change.table)));
             let signature = Signature {
@@ -162,7 +183,10 @@ impl<'a> Publication<'a> {
                 is_rewrite: matches!(change.replace, Replace::Files(_)),
             };
             match &change.table.body {
-                Body::Iceberg(iceberg) => this.iceberg.push((change, iceberg.stage(table, &change.files, signature)?)),
+                Body::Iceberg(iceberg) => {
+                    let staged = iceberg.stage(table, &change.files, change.seen.unwrap_or_default(), signature)?;
+                    this.iceberg.push((change, staged));
+                }
                 Body::Hive(hive) => {
                     let locked = hive.lock()?;
                     let present = locked.files(table)?;
@@ -176,72 +200,132 @@ impl<'a> Publication<'a> {
         Ok(this)
     }
 
-    fn attempt(&self) -> Result<Progress> {
-        let (sqlite, mut commits) = (&self.warehouse.sqlite, Vec::new());
-        let dropped = |change: &Change| {
-            Error::statement(format_args!("table {} was dropped meanwhile", change.table.definition.name))
+    fn external(&self) -> Option<&'a dyn External> {
+        self.iceberg.first().and_then(|(change, _)| change.table.catalog.as_deref())
+    }
+
+    fn save_record(&self, sql: &Connection) -> Attempt<()> {
+        let Some(load) = &self.record else { return Ok(()) };
+        loads::save_if_owner(sql, load)?;
+        Writer::close_commits(sql, load.id)?;
+        epochs::mark_published(sql, load)
+    }
+
+    /// The snapshot decides. Without its record, a load is found again by the label in the snapshot.
+    fn settled(&self) -> Progress {
+        _ = self.warehouse.sqlite.write(|sql| self.save_record(sql));
+        Progress::Answered(Answer::Committed)
+    }
+
+    fn count_open_commits(&self, sql: &Connection, count: i64) -> Attempt<()> {
+        self.record.as_ref().map_or(Ok(()), |load| Writer::add_open_commits(sql, load.id, count))
+    }
+
+    /// The table as it is now.
+    fn reload(&self, change: &Change) -> Result<IcebergTable> {
+        let name = &change.table.definition.name;
+        let planned = change.table.iceberg()?;
+        let current = match self.external() {
+            Some(other) => other.load(name)?,
+            None => match self.warehouse.sqlite.read(|sql| Pointers::own(sql).get(name))? {
+                Some(pointer) if pointer == planned.pointer => Some(planned.clone()),
+                Some(pointer) => Some(IcebergTable::read(pointer, planned.stores.clone())?),
+                None => None,
+            },
         };
-        let external = self.iceberg.first().and_then(|(change, _)| change.table.catalog.as_ref());
-        let save = |sql: &_| {
-            self.record.iter().try_for_each(|load| {
-                loads::save_if_owner(sql, load)?;
-                Writer::close_commits(sql, load.id)?;
-                epochs::mark_published(sql, load)
-            })
-        };
-        // The snapshot decides. Without its record, a load is found again by the label in the snapshot.
-        let settled = || Ok(Progress::Answered(Answer::Committed)).inspect(|_| _ = sqlite.write(save));
+        current.filter(|current| current.metadata.uuid() == planned.metadata.uuid()).ok_or_else(|| dropped(change))
+    }
+
+    /// Looks in a table of another catalog for a commit under this label, by this attempt or an earlier one.
+    fn find_landed(&self, change: &Change, staged: &Staged, current: &IcebergTable) -> Result<Option<Progress>> {
+        if self.has_sent && current.shows(staged)? {
+            return Ok(Some(self.settled()));
+        }
+        let Some(load) = &self.record else { return Ok(None) };
+        if let Some(earlier) = find_label(current, &load.label) {
+            return Ok(Some(Progress::Overtaken(earlier)));
+        }
+        // Some catalogs show only the newest snapshot, and other writers merge manifests. The files still tell.
+        let statements = self.warehouse.sqlite.read(|sql| Writer::open_marks(sql, load))?;
+        if statements.is_empty() {
+            return Ok(None);
+        }
+        let live: HashSet<String> = current.live_locations()?.into_iter().collect();
+        let marks: HashSet<String> =
+            live.iter().filter_map(|file| find_mark(file, |mark| statements.contains_key(mark))).collect();
+        let Some(any_mark) = marks.iter().next() else { return Ok(None) };
+        let has_all = !change.files.is_empty() && change.files.iter().all(|file| live.contains(&file.location));
+        if has_all || marks.contains(&staged.writer().mark()) {
+            return Ok(Some(self.settled()));
+        }
+        Ok(Some(Progress::Overtaken(Earlier { statement: statements[any_mark].clone(), summary: HashMap::new() })))
+    }
+
+    fn attempt(&mut self) -> Result<Progress> {
+        let mut tables = Vec::new();
         for (change, staged) in &self.iceberg {
-            let (name, planned) = (&change.table.definition.name, change.table.iceberg()?);
-            let read = |pointer| {
-                if pointer == planned.pointer {
-                    Ok(planned.clone())
-                } else {
-                    IcebergTable::read(pointer, planned.stores.clone())
-                }
-            };
-            let current = external.map_or_else(
-                || sqlite.read(|sql| Pointers::own(sql).get(name))?.map(read).transpose(),
-                |other| other.load(name),
-            )?;
-            let current = current
-                .filter(|current| current.metadata.uuid() == planned.metadata.uuid())
-                .ok_or_else(|| dropped(change))?;
-            if current.metadata.snapshot_by_id(staged.snapshot_id).is_some() {
-                return settled();
-            }
-            if let Some(earlier) = external.and(self.record.as_ref()).and_then(|load| find_label(&current, &load.label))
+            let current = self.reload(change)?;
+            if self.external().is_some()
+                && let Some(progress) = self.find_landed(change, staged, &current)?
             {
-                return Ok(Progress::Overtaken(earlier));
+                return Ok(progress);
             }
-            commits.push((name, change.prepare_iceberg(&current, staged)?));
+            tables.push(current);
         }
-        commits.retain(|(_, commit)| !commit.updates.is_empty());
-        if let Some(other) = external.filter(|_| !commits.is_empty()) {
-            let running = self.record.as_ref().map(|load| LoadRecord { state: State::Loading, ..load.clone() });
-            let count_open =
-                |sql: &_, count| running.iter().try_for_each(|load| Writer::add_open_commits(sql, load.id, count));
-            sqlite.write(|sql| {
-                running.iter().try_for_each(|load| loads::save_if_owner(sql, load))?;
-                count_open(sql, 1)
-            })?;
-            let answer = other.commit(&commits);
-            match answer {
-                Ok(Answer::Committed) => return settled(),
-                Ok(Answer::Unknown(_)) => {}
-                Ok(Answer::Refused) | Err(_) => _ = sqlite.note(|sql| count_open(sql, -1)),
+        if std::mem::take(&mut self.has_unchecked_refusal) {
+            _ = self.warehouse.sqlite.note(|sql| self.count_open_commits(sql, -1));
+        }
+        let mut commits = Vec::new();
+        for ((change, staged), current) in self.iceberg.iter().zip(&tables) {
+            match change.prepare_iceberg(current, staged) {
+                Ok(commit) if commit.updates.is_empty() => {}
+                Ok(commit) => commits.push((&change.table.definition.name, commit)),
+                // Another commit and a VACUUM can take the manifests away while they are read.
+                Err(error) if error.kind == ErrorKind::Storage && self.reload(change)?.pointer != current.pointer => {
+                    return Ok(Progress::Outdated);
+                }
+                Err(error) => return Err(error),
             }
-            return answer.map(Progress::Answered);
         }
-        let mut written = commits.iter().map(|(_, commit)| commit.write_with_metadata()).collect::<Result<Vec<_>>>()?;
-        let swaps: Vec<_> = commits
-            .iter()
-            .zip(&written)
-            .map(|((name, commit), (new, _))| (*name, commit.base.pointer.as_str(), new.clone()))
-            .collect();
+        match self.external() {
+            Some(other) if !commits.is_empty() => self.send(other, &commits),
+            _ => self.commit_here(&commits).map(Progress::Answered),
+        }
+    }
+
+    fn send(&mut self, other: &dyn External, commits: &[(&TableName, Commit)]) -> Result<Progress> {
+        let sqlite = &self.warehouse.sqlite;
+        sqlite.write(|sql| {
+            if let Some(load) = &self.record {
+                loads::save_if_owner(sql, &LoadRecord { state: State::Loading, ..load.clone() })?;
+            }
+            self.count_open_commits(sql, 1)
+        })?;
+        self.has_sent = true;
+        match other.commit(commits) {
+            Ok(Answer::Committed) => Ok(self.settled()),
+            Ok(answer) => {
+                self.has_unchecked_refusal = matches!(answer, Answer::Refused);
+                Ok(Progress::Answered(answer))
+            }
+            Err(error) => {
+                _ = sqlite.note(|sql| self.count_open_commits(sql, -1));
+                Err(error)
+            }
+        }
+    }
+
+    fn commit_here(&self, commits: &[(&TableName, Commit)]) -> Result<Answer> {
+        let mut swaps = Vec::new();
+        let mut written = Vec::new();
+        for (name, commit) in commits {
+            let (pointer, files) = commit.write_with_metadata()?;
+            swaps.push((*name, commit.base.pointer.as_str(), pointer));
+            written.push(files);
+        }
         failpoint("commit.before")?;
         let mut has_reached_commit = false;
-        let outcome = sqlite.write(|sql| {
+        let outcome = self.warehouse.sqlite.write(|sql| {
             if !Pointers::own(sql).swap_all(&swaps)? {
                 return Ok(Answer::Refused);
             }
@@ -251,13 +335,18 @@ impl<'a> Publication<'a> {
                     .ok_or_else(|| dropped(change))?;
                 moves.record(sql)?;
             }
-            save(sql)?;
+            self.save_record(sql)?;
             has_reached_commit = true;
             Ok(Answer::Committed)
         });
-        written.iter_mut().filter(|_| has_reached_commit).for_each(|(_, files)| files.keep());
-        outcome
-            .or_else(|error| if has_reached_commit { Ok(Answer::Unknown(error)) } else { Err(error) })
-            .map(Progress::Answered)
+        if !has_reached_commit {
+            return outcome;
+        }
+        written.iter_mut().for_each(Provisional::keep);
+        Ok(outcome.unwrap_or_else(Answer::Unknown))
     }
+}
+
+fn dropped(change: &Change) -> Error {
+    Error::statement(format_args!("table {} was dropped meanwhile", change.table.definition.name))
 }

@@ -1,7 +1,7 @@
 //! The server's queue: the PENDING jobs. It is in the catalog, so it outlives the server.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -34,10 +34,8 @@ pub struct Submission {
 impl Warehouse {
     /// A warehouse has one server: whoever holds this file.
     pub fn lock_for_server(&self) -> Result<File> {
-        let path = self.lock_path("server");
-        let file = fs::create_dir_all(self.directory().join(".locks")).and_then(|()| File::create(&path));
-        let file = file
-            .map_err(|error| Error::new(ErrorKind::Storage, format_args!("cannot lock {}: {error}", path.display())))?;
+        self.check_at_home()?;
+        let file = self.lock_file("server")?;
         // Whoever asks whether there is a server holds the lock for a moment.
         for _ in 0..20 {
             if file.try_lock().is_ok() {

@@ -7,11 +7,16 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tideload_formats::{Error, ErrorKind, Result};
 
+use crate::disk::{Disk, is_nearly_full};
+
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Sqlite {
     file: PathBuf,
     connection: Mutex<Connection>,
+    has_write_ahead_log: bool,
+    /// Why nothing may be written.
+    refusal: Option<Error>,
 }
 
 /// An error inside a transaction.
@@ -45,36 +50,74 @@ impl Failure {
         match self {
             Self::Ours(error) => error,
             Self::Sql(error) => {
-                // On a disk with no room at all, SQLite cannot grow its shared memory, and calls that an I/O error.
-                let may_pass = matches!(
-                    error.sqlite_error_code(),
-                    Some(ErrorCode::DatabaseBusy | ErrorCode::DiskFull | ErrorCode::SystemIoFailure)
-                );
+                let is_full = match error.sqlite_error_code() {
+                    Some(ErrorCode::DiskFull) => true,
+                    // On a disk with no room at all, SQLite cannot make its log, and says only that.
+                    Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {
+                        file.parent().is_some_and(is_nearly_full)
+                    }
+                    _ => false,
+                };
+                let file = file.display();
+                if is_full {
+                    return Error::new(ErrorKind::Unavailable, format_args!("cannot write {file}: the disk is full"));
+                }
+                let may_pass =
+                    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::SystemIoFailure));
                 let kind = if may_pass { ErrorKind::Unavailable } else { ErrorKind::Storage };
-                Error::new(kind, format_args!("{}: {error}", file.display()))
+                Error::new(kind, format_args!("{file}: {error}"))
             }
         }
     }
 }
 
+/// A write-ahead log is quicker, but its readers share memory, and so must all be on one host.
+fn journal_mode(file: &Path) -> &'static str {
+    let is_shared = file.parent().and_then(Disk::holding).is_some_and(|disk| disk.is_shared_between_hosts);
+    if is_shared { "delete" } else { "wal" }
+}
+
+fn set_journal_mode(connection: &Connection, mode: &str) -> rusqlite::Result<()> {
+    let start = Instant::now();
+    // The switch does not wait for other processes by itself.
+    while let Err(error) = connection.pragma_update(None, "journal_mode", mode) {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || start.elapsed() > BUSY_TIMEOUT {
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
+    }
+    Ok(())
+}
+
 impl Sqlite {
-    /// Creates the file if there is none. Only our own is switched to a write-ahead log.
+    /// Creates the file if there is none. Only our own has its kind of journal chosen.
     pub(crate) fn open(file: &Path, is_own: bool) -> Result<Self> {
-        let connection = Self::connect(file, is_own).map_err(|failure| failure.explain(file))?;
-        Ok(Self { file: file.to_owned(), connection: Mutex::new(connection) })
+        Self::connect(file, is_own).map_err(|failure| failure.explain(file))
     }
 
-    fn connect(file: &Path, is_own: bool) -> Attempt<Connection> {
-        let (connection, start) = (Connection::open(file)?, Instant::now());
+    fn connect(file: &Path, is_own: bool) -> Attempt<Self> {
+        let connection = Connection::open(file)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
-        // The switch to a write-ahead log does not wait for other processes by itself.
-        while is_own && let Err(error) = connection.pragma_update(None, "journal_mode", "wal") {
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || start.elapsed() > BUSY_TIMEOUT {
-                return Err(error.into());
+        if is_own {
+            let is_new = connection.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? == 0;
+            let mode = journal_mode(file);
+            // The host that exports a directory sees a local disk, and must not undo the choice of the others.
+            if is_new || mode != "wal" {
+                set_journal_mode(&connection, mode)?;
             }
-            std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
         }
-        Ok(connection)
+        let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        let connection = Mutex::new(connection);
+        Ok(Self { file: file.to_owned(), connection, has_write_ahead_log: mode == "wal", refusal: None })
+    }
+
+    /// From now on every transaction fails with this error.
+    pub(crate) fn refuse_writes(&mut self, refusal: Error) {
+        self.refusal = Some(refusal);
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)
     }
 
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
@@ -89,10 +132,12 @@ impl Sqlite {
 
     /// One transaction that a power cut may undo.
     pub(crate) fn note<T>(&self, work: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
-        self.transaction("normal", work)
+        // Without a write-ahead log, a power cut could damage the file.
+        self.transaction(if self.has_write_ahead_log { "normal" } else { "full" }, work)
     }
 
     fn transaction<T>(&self, synchronous: &str, work: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
+        self.check_writable()?;
         self.read(|sql| {
             sql.pragma_update(None, "synchronous", synchronous)?;
             let transaction = rusqlite::Transaction::new_unchecked(sql, TransactionBehavior::Immediate)?;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use tideload_formats::table::Entry;
 use tideload_formats::{Error, Field, Format, Result};
 use tideload_planner::ast::TableName;
 use tideload_planner::{FileVersion, Table, TablePlan};
@@ -19,6 +20,8 @@ pub struct StoredTable {
     pub(crate) body: Body,
     /// Unless it is in the warehouse's own catalog.
     pub(crate) catalog: Option<Arc<dyn External>>,
+    /// Whether its files belong to the warehouse that this one is a copy of.
+    pub(crate) is_borrowed: bool,
 }
 
 #[derive(Clone)]
@@ -44,8 +47,9 @@ pub struct TableFile {
     pub is_current: bool,
     /// By the table's columns.
     pub bounds: Vec<Option<Bounds>>,
-    /// Files of position deletes that may name it.
-    pub deletes: Vec<FileVersion>,
+    /// Of an Iceberg table: the partition spec that it was written under, and its deletes and constants.
+    pub spec_id: i32,
+    pub entry: Entry,
     /// For a Hive table: its bucket, if its name tells, and the values of the partition columns.
     pub bucket: Option<u32>,
     pub path_values: Vec<Option<String>>,
@@ -57,7 +61,7 @@ impl StoredTable {
         iceberg: IcebergTable,
         catalog: Option<Arc<dyn External>>,
     ) -> Result<Self> {
-        Ok(Self { definition: iceberg.definition(name)?, body: Body::Iceberg(iceberg), catalog })
+        Ok(Self { definition: iceberg.definition(name)?, body: Body::Iceberg(iceberg), catalog, is_borrowed: false })
     }
 
     pub(crate) fn iceberg(&self) -> Result<&IcebergTable> {
@@ -95,10 +99,17 @@ impl StoredTable {
     }
 
     /// How a reader finds each column that a data file holds.
-    pub fn fields(&self) -> Vec<Field> {
+    pub fn fields(&self) -> Result<Vec<Field>> {
+        if let Body::Iceberg(iceberg) = &self.body {
+            return iceberg.fields().map_err(|error| error.at(format_args!("table {}", self.definition.name)));
+        }
         let stored = &self.definition.columns[..self.definition.stored_columns()];
-        let by_name = || stored.iter().map(|column| Field { optional: true, ..Field::named(&column.name) }).collect();
-        self.iceberg().map_or_else(|_| by_name(), IcebergTable::fields)
+        Ok(stored.iter().map(|column| Field { optional: true, ..Field::named(&column.name) }).collect())
+    }
+
+    /// The columns that a rewrite carries along beside the table's own.
+    pub fn lineage_fields(&self) -> Vec<Field> {
+        self.iceberg().map(IcebergTable::lineage_fields).unwrap_or_default()
     }
 
     /// Bounds are given for the columns in `bounded` only. A Hive table gives the files that it has now.
@@ -110,8 +121,26 @@ impl StoredTable {
         files.map_err(|error| error.at(format_args!("table {}", self.definition.name)))
     }
 
+    pub(crate) fn check_owned(&self) -> Result<()> {
+        if !self.is_borrowed {
+            return Ok(());
+        }
+        Err(Error::statement(format_args!(
+            "table {} can only be read here, since its files belong to the warehouse that this one was copied from. \
+             If that one is no longer used, run: tideload adopt --outside-tables",
+            self.definition.name
+        )))
+    }
+
+    /// Whether the snapshot that this was read at has expired in `now`, so that its files may be gone.
+    pub fn has_expired_in(&self, now: &Self) -> bool {
+        let (Body::Iceberg(then), Body::Iceberg(now)) = (&self.body, &now.body) else { return false };
+        then.metadata.current_snapshot_id().is_some_and(|id| now.metadata.snapshot_by_id(id).is_none())
+    }
+
     /// What workers need in order to write the table.
     pub fn plan(&self) -> Result<TablePlan> {
+        self.check_owned()?;
         match &self.body {
             Body::Iceberg(iceberg) => iceberg.plan(&self.definition),
             Body::Hive(hive) => hive.plan(&self.definition),

@@ -58,6 +58,11 @@ impl Common {
         Ok((settings, notes))
     }
 
+    /// The flags that decide what statements do.
+    pub(super) fn meaning(&self) -> serde_json::Value {
+        serde_json::json!([self.warehouse.to_string_lossy(), self.settings])
+    }
+
     pub(super) fn workers(&self) -> Result<WorkerFlags> {
         self.workers.clone().under_launcher(|name| std::env::var(name).ok())
     }

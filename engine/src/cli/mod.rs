@@ -1,9 +1,11 @@
 //! The command line.
 
+mod adopt;
 mod demo;
 mod launch;
 mod results;
 mod run;
+mod script;
 mod shell;
 mod terminal;
 
@@ -11,7 +13,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tideload_catalog::STACK_BYTES;
+use tideload_catalog::{STACK_BYTES, check_failpoint};
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::Setter;
 
@@ -58,6 +60,8 @@ enum Command {
     /// Generate data, load it, and show how to query it
     #[command(disable_help_flag = true)]
     Demo(Common),
+    /// Make a copied or moved warehouse own the files below it
+    Adopt(adopt::Arguments),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Sample a file, and print CREATE and LOAD statements for it
@@ -105,11 +109,12 @@ impl Command {
             | Self::Shell(shell::Arguments { common, .. })
             | Self::Serve { common, .. }
             | Self::Demo(common) => Some(common),
-            Self::Inspect { .. } | Self::Completions { .. } => None,
+            Self::Adopt(_) | Self::Inspect { .. } | Self::Completions { .. } => None,
         }
     }
 
     fn run(self) -> Result<()> {
+        check_failpoint()?;
         let mut printed = Vec::new();
         match self {
             Self::Run(arguments) => run::run(arguments)?,
@@ -120,6 +125,7 @@ impl Command {
                 server::serve(&flags, workers, &common.warehouse, (settings, notes), reports)?;
             }
             Self::Demo(common) => demo::demo(&common)?,
+            Self::Adopt(arguments) => printed = adopt::adopt(&arguments)?.into(),
             Self::Inspect { file, partition_by } => {
                 printed = crate::inspect::inspect(&file, partition_by.as_deref())?.into()
             }

@@ -1,18 +1,16 @@
 //! `tideload run`.
 
-use std::fs::File;
-use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_formats::Result;
 use tideload_planner::ast::Located;
-use tideload_planner::{MAX_SCRIPT_BYTES, parse_script};
+use tideload_planner::parse_script;
 
 use super::launch::{Common, Console};
+use super::script::{Sources, Text};
 use super::terminal::Terminal;
-use crate::cluster::{Cluster, usage};
+use crate::cluster::Cluster;
 use crate::session::{Interruption, Session};
 
 pub(super) const EXAMPLES: &str = "Examples:
@@ -25,11 +23,8 @@ Exit status: 0; 1 if a statement failed; 2 for a wrong call; 75 if running it ag
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// A file of statements, or - for standard input
-    script: Option<PathBuf>,
-    /// Statements to run, after those of the script
-    #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
-    statements: Vec<String>,
+    #[command(flatten)]
+    sources: Sources,
     #[command(flatten)]
     console: Console,
     #[command(flatten)]
@@ -48,7 +43,22 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         session.interruption = Interruption::on_signals()?;
         scripts.iter().try_for_each(|script| script.run(session, terminal))
     };
-    arguments.common.lead(arguments.console.format, || read_scripts(&arguments), run_all)
+    let Arguments { sources, console, mut common } = arguments;
+    let workers = common.workers()?;
+    let mut texts = Ok(Vec::new());
+    if workers.is_leader() {
+        texts = sources.read();
+    }
+    if workers.is_ranked_by_launcher && workers.count()? > 1 {
+        let flags = common.meaning();
+        common.workers.assignment = match &texts {
+            Ok(texts) if workers.is_leader() => sources.assignment(Some(texts), &console.variables, &flags),
+            Ok(_) => sources.assignment(sources.read_as_follower().as_deref(), &console.variables, &flags),
+            // The others must hear this error, and no other.
+            Err(_) => Default::default(),
+        };
+    }
+    common.lead(console.format, || parse(texts?, &console.variables), run_all)
 }
 
 /// A statement that waits on a store does not notice that the cluster has broken. A load survives being cut off at
@@ -63,43 +73,16 @@ fn exit_when_broken(cluster: Arc<Cluster>) {
     });
 }
 
-fn read_scripts(arguments: &Arguments) -> Result<Vec<Script>> {
-    let mut texts = Vec::new();
-    match &arguments.script {
-        Some(path) if path.as_os_str() != "-" => {
-            let name = path.display().to_string();
-            texts.push((read_script(File::open(path)).map_err(|error| error.at(&name))?, Some(name)));
-        }
-        None if !arguments.statements.is_empty() => {}
-        None if std::io::stdin().is_terminal() => {
-            return Err(usage("give a script, - for standard input, or -e with statements"));
-        }
-        _ => texts.push((read_script(Ok(std::io::stdin())).map_err(|error| error.at("standard input"))?, None)),
+fn parse(texts: Vec<Text>, variables: &[(String, String)]) -> Result<Vec<Script>> {
+    let mut scripts = Vec::new();
+    for Text { name, sql } in texts {
+        let statements = parse_script(&sql, variables).map_err(|error| match &name {
+            Some(name) => error.at(name),
+            None => error,
+        })?;
+        scripts.push(Script { name, statements });
     }
-    texts.extend(arguments.statements.iter().map(|text| (text.clone(), None)));
-    if arguments.script.is_none() && arguments.statements.is_empty() && texts[0].0.trim().is_empty() {
-        return Err(usage("give a script, - for standard input, or -e with statements"));
-    }
-    let parse = |(text, name): (String, Option<String>)| match (parse_script(&text, &arguments.console.variables), name)
-    {
-        (Err(error), Some(name)) => Err(error.at(name)),
-        (statements, name) => Ok(Script { name, statements: statements? }),
-    };
-    texts.into_iter().map(parse).collect()
-}
-
-fn read_script(input: std::io::Result<impl Read>) -> Result<String> {
-    let mut bytes = Vec::new();
-    // One byte past the limit is enough for the parser to refuse it.
-    input.and_then(|input| input.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(usage)?;
-    if bytes.len() > MAX_SCRIPT_BYTES {
-        return Err(Error::new(
-            ErrorKind::Syntax,
-            format_args!("a script is at most {} MiB long", MAX_SCRIPT_BYTES >> 20),
-        ));
-    }
-    String::from_utf8(bytes)
-        .map_err(|error| Error::new(ErrorKind::Syntax, format_args!("save the script as UTF-8: {error}")))
+    Ok(scripts)
 }
 
 impl Script {

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use tideload_formats::{Error, ErrorKind, Result};
 
-use super::handshake::{Purpose, Refusal, SECRET_VARIABLE, greet};
+use super::Assignment;
+use super::handshake::{Greeting, Purpose, Refusal, SECRET_VARIABLE, greet};
 use super::shape::{Shape, usage};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,7 +20,7 @@ const POLL: Duration = Duration::from_millis(5);
 pub(super) type Sockets = BTreeMap<(Purpose, usize), TcpStream>;
 
 enum News {
-    Connected(Purpose, usize, TcpStream),
+    Connected(Purpose, Greeting, TcpStream),
     /// Why a process, or an unknown caller, has not got through so far.
     Setback(Option<usize>, String),
     Refused(Error),
@@ -75,6 +76,7 @@ pub(super) fn connect(
     }
     listener.set_nonblocking(true).map_err(Error::internal)?;
     let (mut sockets, mut setbacks) = (Sockets::new(), BTreeMap::new());
+    let mut differing = BTreeSet::new();
     while let Some(&(_, late)) = missing.first() {
         // A caller that says nothing must not keep the others waiting.
         while let Ok((stream, _)) = listener.accept() {
@@ -82,11 +84,16 @@ pub(super) fn connect(
             thread::spawn(move || answer(stream, &shape, &secret).map(|news| _ = sender.send(news)));
         }
         match news.recv_timeout(POLL) {
-            Ok(News::Connected(purpose, process, stream)) if missing.remove(&(purpose, process)) => {
+            Ok(News::Connected(purpose, Greeting { process, assignment, .. }, stream)) => {
+                if !missing.remove(&(purpose, process)) {
+                    return Err(usage(format_args!("two processes have -p {process}")));
+                }
+                if assignment.differs_from(&shape.assignment) {
+                    differing.insert(process);
+                }
                 stream.set_read_timeout(None).map_err(Error::internal)?;
                 sockets.insert((purpose, process), stream);
             }
-            Ok(News::Connected(_, process, _)) => return Err(usage(format_args!("two processes have -p {process}"))),
             Ok(News::Setback(process, cause)) => _ = setbacks.insert(process, cause),
             Ok(News::Refused(error)) => return Err(error),
             Err(_) => check(&sockets)?,
@@ -98,7 +105,11 @@ pub(super) fn connect(
             return Err(Error::new(ErrorKind::Cluster, message));
         }
     }
-    Ok(sockets)
+    // This waits until all have met, so that each rank can give the cause.
+    match differing.first() {
+        Some(other) => Err(Assignment::refusal(own, *other)),
+        None => Ok(sockets),
+    }
 }
 
 /// Whether the peer has closed its end, however much is unread. It does not block, nor disturb a reader.
@@ -126,13 +137,15 @@ fn call(shape: &Shape, secret: &str, (purpose, process): (Purpose, usize), deadl
         if stream.local_addr()? == stream.peer_addr()? {
             return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
         }
-        greet(&mut stream, shape, secret, Some(purpose)).map(|greeting| (greeting.process, stream))
+        greet(&mut stream, shape, secret, Some(purpose)).map(|greeting| (greeting, stream))
     };
     let (name, mut pause) = (shape.name(process), POLL);
     while Instant::now() < deadline {
         let news = match attempt() {
-            Ok((answered, stream)) if answered == process => News::Connected(purpose, process, stream),
-            Ok((other, _)) => News::Refused(usage(format_args!("{name} has -p {other}: the host files differ"))),
+            Ok((greeting, stream)) if greeting.process == process => News::Connected(purpose, greeting, stream),
+            Ok((other, _)) => {
+                News::Refused(usage(format_args!("{name} has -p {}: the host files differ", other.process)))
+            }
             Err(Refusal::Stranger(error)) => News::Setback(Some(process), error.to_string()),
             Err(Refusal::Unproven) => News::Refused(usage(format_args!("{name} has a different {SECRET_VARIABLE}"))),
             Err(Refusal::Mismatch(what)) => News::Refused(usage(what)),
@@ -150,7 +163,7 @@ fn call(shape: &Shape, secret: &str, (purpose, process): (Purpose, usize), deadl
 fn answer(mut stream: TcpStream, shape: &Shape, secret: &str) -> Option<News> {
     let caller = prepare(&stream).and_then(|()| stream.peer_addr()).ok()?.ip();
     match greet(&mut stream, shape, secret, None) {
-        Ok(greeting) => Some(News::Connected(greeting.purpose, greeting.process, stream)),
+        Ok(greeting) => Some(News::Connected(greeting.purpose, greeting, stream)),
         Err(Refusal::Stranger(_)) => None,
         Err(Refusal::Unproven) => {
             Some(News::Setback(None, format!("a caller from {caller} had a different {SECRET_VARIABLE}")))

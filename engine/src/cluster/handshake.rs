@@ -9,6 +9,7 @@ use std::net::TcpStream;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
+use super::Assignment;
 use super::shape::Shape;
 
 pub(super) const SECRET_VARIABLE: &str = "TIDELOAD_CLUSTER_SECRET";
@@ -33,6 +34,7 @@ pub(super) struct Greeting {
     threads: usize,
     pub process: usize,
     pub purpose: Purpose,
+    pub assignment: Assignment,
     nonce: String,
 }
 
@@ -65,6 +67,7 @@ pub(super) fn greet(
         threads: resources.threads,
         process: resources.process,
         purpose: purpose.unwrap_or_default(),
+        assignment: shape.assignment.clone(),
         nonce: uuid::Uuid::new_v4().to_string(),
     };
     let sent = serde_json::to_vec(&ours).map_err(io::Error::from)?;

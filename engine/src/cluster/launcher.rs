@@ -2,12 +2,41 @@
 
 use std::num::NonZeroUsize;
 
-use tideload_formats::Result;
+use serde::{Deserialize, Serialize};
+use tideload_formats::{Error, Result};
 
 use super::shape::{MAX_PROCESSES, WorkerFlags, usage};
 
 /// Below the ports that Linux hands out.
 const SLURM_PORTS: std::ops::Range<usize> = 12_000..28_000;
+
+/// Digests of what a rank was told to run. A launcher joins its ranks into one cluster, in which only rank 0 runs
+/// statements, so ranks that were told different things must not pass in silence.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Assignment {
+    /// Of its arguments, if it has any that name statements.
+    pub spelling: Option<String>,
+    /// Of the statements, if it could read them.
+    pub content: Option<String>,
+}
+
+impl Assignment {
+    pub(super) fn differs_from(&self, other: &Self) -> bool {
+        let contents = self.content.as_ref().zip(other.content.as_ref());
+        let spellings = self.spelling.as_ref().zip(other.spelling.as_ref());
+        contents.or(spellings).is_some_and(|(own, other)| own != other)
+    }
+
+    pub(super) fn refusal(rank: usize, other_rank: usize) -> Error {
+        usage(format_args!(
+            "ranks {} and {} were given different scripts, variables, settings or warehouses, and nothing has run. The \
+             launcher joins its ranks into one cluster, which runs one script. Give all of them the same, or add -n 1 \
+             so that each runs its own by itself",
+            rank.min(other_rank),
+            rank.max(other_rank)
+        ))
+    }
+}
 
 impl WorkerFlags {
     /// Fills in what the flags leave open. `-n 1` runs a process by itself under any launcher.
@@ -38,6 +67,7 @@ impl WorkerFlags {
         } else if let Some(rank) = number("JOB_COMPLETION_INDEX").filter(|_| is_described) {
             self.process = Some(rank);
         }
+        self.is_ranked_by_launcher = self.process.is_some();
         Ok(self)
     }
 }

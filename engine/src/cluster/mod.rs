@@ -30,6 +30,7 @@ pub(crate) use self::connect::has_hung_up;
 use self::handshake::Purpose;
 pub(crate) use self::host::Batches;
 use self::host::JobHost;
+pub(crate) use self::launcher::Assignment;
 use self::link::{Frame, JobId};
 use self::shape::Shape;
 pub use self::shape::WorkerFlags;

@@ -30,8 +30,8 @@ impl Cluster {
             state.end.clone().transpose()?;
             if let Some((process, _)) = answers.into_iter().find(|(_, is_seen)| !is_seen) {
                 return Err(Error::statement(format_args!(
-                    "{} does not see the same {directory} as process 0: put the warehouse on a shared file system at one path, \
-                     or the table on S3 or HDFS",
+                    "{} does not see the same {directory} as process 0: give the table a location on a shared file system at \
+                     one path, or on S3 or HDFS. Only process 0 needs the warehouse itself",
                     shared.shape.name(process)
                 )));
             }

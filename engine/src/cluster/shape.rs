@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::Resources;
 
+use super::Assignment;
+
 /// Timely's first port.
 const FIRST_PORT: usize = 2101;
 const CONNECT_SECONDS: u32 = 25;
@@ -45,6 +47,11 @@ pub struct WorkerFlags {
     /// The addresses that a launcher gave.
     #[arg(skip)]
     pub(super) launched: Vec<String>,
+    /// Whether a launcher's variables made it part of a cluster.
+    #[arg(skip)]
+    pub(crate) is_ranked_by_launcher: bool,
+    #[arg(skip)]
+    pub(crate) assignment: Assignment,
     /// Whether the processes meet again after a failure, as the server's do.
     #[arg(skip)]
     pub(crate) forms_again: bool,
@@ -62,6 +69,8 @@ impl Default for WorkerFlags {
             spill_dir: None,
             connect_timeout: CONNECT_SECONDS,
             launched: Vec::new(),
+            is_ranked_by_launcher: false,
+            assignment: Assignment::default(),
             forms_again: false,
         }
     }
@@ -81,6 +90,7 @@ pub(crate) struct Shape {
     /// By process.
     pub addresses: Vec<String>,
     pub connect_timeout: std::time::Duration,
+    pub assignment: Assignment,
 }
 
 impl Shape {
@@ -168,6 +178,7 @@ impl WorkerFlags {
             },
             addresses,
             connect_timeout: std::time::Duration::from_secs(self.connect_timeout.into()),
+            assignment: self.assignment.clone(),
         })
     }
 }

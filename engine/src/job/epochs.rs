@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tideload_catalog::Sealed;
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_formats::{Error, ErrorKind, Field, Result};
 use tideload_operators::Tally;
 use tideload_planner::ast::TableName;
 use tideload_planner::expr::Clock;
@@ -54,6 +54,12 @@ impl Basis {
     }
 }
 
+/// The digest of a layout is stored, so this keeps the shape that a field has in format version 1.
+fn field_in_layout(field: &Field) -> serde_json::Value {
+    let id = field.in_table.as_ref().map(|field| field.id);
+    json!({"name": field.name, "id": id, "optional": field.optional, "default": field.default})
+}
+
 fn account_of(epoch: &Sealed) -> Result<Account> {
     Account::deserialize(&epoch.account)
         .map_err(|error| Error::new(ErrorKind::Storage, format_args!("a sealed epoch is damaged: {error}")))
@@ -81,12 +87,13 @@ impl Run<'_> {
         let mut prepared = request.prepare(self.session, notes)?;
         let layout = prepared.plan.tables.iter().map(|plan| {
             let table = &plan.table;
+            let fields: Vec<_> = plan.fields.iter().map(field_in_layout).collect();
             json!([
                 table.columns,
                 table.partitioning,
                 table.order,
                 table.named_partitions(),
-                plan.fields,
+                fields,
                 plan.partition_names
             ])
         });

@@ -39,14 +39,15 @@ impl Request {
             }
         }
         let table = session.table(&insert.table)?;
+        let chosen = choose_partitions(&table.definition, &insert.partitions)?;
+        let replace = if insert.is_overwrite && insert.detects_partitions {
+            replacement(WriteMode::OverwritePartitions, &table.definition, chosen)
+        } else {
+            overwritten(insert.is_overwrite, &table.definition, chosen, session)
+        };
         Ok(Self {
             database: table.definition.name.database().clone(),
-            replace: vec![overwritten(
-                insert.is_overwrite,
-                &table.definition,
-                choose_partitions(&table.definition, &insert.partitions)?,
-                session,
-            )],
+            replace: vec![replace],
             label: insert.label.clone().unwrap_or_else(|| format!("insert_{}", uuid::Uuid::new_v4().simple())),
             comment: None,
             settings: session.settings.clone(),
@@ -99,7 +100,7 @@ pub(super) fn add_generated(kind: InputKind, bound: Bound, prepared: &mut Prepar
         &[ReadSpec::new(Format::Parquet, prepared.plan.clock.zone)],
         bound,
     )?;
-    prepared.plan.inputs.push(Input { source: 0, spec: 0, path_values: Vec::new(), kind, deletes: Vec::new() });
+    prepared.plan.inputs.push(Input { source: 0, spec: 0, path_values: Vec::new(), kind, entry: Default::default() });
     Ok(())
 }
 

@@ -27,13 +27,14 @@ pub(crate) use self::outcome::read_rejects;
 pub(crate) use self::queued::{run_queued, submit};
 pub(crate) use self::report::ReportFile;
 pub use self::report::{Epochs, Exchange, Failure, Report, Rows};
-pub(crate) use self::request::Request;
+pub(crate) use self::request::{Request, digest_of};
 use self::run::{Run, announce};
 use crate::session::{Listener, Session};
 
 /// Runs a request to its end, or ends as the job that already has its label does.
 pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn Listener) -> Result<Report> {
     let (warehouse, began) = (&session.engine.warehouse, Instant::now());
+    warehouse.check_at_home()?;
     let (details, database) = (request.details(session)?, request.database.to_string());
     request.check_publishing()?;
     let _loading = session.interruption.guard();

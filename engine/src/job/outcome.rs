@@ -1,13 +1,20 @@
 //! Puts into words what became of a load's rows: the warnings, and the file of rejected rows.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use tideload_catalog::Replace;
 use tideload_formats::convert::Change;
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::{MAX_REJECTS, Reject, Tally};
 use tideload_planner::LoadPlan;
 
+use super::request::{Request, Rows};
+use super::run::Work;
 use crate::session::Listener;
+
+/// How many partitions a warning names.
+const NAMED_PARTITIONS: usize = 10;
 
 pub(super) fn describe_reject(plan: &LoadPlan, reject: &Reject) -> String {
     let (input, unit) = (plan.inputs[reject.input].name(), if reject.is_text { "line" } else { "row" });
@@ -72,4 +79,32 @@ pub(super) fn warnings(plan: &LoadPlan, tally: &Tally, rejects: Option<&str>) ->
         warnings.push(format!("{count} bad {rows} filtered. {kept} in {path}, starting with {first}"));
     }
     warnings
+}
+
+/// Without a PARTITION clause, Doris's INSERT OVERWRITE empties the whole table, and ours replaces only the
+/// partitions that get rows. On a Doris table, this names those where the two differ.
+pub(super) fn partitions_left(request: &Request, work: &Work) -> Option<String> {
+    let (Rows::Insert(insert), [Replace::Touched]) = (&request.rows, &request.replace[..]) else { return None };
+    let table = &request.tables[0].definition;
+    if table.doris.is_none() || insert.detects_partitions || !insert.partitions.is_empty() {
+        return None;
+    }
+    let before = work.seen.first()?.iter().flatten();
+    let mut left: BTreeSet<String> = before.map(|file| table.partition_name(&file.partition)).collect();
+    for file in &work.published {
+        left.remove(&table.partition_name(&file.partition));
+    }
+    let mut names: Vec<&str> = left.iter().take(NAMED_PARTITIONS).map(String::as_str).collect();
+    let more = format!("and {} more", left.len() - names.len());
+    if left.len() > names.len() {
+        names.push(&more);
+    }
+    (!left.is_empty()).then(|| {
+        format!(
+            "these partitions of {} got no rows and keep their old ones, where Doris would empty them: {}. To empty \
+             them, SET overwrite_scope = 'table'. To keep them without this warning, write PARTITION(*)",
+            table.name,
+            names.join(", ")
+        )
+    })
 }

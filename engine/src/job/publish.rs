@@ -148,7 +148,7 @@ impl Run<'_> {
                     size: file.metrics.bytes,
                     version: String::new(),
                 }),
-                deletes: Vec::new(),
+                entry: Default::default(),
             };
             plan.inputs.extend(staged.iter().filter(|file| file.table == index).map(input).collect::<Vec<_>>());
             plan.sources.push(staged_source(index, &plan.tables[index], load));

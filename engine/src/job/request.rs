@@ -9,7 +9,7 @@ use tideload_catalog::store::take_store_properties;
 use tideload_catalog::{Change, Details, Label, Replace, StoredTable, TableFile};
 use tideload_formats::{Error, ReadSpec, Result};
 use tideload_planner::ast::{Action, DataInfile, DatabaseName, Insert, InsertRows};
-use tideload_planner::bind::{Bound, Chosen};
+use tideload_planner::bind::{Bound, Chosen, ignored_by_writer};
 use tideload_planner::expr::Clock;
 use tideload_planner::{
     ExistingFile, Input, InputKind, LoadPlan, Properties, Relation, Settings, SourcePlan, Table, WriteMode,
@@ -62,12 +62,24 @@ pub(super) struct Prepared {
     pub seen: Vec<Option<Vec<TableFile>>>,
 }
 
-pub(super) fn digest_of(value: &serde_json::Value) -> String {
+pub(crate) fn digest_of(value: &serde_json::Value) -> String {
     digest::digest(&digest::SHA256, value.to_string().as_bytes())
         .as_ref()
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect()
+}
+
+/// It is stored with labels and seals, so what goes into it must stay as it is.
+fn sources_digest(inputs: &[Input]) -> String {
+    let mut files = Vec::new();
+    for input in inputs {
+        if let InputKind::File(file) = &input.kind {
+            let deletes: Vec<_> = input.entry.deletes.iter().map(|deletes| &deletes.file).collect();
+            files.push(json!([input.source, file.location, file.size, file.version, deletes]));
+        }
+    }
+    digest_of(&json!(files))
 }
 
 /// The properties of a store that say which files a path means.
@@ -84,7 +96,7 @@ pub(super) fn existing_files(files: Option<&[TableFile]>) -> Vec<ExistingFile> {
         partition: file.is_current.then_some(file.partition),
         file: file.file,
         format: file.format,
-        deletes: file.deletes,
+        entry: file.entry,
     };
     files.unwrap_or_default().iter().cloned().map(existing).collect()
 }
@@ -200,10 +212,12 @@ impl Request {
                 ])
             }
         };
-        let target = if let Rows::Insert(insert) = &self.rows {
-            json!([insert.partitions, insert.is_overwrite.then_some(self.settings.overwrite_scope)])
-        } else {
-            json!(null)
+        let target = match &self.rows {
+            Rows::Insert(insert) if insert.detects_partitions => json!(["*", insert.is_overwrite]),
+            Rows::Insert(insert) => {
+                json!([insert.partitions, insert.is_overwrite.then_some(self.settings.overwrite_scope)])
+            }
+            _ => json!(null),
         };
         // So that a trial cannot pass for the load itself.
         let rows = if self.settings.discards { json!(["discard", rows]) } else { rows };
@@ -240,6 +254,7 @@ impl Request {
         for ((table, replace), plan) in self.tables.iter().zip(&self.replace).zip(&mut prepared.plan.tables) {
             // A server refuses a place outside its roots here, before any process writes.
             table.stores().at(table.location()).and(table.stores().at(&plan.data_location))?;
+            notes.extend(ignored_by_writer(&plan.table)?);
             let is_append = matches!(replace, Replace::Nothing);
             let seen = (!is_append || plan.table.keyed().is_some()).then(|| table.files(&[])).transpose()?;
             Change::check_replaceable(&plan.table, replace, seen.as_deref().unwrap_or_default())?;
@@ -262,11 +277,7 @@ impl Request {
             }
             Rows::Insert(statement) => insert::prepare(statement, session, &mut prepared, notes)?,
         }
-        let files = prepared.plan.inputs.iter().filter_map(|input| match &input.kind {
-            InputKind::File(file) => Some((input.source, &file.location, file.size, &file.version, &input.deletes)),
-            _ => None,
-        });
-        prepared.sources = digest_of(&json!(files.collect::<Vec<_>>()));
+        prepared.sources = sources_digest(&prepared.plan.inputs);
         prepared.plan.cut_splits(session.engine.cluster().resources().processes)?;
         Ok(prepared)
     }
@@ -294,7 +305,7 @@ impl Prepared {
             spec: file.spec,
             path_values: file.path_values,
             kind: InputKind::File(file.file),
-            deletes: file.deletes,
+            entry: file.entry,
         };
         self.plan.inputs.extend(files.into_iter().map(input));
     }

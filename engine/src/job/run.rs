@@ -11,7 +11,8 @@ use tideload_planner::expr::query_error;
 use tideload_planner::{LoadPlan, WrittenFile};
 
 use super::epochs::{Basis, Epoch, discard_sealed};
-use super::outcome::{describe_reject, warnings, write_rejects};
+use super::optimize::worth_rewriting;
+use super::outcome::{describe_reject, partitions_left, warnings, write_rejects};
 use super::report::Report;
 use super::request::{Prepared, Request, Rows};
 use super::watch::{Feed, Phase};
@@ -77,12 +78,24 @@ impl<'a> Run<'a> {
     pub(super) fn finish(mut self) -> Result<Report> {
         let mut outcome = self.attempt();
         for rerun in 0..RERUNS {
+            let Err(error) = &mut outcome else { break };
+            let is_expired = self.lost_its_snapshot(error);
+            if is_expired {
+                let message =
+                    format!("another writer committed, and VACUUM took the files that it was reading ({error})");
+                *error = Error::new(ErrorKind::Conflict, message);
+            }
             let is_fresh = !self.work.epochs.iter().any(|epoch| epoch.is_published);
-            let Some(conflict) = outcome.as_ref().err().filter(|error| self.may_rerun(error) && is_fresh) else {
+            let may_rerun = self.may_rerun(error) || (is_expired && matches!(self.request.rows, Rows::Rewrite));
+            if !is_fresh || !may_rerun {
                 break;
-            };
-            self.listener.note(&format!("{conflict}: running it again"));
+            }
+            self.listener.note(&format!("{error}: running it again"));
             outcome = self.start_over(rerun).and_then(|()| self.attempt());
+        }
+        if matches!(outcome, Ok(None)) {
+            let left = partitions_left(&self.request, &self.work);
+            left.iter().for_each(|warning| self.listener.warn(warning));
         }
         self.lease.record.details.warnings.iter().for_each(|warning| self.listener.warn(warning));
         match outcome {
@@ -108,6 +121,18 @@ impl<'a> Run<'a> {
         let is_append = self.request.replace.iter().all(|replace| matches!(replace, Replace::Nothing));
         let can_be_read_again = !matches!(self.request.rows, Rows::Supplied(_));
         error.kind == ErrorKind::Conflict && is_append && can_be_read_again && !self.lease.is_in_doubt
+    }
+
+    /// Whether the error may have come of reading a table's snapshot that has expired since the load was planned.
+    fn lost_its_snapshot(&self, error: &Error) -> bool {
+        let is_unreadable = matches!(error.kind, ErrorKind::Source | ErrorKind::Storage);
+        if !is_unreadable || self.lease.is_in_doubt || self.lease.record.state == State::Finished {
+            return false;
+        }
+        self.request.tables.iter().zip(&self.request.replace).any(|(table, replace)| {
+            let reads_it = table.definition.keyed().is_some() || !matches!(replace, Replace::Nothing);
+            reads_it && self.session.table(&table.definition.name).is_ok_and(|now| table.has_expired_in(&now))
+        })
     }
 
     fn give_up(mut self, error: Error) -> Result<Report> {
@@ -175,7 +200,11 @@ impl<'a> Run<'a> {
         self.discard(true)?;
         self.work = Work::default();
         pause_before(rerun);
-        (0..self.request.tables.len()).try_for_each(|index| self.refresh(index))
+        (0..self.request.tables.len()).try_for_each(|index| self.refresh(index))?;
+        if let Rows::Rewrite = self.request.rows {
+            self.request.replace = vec![Replace::Files(worth_rewriting(&self.request.tables[0])?)];
+        }
+        Ok(())
     }
 
     pub(super) fn refresh(&mut self, index: usize) -> Result<()> {

@@ -83,7 +83,7 @@ impl Provider {
             comparison,
             literal: to_text(&value.to_array().ok()?, self.zone).ok()?.pop()??,
             is_number: value.data_type().is_numeric(),
-            converted_to: Some(ColumnType::holding(&value.data_type())),
+            converted_to: Some(ColumnType::exactly(&value.data_type())),
         })
     }
 

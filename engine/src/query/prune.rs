@@ -14,7 +14,7 @@ use super::relation::Sample;
 /// The one value of a column that the filters admit.
 fn required(table: &Table, column: usize, filters: &[FieldFilter], zone: Zone) -> Option<ArrayRef> {
     let kind = &table.columns[column].kind;
-    let is_exact = !kind.is_float() && *kind != ColumnType::Binary;
+    let is_exact = !kind.is_float() && !kind.is_binary();
     let is_equality = |filter: &&FieldFilter| {
         filter.field == column && filter.comparison == Comparison::Equal && filter.is_number == kind.is_number()
     };
@@ -56,8 +56,9 @@ pub(super) fn admits(
         let is_in_partition = fields.clone().filter(|(field, _)| matches!(field.transform, Transform::Bucket(_))).all(
             |(field, value)| {
                 let wanted = wanted.entry((field.column, field.transform));
-                let wanted = wanted
-                    .or_insert_with(|| transformed(required(table, field.column, filters, zone)?, field.transform));
+                let transform = table.as_run(field).transform;
+                let wanted =
+                    wanted.or_insert_with(|| transformed(required(table, field.column, filters, zone)?, transform));
                 wanted.as_ref().is_none_or(|wanted| wanted == value)
             },
         );
@@ -66,10 +67,11 @@ pub(super) fn admits(
             let is_null = |(field, value): (&PartitionField, &Value)| {
                 field.column == filter.field && field.transform != Transform::Void && *value == Value::Null
             };
+            // Engines do not agree on the order of UUIDs, so their bounds say nothing.
+            let is_ordered = table.columns[filter.field].kind != ColumnType::Uuid;
+            let bounds = file.bounds[filter.field].as_ref();
             fields.clone().any(is_null)
-                || file.bounds[filter.field]
-                    .as_ref()
-                    .is_some_and(|(least, greatest)| rules_out(filter, least, greatest, zone))
+                || (is_ordered && bounds.is_some_and(|(least, greatest)| rules_out(filter, least, greatest, zone)))
         };
         let is_in_bucket = hive_buckets.iter().all(|(bucket, of)| file.bucket.is_none_or(|own| own % of == *bucket));
         is_in_partition && is_in_bucket && !filters.iter().any(is_ruled_out)

@@ -7,6 +7,7 @@ use tideload_catalog::store::Stores;
 use tideload_catalog::{StoredTable, TableFile};
 use tideload_formats::convert::Zone;
 use tideload_formats::convert::temporal::Moment;
+use tideload_formats::table::Entry;
 use tideload_formats::{ColumnType, Compression, Error, Field, FieldFilter, Format, ReadSpec, Result};
 use tideload_planner::bind::compression_of;
 use tideload_planner::{Bucketing, FileVersion, Listing, Qualifier, Relation, SEQUENCE_COLUMN, Table};
@@ -55,8 +56,7 @@ pub(crate) struct ScanFile {
     pub file: FileVersion,
     pub spec: usize,
     pub path_values: Vec<Option<String>>,
-    /// Files of position deletes.
-    pub deletes: Vec<FileVersion>,
+    pub entry: Entry,
 }
 
 impl Resolved {
@@ -76,7 +76,7 @@ impl Resolved {
                 match suffix {
                     Some(_) if sample.is_some() => return Err(Error::statement("a metadata table has no buckets")),
                     Some(suffix) => Self::Memory(table.metadata_table(suffix)?),
-                    None => Self::Files(FileSet::of_table(table, sample, session.zone()).into()),
+                    None => Self::Files(FileSet::of_table(table, sample, session.zone())?.into()),
                 }
             }
             Relation::Function { name, arguments } => functions::resolve(name, arguments.clone(), session, notes)?,
@@ -105,7 +105,7 @@ impl Resolved {
 }
 
 fn millis_of(time: &str, zone: Zone) -> Result<i64> {
-    let instant = Moment::parse(time.trim().as_bytes()).and_then(|moment| moment.instant(zone));
+    let instant = Moment::parse(time.trim().as_bytes()).and_then(|moment| moment.instant(zone, 6));
     Ok(instant.ok_or_else(|| Error::statement(format_args!("{time:?} is not a time")))?.0.div_euclid(1000))
 }
 
@@ -126,14 +126,14 @@ impl Sample {
 }
 
 impl FileSet {
-    pub(crate) fn of_table(table: StoredTable, sample: Option<Sample>, zone: Zone) -> Self {
+    pub(crate) fn of_table(table: StoredTable, sample: Option<Sample>, zone: Zone) -> Result<Self> {
         let definition = &table.definition;
         // Another engine need not keep to a length or a range that only we know of.
         let columns = definition
             .columns
             .iter()
-            .map(|column| (column.name.clone(), ColumnType::holding(&column.kind.arrow_type())));
-        let mut fields = table.fields();
+            .map(|column| (column.name.clone(), ColumnType::exactly(&column.kind.arrow_type())));
+        let mut fields = table.fields()?;
         let path_keys = columns.clone().skip(fields.len()).collect();
         fields.pop_if(|field| field.name == SEQUENCE_COLUMN);
         let specs = match definition.hive_format() {
@@ -145,7 +145,7 @@ impl FileSet {
             }
             _ => [Format::Parquet, Format::Orc].map(|format| ReadSpec::new(format, zone)).into(),
         };
-        Self {
+        Ok(Self {
             name: definition.name.to_string(),
             kinds: columns.take(fields.len()).map(|(_, kind)| kind).collect(),
             fields,
@@ -155,7 +155,7 @@ impl FileSet {
             stores: table.stores().clone(),
             specs,
             files: Files::OfTable(table.into()),
-        }
+        })
     }
 
     pub(crate) fn table(&self) -> Option<&StoredTable> {
@@ -179,7 +179,7 @@ impl FileSet {
                     && (spec.is_columnar() || spec.compression == compression_of(file.file.name()))
             };
             let spec = self.specs.iter().position(is_its).unwrap_or(0);
-            ScanFile { spec, file: file.file, path_values: file.path_values, deletes: file.deletes }
+            ScanFile { spec, file: file.file, path_values: file.path_values, entry: file.entry }
         };
         Ok((kept.into_iter().map(scan_file).collect(), skipped.len(), skipped.iter().map(|file| file.rows).sum()))
     }

@@ -8,8 +8,9 @@ use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::filter;
 use tideload_catalog::store::Stores;
 use tideload_formats::convert::{Change, ColumnBuilder, Zone, widen};
+use tideload_formats::table::{Entry, InTable};
 use tideload_formats::{
-    ColumnType, Decoded, Decoder, Error, Origin, ReadSpec, Result, Span, count_lines, deletes, explain_value,
+    ColumnType, Decoded, Decoder, Error, Origin, ReadSpec, Result, Span, count_lines, explain_value,
 };
 use tideload_planner::FileVersion;
 use tideload_planner::bind::FormatOptions;
@@ -53,7 +54,7 @@ pub(crate) fn list_files(
             specs.push(own);
             specs.len() - 1
         });
-        files.push(ScanFile { path_values: path_values(file.name(), path_keys)?, file, spec, deletes: Vec::new() });
+        files.push(ScanFile { path_values: path_values(file.name(), path_keys)?, file, spec, entry: Entry::default() });
     }
     Ok((specs, files))
 }
@@ -81,11 +82,8 @@ impl Reader {
         range: Range<u64>,
         mut take: impl FnMut(Vec<ArrayRef>, usize) -> Result<bool>,
     ) -> Result<bool> {
-        let (spec, open) =
-            (&self.specs[file.spec], |deletes: &FileVersion| self.stores.at(&deletes.location)?.open(deletes, 0..0));
-        let deleted = deletes::read(file.deletes.iter().map(open), &file.file.location)
-            .map_err(|error| error.at("a file of deletes"))?;
-        decode(&self.stores, &file.file, spec, range, |decoded| {
+        let spec = &self.specs[file.spec];
+        decode(&self.stores, file, spec, range, |decoded| {
             check(&decoded, spec)?;
             let notes = decoded.notes.iter().map(|note| format!("{}: {note}", file.file.name()));
             self.notes.lock().into_iter().for_each(|mut known| known.extend(notes.clone()));
@@ -98,18 +96,10 @@ impl Reader {
                 }
             };
             let columns = self.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
-            if deleted.is_empty() && self.sample.is_none() {
-                return take(columns, decoded.rows);
-            }
-            let (Origin::Rows { rows_before: first } | Origin::Text { lines_before: first, .. }) = decoded.origin;
-            let mut is_kept: Vec<bool> =
-                (first..first + decoded.rows as u64).map(|row| deleted.binary_search(&row).is_err()).collect();
-            if let Some((hashed, sample)) = &self.sample {
-                let buckets =
-                    sample.bucketing.assign(&sample.table, &hashed.iter().map(column).collect::<Result<Vec<_>>>()?)?;
-                is_kept.iter_mut().zip(buckets).for_each(|(is_kept, bucket)| *is_kept &= bucket == sample.bucket);
-            }
-            let is_kept = BooleanArray::from(is_kept);
+            let Some((hashed, sample)) = &self.sample else { return take(columns, decoded.rows) };
+            let hashed = hashed.iter().map(column).collect::<Result<Vec<_>>>()?;
+            let buckets = sample.bucketing.assign(&sample.table, &hashed)?;
+            let is_kept: BooleanArray = buckets.into_iter().map(|bucket| Some(bucket == sample.bucket)).collect();
             take(columns.iter().map(|column| filter(column, &is_kept)).collect::<Result<_, _>>()?, is_kept.true_count())
         })
     }
@@ -118,7 +108,7 @@ impl Reader {
 /// Returns whether `take` wanted all of it.
 fn decode(
     stores: &Stores,
-    file: &FileVersion,
+    ScanFile { file, entry, .. }: &ScanFile,
     spec: &Arc<ReadSpec>,
     range: Range<u64>,
     mut take: impl FnMut(Decoded) -> Result<bool>,
@@ -126,7 +116,9 @@ fn decode(
     let read = || {
         let mut decoder = Decoder::new(spec.clone());
         let opened = stores.at(&file.location)?.open(file, if file.size < 1 << 20 { 0..file.size } else { 0..0 })?;
-        let mut reader = decoder.open(opened, Span { range, starts_on_record: true })?;
+        let open = |deletes: &FileVersion| stores.at(&deletes.location)?.open(deletes, 0..0);
+        let table = InTable { location: &file.location, entry, open: &open };
+        let mut reader = decoder.open_in_table(opened, Span { range, starts_on_record: true }, table)?;
         while let Some(decoded) = decoder.next(&mut reader)? {
             if !take(decoded)? {
                 return Ok(false);
@@ -142,13 +134,13 @@ fn check(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {
         Origin::Text { bytes, lines_before, terminator, .. } => {
             format!("line {}", lines_before + count_lines(&bytes[..start as usize], terminator) + 1)
         }
-        Origin::Rows { .. } => String::new(),
+        Origin::Rows(_) => String::new(),
     };
     if let Some(record) = decoded.broken.first() {
         return Err(Error::source(format_args!("{}: {}", line_at(record.span.start), record.reason)));
     }
     for (wanted, converted) in spec.wanted.iter().zip(&decoded.columns) {
-        // Nanoseconds cannot be shown, and no schema would help.
+        // A source's nanoseconds are shown as microseconds, unless its column is declared with more digits.
         let is_forced = |change| {
             change == Change::Rounded && matches!(wanted.kind, Some(ColumnType::DateTime(6) | ColumnType::TimestampTz))
         };
@@ -159,7 +151,7 @@ fn check(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {
         };
         let place = match &decoded.origin {
             Origin::Text { rows, .. } => line_at(rows[issue.row].start),
-            Origin::Rows { rows_before } => format!("row {}", rows_before + issue.row as u64 + 1),
+            Origin::Rows(positions) => format!("row {}", positions.of(issue.row) + 1),
         };
         let name = &spec.fields[wanted.field].name;
         let cause = match issue.change.is_fault() {

@@ -105,7 +105,9 @@ fn values(column: &ArrayRef, zone: Zone) -> Result<Vec<Option<Vec<u8>>>> {
     let texts = match kind {
         Sent::MYSQL_TYPE_TINY => to_text(&cast(column, &DataType::Int8)?, zone),
         Sent::MYSQL_TYPE_TIMESTAMP => {
-            to_text(&cast(column, &DataType::Timestamp(TimeUnit::Microsecond, Some(String::from(zone).into())))?, zone)
+            let is_in_nanoseconds = ColumnType::exactly(column.data_type()).is_in_nanoseconds();
+            let unit = if is_in_nanoseconds { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
+            to_text(&cast(column, &DataType::Timestamp(unit, Some(String::from(zone).into())))?, zone)
         }
         _ => to_text(column, zone),
     };

@@ -1,6 +1,6 @@
 //! ALTER TABLE and TRUNCATE.
 
-use tideload_catalog::{Change, Edit, Publishing, Replace, StoredTable};
+use tideload_catalog::{Change, Edit, Publishing, Replace, StoredTable, failpoint};
 use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::Table;
 use tideload_planner::ast::{Alteration, PartitionChoice, TableName};
@@ -17,10 +17,11 @@ impl Session {
         name: &TableName,
         decide: impl Fn(&StoredTable) -> Result<(Replace, Option<Table>)>,
     ) -> Result<()> {
+        self.engine.warehouse.make_room()?;
         let attempt = || {
             let table = self.table(name)?;
             table.plan()?;
-            if table.definition.hive.as_ref().is_some_and(|hive| hive.is_external) {
+            if table.definition.is_external() {
                 return Err(Error::statement(format_args!("{name} is EXTERNAL: its files are not ours to delete")));
             }
             let (replace, redefined) = decide(&table)?;
@@ -33,7 +34,9 @@ impl Session {
     }
 
     pub(super) fn truncate(&self, name: &TableName, choice: &PartitionChoice) -> Result<()> {
-        self.change(name, |table| Ok((replacing(&table.definition, choice)?, None)))
+        failpoint("truncate.before")?;
+        self.change(name, |table| Ok((replacing(&table.definition, choice)?, None)))?;
+        failpoint("truncate.after")
     }
 
     pub(super) fn alter_table(&self, name: &TableName, alteration: &Alteration) -> Result<()> {

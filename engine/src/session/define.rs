@@ -5,7 +5,7 @@ use tideload_catalog::store::{take_store_properties, without_secrets};
 use tideload_formats::{ColumnType, Error, Result};
 use tideload_planner::ast::{CreateTable, DatabaseName, Insert, InsertRows, Statement, TableName};
 use tideload_planner::bind::define_table;
-use tideload_planner::{Column, Properties, Query, is_secret};
+use tideload_planner::{Column, Properties, Query, Relation, is_secret};
 
 use super::{Listener, Session, with_notes};
 
@@ -59,16 +59,26 @@ impl Session {
     pub(super) fn drop_table(&self, name: &TableName, if_exists: bool) -> Result<()> {
         let name = name.in_database(&self.database);
         let catalog = self.catalog(name.database())?;
-        if if_exists && !catalog.has_table(&name)? { Ok(()) } else { catalog.drop_table(&catalog.table(&name)?) }
+        if if_exists && !catalog.has_table(&name)? {
+            return Ok(());
+        }
+        self.engine.warehouse.check_at_home()?;
+        catalog.drop_table(&catalog.table(&name)?)
     }
 
     pub(super) fn columns_of(&self, query: &Query, listener: &mut dyn Listener) -> Result<Vec<Column>> {
         let schema = self.plan(query, listener)?.schema;
-        Ok(schema
-            .fields()
-            .iter()
-            .map(|field| Column::new(field.name().clone(), ColumnType::holding(field.data_type())))
-            .collect())
+        // Expressions make nanoseconds of their own accord, so only a table that has such a type passes it on.
+        let is_rare = |leaf: &ColumnType| leaf.is_in_nanoseconds() || *leaf == ColumnType::Time;
+        let mut has_rare_type = false;
+        for relation in &query.relations {
+            if let Relation::Table { name, .. } = relation {
+                has_rare_type |=
+                    self.table(name)?.definition.columns.iter().any(|column| column.kind.has_leaf(&is_rare));
+            }
+        }
+        let kind_of = if has_rare_type { ColumnType::exactly } else { ColumnType::holding };
+        Ok(schema.fields().iter().map(|field| Column::new(field.name().clone(), kind_of(field.data_type()))).collect())
     }
 
     pub(super) fn create_table(&mut self, create: &CreateTable, listener: &mut dyn Listener) -> Result<()> {
@@ -76,6 +86,7 @@ impl Session {
         let location = create.properties.take("location");
         let store = with_notes(listener, |notes| take_store_properties(&mut create.properties, notes))?;
         self.lend_noting(&store, listener);
+        self.finish_deletions(listener)?;
         let catalog = self.catalog(name.database())?;
         if catalog.has_table(&name)? {
             return require_new(create.if_not_exists, format_args!("table {name}"));
@@ -95,6 +106,7 @@ impl Session {
         let insert = Insert {
             is_overwrite: false,
             partitions: Vec::new(),
+            detects_partitions: false,
             table: name.clone(),
             label: None,
             columns: None,

@@ -91,6 +91,7 @@ pub(crate) struct Session {
     /// Variables that only a connection to the server has.
     pub of_connection: Vec<(&'static str, String)>,
     unit: variables::Unit,
+    has_begun: bool,
     /// The store properties of earlier statements. The catalog keeps no secret, so a table borrows them.
     lent: RefCell<Vec<Properties>>,
     /// The other catalogs that it has connected to.
@@ -106,6 +107,7 @@ impl Session {
             interruption,
             of_connection: Vec::new(),
             unit: Default::default(),
+            has_begun: false,
             lent: RefCell::default(),
             connected: RefCell::default(),
         }
@@ -145,6 +147,12 @@ impl Session {
     }
 
     pub(crate) fn execute(&mut self, statement: &Statement, listener: &mut dyn Listener) -> Result<()> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.begin(listener)?;
+        }
+        if matches!(statement, Statement::DropTable { .. } | Statement::Vacuum { .. }) {
+            self.finish_deletions(listener)?;
+        }
         let batch = match statement {
             Statement::Use(database) => {
                 let database = self.database.complete(Some(database));

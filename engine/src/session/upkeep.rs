@@ -45,6 +45,23 @@ impl Session {
         self.engine.warehouse.clean_labels(&database.to_string(), label)
     }
 
+    /// Deletes the files that a DROP TABLE left when it was cut off.
+    pub(super) fn finish_deletions(&self, listener: &mut dyn Listener) -> Result<()> {
+        for error in self.engine.warehouse.finish_deletions(&self.lent())? {
+            listener.warn(&error.message);
+        }
+        Ok(())
+    }
+
+    /// What a session does once, before its first statement.
+    pub(super) fn begin(&self, listener: &mut dyn Listener) -> Result<()> {
+        if let Err(displaced) = self.engine.warehouse.check_at_home() {
+            listener.warn(&displaced.message);
+        }
+        // The keys that a deletion needs may come with a later statement, so a failure is not worth a warning yet.
+        self.engine.warehouse.finish_deletions(&self.lent()).map(drop)
+    }
+
     pub(super) fn optimize(&self, name: &TableName, listener: &mut dyn Listener) -> Result<()> {
         let Some(request) = Request::of_optimize(name, self)? else {
             listener.note(&format!("{name} has no files to compact"));

@@ -9,6 +9,7 @@ use crate::columnar::{self, ColumnarReader};
 use crate::convert::{ColumnBuilder, Converted};
 use crate::json::JsonSyntax;
 use crate::records::RecordReader;
+use crate::table::{Entry, InTable, KeyCache};
 use crate::text::TextSyntax;
 use crate::{ColumnType, Error, Format, ReadSpec, Result, SourceFile, catch_panic};
 
@@ -18,6 +19,12 @@ pub struct Span {
     pub range: Range<u64>,
     /// Whether a record is known to start at the start of the range. If not, a reader of text guesses.
     pub starts_on_record: bool,
+}
+
+impl Span {
+    pub fn whole(size: u64) -> Self {
+        Self { range: 0..size, starts_on_record: true }
+    }
 }
 
 /// Where the records of a split of text turned out to lie. The split was read rightly if `start` is the `end`
@@ -56,8 +63,19 @@ impl Decoded {
             skipped_rows: 0,
             notes: Vec::new(),
             input_bytes: 0,
-            origin: Origin::Rows { rows_before },
+            origin: Origin::Rows(RowPositions { rows_before, live: None }),
         })
+    }
+
+    /// Fails if a value was changed to fit the type that it was wanted in.
+    pub fn require_exact(&self, spec: &ReadSpec) -> Result<()> {
+        for (wanted, converted) in spec.wanted.iter().zip(&self.columns) {
+            if let (Some(issue), Some(kind)) = (converted.issues.first(), &wanted.kind) {
+                let field = &spec.fields[wanted.field].name;
+                return Err(Error::source(format_args!("column {field} holds {:?}, which is no {kind}", issue.value)));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -76,14 +94,31 @@ pub enum Origin {
         lines_before: u64,
         terminator: Vec<u8>,
     },
-    /// Rows of a columnar file, with the number of rows before them.
-    Rows { rows_before: u64 },
+    Rows(RowPositions),
+}
+
+/// Where the rows of a batch lie in a columnar file.
+pub struct RowPositions {
+    pub rows_before: u64,
+    /// If deleted rows were left out: how far each of the others lies past `rows_before`.
+    pub(crate) live: Option<Vec<u32>>,
+}
+
+impl RowPositions {
+    /// The position in the file, from 0, of a row of the batch.
+    pub fn of(&self, row: usize) -> u64 {
+        match &self.live {
+            Some(live) => self.rows_before + u64::from(live[row]),
+            None => self.rows_before + row as u64,
+        }
+    }
 }
 
 /// A worker's reader of one source. It keeps its dictionaries and buffer sizes from split to split.
 pub struct Decoder {
     spec: Arc<ReadSpec>,
     builders: Vec<ColumnBuilder>,
+    deleted_keys: KeyCache,
 }
 
 pub struct SplitReader(Reader);
@@ -96,7 +131,20 @@ enum Reader {
 impl Decoder {
     pub fn new(spec: Arc<ReadSpec>) -> Self {
         let kinds = spec.wanted.iter().map(|wanted| wanted.kind.as_ref().unwrap_or(&ColumnType::String));
-        Self { builders: kinds.map(|kind| ColumnBuilder::with_dictionary(kind, spec.zone)).collect(), spec }
+        let builders = kinds.map(|kind| ColumnBuilder::with_dictionary(kind, spec.zone)).collect();
+        Self { spec, builders, deleted_keys: KeyCache::default() }
+    }
+
+    /// Opens a data file of a table. Its reader leaves out the deleted rows, and supplies the columns that it lacks.
+    pub fn open_in_table(&mut self, file: Arc<dyn SourceFile>, span: Span, table: InTable) -> Result<SplitReader> {
+        if !self.spec.is_columnar() {
+            return self.open(file, span);
+        }
+        guarded(|| {
+            let mut reader = ColumnarReader::open(file, self.spec.clone(), span.range, table.entry)?;
+            reader.load_deletes(table, &mut self.deleted_keys)?;
+            Ok(SplitReader(Reader::Columnar(Box::new(reader))))
+        })
     }
 
     pub fn open(&self, file: Arc<dyn SourceFile>, span: Span) -> Result<SplitReader> {
@@ -106,7 +154,8 @@ impl Decoder {
                 Format::Text { dialect, .. } => Box::new(TextSyntax::new(spec.clone(), dialect)),
                 Format::Json(options) => Box::new(JsonSyntax::new(spec.clone(), options)),
                 Format::Parquet | Format::Orc => {
-                    return Ok(SplitReader(Reader::Columnar(Box::new(ColumnarReader::open(file, spec, span.range)?))));
+                    let reader = ColumnarReader::open(file, spec, span.range, &Entry::default())?;
+                    return Ok(SplitReader(Reader::Columnar(Box::new(reader))));
                 }
             };
             Ok(SplitReader(Reader::Records(Box::new(RecordReader::open(file, &spec, syntax, span)?))))

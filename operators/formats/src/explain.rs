@@ -118,6 +118,16 @@ pub fn explain_value(value: &str, change: Change, kind: &ColumnType, field: &str
         format!(
             "Remove units, signs of currency and grouping, as in SET ({field} = regexp_replace({field}, '[^0-9.-]', ''))"
         )
+    } else if kind.is_in_nanoseconds()
+        && ColumnBuilder::single(&ColumnType::Date, Zone::UTC, Some(text)).array.is_valid(0)
+    {
+        "Nanoseconds reach only from 1677-09-21 to 2262-04-11: use six digits after the second".to_owned()
+    } else if *kind == ColumnType::Time {
+        "A time of day is written HH:MM:SS, from 00:00:00 to 23:59:59.999999, with no date or zone".to_owned()
+    } else if *kind == ColumnType::Uuid {
+        "A UUID is 32 hexadecimal digits, with or without its four hyphens".to_owned()
+    } else if let ColumnType::Fixed(bytes) = kind {
+        format!("It takes exactly {bytes} bytes. For hexadecimal digits, use SET ({field} = unhex({field}))")
     } else if kind.is_temporal() && groups.len() >= 3 && groups[0].len() == 4 && !text.ends_with(['M', 'm']) {
         "There is no such date, time or zone".to_owned()
     } else if kind.is_temporal() && groups.len() == 1 && text.len() == groups[0].len() && matches!(text.len(), 10 | 13)

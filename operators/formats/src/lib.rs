@@ -4,7 +4,6 @@
 mod columnar;
 pub mod convert;
 mod decoder;
-pub mod deletes;
 pub mod encode;
 mod error;
 mod explain;
@@ -13,15 +12,16 @@ pub mod narrow;
 mod records;
 mod source;
 mod spec;
+pub mod table;
 pub mod text;
 mod types;
 
 pub use columnar::rules_out;
-pub use decoder::{BrokenRecord, Decoded, Decoder, Origin, Span, SplitBounds, SplitReader, infer_fields};
+pub use decoder::{BrokenRecord, Decoded, Decoder, Origin, RowPositions, Span, SplitBounds, SplitReader, infer_fields};
 pub use error::{Error, ErrorKind, Result, catch_panic, panic_is_caught};
 pub use explain::{abridge, explain_value};
 pub use json::{JsonPath, MAX_JSON_DEPTH};
 pub use records::{MAX_RECORD_BYTES, count_lines};
-pub use source::{SourceFile, encoding_named};
+pub use source::{FileVersion, SourceFile, encoding_named};
 pub use spec::{Comparison, Compression, Field, FieldFilter, Format, Header, JsonOptions, ReadSpec, Wanted};
 pub use types::{ColumnType, Member};

@@ -63,6 +63,12 @@ impl<'a> Integers<'a> {
             DataType::Timestamp(TimeUnit::Microsecond, _) => {
                 Self::I64(array.as_primitive::<TimestampMicrosecondType>().values())
             }
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+                Self::I64(array.as_primitive::<TimestampNanosecondType>().values())
+            }
+            DataType::Time64(TimeUnit::Microsecond) => {
+                Self::I64(array.as_primitive::<Time64MicrosecondType>().values())
+            }
             _ => return None,
         })
     }

@@ -4,8 +4,24 @@ use std::io::{self, BufReader, Read};
 use std::ops::Range;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::{Compression, Error, ReadSpec, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub location: String,
+    pub size: u64,
+    /// The store's mark of this content; empty for a table's file, which never changes.
+    pub version: String,
+}
+
+impl FileVersion {
+    /// What messages call it.
+    pub fn name(&self) -> &str {
+        self.location.strip_prefix("file://").unwrap_or(&self.location)
+    }
+}
 
 /// One version of a file. An implementation fails if the file is no longer that version.
 pub trait SourceFile: Send + Sync {

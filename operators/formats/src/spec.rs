@@ -4,6 +4,7 @@ use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
 use crate::convert::{Converted, Zone, convert_array};
+use crate::table::TableField;
 use crate::text::Dialect;
 use crate::{ColumnType, JsonPath, Result};
 
@@ -90,8 +91,8 @@ pub enum Compression {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
-    /// The Iceberg field id. Where a file has ids, it decides in place of the name.
-    pub id: Option<i32>,
+    /// For a column of an Iceberg table. It decides how the column is found, in place of everything else here.
+    pub in_table: Option<TableField>,
     /// Whether a file may lack the field.
     pub optional: bool,
     /// The value, as text, that stands in where a file or a JSON object lacks the field.

@@ -22,10 +22,18 @@ pub enum ColumnType {
     /// Precision and scale.
     Decimal(u8, u8),
     Date,
-    /// A wall-clock time with this many digits after the second.
+    /// A wall-clock time with this many digits after the second. More than six are held in nanoseconds.
     DateTime(u8),
     /// An instant, in microseconds.
     TimestampTz,
+    /// An instant, in nanoseconds.
+    TimestampTzNanos,
+    /// A time of day, in microseconds.
+    Time,
+    /// Batches carry it as text in lower case, with hyphens. Files hold its 16 bytes.
+    Uuid,
+    /// Exactly this many bytes.
+    Fixed(u32),
     /// Text of at most this many bytes.
     Char(u32),
     Varchar(u32),
@@ -58,10 +66,13 @@ impl ColumnType {
             Self::Double => DataType::Float64,
             Self::Decimal(precision, scale) => DataType::Decimal128(*precision, *scale as i8),
             Self::Date => DataType::Date32,
-            Self::DateTime(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::DateTime(..=6) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::DateTime(_) => DataType::Timestamp(TimeUnit::Nanosecond, None),
+            Self::TimestampTzNanos => DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into())),
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
-            Self::Char(_) | Self::Varchar(_) | Self::String => DataType::Utf8,
-            Self::Binary => DataType::Binary,
+            Self::Char(_) | Self::Varchar(_) | Self::String | Self::Uuid => DataType::Utf8,
+            Self::Binary | Self::Fixed(_) => DataType::Binary,
             Self::Array(element) => DataType::List(Arc::new(Field::new("element", element.arrow_type(), true))),
             Self::Map(key, value) => {
                 let pair = [Field::new("key", key.arrow_type(), false), Field::new("value", value.arrow_type(), true)];
@@ -76,8 +87,45 @@ impl ColumnType {
         }
     }
 
-    /// The column type that holds the values of an Arrow type. What has no counterpart is held as text.
+    /// The type that a field of a source file is given. Many writers use nanoseconds for times that have none, so
+    /// those are held in microseconds, which every engine reads. What has no counterpart is held as text.
     pub fn holding(data_type: &DataType) -> Self {
+        Self::exactly(data_type).with_leaves(&|leaf| match leaf {
+            Self::DateTime(_) => Self::DateTime(6),
+            Self::TimestampTzNanos => Self::TimestampTz,
+            Self::Time => Self::String,
+            other => other.clone(),
+        })
+    }
+
+    /// The same shape, with each type that is not nested replaced.
+    pub fn with_leaves(&self, replace: &dyn Fn(&Self) -> Self) -> Self {
+        match self {
+            Self::Array(element) => Self::Array(Box::new(element.with_leaves(replace))),
+            Self::Map(key, value) => {
+                Self::Map(Box::new(key.with_leaves(replace)), Box::new(value.with_leaves(replace)))
+            }
+            Self::Struct(members) => {
+                let replaced =
+                    |member: &Member| Member { name: member.name.clone(), kind: member.kind.with_leaves(replace) };
+                Self::Struct(members.iter().map(replaced).collect())
+            }
+            leaf => replace(leaf),
+        }
+    }
+
+    /// Whether the type, or a type at any depth inside it, passes the test.
+    pub fn has_leaf(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        match self {
+            Self::Array(element) => element.has_leaf(test),
+            Self::Map(key, value) => key.has_leaf(test) || value.has_leaf(test),
+            Self::Struct(members) => members.iter().any(|member| member.kind.has_leaf(test)),
+            leaf => test(leaf),
+        }
+    }
+
+    /// The column type that holds the values of an Arrow type without rounding any.
+    pub fn exactly(data_type: &DataType) -> Self {
         use DataType::*;
         match data_type {
             Boolean => Self::Boolean,
@@ -97,24 +145,27 @@ impl ColumnType {
                 Self::Decimal(*digits, *scale as u8)
             }
             Date32 | Date64 => Self::Date,
+            Time64(TimeUnit::Microsecond) => Self::Time,
+            Timestamp(TimeUnit::Nanosecond, None) => Self::DateTime(9),
+            Timestamp(TimeUnit::Nanosecond, Some(_)) => Self::TimestampTzNanos,
             Timestamp(_, None) => Self::DateTime(6),
             Timestamp(_, Some(_)) => Self::TimestampTz,
             Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::Binary,
-            Dictionary(_, values) => Self::holding(values),
+            Dictionary(_, values) => Self::exactly(values),
             List(element) | LargeList(element) | FixedSizeList(element, _) => {
-                Self::Array(Box::new(Self::holding(element.data_type())))
+                Self::Array(Box::new(Self::exactly(element.data_type())))
             }
             Map(entries, _) => match entries.data_type() {
                 Struct(pair) if pair.len() == 2 => Self::Map(
-                    Box::new(Self::holding(pair[0].data_type())),
-                    Box::new(Self::holding(pair[1].data_type())),
+                    Box::new(Self::exactly(pair[0].data_type())),
+                    Box::new(Self::exactly(pair[1].data_type())),
                 ),
                 _ => Self::String,
             },
             Struct(fields) => Self::Struct(
                 fields
                     .iter()
-                    .map(|field| Member { name: field.name().clone(), kind: Self::holding(field.data_type()) })
+                    .map(|field| Member { name: field.name().clone(), kind: Self::exactly(field.data_type()) })
                     .collect(),
             ),
             _ => Self::String,
@@ -134,6 +185,9 @@ impl ColumnType {
             }
             _ if self != other && self.is_number() && other.is_number() => Self::Double,
             _ if *self == Self::Date && other.is_temporal() => other.clone(),
+            _ if *self == Self::DateTime(9) && other.is_instant() => Self::TimestampTzNanos,
+            _ if *self == Self::TimestampTz && other.is_in_nanoseconds() => Self::TimestampTzNanos,
+            _ if *self == Self::DateTime(6) && other.is_in_nanoseconds() => Self::DateTime(9),
             _ => self.clone(),
         }
     }
@@ -151,7 +205,19 @@ impl ColumnType {
     }
 
     pub fn is_temporal(&self) -> bool {
-        matches!(self, Self::Date | Self::DateTime(_) | Self::TimestampTz)
+        matches!(self, Self::Date | Self::DateTime(_) | Self::TimestampTz | Self::TimestampTzNanos)
+    }
+
+    pub fn is_instant(&self) -> bool {
+        matches!(self, Self::TimestampTz | Self::TimestampTzNanos)
+    }
+
+    pub fn is_in_nanoseconds(&self) -> bool {
+        matches!(self, Self::DateTime(7..) | Self::TimestampTzNanos)
+    }
+
+    pub fn is_binary(&self) -> bool {
+        matches!(self, Self::Binary | Self::Fixed(_))
     }
 
     pub fn is_nested(&self) -> bool {
@@ -186,6 +252,8 @@ impl fmt::Display for ColumnType {
             Self::Decimal(precision, scale) => write!(out, "DECIMAL({precision},{scale})"),
             Self::DateTime(6) => out.write_str("DATETIME"),
             Self::DateTime(digits) => write!(out, "DATETIME({digits})"),
+            Self::TimestampTzNanos => out.write_str("TIMESTAMPTZ(9)"),
+            Self::Fixed(bytes) => write!(out, "FIXED({bytes})"),
             Self::Char(bytes) => write!(out, "CHAR({bytes})"),
             Self::Varchar(bytes) => write!(out, "VARCHAR({bytes})"),
             Self::Array(element) => write!(out, "ARRAY<{element}>"),

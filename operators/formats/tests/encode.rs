@@ -59,6 +59,7 @@ fn files_read_back() {
         let mut random = fastrand::Rng::with_seed(seed);
         let codec = [Codec::Zstd(1), Codec::Snappy, Codec::Lz4, Codec::Gzip(1), Codec::Uncompressed][seed as usize % 5];
         let mut encoder = GroupEncoder::new(&WriteSpec {
+            uuid_fields: Vec::new(),
             schema: schema.clone(),
             codec,
             allows_delta: seed % 4 > 0,

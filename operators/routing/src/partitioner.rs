@@ -6,7 +6,7 @@ use arrow::error::ArrowError;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::transform::bucket;
+use crate::transform::{bucket, uuid_bucket};
 use crate::{PartitionKey, Transform, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +108,14 @@ impl Numbering {
             DataType::Int64 => widened::<Int64Type>(array, i64::from),
             DataType::Decimal64(..) => widened::<Decimal64Type>(array, i64::from),
             DataType::Timestamp(TimeUnit::Microsecond, _) => widened::<TimestampMicrosecondType>(array, i64::from),
+            DataType::Timestamp(TimeUnit::Nanosecond, _) if transform == Transform::Identity => {
+                widened::<TimestampNanosecondType>(array, i64::from)
+            }
+            // Iceberg puts a time in the same bucket whichever unit it has.
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+                widened::<TimestampNanosecondType>(array, |nanos| nanos.div_euclid(1000))
+            }
+            DataType::Time64(TimeUnit::Microsecond) => widened::<Time64MicrosecondType>(array, i64::from),
             DataType::Float32 => widened::<Float32Type>(array, |value| float_bits(value.into())),
             DataType::Float64 => widened::<Float64Type>(array, float_bits),
             DataType::Decimal128(..) => {
@@ -174,6 +182,7 @@ impl Numbering {
         let number = |value: Option<&[u8]>| match (value, transform) {
             (None, _) => self.number(Value::Null),
             (Some(value), Transform::Bucket(buckets)) => self.number(Value::Int(bucket(value, buckets))),
+            (Some(text), Transform::BucketOfUuid(buckets)) => self.number(Value::Int(uuid_bucket(text, buckets))),
             (Some(value), _) => self.number_bytes(transform.prefix(value, is_text)),
         };
         values.map(number).collect()

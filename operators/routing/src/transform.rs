@@ -10,6 +10,9 @@ use crate::Value;
 pub enum Transform {
     Identity,
     Bucket(u32),
+    /// What `Bucket` is run as on a UUID, which batches carry as text and Iceberg hashes as 16 bytes. No table's
+    /// definition holds it.
+    BucketOfUuid(u32),
     Truncate(u32),
     Year,
     Month,
@@ -56,6 +59,15 @@ pub(crate) fn bucket(bytes: &[u8], buckets: u32) -> i64 {
     ((murmur3(bytes) & 0x7fff_ffff) % buckets).into()
 }
 
+/// `text` is 32 hexadecimal digits and some hyphens.
+pub(crate) fn uuid_bucket(text: &[u8], buckets: u32) -> i64 {
+    let mut bits: u128 = 0;
+    for digit in text.iter().filter_map(|letter| char::from(*letter).to_digit(16)) {
+        bits = bits << 4 | u128::from(digit);
+    }
+    bucket(&bits.to_be_bytes(), buckets)
+}
+
 /// A decimal hashes as the fewest big-endian bytes that hold it with its sign.
 pub(crate) fn with_decimal_bytes<T>(unscaled: i128, hash: impl FnOnce(&[u8]) -> T) -> T {
     let spare_bits = (unscaled ^ unscaled >> 127).leading_zeros() - 1;
@@ -86,7 +98,7 @@ impl Transform {
             each(values, |micros| micros.div_euclid(24 * MICROS_PER_HOUR));
         }
         match self {
-            Self::Identity | Self::Day | Self::Void => {}
+            Self::Identity | Self::Day | Self::Void | Self::BucketOfUuid(_) => {}
             Self::Bucket(buckets) if is_decimal => each(values, |value| decimal_bucket(value.into(), buckets)),
             Self::Bucket(buckets) => each(values, |value| bucket(&value.to_le_bytes(), buckets)),
             Self::Truncate(width) => each(values, |value| value.wrapping_sub(value.rem_euclid(width.into()))),
@@ -129,6 +141,7 @@ mod tests {
         assert_eq!(long(1_510_871_468_000_001), -1207196810);
         assert_eq!(murmur3(b"iceberg") as i32, 1210000089);
         assert_eq!(murmur3(&[0, 1, 2, 3]) as i32, -188683207);
+        assert_eq!(uuid_bucket(b"f79c3e09-677c-4bbd-a479-3f349cb785e7", i32::MAX as u32), 1488055340);
         assert_eq!(decimal_bucket(1420, i32::MAX as u32), i64::from(-500754589 & i32::MAX));
     }
 

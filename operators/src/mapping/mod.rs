@@ -13,7 +13,8 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, concat, filter_record_batch, take};
 use arrow::datatypes::DataType;
 use tideload_formats::convert::{Change, ColumnBuilder, Issue, convert_array};
-use tideload_formats::{ColumnType, Origin, Result, abridge, explain_value};
+use tideload_formats::table::missing_values;
+use tideload_formats::{ColumnType, Field, Result, abridge, explain_value};
 use tideload_planner::ast::Action;
 use tideload_planner::expr::{Evaluator, Expression, Prepared};
 use tideload_planner::{Column, Feed, KeyModel, LoadPlan, Locator, Step, Table};
@@ -50,17 +51,12 @@ impl Mapper {
     /// After the table's columns come its named partition or Hive bucket, if it has one; and then, if it has keys,
     /// each row's place in source order and whether it is a retraction: a delete, or a NEGATIVE sum.
     pub(crate) fn map(&mut self, parsed: Parsed, tally: &mut Tally) -> Result<(RecordBatch, u64)> {
-        let (plan, Parsed { split, rows_before, mut decoded, deleted }) = (self.plan.clone(), parsed);
+        let plan = self.plan.clone();
+        let Parsed { split, rows_before, mut decoded } = parsed;
         let input = plan.splits[split].input;
         let (source, spec, rows) = (&plan.sources[plan.inputs[input].source], plan.spec(input), decoded.rows);
         let (mapping, table) = (&source.mapping, &plan.tables[source.table].table);
         let mut verdicts = Verdicts::new(rows);
-        if let Origin::Rows { rows_before: first } = decoded.origin {
-            let own = deleted[deleted.partition_point(|row| *row < first)..]
-                .iter()
-                .take_while(|row| **row < first + rows as u64);
-            own.for_each(|row| verdicts.forget((row - first) as usize));
-        }
         let mut names: Names =
             mapping.named.iter().map(|(name, wanted)| (name.clone(), decoded.columns[*wanted].array.clone())).collect();
         for (at, (key, value)) in mapping.path_keys.iter().zip(&plan.inputs[input].path_values).enumerate() {
@@ -76,7 +72,7 @@ impl Mapper {
             let fed = mapping.feeds.iter().position(|feed| *feed == Feed::Decoded(index));
             let field = &spec.fields[wanted.field].name;
             let column = fed.map_or(field, |column| &table.columns[column].name);
-            let kind = wanted.kind.clone().unwrap_or_else(|| ColumnType::holding(converted.array.data_type()));
+            let kind = wanted.kind.clone().unwrap_or_else(|| ColumnType::exactly(converted.array.data_type()));
             self.judge(&converted.issues, (column, field, &kind), true, &mut verdicts);
             noted.push(Noted { column, issues: std::mem::take(&mut converted.issues) });
         }
@@ -110,6 +106,7 @@ impl Mapper {
         let has_deletes = table.keyed().is_some_and(|doris| doris.model == KeyModel::Unique);
         let is_delete = |row| has_deletes && is_retraction.value(row);
         refuse_nulls(table, &columns, &noted, is_delete, &mut verdicts);
+        refuse_nested_nulls(&plan.tables[source.table].fields, &columns, &mut verdicts);
         self.select(mapping.filter.as_ref(), &names, &mut verdicts)?;
         let place = self.place(source, &columns, &mut verdicts)?;
         columns.extend(place);
@@ -244,6 +241,16 @@ fn refuse_nulls(
         }
         for row in (!nulls.inner()).set_indices().filter(|row| is_needed(*row)) {
             verdicts.reject(row, Some(&column.name), || "the value is NULL, and the column is NOT NULL".into());
+        }
+    }
+}
+
+/// Other engines can make a member, an element or a map's value required.
+fn refuse_nested_nulls(fields: &[Field], columns: &[ArrayRef], verdicts: &mut Verdicts) {
+    for (field, array) in fields.iter().zip(columns) {
+        let Some(in_table) = &field.in_table else { continue };
+        for missing in missing_values(in_table, array) {
+            verdicts.reject(missing.row, Some(&field.name), || format!("{} is NULL, and it is required", missing.name));
         }
     }
 }

@@ -15,7 +15,6 @@ pub(super) struct Verdicts {
     rows: usize,
     /// Empty while every row is kept.
     is_dropped: Vec<bool>,
-    forgotten: u64,
     unselected: u64,
     filtered: u64,
     /// The column and the reason, for the first rejected rows.
@@ -29,7 +28,7 @@ pub(super) fn show(array: &ArrayRef, row: usize, zone: Zone) -> Option<String> {
 
 impl Verdicts {
     pub(super) fn new(rows: usize) -> Self {
-        Self { rows, is_dropped: Vec::new(), forgotten: 0, unselected: 0, filtered: 0, reasons: BTreeMap::new() }
+        Self { rows, is_dropped: Vec::new(), unselected: 0, filtered: 0, reasons: BTreeMap::new() }
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -52,11 +51,6 @@ impl Verdicts {
         !std::mem::replace(&mut self.is_dropped[row], true)
     }
 
-    /// For a row that its table has deleted: it counts as nothing.
-    pub(super) fn forget(&mut self, row: usize) {
-        self.forgotten += u64::from(self.drop_row(row));
-    }
-
     pub(super) fn unselect(&mut self, row: usize) {
         self.unselected += u64::from(self.drop_row(row));
     }
@@ -77,11 +71,14 @@ impl Verdicts {
     /// Counts the batch, and returns the number of its bad rows.
     pub(super) fn settle(self, input: usize, decoded: Decoded, zone: Zone, tally: &mut Tally) -> u64 {
         let filtered = self.filtered + decoded.broken.len() as u64;
-        tally.loaded += self.rows as u64 - self.filtered - self.unselected - self.forgotten;
+        tally.loaded += self.rows as u64 - self.filtered - self.unselected;
         tally.filtered += filtered;
         tally.unselected += self.unselected + decoded.skipped_rows;
         decoded.notes.into_iter().for_each(|note| tally.note(note, input));
-        let (Origin::Text { lines_before: before, .. } | Origin::Rows { rows_before: before }) = decoded.origin;
+        let before = match &decoded.origin {
+            Origin::Text { lines_before, .. } => *lines_before,
+            Origin::Rows(positions) => positions.rows_before,
+        };
         if filtered == 0
             || tally.rejects.get(MAX_REJECTS - 1).is_some_and(|last| (last.input, last.line) <= (input, before))
         {
@@ -110,7 +107,7 @@ impl Verdicts {
                 };
                 found.into_iter().map(place).collect()
             }
-            Origin::Rows { .. } => {
+            Origin::Rows(positions) => {
                 let place = |(row, (column, reason)): (usize, _)| {
                     let values = decoded.columns.iter().map(|converted| {
                         let changed =
@@ -121,7 +118,7 @@ impl Verdicts {
                     });
                     let mut raw = values.collect::<Vec<_>>().join(", ");
                     raw.truncate(raw.floor_char_boundary(RAW_BYTES));
-                    Reject { input, line: before + row as u64 + 1, is_text: false, column, reason, raw }
+                    Reject { input, line: positions.of(row) + 1, is_text: false, column, reason, raw }
                 };
                 self.reasons.into_iter().map(place).collect()
             }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 use tideload_formats::encode::{EncodedGroup, FileFormat, FileMetrics, OpenFile, Output, TableEncoder};
-use tideload_formats::{Result, deletes};
+use tideload_formats::table::{InTable, positions, vector};
+use tideload_formats::{FileVersion, Result};
 use tideload_planner::{TablePlan, WrittenFile};
 use tideload_routing::PartitionKey;
 
+use super::keyed::Replaced;
 use crate::buffers::{Amount, GroupSize, Piece};
-use crate::{Epoch, Job};
+use crate::{Epoch, Job, StoreOf};
 
 pub(super) struct Files {
     job: Arc<Job>,
@@ -90,23 +92,41 @@ impl Files {
         let (location, file) = self.open.remove(key).expect("it is open");
         let (end, metrics) = file.finish()?;
         bytes.push(end);
-        self.close(key, location, (bytes, metrics), None)
+        self.close(bytes, self.describe(key, location, metrics))
     }
 
-    pub(super) fn write_deletes(&mut self, key: &PartitionKey, data_file: &str, rows: &[u64]) -> Result<()> {
-        let location = self.new_location(key, "-deletes.parquet");
-        self.close(key, location, deletes::write(data_file, rows)?, Some(data_file.into()))
+    pub(super) fn write_deletes(&mut self, key: &PartitionKey, replaced: &Replaced) -> Result<()> {
+        if self.plan().writes_vectors {
+            return self.write_vector(key, replaced);
+        }
+        let data_file = &replaced.file.file.location;
+        let (bytes, metrics) = positions::write(&[(data_file, &replaced.rows)])?;
+        let written = self.describe(key, self.new_location(key, "-deletes.parquet"), metrics);
+        self.close(bytes, WrittenFile { deletes_from: Some(data_file.clone()), ..written })
     }
 
-    fn close(
-        &mut self,
-        key: &PartitionKey,
-        location: String,
-        (last_bytes, metrics): (Vec<Bytes>, FileMetrics),
-        deletes_from: Option<String>,
-    ) -> Result<()> {
-        self.output.append(&location, last_bytes, true)?;
-        self.written.push(WrittenFile { table: self.table, location, partition: key.clone(), metrics, deletes_from });
+    /// A data file has one deletion vector at most, so the new one takes in all earlier deletes by position.
+    fn write_vector(&mut self, key: &PartitionKey, replaced: &Replaced) -> Result<()> {
+        let data_file = &replaced.file.file.location;
+        let open = |file: &FileVersion| self.job.host.open(StoreOf::Table(self.table), file, 0..0);
+        let mut rows = positions::deleted(InTable { location: data_file, entry: &replaced.file.entry, open: &open })?;
+        rows.extend(replaced.rows.iter().copied());
+        let file = vector::write(data_file, &rows)?;
+        let metrics = FileMetrics { rows: rows.len(), bytes: file.bytes.len() as u64, ..FileMetrics::default() };
+        let written = self.describe(key, self.new_location(key, "-deletes.puffin"), metrics);
+        self.close(
+            vec![file.bytes],
+            WrittenFile { deletes_from: Some(data_file.clone()), vector: Some(file.blob), ..written },
+        )
+    }
+
+    fn describe(&self, key: &PartitionKey, location: String, metrics: FileMetrics) -> WrittenFile {
+        WrittenFile { table: self.table, location, partition: key.clone(), metrics, deletes_from: None, vector: None }
+    }
+
+    fn close(&mut self, last_bytes: Vec<Bytes>, file: WrittenFile) -> Result<()> {
+        self.output.append(&file.location, last_bytes, true)?;
+        self.written.push(file);
         Ok(())
     }
 

@@ -34,11 +34,11 @@ struct Run {
     rest: VecDeque<Rc<Held>>,
 }
 
-fn transformed(key: &SortKey, batch: &RecordBatch) -> Result<ArrayRef> {
+fn transformed(table: &Table, key: &SortKey, batch: &RecordBatch) -> Result<ArrayRef> {
     if key.field.transform == Transform::Identity {
         return widen(batch.column(key.field.column));
     }
-    let mut partitioner = Partitioner::new(std::slice::from_ref(&key.field));
+    let mut partitioner = Partitioner::new(&[table.as_run(&key.field)]);
     let numbers = partitioner.assign(batch)?;
     let values = numbers.iter().map(|number| &partitioner.keys()[*number as usize].0[0]);
     let is_text = matches!(key.field.transform, Transform::Truncate(_))
@@ -67,7 +67,7 @@ pub(super) fn sort_keys(order: &[SortKey], columns: Vec<ArrayRef>) -> Result<Row
 }
 
 pub(super) fn keys_of(table: &Table, batch: &RecordBatch) -> Result<Rows> {
-    sort_keys(&table.order, table.order.iter().map(|key| transformed(key, batch)).collect::<Result<_>>()?)
+    sort_keys(&table.order, table.order.iter().map(|key| transformed(table, key, batch)).collect::<Result<_>>()?)
 }
 
 fn sort(table: &Table, batch: RecordBatch) -> Result<RecordBatch> {

@@ -128,8 +128,8 @@ impl TableWriter {
             if job.is_stopped() {
                 return Ok(Default::default());
             }
-            for (data_file, rows) in merger.iter_mut().flat_map(Merger::take_deletes) {
-                self.files.write_deletes(&partition.key, data_file, &rows)?;
+            for replaced in merger.iter_mut().flat_map(Merger::take_deletes) {
+                self.files.write_deletes(&partition.key, &replaced)?;
             }
         }
         if job.is_stopped() { Ok(Default::default()) } else { self.files.sync() }

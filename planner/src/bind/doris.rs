@@ -231,10 +231,11 @@ fn fields_of_named(table: &Table) -> Result<Vec<PartitionField>> {
 /// Iceberg buckets one column: the one that a property names, or else the likeliest to have many values.
 fn bucket_field(table: &mut Table, doris: &Doris) -> Result<Option<PartitionField>> {
     let variety = |name: &&String| match table.position(name).map(|column| &table.columns[column].kind) {
-        Some(ColumnType::BigInt | ColumnType::LargeInt) => 7,
+        Some(ColumnType::BigInt | ColumnType::LargeInt | ColumnType::Uuid) => 7,
         Some(ColumnType::Int) => 6,
         Some(ColumnType::String | ColumnType::Binary | ColumnType::Varchar(9..) | ColumnType::Char(9..)) => 5,
         Some(ColumnType::DateTime(_) | ColumnType::TimestampTz | ColumnType::Decimal(..)) => 4,
+        Some(ColumnType::TimestampTzNanos | ColumnType::Time | ColumnType::Fixed(_)) => 4,
         Some(ColumnType::SmallInt | ColumnType::Varchar(_) | ColumnType::Char(_)) => 3,
         Some(ColumnType::Date) => 2,
         Some(ColumnType::TinyInt) => 1,

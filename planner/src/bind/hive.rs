@@ -7,6 +7,10 @@ use super::table::transformed;
 use crate::ast::HiveClauses;
 use crate::{Bucketing, Hive, StoredAs, Table};
 
+fn is_only_in_iceberg(kind: &ColumnType) -> bool {
+    matches!(kind, ColumnType::TimestampTzNanos | ColumnType::Time | ColumnType::Uuid | ColumnType::Fixed(_))
+}
+
 pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
     table.columns.iter_mut().for_each(|column| column.name = column.name.to_lowercase());
     let count = clauses.partition_columns.len() + table.partitioning.len();
@@ -64,9 +68,11 @@ pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
         ));
     }
     for (index, column) in table.columns.iter().enumerate() {
-        let (kind, is_plain) = (&column.kind, !column.kind.is_nested() && column.kind != ColumnType::Binary);
+        let kind = &column.kind;
+        let is_plain = !kind.is_nested() && *kind != ColumnType::Binary;
         let (fits, place) = match hive.stored_as {
             _ if matches!(kind, ColumnType::TimestampTz | ColumnType::LargeInt) => (false, "a Hive table"),
+            _ if kind.has_leaf(&is_only_in_iceberg) => (false, "a Hive table"),
             _ if index >= stored => (is_plain, "a partition's name"),
             StoredAs::TextFile => (is_plain, "a TEXTFILE. Use STORED AS PARQUET"),
             StoredAs::Orc => {

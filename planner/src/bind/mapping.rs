@@ -211,7 +211,7 @@ pub fn bind_infile(
     let fields = names.into_iter().map(|name| Field {
         default: default_of(&name),
         optional: infile.fields.is_none(),
-        id: None,
+        in_table: None,
         name,
     });
     let mut bound = Bound::new(table, fields.collect(), &infile.path_keys, clock);

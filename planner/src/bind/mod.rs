@@ -9,6 +9,7 @@ mod partitions;
 mod pushdown;
 mod table;
 mod values;
+mod write_options;
 
 pub use check::check_mapping;
 pub use doris::add_partitions;
@@ -16,5 +17,6 @@ pub use format::{FORMAT_PROPERTIES, FormatOptions, compression_of};
 pub use mapping::{Bound, Targets, bind_infile, bind_positional, bind_select, insert_targets};
 pub use partitions::{Chosen, choose_partitions, identity_value};
 pub use pushdown::field_filters;
-pub use table::{WriteOptions, define_table};
+pub use table::define_table;
 pub use values::values_batch;
+pub use write_options::{WriteOptions, ignored_by_writer};

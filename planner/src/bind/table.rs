@@ -1,13 +1,13 @@
-//! Checks CREATE TABLE, and reads the table properties that steer the writer.
+//! Checks CREATE TABLE.
 
 use tideload_formats::convert::{ColumnBuilder, Zone};
-use tideload_formats::encode::Codec;
 use tideload_formats::{ColumnType, Error, Result};
 use tideload_routing::{PartitionField, Transform};
 
 use super::mapping::refuse_repeats;
+use super::write_options::unread_properties;
 use crate::ast::{CreateTable, TableName};
-use crate::{Column, ColumnDefault, Properties, SortKey, Table};
+use crate::{Column, ColumnDefault, SortKey, Table};
 
 /// `columns` are those declared, or those of the query. Properties that are acted on here and need no storing are
 /// gone from the result.
@@ -48,31 +48,31 @@ pub fn define_table(
         (None, Some(doris)) => super::doris::define(&mut table, doris, notes)?,
         (None, None) => {}
     }
-    let mut unknown = table.properties.clone();
-    WriteOptions::take(&mut unknown)?;
-    let is_read = |key: &str| match table.hive {
-        Some(_) => {
-            ["bucketing_version", "skip.header.line.count", "serialization.escape.crlf", "transactional"].contains(&key)
-        }
-        None => [
-            "write.data.path",
-            "write.metadata.path",
-            "history.expire.max-snapshot-age-ms",
-            "history.expire.min-snapshots-to-keep",
-        ]
-        .contains(&key),
-    };
-    let is_doris = |key: &str| {
-        table.doris.is_some() && (key.starts_with("dynamic_partition.") || key.starts_with("function_column."))
-    };
-    unknown.take_if(|key| is_read(key) || is_doris(key));
-    notes.extend(
-        unknown
-            .0
-            .keys()
-            .map(|key| format!("the property {key} is stored with the table, and has no effect in Tideload")),
-    );
+    choose_format_version(&mut table, notes)?;
+    for key in unread_properties(&table)? {
+        notes.push(format!("the property {key} is stored with the table, and has no effect in Tideload"));
+    }
     Ok(table)
+}
+
+/// Iceberg has nanoseconds only from format version 3.
+fn choose_format_version(table: &mut Table, notes: &mut Vec<String>) -> Result<()> {
+    let version = table.properties.get("format-version").map(str::trim);
+    if !matches!(version, None | Some("2" | "3")) {
+        return Err(Error::statement("format-version can only be 2 or 3"));
+    }
+    if table.hive.is_some() || !table.has_nanoseconds() {
+        return Ok(());
+    }
+    match version {
+        Some("2") => return Err(Error::statement("a column in nanoseconds needs format-version 3")),
+        Some(_) => {}
+        None => {
+            notes.push("the table has format-version 3, which a column in nanoseconds needs".to_owned());
+            table.properties.0.insert("format-version".to_owned(), "3".to_owned());
+        }
+    }
+    Ok(())
 }
 
 /// `purpose` is a verb, for the message.
@@ -85,7 +85,9 @@ pub(super) fn transformed(
     let kind = &table.columns[field.column].kind;
     let applies = match transform {
         Transform::Identity | Transform::Void => !kind.is_nested(),
-        Transform::Bucket(_) => !kind.is_nested() && !kind.is_float() && *kind != ColumnType::Boolean,
+        Transform::Bucket(_) | Transform::BucketOfUuid(_) => {
+            !kind.is_nested() && !kind.is_float() && *kind != ColumnType::Boolean
+        }
         Transform::Truncate(_) => {
             (kind.is_number() && !kind.is_float()) || kind.is_text() || *kind == ColumnType::Binary
         }
@@ -113,52 +115,5 @@ fn check_default(column: &Column) -> Result<()> {
         Ok(())
     } else {
         Err(Error::statement(format_args!("the default of column {} is not a valid {}", column.name, column.kind)))
-    }
-}
-
-pub struct WriteOptions {
-    pub codec: Codec,
-    pub allows_delta: bool,
-    pub row_group_rows: usize,
-    pub target_file_bytes: u64,
-}
-
-impl WriteOptions {
-    /// Takes out the properties that it understands.
-    pub fn take(properties: &mut Properties) -> Result<Self> {
-        let level: Option<i32> = properties.take_number("write.parquet.compression-level")?;
-        let level = |default: i32, greatest: i32| match level.unwrap_or(default) {
-            level if (1..=greatest).contains(&level) => Ok(level),
-            _ => Err(Error::statement(format_args!(
-                "write.parquet.compression-level is from 1 to {greatest} for this codec"
-            ))),
-        };
-        let codec =
-            match properties.take("write.parquet.compression-codec").unwrap_or("zstd".into()).to_lowercase().as_str() {
-                "zstd" => Codec::Zstd(level(1, 22)?),
-                "gzip" => Codec::Gzip(level(6, 9)? as u32),
-                "snappy" => Codec::Snappy,
-                "lz4" | "lz4_raw" => Codec::Lz4,
-                "uncompressed" | "none" => Codec::Uncompressed,
-                other => {
-                    return Err(Error::statement(format_args!(
-                        "the codec {other} is not supported: there are zstd, snappy, gzip, lz4 and uncompressed"
-                    )));
-                }
-            };
-        for (key, only) in [("write.format.default", "parquet"), ("write-format", "parquet"), ("format-version", "2")] {
-            if properties.take(key).is_some_and(|value| !value.eq_ignore_ascii_case(only)) {
-                return Err(Error::statement(format_args!("{key} can only be {only}")));
-            }
-        }
-        let mut positive = |key, default| {
-            properties.take_number::<std::num::NonZeroU64>(key).map(|number| number.map_or(default, u64::from))
-        };
-        Ok(Self {
-            codec,
-            row_group_rows: positive("write.parquet.row-group-limit", 128 << 10)?.min(16 << 20) as usize,
-            target_file_bytes: positive("write.target-file-size-bytes", 512 << 20)?,
-            allows_delta: properties.take_flag("write.parquet.delta-encoding")?.unwrap_or(true),
-        })
     }
 }

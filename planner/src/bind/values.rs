@@ -23,7 +23,7 @@ pub fn values_batch(rows: &[Vec<InsertValue>], table: &Table, targets: &[usize],
     }
     let mut evaluator = Evaluator::new(clock);
     let columns = targets.iter().map(|target| &table.columns[*target]).enumerate().map(|(index, column)| {
-        let kind = if column.kind == ColumnType::Binary { ColumnType::Binary } else { ColumnType::String };
+        let kind = if column.kind.is_binary() { ColumnType::Binary } else { ColumnType::String };
         let values = rows.iter().map(|row| match &row[index] {
             InsertValue::Null => Ok(None),
             InsertValue::Default => Ok(default_text(column, clock).map(String::into_bytes)),

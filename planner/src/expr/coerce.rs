@@ -49,8 +49,13 @@ impl Operators {
 
     /// One side of a comparison, made fit for the type of the other. `None` if only [`COMPARE`] can do it.
     fn beside(&self, (side, own): &Typed, other: &DataType) -> Result<Option<Expr>> {
-        let (kind, is_time) = (ColumnType::holding(other), ColumnType::holding(other).is_temporal());
+        let kind = ColumnType::exactly(other);
+        let is_time = kind.is_temporal();
+        let own_kind = ColumnType::exactly(own);
         Ok(Some(match side {
+            _ if is_time && own_kind.is_temporal() && own_kind.is_in_nanoseconds() != kind.is_in_nanoseconds() => {
+                return Ok(None);
+            }
             Expr::Literal(value, _) if own.is_string() && (other.is_numeric() || is_time) => {
                 let text = value.try_as_str().flatten();
                 let is_exact =
@@ -62,6 +67,7 @@ impl Operators {
                 };
                 match [&kind].into_iter().chain(&others).find(is_exact) {
                     Some(ColumnType::Double) if !other.is_floating() => return Ok(None),
+                    Some(ColumnType::DateTime(6)) if kind.is_in_nanoseconds() => return Ok(None),
                     Some(kind) => self.conversions.call(side.clone(), kind),
                     None => return plan_err!("{:?} is not a valid {kind}", text.unwrap_or_default()),
                 }
@@ -69,7 +75,7 @@ impl Operators {
             _ if own.is_string() && (other.is_numeric() || is_time) => return Ok(None),
             _ if own.is_decimal() && other.is_floating() => cast(side.clone(), DataType::Float64),
             _ if *own == DataType::Boolean && other.is_numeric() => cast(side.clone(), DataType::Int32),
-            _ if matches!(own, DataType::Date32 | DataType::Timestamp(_, None)) && kind == ColumnType::TimestampTz => {
+            _ if matches!(own, DataType::Date32 | DataType::Timestamp(_, None)) && kind.is_instant() => {
                 self.conversions.call(side.clone(), &kind)
             }
             _ => side.clone(),

@@ -79,7 +79,9 @@ fn add_clock_functions(all: &mut Registry) {
         let micros = match (row.text(0), row.text(1)) {
             (None, _) => row.clock.micros,
             (Some(text), None) => {
-                tideload_formats::convert::temporal::Moment::parse(text.trim().as_bytes())?.instant(row.clock.zone)?.0
+                tideload_formats::convert::temporal::Moment::parse(text.trim().as_bytes())?
+                    .instant(row.clock.zone, 6)?
+                    .0
             }
             (Some(text), Some(format)) => instant(dates::parse(text, format)?, row.clock.zone),
         };

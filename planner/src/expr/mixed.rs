@@ -36,7 +36,7 @@ pub(super) fn functions(conversions: &Conversions) -> impl Iterator<Item = Arc<S
 
 /// Beside other types, text is read as they are if `is_compared`; else they are written as text.
 fn common_type<'a>(types: impl Iterator<Item = &'a DataType>, is_compared: bool) -> ColumnType {
-    let kinds = types.filter(|own| !own.is_null()).map(ColumnType::holding);
+    let kinds = types.filter(|own| !own.is_null()).map(ColumnType::exactly);
     let join = |one: ColumnType, other: ColumnType| match (one.is_text(), other.is_text()) {
         (false, false) if one == ColumnType::Boolean => other,
         (false, false) if one.is_number() != other.is_number() && other != ColumnType::Boolean => ColumnType::String,
@@ -63,6 +63,15 @@ impl Mixed {
                 .collect())
         };
         let in_type = |kind| signs(self.conversions.convert(left, kind)?, self.conversions.convert(right, kind)?);
+        if kind.is_in_nanoseconds() {
+            // Nanoseconds reach only from 1677 to 2262, so they decide only what microseconds leave equal.
+            let coarse = if kind.is_instant() { &ColumnType::TimestampTz } else { &ColumnType::DateTime(6) };
+            let coarse = in_type(coarse)?;
+            let finely = |array| convert_array(array, &kind, self.conversions.zone).map_err(external);
+            let fine = signs(finely(left)?.array, finely(right)?.array)?;
+            let is_undecided = BooleanArray::from_unary(&coarse, |sign| sign == 0);
+            return Ok(zip(&is_undecided, &fine, &coarse)?.as_primitive::<Int32Type>().clone());
+        }
         if kind != WORKING_DECIMAL {
             return in_type(&kind);
         }
@@ -137,7 +146,7 @@ impl ScalarUDFImpl for Mixed {
             .map(|value| widen(&value.to_array(call.number_rows)?).map_err(external))
             .collect::<Result<Vec<_>>>()?;
         let integer = |index: usize| cast(&arrays[index], &DataType::Int64);
-        let kind = ColumnType::holding(call.return_field.data_type());
+        let kind = ColumnType::exactly(call.return_field.data_type());
         let fold = |combine: &dyn Fn(ArrayRef, ArrayRef) -> Result<ArrayRef>| {
             let first = self.conversions.convert(&arrays[0], &kind)?;
             arrays[1..].iter().try_fold(first, |so_far, next| combine(so_far, self.conversions.convert(next, &kind)?))

@@ -11,7 +11,9 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
         return Err(cursor.expected("INTO or OVERWRITE"));
     }
     cursor.eat("TABLE");
-    let (table, partitions) = (cursor.table_name()?, super::partitions::partition_clause(cursor)?);
+    let table = cursor.table_name()?;
+    let detects_partitions = *cursor.peek(1) == Token::LParen && *cursor.peek(2) == Token::Mul;
+    let partitions = super::partitions::partition_clause(cursor)?;
     let mut label = cursor.after("WITH LABEL", Cursor::label)?;
     let has_columns = *cursor.peek(0) == Token::LParen && !cursor.is_at_query();
     let columns = has_columns.then(|| cursor.list(Cursor::name)).transpose()?;
@@ -28,7 +30,8 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
     } else {
         return Err(cursor.expected("VALUES or SELECT"));
     };
-    Ok(Insert { is_overwrite, partitions, table, label: label.map(|(_, label)| label), columns, rows })
+    let label = label.map(|(_, label)| label);
+    Ok(Insert { is_overwrite, partitions, detects_partitions, table, label, columns, rows })
 }
 
 fn value(cursor: &mut Cursor) -> Parsed<InsertValue> {

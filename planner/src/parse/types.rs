@@ -7,6 +7,7 @@ use super::cursor::{Cursor, Fault, Parsed};
 use crate::suggestion;
 
 const MAX_TYPE_DEPTH: usize = 16;
+const MAX_FIXED_BYTES: u64 = 1 << 20;
 
 /// `(n)`, if it is there.
 pub(super) fn size(cursor: &mut Cursor, range: std::ops::RangeInclusive<u64>) -> Parsed<Option<u64>> {
@@ -86,13 +87,26 @@ fn scalar_type(cursor: &mut Cursor) -> Parsed<ColumnType> {
         }
         "DECIMAL" | "DECIMALV2" | "DECIMALV3" | "NUMERIC" => Decimal(38, 9),
         "DATE" | "DATEV2" => Date,
-        "DATETIME" | "DATETIMEV2" | "TIMESTAMP" | "TIMESTAMP_NTZ" => DateTime(size(cursor, 0..=6)?.unwrap_or(6) as u8),
-        "TIMESTAMPTZ" => TimestampTz,
+        "DATETIME" | "DATETIMEV2" | "TIMESTAMP" | "TIMESTAMP_NTZ" => DateTime(size(cursor, 0..=9)?.unwrap_or(6) as u8),
+        "TIMESTAMPTZ" => match size(cursor, 0..=9)? {
+            None | Some(6) => TimestampTz,
+            Some(9) => TimestampTzNanos,
+            Some(_) => return Err(Fault { place, message: "TIMESTAMPTZ has 6 or 9 digits after the second".into() }),
+        },
+        "TIME" => match size(cursor, 0..=9)? {
+            None | Some(6) => Time,
+            Some(_) => return Err(Fault { place, message: "TIME has 6 digits after the second".into() }),
+        },
+        "UUID" => Uuid,
+        "FIXED" => match size(cursor, 1..=MAX_FIXED_BYTES)? {
+            Some(bytes) => Fixed(bytes as u32),
+            None => return Err(cursor.expected("the number of bytes, as in FIXED(16)")),
+        },
         "CHAR" => Char(size(cursor, 1..=255)?.unwrap_or(1) as u32),
         "VARCHAR" => Varchar(size(cursor, 1..=65_533)?.unwrap_or(65_533) as u32),
         "STRING" | "TEXT" => String,
         "BINARY" | "VARBINARY" => Binary,
-        "JSON" | "JSONB" | "VARIANT" | "IPV4" | "IPV6" | "TIME" | "UUID" | "BITMAP" | "HLL" => {
+        "JSON" | "JSONB" | "VARIANT" | "IPV4" | "IPV6" | "BITMAP" | "HLL" => {
             return Err(Fault { place, message: format!("the type {name} is not supported: use STRING") });
         }
         _ => {

@@ -2,7 +2,7 @@
 //! manifests, so there only a named partition is ever read back from a path.
 
 use arrow::datatypes::{Decimal128Type, DecimalType};
-use arrow::temporal_conversions::{date32_to_datetime, timestamp_us_to_datetime};
+use arrow::temporal_conversions::{date32_to_datetime, timestamp_ns_to_datetime, timestamp_us_to_datetime};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode, percent_encode_byte};
 use tideload_formats::ColumnType;
 use tideload_routing::{PartitionKey, Transform, Value};
@@ -80,6 +80,10 @@ fn value_text(value: &Value, transform: Transform, kind: &ColumnType) -> Vec<u8>
         (Value::Int(days), Transform::Day, _) | (Value::Int(days), _, ColumnType::Date) => {
             date32_to_datetime(*days as i32).map(|midnight| midnight.date().to_string())
         }
+        (Value::Int(nanos), _, kind) if kind.is_in_nanoseconds() => {
+            timestamp_ns_to_datetime(*nanos).map(|time| time.format("%Y-%m-%d %H:%M:%S%.f").to_string())
+        }
+        (Value::Int(micros), _, ColumnType::Time) => time(*micros, "%H:%M:%S%.f"),
         (Value::Int(micros), _, kind) if kind.is_temporal() => time(*micros, "%Y-%m-%d %H:%M:%S%.f"),
         (Value::Int(flag), _, ColumnType::Boolean) => Some((*flag != 0).to_string()),
         (Value::Int(bits), _, ColumnType::Float) => Some(format!("{:?}", f64::from_bits(*bits as u64) as f32)),

@@ -66,6 +66,11 @@ impl Table {
         self.columns.len() - if self.hive.is_some() { self.partitioning.len() } else { 0 }
     }
 
+    /// Whether it is an EXTERNAL Hive table, whose files are not ours to delete.
+    pub fn is_external(&self) -> bool {
+        self.hive.as_ref().is_some_and(|hive| hive.is_external)
+    }
+
     pub fn header_lines(&self) -> usize {
         self.properties.get("skip.header.line.count").and_then(|count| count.trim().parse().ok()).unwrap_or(0)
     }

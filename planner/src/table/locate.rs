@@ -5,8 +5,8 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, TimeUnit, TimestampNanosecondType};
 use arrow::row::{RowConverter, SortField};
 use chrono::{DateTime, Datelike, Duration, Months, NaiveDate, NaiveDateTime};
 use tideload_formats::convert::{ColumnBuilder, Zone, to_text, widen};
@@ -144,9 +144,7 @@ impl Locator {
         let values = values.iter().map(widen).collect::<Result<Vec<_>>>()?;
         let rows = self.converter.convert_columns(&values)?;
         let is_timed = matches!(self.on_demand, Some(OnDemand::AutoRange(_) | OnDemand::Dynamic(_)));
-        let times = is_timed
-            .then(|| arrow::compute::cast(&values[0], &DataType::Timestamp(TimeUnit::Microsecond, None)))
-            .transpose()?;
+        let times = is_timed.then(|| whole_microseconds(&values[0])).transpose()?;
         let (mut listed, mut timed) = (HashMap::new(), HashMap::new());
         let mut names = arrow::array::StringBuilder::new();
         for (index, row) in rows.iter().map(|row| row.data()).enumerate() {
@@ -162,9 +160,7 @@ impl Locator {
                     if times.is_valid(index) =>
                 {
                     let step = unit.min(&Unit::Day).seconds();
-                    let second =
-                        times.as_primitive::<TimestampMicrosecondType>().value(index).div_euclid(step * 1_000_000)
-                            * step;
+                    let second = times.value(index).div_euclid(step * 1_000_000) * step;
                     timed
                         .entry(second)
                         .or_insert_with(|| self.range_name(DateTime::from_timestamp(second, 0)?.naive_utc()))
@@ -192,6 +188,15 @@ impl Locator {
             OnDemand::AutoList => return None,
         })
     }
+}
+
+/// Nanoseconds are cut towards the past. Arrow's cast cuts towards 1970, which would move a time into the next day.
+fn whole_microseconds(times: &ArrayRef) -> Result<TimestampMicrosecondArray> {
+    if let Some(nanos) = times.as_primitive_opt::<TimestampNanosecondType>() {
+        return Ok(nanos.unary(|value| value.div_euclid(1000)));
+    }
+    let micros = arrow::compute::cast(times, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
+    Ok(micros.as_primitive().clone())
 }
 
 /// `p`, and then each value with its length, as in Doris. Where two tuples could give the same, a hash follows.

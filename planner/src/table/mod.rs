@@ -123,7 +123,21 @@ impl Table {
     pub fn key_fields(&self) -> Vec<PartitionField> {
         let extra = PartitionField { column: self.columns.len(), transform: Transform::Identity };
         let has_extra = self.named_partitions().is_some() || self.bucketing().is_some();
-        self.partitioning.iter().cloned().chain(has_extra.then_some(extra)).collect()
+        self.partitioning.iter().map(|field| self.as_run(field)).chain(has_extra.then_some(extra)).collect()
+    }
+
+    /// The field with the transform that computes it from a batch's column.
+    pub fn as_run(&self, field: &PartitionField) -> PartitionField {
+        let transform = match (field.transform, &self.columns[field.column].kind) {
+            (Transform::Bucket(buckets), ColumnType::Uuid) => Transform::BucketOfUuid(buckets),
+            (transform, _) => transform,
+        };
+        PartitionField { column: field.column, transform }
+    }
+
+    /// Whether a column has a type that Iceberg has only from format version 3.
+    pub fn has_nanoseconds(&self) -> bool {
+        self.columns.iter().any(|column| column.kind.has_leaf(&ColumnType::is_in_nanoseconds))
     }
 
     /// The part of a file's key that a user calls its partition: without Hive's or Doris's bucket.

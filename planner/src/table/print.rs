@@ -38,7 +38,7 @@ impl Table {
         let column = quote_name(&self.columns[field.column].name);
         match field.transform {
             Transform::Identity => column,
-            Transform::Bucket(buckets) => format!("bucket({buckets}, {column})"),
+            Transform::Bucket(buckets) | Transform::BucketOfUuid(buckets) => format!("bucket({buckets}, {column})"),
             Transform::Truncate(width) => format!("truncate({width}, {column})"),
             other => format!("{other}({column})"),
         }

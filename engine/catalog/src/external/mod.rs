@@ -21,6 +21,12 @@ pub(crate) enum Answer {
     Unknown(Error),
 }
 
+#[derive(PartialEq)]
+pub(crate) enum Dropped {
+    Yes,
+    No,
+}
+
 pub(crate) trait External: Send + Sync {
     fn databases(&self) -> Result<Vec<String>>;
 
@@ -36,8 +42,11 @@ pub(crate) trait External: Send + Sync {
     /// Returns whether it is new.
     fn create(&self, table: &Table, location: Option<&str>) -> Result<bool>;
 
-    /// With its files.
-    fn drop_table(&self, name: &TableName, table: &IcebergTable) -> Result<()>;
+    /// Drops the table unless it has changed since it was read.
+    fn drop_table(&self, name: &TableName, table: &IcebergTable) -> Result<Dropped>;
+
+    /// Whether the catalog itself deletes the files of a table that it drops.
+    fn deletes_files(&self) -> bool;
 
     /// Whether [`Self::commit`] takes more than one table.
     fn commits_together(&self) -> bool;

@@ -10,8 +10,8 @@ use tideload_planner::{Properties, Table};
 use url::Url;
 
 use super::http::Http;
-use super::{Answer, External, store_properties};
-use crate::iceberg::{Commit, IcebergTable, invalid, to_iceberg};
+use super::{Answer, Dropped, External, store_properties};
+use crate::iceberg::{Commit, IcebergTable, format_version, invalid, to_iceberg};
 use crate::store::{Stores, take_store_properties};
 
 pub(super) struct RestCatalog {
@@ -133,17 +133,25 @@ impl External for RestCatalog {
 
     fn create(&self, table: &Table, location: Option<&str>) -> Result<bool> {
         let (schema, spec, order, mut properties) = to_iceberg(table)?;
-        properties.insert("format-version".into(), "2".into());
+        properties.insert("format-version".into(), (format_version(table) as u8).to_string());
         let spec = spec.bind(schema.clone()).map_err(|error| Error::statement(error.message()))?;
         let mut request = json!({"name": table.name.table, "schema": schema, "partition-spec": spec, "write-order": order, "properties": properties});
         location.iter().for_each(|location| request["location"] = json!(location));
         self.change(Method::POST, self.url(&["namespaces", &table.name.database().name, "tables"]), Some(request))
     }
 
-    fn drop_table(&self, name: &TableName, _: &IcebergTable) -> Result<()> {
+    fn drop_table(&self, name: &TableName, table: &IcebergTable) -> Result<Dropped> {
+        // The protocol cannot say which table is meant, so the name is looked at once more just before.
+        if self.load(name)?.is_none_or(|now| now.metadata.uuid() != table.metadata.uuid()) {
+            return Ok(Dropped::No);
+        }
         let mut url = self.table_url(name);
-        url.set_query(Some("purgeRequested=true"));
-        self.change(Method::DELETE, url, None).map(drop)
+        url.set_query(Some(&format!("purgeRequested={}", table.owns_its_files())));
+        self.change(Method::DELETE, url, None).map(|_| Dropped::Yes)
+    }
+
+    fn deletes_files(&self) -> bool {
+        true
     }
 
     fn commits_together(&self) -> bool {

@@ -7,7 +7,7 @@ use tideload_formats::{Error, Result};
 use tideload_planner::ast::TableName;
 use tideload_planner::{Properties, Table};
 
-use super::{Answer, External, store_properties};
+use super::{Answer, Dropped, External, store_properties};
 use crate::catalog::default_location;
 use crate::iceberg::{Commit, IcebergTable};
 use crate::pointers::{Pointers, SCHEMA};
@@ -112,11 +112,16 @@ impl External for SqlCatalog {
             .map_or_else(|| Ok(default_location(&self.root, &table.name)), |location| self.stores.absolute(location))?;
         let iceberg = IcebergTable::create(table, location.trim_end_matches('/'), self.stores.clone())?;
         let is_new = self.write(|pointers| pointers.insert(&table.name, &iceberg.pointer))?;
-        if is_new { Ok(true) } else { iceberg.delete_files().map(|()| false) }
+        if is_new { Ok(true) } else { iceberg.discard_new().map(|()| false) }
     }
 
-    fn drop_table(&self, name: &TableName, table: &IcebergTable) -> Result<()> {
-        self.write(|pointers| pointers.remove(name)).and_then(|_| table.delete_files())
+    fn drop_table(&self, name: &TableName, table: &IcebergTable) -> Result<Dropped> {
+        let is_removed = self.write(|pointers| pointers.remove(name, &table.pointer))?;
+        Ok(if is_removed { Dropped::Yes } else { Dropped::No })
+    }
+
+    fn deletes_files(&self) -> bool {
+        false
     }
 
     fn commits_together(&self) -> bool {

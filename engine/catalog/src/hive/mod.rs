@@ -1,6 +1,7 @@
 //! Hive tables. The catalog holds a definition and a location; the files are whatever the directories hold.
 
 mod moves;
+mod naming;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use rusqlite::{Connection, OptionalExtension};
 use tideload_formats::convert::{ColumnBuilder, Zone, widen};
 use tideload_formats::encode::{FileFormat, WriteSpec};
+use tideload_formats::table::Entry;
 use tideload_formats::{ColumnType, Error, Result};
 use tideload_planner::ast::TableName;
 use tideload_planner::bind::{WriteOptions, identity_value};
@@ -16,10 +18,11 @@ use tideload_planner::paths::{Pattern, path_values};
 use tideload_planner::{FileVersion, StoredAs, Table, TablePlan};
 use tideload_routing::PartitionKey;
 
-pub(crate) use self::moves::{Locked, Moves};
+pub(crate) use self::moves::{Locked, Moves, Step};
+use self::naming::numbers_of;
 use crate::sqlite::Attempt;
 use crate::store::Stores;
-use crate::{TableFile, Warehouse};
+use crate::{TableFile, Warehouse, deletions};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_hive_tables (
@@ -33,6 +36,8 @@ pub(crate) struct HiveTable {
     pub location: String,
     pub stores: Arc<Stores>,
     pub warehouse: Warehouse,
+    /// Its moves are then for the warehouse that owns it to finish.
+    pub is_borrowed: bool,
 }
 
 pub(crate) fn names(sql: &Connection, database: &str) -> Attempt<Vec<String>> {
@@ -49,6 +54,13 @@ pub(crate) fn get(sql: &Connection, name: &TableName) -> Attempt<Option<(String,
     row.map(|(id, location, definition)| Ok((id, location, serde_json::from_str(&definition)?))).transpose()
 }
 
+/// The location and the definition of every Hive table.
+pub(crate) fn all(sql: &Connection) -> Attempt<Vec<(String, Table)>> {
+    let mut select = sql.prepare("SELECT location, definition FROM tideload_hive_tables")?;
+    let read = |row: &rusqlite::Row| Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?)?));
+    select.query_and_then([], read)?.collect()
+}
+
 pub(crate) fn insert(sql: &Connection, table: &Table, location: &str) -> Attempt<bool> {
     let row = (
         &table.name.database().name,
@@ -60,20 +72,10 @@ pub(crate) fn insert(sql: &Connection, table: &Table, location: &str) -> Attempt
     Ok(sql.execute("INSERT INTO tideload_hive_tables VALUES (?, ?, ?, ?, ?)", row)? > 0)
 }
 
-pub(crate) fn remove(sql: &Connection, name: &TableName) -> Attempt<()> {
-    sql.execute(
-        "DELETE FROM tideload_hive_tables WHERE database = ? AND name = ?",
-        (&name.database().name, &name.table),
-    )?;
-    Ok(())
-}
-
-/// The numbers in Hive's `000003_0` and `000003_0_copy_2`: the bucket, and the copy.
-fn numbers_of(location: &str) -> Option<(u32, u32)> {
-    let name = location.rsplit('/').next()?.split('.').next()?;
-    let (name, copy) = name.split_once("_copy_").unwrap_or((name, "0"));
-    let (bucket, attempt) = name.split_once('_').filter(|(bucket, _)| bucket.len() == 6)?;
-    attempt.parse::<u32>().ok().and(bucket.parse().ok().zip(copy.parse().ok()))
+/// Returns whether it was there.
+pub(crate) fn remove(sql: &Connection, id: &str) -> Attempt<bool> {
+    Step::save_all(sql, id, &[])?;
+    Ok(sql.execute("DELETE FROM tideload_hive_tables WHERE id = ?", [id])? > 0)
 }
 
 impl HiveTable {
@@ -107,17 +109,28 @@ impl HiveTable {
             store: self.stores.properties().clone(),
             partition_names: Vec::new(),
             // Hive's own vectorised reader has no delta encoding.
-            write: WriteSpec { schema, codec: options.codec, allows_delta: false, format },
+            write: WriteSpec { schema, codec: options.codec, allows_delta: false, format, uuid_fields: Vec::new() },
             row_group_rows: options.row_group_rows,
             // A bucket is one file.
             target_file_bytes: if hive.bucketing.is_some() { u64::MAX } else { options.target_file_bytes },
             fields: Vec::new(),
             existing: Vec::new(),
+            writes_vectors: false,
         })
     }
 
-    fn list(&self, directory: &str) -> Result<Vec<FileVersion>> {
-        let mut files = self.stores.at(directory)?.list(&Pattern::below(directory))?;
+    /// The files that a dropped table had here, and that its DROP may yet delete.
+    fn doomed(&self) -> Result<Vec<FileVersion>> {
+        self.warehouse.sqlite.read(|sql| deletions::doomed_near(sql, &self.location))
+    }
+
+    /// Its files, in order of name.
+    pub(crate) fn list(&self) -> Result<Vec<FileVersion>> {
+        // This is read first, since a deletion is forgotten only after its files are gone.
+        let doomed = self.doomed()?;
+        let doomed: HashMap<&str, &FileVersion> = doomed.iter().map(|file| (file.location.as_str(), file)).collect();
+        let mut files = self.stores.at(&self.location)?.list(&Pattern::below(&self.location))?;
+        files.retain(|file| !doomed.get(file.location.as_str()).is_some_and(|old| deletions::is_same(old, file)));
         files.sort_by(|one, other| one.location.cmp(&other.location));
         Ok(files)
     }
@@ -158,13 +171,14 @@ impl Locked<'_> {
                 partition: PartitionKey(key.into()),
                 is_current: true,
                 bounds,
-                deletes: Vec::new(),
+                spec_id: 0,
+                entry: Entry::default(),
                 bucket: None,
                 path_values: texts,
             })
         };
         let (mut files, mut numbered) = (Vec::new(), HashMap::<String, HashSet<u32>>::new());
-        for file in self.table.list(&self.table.location)? {
+        for file in self.table.list()? {
             let directory = file.location.rsplit_once('/').unwrap_or_default().0.to_owned();
             if !directories.contains_key(&directory) {
                 directories.insert(directory.clone(), describe_directory(file.clone())?);
@@ -180,16 +194,5 @@ impl Locked<'_> {
             file.bucket.take_if(|_| table.bucketing().is_none_or(|bucketing| present != bucketing.buckets as usize));
         }
         Ok(files)
-    }
-
-    pub(crate) fn delete_files(&self, table: &Table) -> Result<()> {
-        let hive = self.table;
-        let mut files = hive.list(&hive.staging())?;
-        if !table.hive.as_ref().is_some_and(|hive| hive.is_external) {
-            files.extend(hive.list(&hive.location)?);
-        }
-        hive.stores
-            .at(&hive.location)?
-            .delete(&files.into_iter().map(|file| file.location).collect::<Vec<_>>(), &hive.location)
     }
 }

@@ -1,26 +1,34 @@
-//! Iceberg tables. The iceberg crate parses and prints metadata; planning scans and committing are ours, since its
-//! transactions can only append, and to one table at a time.
+//! Iceberg tables. The iceberg crate parses and prints table metadata. Manifests, scans and commits are ours: its
+//! manifests lose partition values whose names or types have changed, and its transactions can only append.
 
 mod commit;
+mod deletes;
+mod expire;
+mod fields;
 mod inspect;
+mod manifest;
 mod metrics;
+mod relocate;
 mod scan;
 mod schema;
+mod stage;
+mod summary;
 mod travel;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use iceberg::spec::{FormatVersion, SchemaRef, SnapshotRef, TableMetadata, TableMetadataBuilder};
+use iceberg::spec::{SchemaRef, SnapshotRef, TableMetadata, TableMetadataBuilder};
 use tideload_formats::encode::{FileFormat, WriteSpec};
-use tideload_formats::{Error, ErrorKind, Field, Result};
+use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::bind::WriteOptions;
 use tideload_planner::{Table, TablePlan};
 use uuid::Uuid;
 
-pub(crate) use self::commit::{Commit, LABEL_KEY, Provisional, STATEMENT_KEY, Signature, Staged};
-pub(crate) use self::schema::to_iceberg;
+pub(crate) use self::commit::{Commit, LABEL_KEY, STATEMENT_KEY};
+pub(crate) use self::schema::{format_version, to_iceberg};
+pub(crate) use self::stage::{Signature, Staged};
 use crate::store::Stores;
 
 #[derive(Clone)]
@@ -56,7 +64,7 @@ impl IcebergTable {
     /// Writes the first metadata file.
     pub(crate) fn create(table: &Table, location: &str, stores: Arc<Stores>) -> Result<Self> {
         let (schema, spec, order, properties) = to_iceberg(table)?;
-        let built = TableMetadataBuilder::new(schema, spec, order, location.into(), FormatVersion::V2, properties)
+        let built = TableMetadataBuilder::new(schema, spec, order, location.into(), format_version(table), properties)
             .and_then(TableMetadataBuilder::build)
             .map_err(|error| Error::statement(error.message()))?;
         let (pointer, bytes) = metadata_file(&built.metadata, 0, Uuid::new_v4())?;
@@ -68,22 +76,31 @@ impl IcebergTable {
         self.stores.at(location)?.read(location)
     }
 
-    pub(crate) fn fields(&self) -> Vec<Field> {
-        let field = |field: &iceberg::spec::NestedFieldRef| {
-            let initial = field.initial_default.clone().and_then(|value| value.try_into_json(&field.field_type).ok());
-            let default = initial.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-            Field { name: field.name.clone(), id: Some(field.id), optional: true, default }
-        };
-        self.schema.as_struct().fields().iter().map(field).collect()
+    pub(crate) fn format_version(&self) -> u8 {
+        self.metadata.format_version() as u8
+    }
+
+    /// The number that starts the name of the next metadata file.
+    fn next_version(&self) -> u64 {
+        let version = self.pointer.rsplit('/').next().and_then(|name| name.split('-').next()?.parse::<u64>().ok());
+        version.map_or(0, |version| version + 1)
     }
 
     pub(crate) fn plan(&self, table: &Table) -> Result<TablePlan> {
-        let (metadata, name) = (&self.metadata, &table.name);
-        if metadata.format_version() != FormatVersion::V2 {
+        let metadata = &self.metadata;
+        let name = &table.name;
+        if self.format_version() < 2 {
             return Err(Error::statement(format_args!(
-                "table {name} has Iceberg format {}, and only v2 can be written",
-                metadata.format_version()
+                "table {name} has Iceberg format v1, and only v2 and v3 can be written"
             )));
+        }
+        for field in self.schema.as_struct().fields() {
+            if field.write_default.is_some() && schema::write_default(field).is_none() {
+                return Err(Error::statement(format_args!(
+                    "table {name} cannot be written: the default of column {} is nested, or is bytes that are no text",
+                    field.name
+                )));
+            }
         }
         let spec = metadata.default_partition_spec();
         let partitioning = schema::partitioning(spec, metadata.current_schema());
@@ -105,47 +122,53 @@ impl IcebergTable {
                 codec: options.codec,
                 allows_delta: options.allows_delta,
                 format: FileFormat::Parquet,
+                uuid_fields: self.uuid_fields(),
             },
             row_group_rows: options.row_group_rows,
             target_file_bytes: options.target_file_bytes,
-            fields: self.fields(),
+            fields: self.fields()?,
             existing: Vec::new(),
+            writes_vectors: self.format_version() >= 3,
         })
     }
 
-    /// Every file that a snapshot or the metadata log names.
-    pub(crate) fn all_files(&self) -> Result<BTreeSet<String>> {
-        let mut files: BTreeSet<String> =
-            self.metadata.metadata_log().iter().map(|old| old.metadata_file.clone()).collect();
-        files.insert(self.pointer.clone());
-        for snapshot in self.metadata.snapshots() {
+    /// Every file that a snapshot or the metadata names. `on_error` decides about a manifest or a list that cannot be read.
+    pub(crate) fn all_files(&self, on_error: impl Fn(Error) -> Result<()>) -> Result<BTreeSet<String>> {
+        let metadata = &self.metadata;
+        let mut files = BTreeSet::from([self.pointer.clone()]);
+        files.extend(metadata.metadata_log().iter().map(|old| old.metadata_file.clone()));
+        files.extend(metadata.statistics_iter().map(|file| file.statistics_path.clone()));
+        files.extend(metadata.partition_statistics_iter().map(|file| file.statistics_path.clone()));
+        for snapshot in metadata.snapshots() {
             files.insert(snapshot.manifest_list().to_owned());
-            for manifest in self.manifests(Some(snapshot))? {
-                if files.insert(manifest.manifest_path.clone()) {
-                    files.extend(self.entries(&manifest)?.iter().map(|entry| entry.file_path().to_owned()));
+            let manifests = self.manifests(Some(snapshot)).or_else(|error| on_error(error).map(|()| Vec::new()))?;
+            for manifest in manifests {
+                if !files.insert(manifest.path.clone()) {
+                    continue;
+                }
+                match self.live_entries(&manifest) {
+                    Ok(entries) => files.extend(entries.into_iter().map(|entry| entry.file.path)),
+                    Err(error) => on_error(error)?,
                 }
             }
         }
         Ok(files)
     }
 
+    /// Where its data files and its metadata files are written.
     pub(crate) fn directories(&self) -> [String; 2] {
         ["data", "metadata"].map(|of| directory(&self.metadata, of))
     }
 
-    /// Files outside the table's own directories were added by someone who still owns them.
-    pub(crate) fn delete_files(&self) -> Result<()> {
-        let roots = [
-            self.metadata.location().to_owned(),
-            directory(&self.metadata, "data"),
-            directory(&self.metadata, "metadata"),
-        ];
-        let mut files = self.all_files()?;
-        for root in roots {
-            let below: Vec<String> = files.extract_if(.., |file| file.starts_with(&format!("{root}/"))).collect();
-            self.stores.at(&root)?.delete(&below, &root)?;
-        }
-        Ok(())
+    /// The directories whose files are the table's own.
+    pub(crate) fn roots(&self) -> [String; 3] {
+        let [data, metadata] = self.directories();
+        [self.metadata.location().trim_end_matches('/').to_owned(), data, metadata]
+    }
+
+    /// Deletes a table that [`Self::create`] made, and that no catalog took.
+    pub(crate) fn discard_new(&self) -> Result<()> {
+        self.stores.at(&self.pointer)?.delete(std::slice::from_ref(&self.pointer), self.metadata.location())
     }
 }
 

@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use iceberg::spec::{
-    DataContentType, DataFile, DataFileFormat, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestStatus,
-    PrimitiveLiteral, Snapshot, StructType,
-};
-use tideload_formats::deletes::PATH_FIELD_ID;
-use tideload_formats::{Error, Format, Result};
-use tideload_planner::{FileVersion, NAMED_PARTITION_DIRECTORY, Table};
-use tideload_routing::{PartitionKey, Value};
+use iceberg::spec::{PartitionSpec, SchemaRef, Snapshot, Transform};
+use tideload_formats::table::{Constant, Entry, Lineage, single_value};
+use tideload_formats::{ColumnType, Error, FileVersion, Format, Result};
+use tideload_planner::{NAMED_PARTITION_DIRECTORY, Table};
+use tideload_routing::{PartitionField, PartitionKey, Value};
 
-use super::metrics::{bound_array, partition_key};
+use super::deletes::DeleteIndex;
+use super::manifest::{
+    Content, ContentFile, ManifestEntry, ManifestFile, PartitionColumn, Status, Tallies, read_entries, read_list,
+    value_bytes,
+};
 use super::{IcebergTable, invalid, schema};
-use crate::TableFile;
+use crate::{Bounds, TableFile};
 
 pub(super) struct LiveFile {
     pub entry: ManifestEntry,
@@ -38,113 +39,166 @@ pub(super) fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Re
     })
 }
 
-fn version(file: &DataFile) -> FileVersion {
-    FileVersion { location: file.file_path().to_owned(), size: file.file_size_in_bytes(), version: String::new() }
+fn unreadable(what: &str, path: &str) -> Error {
+    Error::statement(format_args!("Tideload cannot read {what}, such as {path}"))
 }
 
-/// Whether a file of position deletes may name rows of this data file.
-fn may_name(deletes: &DataFile, path: &str) -> bool {
-    let bound = |bounds: &HashMap<i32, iceberg::spec::Datum>| match bounds.get(&PATH_FIELD_ID)?.literal() {
-        PrimitiveLiteral::String(text) => Some(text.as_str().cmp(path)),
-        _ => None,
-    };
-    deletes.referenced_data_file().is_none_or(|only| only == path)
-        && bound(deletes.lower_bounds()).is_none_or(|order| order.is_le())
-        && bound(deletes.upper_bounds()).is_none_or(|order| order.is_ge())
+pub(super) fn version(file: &ContentFile) -> Result<FileVersion> {
+    if file.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
+        return Err(unreadable("encrypted files", &file.path));
+    }
+    Ok(FileVersion { location: file.path.clone(), size: file.bytes, version: String::new() })
+}
+
+pub(super) fn format_of(file: &ContentFile) -> Result<Format> {
+    match file.format.as_str() {
+        "PARQUET" => Ok(Format::Parquet),
+        "ORC" => Ok(Format::Orc),
+        other => Err(unreadable(&format!("a table's {other} files"), &file.path)),
+    }
+}
+
+/// What the files of one partition spec share.
+struct Layout {
+    columns: Vec<PartitionColumn>,
+    /// `None` if a field has no meaning today.
+    fields: Option<Arc<[PartitionField]>>,
+}
+
+fn constants(file: &ContentFile, layout: &Layout) -> Vec<Constant> {
+    let mut constants = Vec::new();
+    for (column, value) in layout.columns.iter().zip(file.partition.0.iter()) {
+        if let Some(field_id) = column.identity_of {
+            constants.push(Constant { field_id, value: value_bytes(value, &column.kind) });
+        }
+    }
+    constants
+}
+
+/// A named partition is the last part of a file's key, and only its directory tells it.
+fn named_partition(path: &str) -> Value {
+    let name = path.rsplit_once(NAMED_PARTITION_DIRECTORY).and_then(|(_, rest)| rest.split('/').next());
+    name.map_or(Value::Null, |name| Value::Bytes(name.into()))
 }
 
 impl IcebergTable {
-    pub(super) fn manifests(&self, snapshot: Option<&Arc<Snapshot>>) -> Result<Vec<ManifestFile>> {
-        let Some(location) = snapshot.map(|snapshot| snapshot.manifest_list()) else { return Ok(Vec::new()) };
-        let list = ManifestList::parse_with_version(&self.read_file(location)?, self.metadata.format_version());
-        Ok(list.map_err(|error| invalid(error).at(location))?.consume_entries().into_iter().collect())
+    /// The schema that a scan sees, and then every other.
+    pub(super) fn schemas_newest_first(&self) -> impl Iterator<Item = &SchemaRef> {
+        let mut others: Vec<&SchemaRef> = self.metadata.schemas_iter().collect();
+        others.sort_by_key(|schema| std::cmp::Reverse(schema.schema_id()));
+        [&self.schema].into_iter().chain(others)
     }
 
-    /// The live entries, with what they inherit filled in.
-    pub(super) fn entries(&self, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
-        let location = &manifest.manifest_path;
-        let parsed = Manifest::parse_avro(&self.read_file(location)?).map_err(|error| invalid(error).at(location))?;
-        let live = parsed.into_parts().0.into_iter().filter(|entry| entry.status != ManifestStatus::Deleted);
-        let inherit = |mut entry: ManifestEntry| {
-            entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
-            entry.sequence_number.get_or_insert(manifest.sequence_number);
-            entry.file_sequence_number.get_or_insert(manifest.sequence_number);
-            entry
-        };
-        Ok(live.map(Arc::unwrap_or_clone).map(inherit).collect())
+    pub(super) fn spec(&self, spec_id: i32) -> Result<&PartitionSpec> {
+        let spec = self.metadata.partition_spec_by_id(spec_id);
+        spec.map(|spec| &**spec).ok_or_else(|| invalid(format_args!("the table has no partition spec {spec_id}")))
+    }
+
+    /// A field whose source has been dropped keeps the type that the source last had.
+    pub(super) fn partition_columns(&self, spec_id: i32) -> Result<Vec<PartitionColumn>> {
+        let mut columns = Vec::new();
+        for field in self.spec(spec_id)?.fields() {
+            let source = self.schemas_newest_first().find_map(|schema| schema.field_by_id(field.source_id));
+            let kind = match (field.transform, source) {
+                (Transform::Bucket(_) | Transform::Year | Transform::Month | Transform::Hour, _) => ColumnType::Int,
+                (Transform::Day, _) => ColumnType::Date,
+                (Transform::Unknown, _) | (_, None) => ColumnType::String,
+                (_, Some(source)) => schema::column_type(&source.field_type)?,
+            };
+            let identity_of = (field.transform == Transform::Identity).then_some(field.source_id);
+            columns.push(PartitionColumn { id: field.field_id, name: field.name.clone(), kind, identity_of });
+        }
+        Ok(columns)
+    }
+
+    pub(super) fn manifests(&self, snapshot: Option<&Arc<Snapshot>>) -> Result<Vec<ManifestFile>> {
+        let Some(location) = snapshot.map(|snapshot| snapshot.manifest_list()) else { return Ok(Vec::new()) };
+        let mut manifests = read_list(&self.read_file(location)?).map_err(|error| error.at(location))?;
+        for manifest in manifests.iter_mut().filter(|manifest| manifest.tallies.is_none()) {
+            manifest.tallies = Some(Tallies::of(&self.all_entries(manifest)?));
+        }
+        Ok(manifests)
+    }
+
+    /// With those of the files that the manifest's snapshot removed.
+    pub(super) fn all_entries(&self, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
+        if manifest.is_encrypted {
+            return Err(unreadable("encrypted files", &manifest.path));
+        }
+        let columns = self.partition_columns(manifest.spec_id)?;
+        read_entries(&self.read_file(&manifest.path)?, manifest, &columns).map_err(|error| error.at(&manifest.path))
+    }
+
+    pub(super) fn live_entries(&self, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
+        let mut entries = self.all_entries(manifest)?;
+        entries.retain(|entry| entry.status != Status::Deleted);
+        Ok(entries)
     }
 
     /// Data and delete files, oldest first.
     pub(super) fn live_files(&self) -> Result<Vec<LiveFile>> {
         let manifests = self.manifests(self.snapshot.as_ref())?;
-        let entries = manifests.iter().zip(in_parallel(&manifests, |manifest| self.entries(manifest))?);
-        let mut files: Vec<LiveFile> = entries
-            .flat_map(|(manifest, entries)| {
-                entries.into_iter().map(|entry| LiveFile { entry, spec_id: manifest.partition_spec_id })
-            })
-            .collect();
+        let mut files = Vec::new();
+        for (manifest, entries) in
+            manifests.iter().zip(in_parallel(&manifests, |manifest| self.live_entries(manifest))?)
+        {
+            files.extend(entries.into_iter().map(|entry| LiveFile { entry, spec_id: manifest.spec_id }));
+        }
         files.sort_by_key(|file| file.entry.sequence_number);
         Ok(files)
     }
 
-    /// `None` if a source column has been dropped.
-    pub(super) fn partition_type(&self, spec_id: i32) -> Option<StructType> {
-        self.metadata.partition_spec_by_id(spec_id)?.partition_type(&self.schema).ok()
+    /// The names of the files that the table holds now, both data and deletes.
+    pub(crate) fn live_locations(&self) -> Result<Vec<String>> {
+        Ok(self.live_files()?.into_iter().map(|file| file.entry.file.path).collect())
+    }
+
+    fn bounds(&self, file: &ContentFile, column: usize) -> Option<Bounds> {
+        let field = self.schema.as_struct().fields().get(column)?;
+        let kind = schema::column_type(&field.field_type).ok()?;
+        let (lower, upper) = file.bounds(field.id)?;
+        single_value(lower, &kind).zip(single_value(upper, &kind))
     }
 
     pub(crate) fn files(&self, table: &Table, bounded: &[usize]) -> Result<Vec<TableFile>> {
-        let (live, schema) = (self.live_files()?, &self.schema);
-        let mut deletes: HashMap<_, Vec<&ManifestEntry>> = HashMap::new();
-        for LiveFile { entry, spec_id } in &live {
-            let unsupported = match (entry.content_type(), entry.file_format()) {
-                (DataContentType::Data, DataFileFormat::Parquet | DataFileFormat::Orc) => continue,
-                (DataContentType::PositionDeletes, DataFileFormat::Parquet) => {
-                    deletes.entry((*spec_id, entry.data_file.partition())).or_default().push(entry);
-                    continue;
-                }
-                (DataContentType::EqualityDeletes, _) => "equality deletes".to_owned(),
-                (_, DataFileFormat::Puffin) => "deletion vectors".to_owned(),
-                (_, format) => format!("{format} files"),
-            };
-            return Err(Error::statement(format_args!(
-                "the table has {unsupported}, which Tideload cannot read: compact it with the engine that wrote them"
-            )));
+        let live = self.live_files()?;
+        let index = DeleteIndex::new(self, &live)?;
+        let mut layouts = HashMap::new();
+        for spec in self.metadata.partition_specs_iter() {
+            let fields = schema::partitioning(spec, &self.schema).ok().map(Arc::from);
+            layouts.insert(spec.spec_id(), Layout { columns: self.partition_columns(spec.spec_id())?, fields });
         }
-        let specs = self.metadata.partition_specs_iter().filter_map(|spec| {
-            let fields: Arc<[_]> = schema::partitioning(spec, schema).ok()?.into();
-            Some((spec.spec_id(), (fields, self.partition_type(spec.spec_id())?)))
-        });
-        let specs: HashMap<_, _> = specs.collect();
-        let data = live.iter().filter(|file| file.entry.content_type() == DataContentType::Data);
-        let describe = |LiveFile { entry, spec_id }: &LiveFile| {
-            let (file, spec) = (&entry.data_file, specs.get(spec_id));
-            let bounds = schema.as_struct().fields().iter().enumerate().map(|(column, field)| {
-                let bounds = file.lower_bounds().get(&field.id).zip(file.upper_bounds().get(&field.id));
-                bounds
-                    .filter(|_| bounded.contains(&column))
-                    .and_then(|(lower, upper)| bound_array(lower).zip(bound_array(upper)))
-            });
-            let deletes = deletes.get(&(*spec_id, file.partition())).into_iter().flatten().filter(|deletes| {
-                deletes.sequence_number >= entry.sequence_number && may_name(&deletes.data_file, file.file_path())
-            });
-            let values = spec.map(|(_, types)| partition_key(file.partition(), types)).unwrap_or_default();
-            let named =
-                file.file_path().rsplit_once(NAMED_PARTITION_DIRECTORY).and_then(|(_, rest)| rest.split('/').next());
-            let name = table.named_partitions().map(|_| named.map_or(Value::Null, |name| Value::Bytes(name.into())));
-            TableFile {
-                is_current: spec.is_some_and(|(fields, _)| **fields == *table.partitioning)
-                    && name != Some(Value::Null),
+        let mut files = Vec::new();
+        for data in live.iter().filter(|file| file.entry.file.content == Content::Data) {
+            let file = &data.entry.file;
+            let layout = &layouts[&data.spec_id];
+            let mut bounds = vec![None; table.columns.len()];
+            for column in bounded {
+                bounds[*column] = self.bounds(file, *column);
+            }
+            let deletes = index.of(data)?;
+            let sequence_number = data.entry.sequence_number.unwrap_or_default();
+            let entry = Entry {
+                keys: index.keys(&deletes),
+                deletes,
+                constants: constants(file, layout),
+                lineage: file.first_row_id.map(|first_row_id| Lineage { first_row_id, sequence_number }),
+            };
+            let name = table.named_partitions().map(|_| named_partition(&file.path));
+            files.push(TableFile {
+                file: version(file)?,
+                format: format_of(file)?,
+                rows: file.rows,
+                is_current: layout.fields.as_deref() == Some(&table.partitioning) && name != Some(Value::Null),
+                partitioning: layout.fields.clone(),
+                partition: PartitionKey(file.partition.0.iter().cloned().chain(name).collect()),
+                spec_id: data.spec_id,
+                bounds,
+                entry,
                 bucket: None,
                 path_values: Vec::new(),
-                file: version(file),
-                format: if file.file_format() == DataFileFormat::Orc { Format::Orc } else { Format::Parquet },
-                rows: file.record_count(),
-                partitioning: spec.map(|(fields, _)| fields.clone()),
-                partition: PartitionKey(values.0.iter().cloned().chain(name).collect()),
-                bounds: bounds.collect(),
-                deletes: deletes.map(|deletes| version(&deletes.data_file)).collect(),
-            }
-        };
-        Ok(data.map(describe).collect())
+            });
+        }
+        Ok(files)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use iceberg::spec::{
-    ListType, MapType, NestedField, NullOrder, PartitionSpec, PrimitiveType, Schema, SortDirection, SortField,
-    SortOrder, StructType, Transform as Theirs, Type, UnboundPartitionSpec,
+    FormatVersion, ListType, MapType, NestedField, NullOrder, PartitionSpec, PrimitiveLiteral, PrimitiveType, Schema,
+    SortDirection, SortField, SortOrder, StructType, Transform as Theirs, Type, UnboundPartitionSpec,
 };
 use serde::{Deserialize, Serialize};
 use tideload_formats::{ColumnType, Error, Member, Result};
@@ -12,6 +12,7 @@ use tideload_planner::ast::TableName;
 use tideload_planner::{Column, ColumnDefault, Doris, Properties, SortKey, Table};
 use tideload_routing::{PartitionField, Transform};
 
+use super::manifest::avro_name;
 use super::{IcebergTable, invalid};
 
 /// JSON: a [`Declared`] for each field id that needs one.
@@ -43,7 +44,12 @@ fn iceberg_type(kind: &ColumnType, last_id: &mut i32) -> Type {
         Double => PrimitiveType::Double,
         Decimal(precision, scale) => PrimitiveType::Decimal { precision: (*precision).into(), scale: (*scale).into() },
         Date => PrimitiveType::Date,
-        DateTime(_) => PrimitiveType::Timestamp,
+        DateTime(..=6) => PrimitiveType::Timestamp,
+        DateTime(_) => PrimitiveType::TimestampNs,
+        TimestampTzNanos => PrimitiveType::TimestamptzNs,
+        Time => PrimitiveType::Time,
+        Uuid => PrimitiveType::Uuid,
+        Fixed(bytes) => PrimitiveType::Fixed((*bytes).into()),
         TimestampTz => PrimitiveType::Timestamptz,
         Char(_) | Varchar(_) | String => PrimitiveType::String,
         Binary => PrimitiveType::Binary,
@@ -71,8 +77,14 @@ pub(super) fn column_type(theirs: &Type) -> Result<ColumnType> {
         Type::Primitive(PrimitiveType::Date) => ColumnType::Date,
         Type::Primitive(PrimitiveType::Timestamp) => ColumnType::DateTime(6),
         Type::Primitive(PrimitiveType::Timestamptz) => ColumnType::TimestampTz,
+        Type::Primitive(PrimitiveType::TimestampNs) => ColumnType::DateTime(9),
+        Type::Primitive(PrimitiveType::TimestamptzNs) => ColumnType::TimestampTzNanos,
+        Type::Primitive(PrimitiveType::Time) => ColumnType::Time,
+        Type::Primitive(PrimitiveType::Uuid) => ColumnType::Uuid,
+        Type::Primitive(PrimitiveType::Fixed(bytes)) => ColumnType::Fixed(u32::try_from(*bytes).map_err(invalid)?),
         Type::Primitive(PrimitiveType::String) => ColumnType::String,
         Type::Primitive(PrimitiveType::Binary) => ColumnType::Binary,
+        Type::Variant(_) => return Err(Error::statement("Tideload cannot read the type variant")),
         Type::List(list) => ColumnType::Array(inner(&list.element_field)?),
         Type::Map(map) => ColumnType::Map(inner(&map.key_field)?, inner(&map.value_field)?),
         Type::Struct(fields) => {
@@ -80,7 +92,6 @@ pub(super) fn column_type(theirs: &Type) -> Result<ColumnType> {
                 fields.fields().iter().map(|field| Ok(Member { name: field.name.clone(), kind: *inner(field)? }));
             ColumnType::Struct(members.collect::<Result<_>>()?)
         }
-        other => return Err(Error::statement(format_args!("the Iceberg type {other} is not supported"))),
     })
 }
 
@@ -89,21 +100,11 @@ fn plain_type(kind: &ColumnType) -> Result<ColumnType> {
     column_type(&iceberg_type(kind, &mut 0))
 }
 
-/// Manifests are Avro, whose names are narrower than SQL's.
-fn avro_name(name: &str) -> String {
-    let escape = |(at, letter): (usize, char)| match letter {
-        '0'..='9' if at == 0 => format!("_{letter}"),
-        _ if letter.is_ascii_alphanumeric() || letter == '_' => letter.to_string(),
-        _ => format!("_x{:X}", u32::from(letter)),
-    };
-    name.char_indices().map(escape).collect()
-}
-
 /// With the ending that it gives a partition field's name.
 fn their_transform(transform: Transform) -> (Theirs, &'static str) {
     match transform {
         Transform::Identity => (Theirs::Identity, ""),
-        Transform::Bucket(buckets) => (Theirs::Bucket(buckets), "_bucket"),
+        Transform::Bucket(buckets) | Transform::BucketOfUuid(buckets) => (Theirs::Bucket(buckets), "_bucket"),
         Transform::Truncate(width) => (Theirs::Truncate(width), "_trunc"),
         Transform::Year => (Theirs::Year, "_year"),
         Transform::Month => (Theirs::Month, "_month"),
@@ -139,7 +140,7 @@ pub(crate) fn to_iceberg(table: &Table) -> Result<(Schema, UnboundPartitionSpec,
         spec = spec.add_partition_field(*column as i32 + 1, name, theirs).map_err(refused)?;
     }
     let mut properties: HashMap<_, _> = table.properties.0.clone().into_iter().collect();
-    properties.retain(|key, _| key != "format-version");
+    properties.retain(|key, _| !key.eq_ignore_ascii_case("format-version"));
     properties.extend(table.comment.clone().map(|comment| ("comment".to_owned(), comment)));
     if !declared.is_empty() {
         properties.insert(COLUMNS_PROPERTY.into(), serde_json::to_string(&declared).map_err(Error::internal)?);
@@ -196,6 +197,24 @@ pub(super) fn sort_keys(order: &SortOrder, schema: &Schema) -> Option<Vec<SortKe
     order.fields.iter().map(key).collect()
 }
 
+/// The text of the value that another engine has set for writers to use. `None` also if no text can spell it.
+pub(super) fn write_default(field: &NestedField) -> Option<String> {
+    let literal = field.write_default.clone()?;
+    if let PrimitiveLiteral::Binary(bytes) = literal.as_primitive_literal()? {
+        return String::from_utf8(bytes).ok();
+    }
+    let json = literal.try_into_json(&field.field_type).ok()?;
+    Some(json.as_str().map_or_else(|| json.to_string(), str::to_owned))
+}
+
+/// The version that a new table gets.
+pub(crate) fn format_version(table: &Table) -> FormatVersion {
+    match table.properties.get("format-version").map(str::trim) {
+        Some("3") => FormatVersion::V3,
+        _ => FormatVersion::V2,
+    }
+}
+
 impl IcebergTable {
     /// Another engine may have renamed a column that the definition names.
     fn with_current_names(&self, mut doris: Doris) -> Doris {
@@ -225,6 +244,9 @@ impl IcebergTable {
         let mut properties = Properties(self.metadata.properties().clone().into_iter().collect());
         let declared = properties.take(COLUMNS_PROPERTY).map(|json| serde_json::from_str(&json)).transpose();
         let mut declared: BTreeMap<i32, Declared> = declared.map_err(invalid)?.unwrap_or_default();
+        if self.format_version() >= 3 {
+            properties.0.insert("format-version".to_owned(), self.format_version().to_string());
+        }
         let schema = &self.schema;
         let mut columns = Vec::new();
         for field in schema.as_struct().fields() {
@@ -235,6 +257,7 @@ impl IcebergTable {
                 // Another engine has widened it, or we had nothing to add.
                 ours => (plain, ours.and_then(|ours| ours.default)),
             };
+            let default = default.or_else(|| write_default(field).map(ColumnDefault::Value));
             let (name, comment) = (field.name.clone(), field.doc.clone());
             columns.push(Column { name, kind, is_nullable: !field.required, default, comment });
         }

@@ -1,8 +1,11 @@
 //! The local file system.
 
+use std::collections::BTreeSet;
+use std::ffi::CString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +17,7 @@ use tideload_planner::FileVersion;
 use tideload_planner::paths::Pattern;
 
 use super::local_output::LocalOutput;
-use super::{Store, changed, check_path};
+use super::{Move, Store, changed, check_path, is_remote};
 
 pub(super) struct Local;
 
@@ -24,15 +27,75 @@ pub(super) fn path_of(location: &str) -> &Path {
     Path::new(path.unwrap_or(location))
 }
 
+/// `None` for a location in a remote store.
+pub(crate) fn local_path(location: &str) -> Option<&Path> {
+    if is_remote(location) { None } else { Some(path_of(location)) }
+}
+
 pub(super) fn location_of(path: &Path) -> Result<String> {
     let text = path.to_str().ok_or_else(|| Error::source(format_args!("the name {} is not UTF-8", path.display())))?;
     Ok(format!("file://{text}"))
 }
 
 pub(crate) fn write_error(path: &Path, error: io::Error) -> Error {
-    let may_pass = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-    let kind = if may_pass { ErrorKind::Unavailable } else { ErrorKind::Storage };
-    Error::new(kind, format_args!("cannot write {}: {error}", path.display()))
+    let path = path.display();
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            Error::new(ErrorKind::Unavailable, format_args!("cannot write {path}: the disk is full ({error})"))
+        }
+        _ => Error::new(ErrorKind::Storage, format_args!("cannot write {path}: {error}")),
+    }
+}
+
+/// Fails with `AlreadyExists` if the name is taken.
+fn rename_to_free_name(from: &Path, to: &Path) -> io::Result<()> {
+    let source = CString::new(from.as_os_str().as_bytes())?;
+    let target = CString::new(to.as_os_str().as_bytes())?;
+    // SAFETY: both pointers are to strings that end in a zero byte and outlive the call.
+    let status = unsafe {
+        libc::renameat2(libc::AT_FDCWD, source.as_ptr(), libc::AT_FDCWD, target.as_ptr(), libc::RENAME_NOREPLACE)
+    };
+    if status == 0 {
+        return Ok(());
+    }
+    let error = io::Error::last_os_error();
+    if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOSYS)) {
+        return Err(error);
+    }
+    // Network file systems lack that call, but a link cannot replace a file either.
+    fs::hard_link(from, to)?;
+    fs::remove_file(from)
+}
+
+/// Returns false if someone else's file has the name.
+fn move_file(step: &Move) -> io::Result<bool> {
+    let from = path_of(&step.from);
+    let to = path_of(&step.to);
+    let source = match fs::metadata(from) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && to.exists() => return Ok(true),
+        source => source?,
+    };
+    if let Ok(target) = fs::metadata(to) {
+        let is_linked_already = target.dev() == source.dev() && target.ino() == source.ino();
+        if is_linked_already {
+            return fs::remove_file(from).map(|()| true);
+        }
+        if step.replaces.admits(&version_of(&target)) {
+            return fs::rename(from, to).map(|()| true);
+        }
+    }
+    let mut tries = 0;
+    loop {
+        match fs::create_dir_all(to.parent().unwrap_or(to)).and_then(|()| rename_to_free_name(from, to)) {
+            Ok(()) => return Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && to.symlink_metadata().is_ok() => {
+                return Ok(false);
+            }
+            // Whoever deletes a dropped table's files removes empty directories, perhaps the one just made.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && tries < 8 => tries += 1,
+            Err(error) => return Err(error),
+        }
+    }
 }
 
 fn version_of(metadata: &Metadata) -> String {
@@ -110,28 +173,24 @@ impl Store for Local {
         Box::new(LocalOutput::default())
     }
 
-    fn rename(&self, moves: &[(String, String)]) -> Result<()> {
-        let mut directories = std::collections::BTreeSet::new();
-        for (from, to) in moves.iter().map(|(from, to)| (path_of(from), path_of(to))) {
+    fn rename(&self, moves: &[Move]) -> Result<Vec<Move>> {
+        let mut blocked = Vec::new();
+        let mut directories = BTreeSet::new();
+        for step in moves {
+            let from = path_of(&step.from);
+            let to = path_of(&step.to);
             check_path(to)?;
             // Both are below the table's directory.
-            directories.extend(
-                to.ancestors()
-                    .skip(1)
-                    .take_while(|above| !from.starts_with(above))
-                    .chain(from.ancestors().skip(1).take(2)),
-            );
-            match fs::create_dir_all(to.parent().unwrap_or(to)).and_then(|()| fs::rename(from, to)) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound || !to.exists() => {
-                    return Err(write_error(to, error));
-                }
-                _ => {}
+            directories.extend(to.ancestors().skip(1).take_while(|above| !from.starts_with(above)));
+            directories.extend(from.ancestors().skip(1).take(2));
+            if !move_file(step).map_err(|error| write_error(to, error))? {
+                blocked.push(step.clone());
             }
         }
-        let existing = directories.into_iter().filter(|directory| directory.exists());
-        existing.into_iter().try_for_each(|directory| {
-            File::open(directory).and_then(|open| open.sync_all()).map_err(|error| write_error(directory, error))
-        })
+        for directory in directories.into_iter().filter(|directory| directory.exists()) {
+            File::open(directory).and_then(|open| open.sync_all()).map_err(|error| write_error(directory, error))?;
+        }
+        Ok(blocked)
     }
 
     fn delete(&self, locations: &[String], root: &str) -> Result<()> {

@@ -5,8 +5,10 @@ mod hdfs;
 mod local;
 mod local_output;
 mod options;
+mod provisional;
 mod remote;
 mod remote_file;
+mod remote_move;
 mod remote_output;
 mod s3;
 
@@ -23,8 +25,35 @@ use tideload_planner::{FileVersion, Properties};
 
 pub use self::confinement::Confinement;
 pub(crate) use self::confinement::check_path;
+pub(crate) use self::local::{local_path, write_error};
 pub(crate) use self::options::resolve;
 pub use self::options::{STORE_PROPERTIES, holds_secret, restore_secrets, take_store_properties, without_secrets};
+pub(crate) use self::provisional::Provisional;
+
+/// Which file a move may find at its target, and replace.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Replaces {
+    Nothing,
+    Version(String),
+    Anything,
+}
+
+impl Replaces {
+    pub(crate) fn admits(&self, version: &str) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Version(listed) => listed == version,
+            Self::Anything => true,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub from: String,
+    pub to: String,
+    pub replaces: Replaces,
+}
 
 pub trait Store: Send + Sync {
     /// The files that match. A base that does not exist has none.
@@ -38,8 +67,9 @@ pub trait Store: Send + Sync {
     /// A remote store keeps unfinished files under `scratch`.
     fn output(&self, scratch: &Path) -> Box<dyn Output>;
 
-    /// Moves each file onto its target, durably. One that is gone, and whose target is there, has been moved before.
-    fn rename(&self, moves: &[(String, String)]) -> Result<()>;
+    /// Moves each file to its target, durably. One that is gone, and whose target is there, has been moved before.
+    /// Returns the moves that it did not make, since someone else's file has the name.
+    fn rename(&self, moves: &[Move]) -> Result<Vec<Move>>;
 
     /// Deletes files, and the directories below `root` that this leaves empty. A missing file is no error.
     fn delete(&self, locations: &[String], root: &str) -> Result<()>;

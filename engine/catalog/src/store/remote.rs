@@ -15,10 +15,18 @@ use tokio::sync::Semaphore;
 
 use super::remote_file::RemoteFile;
 use super::remote_output::RemoteOutput;
-use super::{Store, wait};
+use super::{Move, Store, wait};
+
+/// How a store moves a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Moving {
+    ByRename,
+    ByCopy,
+}
 
 pub(super) struct Client {
     pub store: Arc<dyn ObjectStore>,
+    pub moving: Moving,
     /// Servers echo keys in their errors.
     secrets: Vec<String>,
     /// Limits the transfers in flight.
@@ -26,8 +34,8 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn new(store: Arc<dyn ObjectStore>, secrets: Vec<String>, connections: u16) -> Self {
-        Self { store, secrets, connections: Semaphore::new(connections.max(1).into()) }
+    pub(super) fn new(store: Arc<dyn ObjectStore>, moving: Moving, secrets: Vec<String>, connections: u16) -> Self {
+        Self { store, moving, secrets, connections: Semaphore::new(connections.max(1).into()) }
     }
 }
 
@@ -110,9 +118,7 @@ impl Store for Remote {
             // Where this is not a file, or cannot be seen, the listing says why.
             let head = wait(async move {
                 match this.client.store.head(&path).await.map_err(|error| this.explain(error)) {
-                    Err(error) if error.kind == ErrorKind::Unavailable && !error.message.contains("irectory") => {
-                        Err(error)
-                    }
+                    Err(error) if error.kind == ErrorKind::Unavailable => Err(error),
                     head => Ok(head.ok()),
                 }
             })?;
@@ -155,22 +161,13 @@ impl Store for Remote {
         Box::new(RemoteOutput::new(self.clone(), scratch))
     }
 
-    fn rename(&self, moves: &[(String, String)]) -> Result<()> {
-        let moves =
-            moves.iter().map(|(from, to)| Ok((self.path(from)?, self.path(to)?))).collect::<Result<Vec<_>>>()?;
+    fn rename(&self, moves: &[Move]) -> Result<Vec<Move>> {
+        let moves = moves.to_vec();
         let this = self.clone();
         wait(async move {
-            let store = &this.client.store;
-            let rename = async |(from, to): (Path, Path)| match store.head(&from).await {
-                Err(object_store::Error::NotFound { .. }) => store.head(&to).await.map(drop),
-                _ => store.rename(&from, &to).await,
-            };
-            stream::iter(moves)
-                .map(rename)
-                .buffer_unordered(16)
-                .try_collect()
-                .await
-                .map_err(|error| this.explain(error))
+            let attempt = async |step: Move| this.move_file(&step).await.map(|is_moved| (!is_moved).then_some(step));
+            let outcomes: Vec<_> = stream::iter(moves).map(attempt).buffer_unordered(16).try_collect().await?;
+            Ok(outcomes.into_iter().flatten().collect())
         })
     }
 

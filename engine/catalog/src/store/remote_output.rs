@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use futures::executor::block_on;
 use futures::future::RemoteHandle;
-use object_store::{MultipartUpload, ObjectStoreExt, PutPayload};
+use object_store::{Attributes, MultipartUpload, PutPayload};
 use tempfile::TempPath;
 use tideload_formats::encode::Output;
 use tideload_formats::{Error, ErrorKind, Result};
 
 use super::local::write_error;
 use super::remote::Remote;
+use super::remote_move::origin_of;
 use super::{Store, start};
 use crate::failpoint;
 
@@ -77,8 +78,8 @@ impl Output for RemoteOutput {
         let upload = start(async move {
             let _connection = remote.client.connections.acquire().await;
             let outcome = match staged {
-                Some(staged) => upload_file(&remote, &path, &staged).await,
-                None => put(&remote, &path, PutPayload::from_iter(pieces)).await,
+                Some(staged) => upload_file(&remote, &path, &staged, origin_of(&path)).await,
+                None => put(&remote, &path, PutPayload::from_iter(pieces), origin_of(&path)).await,
             };
             outcome.map_err(|error| error.at(format_args!("writing {path}")))
         });
@@ -109,11 +110,27 @@ impl Drop for RemoteOutput {
     }
 }
 
-async fn put(remote: &Remote, path: &object_store::path::Path, payload: PutPayload) -> Result<()> {
-    remote.client.store.put(path, payload).await.map(drop).map_err(|error| remote.explain(error))
+async fn put(
+    remote: &Remote,
+    path: &object_store::path::Path,
+    payload: PutPayload,
+    attributes: Attributes,
+) -> Result<()> {
+    remote
+        .client
+        .store
+        .put_opts(path, payload, attributes.into())
+        .await
+        .map(drop)
+        .map_err(|error| remote.explain(error))
 }
 
-async fn upload_file(remote: &Remote, path: &object_store::path::Path, staged: &Path) -> Result<()> {
+pub(super) async fn upload_file(
+    remote: &Remote,
+    path: &object_store::path::Path,
+    staged: &Path,
+    attributes: Attributes,
+) -> Result<()> {
     let unreadable = |error| Error::new(ErrorKind::Storage, format_args!("{}: {error}", staged.display()));
     let file = File::open(staged).map_err(unreadable)?;
     let size = file.metadata().map_err(unreadable)?.len();
@@ -123,10 +140,10 @@ async fn upload_file(remote: &Remote, path: &object_store::path::Path, staged: &
         (&file).take(part_bytes).read_to_end(&mut part).map(|_| PutPayload::from(part)).map_err(unreadable)
     };
     if size <= part_bytes {
-        return put(remote, path, next_part()?).await;
+        return put(remote, path, next_part()?, attributes).await;
     }
     let explain = |error| remote.explain(error);
-    let mut upload = remote.client.store.put_multipart(path).await.map_err(explain)?;
+    let mut upload = remote.client.store.put_multipart_opts(path, attributes.into()).await.map_err(explain)?;
     let send = async |upload: &mut Box<dyn MultipartUpload>| {
         let mut parts = futures::stream::FuturesUnordered::new();
         for left in (0..size.div_ceil(part_bytes)).rev() {

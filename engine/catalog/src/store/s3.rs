@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, S3CopyIfNotExists};
 use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 use tideload_formats::{Error, Result};
 use tideload_planner::Properties;
 use url::{Host, Url};
 
-use super::remote::Client;
+use super::remote::{Client, Moving};
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -43,10 +43,12 @@ pub(super) fn connect(bucket: &str, properties: &Properties) -> Result<Client> {
     let implied_region = endpoint.as_deref().and_then(|endpoint| {
         Some(endpoint.trim_end_matches('/').strip_suffix(".amazonaws.com")?.split_once("s3.")?.1.to_owned())
     });
+    let if_name_is_free = S3CopyIfNotExists::Header("If-None-Match".to_owned(), "*".to_owned());
     let mut builder = AmazonS3Builder::new()
         .with_bucket_name(bucket)
         .with_region(region.or(implied_region).unwrap_or("us-east-1".into()))
         .with_client_options(options)
+        .with_copy_if_not_exists(if_name_is_free)
         .with_retry(RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(90) });
     let mut is_path_style = properties.take_flag("use_path_style")?.unwrap_or(false) || bucket.contains('.');
     if let Some(endpoint) = endpoint {
@@ -68,7 +70,7 @@ pub(super) fn connect(bucket: &str, properties: &Properties) -> Result<Client> {
         with_credentials(builder.with_virtual_hosted_style_request(!is_path_style), &mut properties)?;
     let store = builder.build().map_err(Error::statement)?;
     let connections = properties.take_number("s3.connection.maximum")?.unwrap_or(50);
-    Ok(Client::new(Arc::new(store), secrets, connections))
+    Ok(Client::new(Arc::new(store), Moving::ByCopy, secrets, connections))
 }
 
 /// Left without keys, object_store asks the cloud's metadata address. Only a property may choose that.

@@ -11,6 +11,7 @@ use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::statistics::TypeStatistics;
 
 use super::chunks::Chunks;
+use super::orc_ids::with_field_ids;
 use super::{BATCH_ROWS, Batches, ColumnarFile, Section};
 use crate::{Error, Result, SourceFile};
 
@@ -20,6 +21,8 @@ pub(super) struct OrcFile {
     tail: Chunks,
     metadata: FileMetadata,
     schema: SchemaRef,
+    /// The fields of `schema`, with their ids.
+    columns: Fields,
 }
 
 impl OrcFile {
@@ -30,7 +33,10 @@ impl OrcFile {
                 Error::source(format_args!("the file is not ORC, or is corrupt or cut short ({error})"))
             })
         })?;
-        Ok(Self { tail, metadata: builder.file_metadata().clone(), schema: builder.schema() })
+        let metadata = builder.file_metadata().clone();
+        let schema = builder.schema();
+        let columns = with_field_ids(schema.fields(), &tail, &metadata)?;
+        Ok(Self { tail, metadata, schema, columns })
     }
 
     fn column_id(&self, column: usize) -> usize {
@@ -40,7 +46,7 @@ impl OrcFile {
 
 impl ColumnarFile for OrcFile {
     fn columns(&self) -> &Fields {
-        self.schema.fields()
+        &self.columns
     }
 
     fn sections(&self) -> Vec<Section> {
@@ -68,7 +74,7 @@ impl ColumnarFile for OrcFile {
         Some((both.slice(0, 1), both.slice(1, 1)))
     }
 
-    fn read(&self, section: &Section, columns: &[usize]) -> Result<Batches> {
+    fn read(&self, section: &Section, columns: &[usize], _: &[usize]) -> Result<Batches> {
         // When most columns are wanted, one read of the stripe is cheaper than one for each stream.
         let size = self.tail.file().size();
         let ranges = [size.saturating_sub(64 << 10)..size, section.offset..section.offset + section.bytes];

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
+use arrow::array::{Array, ArrayData, ArrayRef, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -40,11 +40,13 @@ impl ParquetFile {
     }
 
     /// The types to read a row group as: those that batches carry, where the file allows.
-    fn preferred_schema(&self, chunks: &[ColumnChunkMetaData], columns: &[usize]) -> Schema {
+    fn preferred_schema(&self, chunks: &[ColumnChunkMetaData], columns: &[usize], in_nanoseconds: &[usize]) -> Schema {
         let fields = self.columns().iter().enumerate().map(|(column, field)| {
-            let chunk =
-                columns.contains(&column).then(|| self.leaves_of(column).next()).flatten().map(|leaf| &chunks[leaf]);
-            let data_type = match (field.data_type(), chunk) {
+            if !columns.contains(&column) {
+                return field.as_ref().clone();
+            }
+            let mut own_chunks = self.leaves_of(column).map(|leaf| &chunks[leaf]).peekable();
+            let data_type = match (field.data_type(), own_chunks.peek()) {
                 (DataType::Utf8, Some(chunk)) if has_small_dictionary(chunk) => {
                     DataType::Dictionary(Box::new(DataType::UInt16), Box::new(DataType::Utf8))
                 }
@@ -53,16 +55,61 @@ impl ParquetFile {
                 {
                     DataType::Decimal64(precision, scale)
                 }
-                // Hive and Spark store instants so. In nanoseconds the years past 2262 would wrap round.
-                (DataType::Timestamp(..), Some(chunk)) if chunk.column_type() == Type::INT96 => {
-                    DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))
+                // In nanoseconds the years past 2262 would wrap round, so those are read only when they are wanted.
+                (other, _) if in_nanoseconds.contains(&column) => {
+                    with_int96_in(TimeUnit::Nanosecond, other, &mut own_chunks)
                 }
-                (other, _) => other.clone(),
+                (other, _) => with_int96_in(TimeUnit::Microsecond, other, &mut own_chunks),
             };
             field.as_ref().clone().with_data_type(data_type)
         });
         Schema::new(fields.collect::<Fields>())
     }
+
+    /// Fails if a column of INT96 times has one that nanoseconds cannot hold.
+    fn check_nanosecond_range(&self, section: &Section, column: usize) -> Result<()> {
+        let schema = self.metadata.parquet_schema();
+        if self.leaves_of(column).all(|leaf| schema.column(leaf).physical_type() != Type::INT96) {
+            return Ok(());
+        }
+        for batch in self.read(section, &[column], &[])? {
+            if !fits_nanoseconds(&batch?.column(0).to_data()) {
+                return Err(Error::source(format_args!(
+                    "column {} has a time outside the years 1677 to 2262, which nanoseconds cannot hold",
+                    self.columns()[column].name()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Hive and Spark store instants as INT96. `chunks` are those of the type's leaves, in order.
+fn with_int96_in(
+    unit: TimeUnit,
+    data_type: &DataType,
+    chunks: &mut dyn Iterator<Item = &ColumnChunkMetaData>,
+) -> DataType {
+    let mut inner = |field: &FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(with_int96_in(unit, field.data_type(), chunks)))
+    };
+    match data_type {
+        DataType::Struct(members) => DataType::Struct(members.iter().map(inner).collect()),
+        DataType::List(element) => DataType::List(inner(element)),
+        DataType::Map(entries, is_sorted) => DataType::Map(inner(entries), *is_sorted),
+        leaf => match chunks.next().map(ColumnChunkMetaData::column_type) {
+            Some(Type::INT96) => DataType::Timestamp(unit, Some("+00:00".into())),
+            _ => leaf.clone(),
+        },
+    }
+}
+
+fn fits_nanoseconds(data: &ArrayData) -> bool {
+    if let DataType::Timestamp(TimeUnit::Microsecond, _) = data.data_type() {
+        let times = TimestampMicrosecondArray::from(data.clone());
+        return times.iter().flatten().all(|micros| (i64::MIN / 1000..i64::MAX / 1000).contains(&micros));
+    }
+    data.child_data().iter().all(fits_nanoseconds)
 }
 
 /// Whether every page is coded, by a dictionary too small to overflow 16-bit codes.
@@ -102,7 +149,10 @@ impl ColumnarFile for ParquetFile {
         statistics.row_group_mins([group]).ok().zip(statistics.row_group_maxes([group]).ok())
     }
 
-    fn read(&self, section: &Section, columns: &[usize]) -> Result<Batches> {
+    fn read(&self, section: &Section, columns: &[usize], in_nanoseconds: &[usize]) -> Result<Batches> {
+        for column in in_nanoseconds {
+            self.check_nanosecond_range(section, *column)?;
+        }
         let group = self.metadata.metadata().row_group(section.index);
         let chunks: Vec<_> =
             columns.iter().flat_map(|column| self.leaves_of(*column)).map(|leaf| group.column(leaf)).collect();
@@ -112,7 +162,8 @@ impl ColumnarFile for ParquetFile {
             + 8 * chunks.len() as u64;
         let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS as u64);
 
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(self.preferred_schema(group.columns(), columns)));
+        let schema = self.preferred_schema(group.columns(), columns, in_nanoseconds);
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
         let metadata =
             ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options).map_err(Error::reading)?;
         let reader =

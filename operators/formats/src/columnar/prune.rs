@@ -1,13 +1,14 @@
 //! Decides from a column's bounds that no row can meet a filter.
 
 use arrow::array::{Array, ArrayRef, make_comparator};
+use arrow::datatypes::DataType;
 
 use crate::convert::{ColumnBuilder, Converted, Zone, convert_array};
 use crate::{ColumnType, Comparison, FieldFilter};
 
 /// False whenever there is doubt.
 pub fn rules_out(filter: &FieldFilter, least: &ArrayRef, greatest: &ArrayRef, zone: Zone) -> bool {
-    let own = ColumnType::holding(least.data_type());
+    let own = ColumnType::exactly(least.data_type());
     let kind = filter.converted_to.as_ref().unwrap_or(&own);
     // Bounds leave out NaN, a clock change disorders times, and numbers order differently as text.
     let family = |kind: &ColumnType| match kind {
@@ -17,6 +18,10 @@ pub fn rules_out(filter: &FieldFilter, least: &ArrayRef, greatest: &ArrayRef, zo
         _ if kind.is_number() && !kind.is_float() => Some(("number", true)),
         _ => None,
     };
+    // Times of day are written in several ways, so their text does not order as they do.
+    if matches!(least.data_type(), DataType::Time32(_) | DataType::Time64(_)) {
+        return false;
+    }
     if family(kind) != family(&own) || family(kind).is_none_or(|(_, is_number)| is_number != filter.is_number) {
         return false;
     }

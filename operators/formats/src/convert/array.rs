@@ -43,6 +43,10 @@ pub fn convert_array(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<
         Binary => {
             for value in array.as_binary::<i32>() {
                 match value {
+                    Some(bytes) if kind.is_binary() => builder.push(bytes),
+                    Some(bytes) if *kind == ColumnType::Uuid && bytes.len() == 16 => {
+                        builder.push(uuid::Uuid::from_slice(bytes).unwrap_or_default().to_string().as_bytes());
+                    }
                     Some(bytes) if str::from_utf8(bytes).is_err() => builder.push_invalid(bytes),
                     Some(bytes) => builder.push(bytes),
                     None => builder.push_null(),
@@ -83,6 +87,16 @@ fn convert_unchanged(array: &ArrayRef, kind: &ColumnType) -> Result<Option<Array
         _ => to.clone(),
     };
     Ok(match (from, &to) {
+        // Each of these values is checked as it is pushed.
+        _ if matches!(kind, ColumnType::Uuid | ColumnType::Fixed(_)) => None,
+        (Time64(_), Time64(_)) if *from == to => {
+            let mut times = array.as_primitive::<Time64MicrosecondType>().values().iter();
+            times.all(|micros| (0..MICROS_PER_DAY).contains(micros)).then(|| array.clone())
+        }
+        (Timestamp(TimeUnit::Microsecond, None), _) if *kind == ColumnType::DateTime(6) => {
+            let mut times = array.as_primitive::<TimestampMicrosecondType>().values().iter();
+            times.all(|micros| DAYS.contains(&micros.div_euclid(MICROS_PER_DAY))).then(|| array.clone())
+        }
         (Utf8, Utf8) => fits(array).then(|| array.clone()),
         (Dictionary(codes, values), Utf8) if **codes == UInt16 && **values == Utf8 => {
             fits(array.as_any_dictionary().values()).then(|| array.clone())
@@ -151,9 +165,11 @@ fn convert_times(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<Conv
             _ => (ticks.checked_mul(micros_per_tick)?, 0),
         };
         let wall_clock = || if is_instant { zone.wall_clock(micros) } else { micros };
+        let instant = || if is_instant { micros } else { zone.instant(micros) };
         match *kind {
             ColumnType::DateTime(digits) => round_time(wall_clock(), nanos, digits),
-            ColumnType::TimestampTz => round_time(if is_instant { micros } else { zone.instant(micros) }, nanos, 6),
+            ColumnType::TimestampTz => round_time(instant(), nanos, 6),
+            ColumnType::TimestampTzNanos => round_time(instant(), nanos, 9),
             _ => {
                 let (days, time) = (wall_clock().div_euclid(MICROS_PER_DAY), wall_clock().rem_euclid(MICROS_PER_DAY));
                 DAYS.contains(&days).then_some((days, (time != 0 || nanos != 0).then_some(Change::Cut)))
@@ -176,6 +192,9 @@ fn convert_times(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<Conv
     let converted: Int64Array = converted.collect();
     let array: ArrayRef = match kind {
         ColumnType::Date => Arc::new(converted.unary::<_, Date32Type>(|days| days as i32)),
+        _ if kind.is_in_nanoseconds() => {
+            Arc::new(converted.reinterpret_cast::<TimestampNanosecondType>().with_data_type(kind.arrow_type()))
+        }
         _ => Arc::new(converted.reinterpret_cast::<TimestampMicrosecondType>().with_data_type(kind.arrow_type())),
     };
     Ok(Converted { array, issues })

@@ -8,7 +8,7 @@ use arrow::datatypes::*;
 
 use super::nested::NestedValues;
 use super::strings::Strings;
-use super::temporal::Moment;
+use super::temporal::{Moment, time_of_day};
 use super::{Change, Converted, Issue, Parsed, Zone, fast, number};
 use crate::{ColumnType, abridge};
 
@@ -50,11 +50,12 @@ impl ColumnBuilder {
         let values = match kind {
             Boolean => Values::Boolean(Vec::new()),
             TinyInt | SmallInt | Int | Date => Values::Int32(Vec::new()),
-            BigInt | DateTime(_) | TimestampTz | Decimal(..=ColumnType::NARROW_DIGITS, _) => Values::Int64(Vec::new()),
+            BigInt | Decimal(..=ColumnType::NARROW_DIGITS, _) => Values::Int64(Vec::new()),
+            DateTime(_) | TimestampTz | TimestampTzNanos | Time => Values::Int64(Vec::new()),
             LargeInt | Decimal(..) => Values::Int128(Vec::new()),
             Float => Values::Float(Vec::new()),
             Double => Values::Double(Vec::new()),
-            Char(_) | Varchar(_) | String | Binary => Values::Strings(Strings::plain()),
+            Char(_) | Varchar(_) | String | Binary | Uuid | Fixed(_) => Values::Strings(Strings::plain()),
             Array(_) | Map(..) | Struct(_) => Values::Nested(NestedValues::new(kind, zone)),
         };
         Self { kind: kind.clone(), zone, values, null_rows: Vec::new(), issues: Vec::new() }
@@ -131,10 +132,22 @@ impl ColumnBuilder {
             ColumnType::Decimal(precision, scale) => number::decimal(trimmed, precision, scale),
             ColumnType::Date => widened(Moment::parse(trimmed)?.date(zone)),
             ColumnType::DateTime(digits) => widened(Moment::parse(trimmed)?.date_time(zone, digits)),
-            ColumnType::TimestampTz => widened(Moment::parse(trimmed)?.instant(zone)),
+            ColumnType::TimestampTz => widened(Moment::parse(trimmed)?.instant(zone, 6)),
+            ColumnType::TimestampTzNanos => widened(Moment::parse(trimmed)?.instant(zone, 9)),
+            ColumnType::Time => widened(time_of_day(trimmed)),
             _ => number::integer(trimmed, kind.integer_range()?),
         };
         let outcome = match &mut self.values {
+            Values::Strings(_) if *kind == ColumnType::Uuid && trimmed.is_empty() => return self.push_null(),
+            Values::Strings(values) if *kind == ColumnType::Uuid => match uuid::Uuid::try_parse_ascii(trimmed) {
+                Ok(uuid) => {
+                    values.push(uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()).as_bytes());
+                    Some(None)
+                }
+                Err(_) => None,
+            },
+            Values::Strings(_) if matches!(kind, ColumnType::Fixed(_)) && text.is_empty() => return self.push_null(),
+            Values::Strings(_) if matches!(*kind, ColumnType::Fixed(bytes) if bytes as usize != text.len()) => None,
             Values::Strings(values) => {
                 let mut kept = text.len().min(kind.max_bytes());
                 while text.get(kept).is_some_and(|byte| byte & 0xc0 == 0x80) {
@@ -177,6 +190,7 @@ impl ColumnBuilder {
         use ColumnType::*;
         let max_bytes = self.kind.max_bytes();
         match (&mut self.values, &self.kind) {
+            (_, Uuid | Fixed(_)) => from,
             (Values::Int32(values), Date) => fill(values, cells, from, |data, start, end| fast::date(data, start, end)),
             (Values::Int32(values), kind) => {
                 let greatest = kind.integer_range().map_or(0, |(_, greatest)| greatest as i64);
@@ -190,7 +204,7 @@ impl ColumnBuilder {
             (Values::Int64(values), &Decimal(precision, scale)) => fill(values, cells, from, |data, start, end| {
                 fast::decimal(data, start, end, precision.into(), scale.into())
             }),
-            (Values::Int64(values), &DateTime(digits)) => {
+            (Values::Int64(values), &DateTime(digits @ ..=6)) => {
                 fill(values, cells, from, |data, start, end| fast::date_time(data, start, end, digits.into()))
             }
             (Values::Int128(values), &Decimal(_, scale @ ..=ColumnType::NARROW_DIGITS)) => {
@@ -243,11 +257,15 @@ impl ColumnBuilder {
             (Values::Int64(values), &ColumnType::Decimal(precision, scale)) => {
                 primitive::<Decimal64Type>(values, nulls, DataType::Decimal64(precision, scale as i8))
             }
+            (Values::Int64(values), ColumnType::Time) => primitive::<Time64MicrosecondType>(values, nulls, plain),
+            (Values::Int64(values), kind) if kind.is_in_nanoseconds() => {
+                primitive::<TimestampNanosecondType>(values, nulls, plain)
+            }
             (Values::Int64(values), _) => primitive::<TimestampMicrosecondType>(values, nulls, plain),
             (Values::Int128(values), _) => primitive::<Decimal128Type>(values, nulls, plain),
             (Values::Float(values), _) => primitive::<Float32Type>(values, nulls, plain),
             (Values::Double(values), _) => primitive::<Float64Type>(values, nulls, plain),
-            (Values::Strings(values), kind) => values.finish(nulls, kind.is_text()),
+            (Values::Strings(values), kind) => values.finish(nulls, !kind.is_binary()),
             (Values::Nested(values), kind) => values.finish(kind, nulls, &mut issues),
         };
         Converted { array, issues }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use array::{convert_array, to_text, widen};
 pub(crate) use builder::Cells;
 pub use builder::ColumnBuilder;
+pub(crate) use nested::assemble;
 pub use nested::to_json;
 pub use temporal::Zone;
 

@@ -127,7 +127,7 @@ pub(super) fn convert_nested(array: &ArrayRef, kind: &ColumnType, zone: Zone) ->
 }
 
 /// Joins children into their parent, which takes over their issues.
-fn assemble(
+pub(crate) fn assemble(
     kind: &ColumnType,
     mut offsets: OffsetBuffer<i32>,
     children: Vec<Converted>,

@@ -118,8 +118,15 @@ pub fn days_from_civil(year: u32, month: u32, day: u32) -> Option<i32> {
     Some(days as i32 - 719_468 - 146_097)
 }
 
-/// Rounds microseconds, and the nanoseconds after them, half up to `digits` places after the second.
+/// Rounds microseconds, and the nanoseconds after them, half up to `digits` places after the second. The result is
+/// in microseconds for up to six digits, and in nanoseconds for more.
 pub fn round_time(micros: i64, nanos: u32, digits: u8) -> Parsed<i64> {
+    if digits > 6 {
+        let unit = 10u32.pow(9 - u32::from(digits));
+        let rounded = (nanos + unit / 2) / unit * unit;
+        let total = i64::try_from(i128::from(micros) * 1000 + i128::from(rounded)).ok()?;
+        return Some((total, (rounded != nanos).then_some(Change::Rounded)));
+    }
     let unit = 10i64.pow(6 - u32::from(digits));
     let excess = micros.rem_euclid(unit) * 1000 + i64::from(nanos);
     let rounded =
@@ -131,6 +138,8 @@ pub fn round_time(micros: i64, nanos: u32, digits: u8) -> Parsed<i64> {
 pub struct Moment {
     micros: i64,
     nanos: u32,
+    /// The tenth digit of the fraction, if it or any later digit is not zero.
+    tenth_digit: Option<u8>,
     zone: Option<Zone>,
     change: Option<Change>,
 }
@@ -166,6 +175,7 @@ impl Moment {
         let mut moment = Self {
             micros: i64::from(days) * MICROS_PER_DAY,
             nanos: 0,
+            tenth_digit: None,
             zone: None,
             change: (century != 0).then_some(Change::CenturyAssumed),
         };
@@ -203,7 +213,10 @@ impl Moment {
             let (kept, beyond) = fraction.split_at(fraction.len().min(9));
             let nanos = value(kept) * 10u32.pow(9 - kept.len() as u32);
             self.micros += i64::from(nanos / 1000);
-            self.nanos = (nanos % 1000).max(beyond.iter().any(|digit| *digit != b'0').into());
+            self.nanos = nanos % 1000;
+            if beyond.iter().any(|digit| *digit != b'0') {
+                self.tenth_digit = Some(beyond[0] - b'0');
+            }
         }
         if !rest.is_empty() {
             self.zone = Some(str::from_utf8(rest).ok()?.trim_start().parse().ok()?);
@@ -219,21 +232,38 @@ impl Moment {
     pub fn date(&self, zone: Zone) -> Parsed<i32> {
         let micros = self.wall_clock_micros(zone);
         let days = micros.div_euclid(MICROS_PER_DAY);
-        let has_time = micros.rem_euclid(MICROS_PER_DAY) != 0 || self.nanos != 0;
+        let has_time = micros.rem_euclid(MICROS_PER_DAY) != 0 || self.nanos != 0 || self.tenth_digit.is_some();
         DAYS.contains(&days).then_some((days as i32, self.change.or(has_time.then_some(Change::Cut))))
     }
 
-    /// The wall-clock time in `zone`.
+    /// The wall-clock time in `zone`, in the unit that [`round_time`] gives.
     pub fn date_time(&self, zone: Zone, digits: u8) -> Parsed<i64> {
-        round_time(self.wall_clock_micros(zone), self.nanos, digits)
-            .map(|(micros, change)| (micros, self.change.or(change)))
+        self.round(self.wall_clock_micros(zone), digits)
     }
 
-    /// The instant; a time without a zone of its own is in `zone`.
-    pub fn instant(&self, zone: Zone) -> Parsed<i64> {
-        let micros = self.zone.unwrap_or(zone).instant(self.micros);
-        round_time(micros, self.nanos, 6).map(|(micros, change)| (micros, self.change.or(change)))
+    /// The instant, in the unit that [`round_time`] gives. A time without a zone of its own is in `zone`.
+    pub fn instant(&self, zone: Zone, digits: u8) -> Parsed<i64> {
+        self.round(self.zone.unwrap_or(zone).instant(self.micros), digits)
     }
+
+    fn round(&self, micros: i64, digits: u8) -> Parsed<i64> {
+        let carries = digits == 9 && self.tenth_digit >= Some(5);
+        let (ticks, change) = round_time(micros, self.nanos + u32::from(carries), digits)?;
+        Some((ticks, self.change.or(change).or(self.tenth_digit.map(|_| Change::Rounded))))
+    }
+}
+
+/// Microseconds since midnight, from `HH:MM`, `HH:MM:SS` or `HH:MM:SS.fraction`.
+pub fn time_of_day(text: &[u8]) -> Parsed<i64> {
+    // Without a colon, `7` could be an hour or a second.
+    if !text.contains(&b':') {
+        return None;
+    }
+    let moment = Moment::parse(&[b"1970-01-01 ", text].concat())?;
+    if moment.zone.is_some() {
+        return None;
+    }
+    moment.date_time(Zone::UTC, 6).filter(|(micros, _)| *micros < MICROS_PER_DAY)
 }
 
 fn take_digits<'a>(rest: &mut &'a [u8]) -> &'a [u8] {

@@ -3,12 +3,12 @@
 use std::cmp::Ordering;
 
 use bytes::Bytes;
-use parquet::basic::{ColumnOrder, Compression, EncodingMask, Type as Physical};
+use parquet::basic::{ColumnOrder, Compression, EncodingMask, SortOrder, Type as Physical};
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
 };
 use parquet::file::statistics::{Statistics, ValueStatistics};
-use parquet::schema::types::SchemaDescPtr;
+use parquet::schema::types::{ColumnDescriptor, SchemaDescPtr};
 use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Codec, EncodedGroup};
@@ -54,7 +54,8 @@ impl Codec {
         match self {
             Self::Uncompressed => Compression::UNCOMPRESSED,
             Self::Snappy => Compression::SNAPPY,
-            Self::Lz4 => Compression::LZ4_RAW,
+            Self::Lz4 => Compression::LZ4,
+            Self::Lz4Raw => Compression::LZ4_RAW,
             Self::Gzip(level) => Compression::GZIP(parquet::basic::GzipLevel::try_new(level).unwrap_or_default()),
             Self::Zstd(level) => Compression::ZSTD(parquet::basic::ZstdLevel::try_new(level).unwrap_or_default()),
         }
@@ -109,20 +110,20 @@ impl ParquetFile {
             metadata = metadata.add_column_metadata(column.build()?);
             self.length += chunk.pages.len() as u64;
             pieces.push(chunk.pages.clone());
-            self.add_to_metrics(index, leaf.physical_type(), chunk);
+            self.add_to_metrics(index, &leaf, chunk);
         }
         self.groups.push(metadata.build()?);
         Ok(pieces)
     }
 
-    fn add_to_metrics(&mut self, index: usize, physical: Physical, chunk: Chunk) {
+    fn add_to_metrics(&mut self, index: usize, leaf: &ColumnDescriptor, chunk: Chunk) {
         let column = &mut self.columns[index];
         column.bytes += chunk.pages.len() as u64;
         column.values += chunk.values;
         column.nans += chunk.nans;
         column.nulls = column.nulls.zip(chunk.nulls).map(|(before, more)| before + more);
         self.is_unbounded[index] |= chunk.lower.is_some() && chunk.upper.is_none();
-        let order = |one: &Vec<u8>, other: &Vec<u8>| compare(physical, one, other);
+        let order = |one: &Vec<u8>, other: &Vec<u8>| compare(leaf, one, other);
         column.lower = column.lower.take().into_iter().chain(chunk.lower).min_by(order);
         column.upper =
             column.upper.take().into_iter().chain(chunk.upper).max_by(order).filter(|_| !self.is_unbounded[index]);
@@ -153,14 +154,16 @@ fn array<const N: usize>(plain: &[u8]) -> [u8; N] {
     plain.try_into().expect("a bound has its type's size")
 }
 
-fn compare(physical: Physical, one: &[u8], other: &[u8]) -> Ordering {
-    match physical {
+fn compare(leaf: &ColumnDescriptor, one: &[u8], other: &[u8]) -> Ordering {
+    match leaf.physical_type() {
         Physical::INT32 => i32::from_le_bytes(array(one)).cmp(&i32::from_le_bytes(array(other))),
         Physical::INT64 => i64::from_le_bytes(array(one)).cmp(&i64::from_le_bytes(array(other))),
         Physical::FLOAT => f32::from_le_bytes(array(one)).total_cmp(&f32::from_le_bytes(array(other))),
         Physical::DOUBLE => f64::from_le_bytes(array(one)).total_cmp(&f64::from_le_bytes(array(other))),
         // Decimals, big-endian with a sign.
-        Physical::FIXED_LEN_BYTE_ARRAY => (one[0] as i8, &one[1..]).cmp(&(other[0] as i8, &other[1..])),
+        Physical::FIXED_LEN_BYTE_ARRAY if leaf.sort_order() == SortOrder::SIGNED => {
+            (one[0] as i8, &one[1..]).cmp(&(other[0] as i8, &other[1..]))
+        }
         _ => one.cmp(other),
     }
 }

@@ -6,14 +6,16 @@ use arrow::array::{Array, ArrowPrimitiveType, AsArray, RecordBatch};
 use arrow::datatypes::*;
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::SchemaDescPtr;
 
 use super::integers::IntegerEncoder;
-use super::pages::PageWriter;
+use super::pages::{LZ4_FRAME_BYTES, PageWriter};
+use super::stored::{parquet_schema, to_stored};
 use super::strings::StringEncoder;
-use super::{Chunk, EncodedGroup, ParquetFile, Slice, WriteSpec};
+use super::{Chunk, Codec, EncodedGroup, ParquetFile, Slice, WriteSpec};
 use crate::narrow::Integers;
 use crate::{Error, Result};
 
@@ -30,7 +32,7 @@ impl GroupEncoder {
     pub fn new(spec: &WriteSpec) -> Result<Self> {
         Ok(Self {
             spec: spec.clone(),
-            leaves: Arc::new(parquet::arrow::ArrowSchemaConverter::new().convert(&spec.schema)?),
+            leaves: Arc::new(parquet_schema(&spec.schema, &spec.uuid_fields)?),
             pages: PageWriter::new(spec.codec)?,
             integers: IntegerEncoder::default(),
             strings: StringEncoder::default(),
@@ -75,7 +77,9 @@ impl GroupEncoder {
             DataType::Decimal128(..) if leaf.physical_type() == Physical::FIXED_LEN_BYTE_ARRAY => {
                 return encode_wide_decimals(slices, column, leaf.type_length() as usize, pages);
             }
+            DataType::FixedSizeBinary(_) => return encode_fixed(slices, column, field.data_type(), pages),
             DataType::Int32
+            | DataType::Time64(_)
             | DataType::Date32
             | DataType::Int64
             | DataType::Decimal128(..)
@@ -106,14 +110,23 @@ impl GroupEncoder {
     /// Has the parquet crate write the column as a file of its own, and lifts the chunks out of that.
     fn encode_nested(&self, slices: &[Slice], column: usize, field: &FieldRef) -> Result<Vec<Chunk>> {
         let schema = Arc::new(Schema::new([field.clone()]));
-        let properties = WriterProperties::builder()
+        let mut properties = WriterProperties::builder()
             .set_compression(self.spec.codec.compression())
             .set_statistics_enabled(EnabledStatistics::None)
             .set_max_row_group_row_count(None);
-        let mut writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()))?;
+        // The crate compresses each page as one frame.
+        if self.spec.codec == Codec::Lz4 {
+            properties = properties
+                .set_data_page_size_limit(LZ4_FRAME_BYTES / 2)
+                .set_dictionary_page_size_limit(LZ4_FRAME_BYTES / 2)
+                .set_write_batch_size(16);
+        }
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_parquet_schema(parquet_schema(&schema, &self.spec.uuid_fields)?);
+        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
         for slice in slices {
-            let array =
-                arrow::compute::cast(&slice.batch.column(column).slice(slice.offset, slice.rows), field.data_type())?;
+            let array = to_stored(&slice.batch.column(column).slice(slice.offset, slice.rows), field.data_type())?;
             writer.write(&RecordBatch::try_new(schema.clone(), vec![array])?)?;
         }
         let metadata = writer.finish()?;
@@ -201,6 +214,31 @@ fn encode_booleans(slices: &[Slice], column: usize, pages: &mut PageWriter) -> R
     })?;
     Ok(pages
         .finish(values.iter().min().zip(values.iter().max()).map(|(least, greatest)| (vec![*least], vec![*greatest]))))
+}
+
+fn encode_fixed(slices: &[Slice], column: usize, stored_type: &DataType, pages: &mut PageWriter) -> Result<Chunk> {
+    let mut arrays = Vec::new();
+    for slice in slices {
+        arrays.push(to_stored(&slice.batch.column(column).slice(slice.offset, slice.rows), stored_type)?);
+    }
+    let mut values: Vec<&[u8]> = Vec::new();
+    for value in arrays.iter().flat_map(|array| array.as_fixed_size_binary()) {
+        match value {
+            Some(bytes) => {
+                values.push(bytes);
+                pages.add_present(1);
+            }
+            None => pages.add_null(),
+        }
+    }
+    let plain_bytes = values.iter().map(|bytes| bytes.len()).sum();
+    pages.write_values(Encoding::PLAIN, plain_bytes, |range, page| {
+        for bytes in &values[range] {
+            page.extend_from_slice(bytes);
+        }
+    })?;
+    let bounds = values.iter().min().zip(values.iter().max());
+    Ok(pages.finish(bounds.map(|(least, greatest)| (least.to_vec(), greatest.to_vec()))))
 }
 
 fn encode_wide_decimals(slices: &[Slice], column: usize, size: usize, pages: &mut PageWriter) -> Result<Chunk> {

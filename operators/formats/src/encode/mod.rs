@@ -8,6 +8,7 @@ mod group;
 mod integers;
 mod orc;
 mod pages;
+mod stored;
 mod strings;
 mod table;
 mod text;
@@ -31,6 +32,8 @@ pub struct WriteSpec {
     /// Whether integers may be delta-encoded, which some older vectorised readers refuse.
     pub allows_delta: bool,
     pub format: FileFormat,
+    /// The ids of the fields, at any depth, whose 16 bytes are a UUID.
+    pub uuid_fields: Vec<i32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,7 +50,10 @@ pub enum Codec {
     Uncompressed,
     Snappy,
     Gzip(u32),
+    /// In Hadoop's frames: Parquet's LZ4, which is what Java's Iceberg writes for `lz4`.
     Lz4,
+    /// Bare blocks: Parquet's LZ4_RAW, which Trino and older Spark refuse.
+    Lz4Raw,
     Zstd(i32),
 }
 

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 const PAGE_BYTES: usize = 512 << 10;
 const PAGE_ROWS: usize = 64 << 10;
+/// Hadoop's decompressor has a buffer of 256 KiB, which a frame must fit both before and after compression.
+pub(super) const LZ4_FRAME_BYTES: usize = 128 << 10;
 
 /// Its buffers and its compression context serve chunk after chunk.
 pub(super) struct PageWriter {
@@ -125,7 +127,15 @@ impl PageWriter {
         match self.codec {
             Codec::Uncompressed => out.extend_from_slice(page),
             Codec::Snappy => *out = snap::raw::Encoder::new().compress_vec(page)?,
-            Codec::Lz4 => *out = lz4_flex::block::compress(page),
+            Codec::Lz4Raw => *out = lz4_flex::block::compress(page),
+            Codec::Lz4 => {
+                for frame in page.chunks(LZ4_FRAME_BYTES) {
+                    let block = lz4_flex::block::compress(frame);
+                    out.extend((frame.len() as u32).to_be_bytes());
+                    out.extend((block.len() as u32).to_be_bytes());
+                    out.extend(block);
+                }
+            }
             Codec::Gzip(level) => {
                 let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::new(level));
                 encoder.write_all(page)?;

@@ -62,7 +62,7 @@ pub(super) fn fold(
         let is_sum = *aggregate == Aggregate::Sum;
         let converted = convert_array(
             &folded,
-            &if is_sum { column.kind.clone() } else { ColumnType::holding(folded.data_type()) },
+            &if is_sum { column.kind.clone() } else { ColumnType::exactly(folded.data_type()) },
             Zone::UTC,
         )?;
         let Some(issue) = converted.issues.iter().find(|issue| issue.change.is_fault()) else {

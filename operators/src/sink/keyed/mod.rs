@@ -12,7 +12,10 @@ use arrow::compute::{SortOptions, take, take_record_batch};
 use arrow::datatypes::Int64Type;
 use foldhash::HashMap;
 use tideload_formats::convert::{to_text, widen};
-use tideload_formats::{ColumnType, Comparison, Decoder, FieldFilter, Origin, ReadSpec, Result, Span, Wanted, deletes};
+use tideload_formats::table::InTable;
+use tideload_formats::{
+    ColumnType, Comparison, Decoder, FieldFilter, FileVersion, Origin, ReadSpec, Result, Span, Wanted,
+};
 use tideload_planner::{Aggregate, Doris, ExistingFile, KeyModel, TablePlan};
 use tideload_routing::PartitionKey;
 
@@ -28,12 +31,18 @@ pub(super) struct Merger<'a> {
     /// The columns that are read of old rows, after the keys.
     compared: Vec<usize>,
     /// By data file, for the partition at hand.
-    deleted: BTreeMap<&'a str, Vec<u64>>,
+    deleted: BTreeMap<&'a str, Replaced<'a>>,
+}
+
+/// The positions of the rows of one file that a load replaces.
+pub(super) struct Replaced<'a> {
+    pub(super) file: &'a ExistingFile,
+    pub(super) rows: Vec<u64>,
 }
 
 /// Old rows of one file that have keys of the batch.
 struct Matches<'a> {
-    file: &'a str,
+    file: &'a ExistingFile,
     /// The group that has the key, and the row's position in the file.
     rows: Vec<(usize, u64)>,
     /// One for each of [`Merger::compared`].
@@ -76,9 +85,11 @@ impl<'a> Merger<'a> {
         if self.doris.model == KeyModel::Unique {
             return self.choose(batch, &groups, &matches);
         }
-        matches.iter().for_each(|found| {
-            self.deleted.entry(found.file).or_default().extend(found.rows.iter().map(|(_, position)| position))
-        });
+        for found in &matches {
+            for (_, position) in &found.rows {
+                self.delete(found.file, *position);
+            }
+        }
         fold::fold(&self.plan().table, batch, &groups, &matches, &self.compared)
     }
 
@@ -108,7 +119,7 @@ impl<'a> Merger<'a> {
             for (old, &(group, position)) in found.rows.iter().enumerate() {
                 match compare.as_ref().is_some_and(|compare| compare(winners[group], old).is_lt()) {
                     true => is_written[group] = false,
-                    false => self.deleted.entry(found.file).or_default().push(position),
+                    false => self.delete(found.file, position),
                 }
             }
         }
@@ -136,7 +147,7 @@ impl<'a> Merger<'a> {
         let (plan, zone) = (self.plan(), self.job.plan.clock.zone);
         let (table, order) = (&plan.table, &plan.table.order);
         let wanted =
-            |field: usize| Wanted { field, kind: Some(ColumnType::holding(&table.columns[field].kind.arrow_type())) };
+            |field: usize| Wanted { field, kind: Some(ColumnType::exactly(&table.columns[field].kind.arrow_type())) };
         let mut spec = ReadSpec { fields: plan.fields.clone(), ..ReadSpec::new(file.format.clone(), zone) };
         spec.wanted =
             order.iter().map(|key| key.field.column).chain(self.compared.iter().copied()).map(wanted).collect();
@@ -153,34 +164,40 @@ impl<'a> Merger<'a> {
                 converted_to,
             }));
         }
-        let open = |file| self.job.host.open(StoreOf::Table(self.table), file, 0..0);
-        let (mut decoder, mut gone) = (Decoder::new(Arc::new(spec)), None);
-        let mut reader = decoder.open(open(&file.file)?, Span { range: 0..file.file.size, starts_on_record: true })?;
+        let open = |file: &FileVersion| self.job.host.open(StoreOf::Table(self.table), file, 0..0);
+        let in_table = InTable { location: &file.file.location, entry: &file.entry, open: &open };
+        let spec = Arc::new(spec);
+        let mut decoder = Decoder::new(spec.clone());
+        let mut reader = decoder.open_in_table(open(&file.file)?, Span::whole(file.file.size), in_table)?;
         while let Some(decoded) = decoder.next(&mut reader)? {
-            let (Origin::Rows { rows_before }, 1..) = (&decoded.origin, decoded.rows) else { continue };
+            let (Origin::Rows(positions), 1..) = (&decoded.origin, decoded.rows) else { continue };
+            decoded.require_exact(&spec)?;
             let (key_columns, compared) = decoded.columns.split_at(order.len());
             let keys = sort_keys(order, key_columns.iter().map(|column| widen(&column.array)).collect::<Result<_>>()?)?;
-            let mut rows: Vec<_> = keys
-                .iter()
-                .zip(*rows_before..)
-                .filter_map(|(key, position)| Some((*by_key.get(key.data())?, position)))
-                .collect();
-            if !rows.is_empty() && gone.is_none() {
-                gone = Some(deletes::read(file.deletes.iter().map(open), &file.file.location)?);
+            let mut rows = Vec::new();
+            let mut picked = Vec::new();
+            for (row, key) in keys.iter().enumerate() {
+                if let Some(group) = by_key.get(key.data()) {
+                    rows.push((*group, positions.of(row)));
+                    picked.push(row as u32);
+                }
             }
-            rows.retain(|(_, position)| gone.as_ref().is_none_or(|gone| gone.binary_search(position).is_err()));
-            let picked =
-                UInt32Array::from_iter_values(rows.iter().map(|(_, position)| (position - rows_before) as u32));
+            let picked = UInt32Array::from(picked);
             let columns =
                 compared.iter().map(|column| widen(&take(&column.array, &picked, None)?)).collect::<Result<_>>()?;
-            matches.extend((!rows.is_empty()).then_some(Matches { file: &file.file.location, rows, columns }));
+            matches.extend((!rows.is_empty()).then_some(Matches { file, rows, columns }));
         }
         Ok(())
     }
 
-    /// The rows that the partition's batches have replaced, in order, by data file.
-    pub(super) fn take_deletes(&mut self) -> BTreeMap<&'a str, Vec<u64>> {
-        self.deleted.values_mut().for_each(|rows| rows.sort_unstable());
-        std::mem::take(&mut self.deleted)
+    fn delete(&mut self, file: &'a ExistingFile, position: u64) {
+        let replaced = self.deleted.entry(&file.file.location).or_insert_with(|| Replaced { file, rows: Vec::new() });
+        replaced.rows.push(position);
+    }
+
+    /// The rows that the partition's batches have replaced, by data file.
+    pub(super) fn take_deletes(&mut self) -> Vec<Replaced<'a>> {
+        self.deleted.values_mut().for_each(|replaced| replaced.rows.sort_unstable());
+        std::mem::take(&mut self.deleted).into_values().collect()
     }
 }

@@ -1,0 +1,14 @@
+//! Manifests and manifest lists. All three format versions are read, and versions 2 and 3 are written. The numbers
+//! in this module are the field ids that Iceberg's specification gives.
+
+mod avro;
+mod entries;
+mod list;
+mod partition;
+
+pub(super) use self::avro::avro_name;
+pub(super) use self::entries::{
+    Content, ContentFile, ManifestEntry, ManifestHeader, Status, read_entries, write_entries,
+};
+pub(super) use self::list::{ListHeader, ManifestFile, Tallies, read_list, write_list};
+pub(super) use self::partition::{PartitionColumn, value_bytes};
