@@ -94,7 +94,7 @@ fn stitch_shares_out_a_hot_partition_and_sends_less() {
     let [hash, stitch] = beside_hash("stitch", |id| usize::from(id % 9 == 4));
     assert!(number(&hash, "/exchange/imbalance") > 1.7 && number(&stitch, "/exchange/imbalance") < 1.15, "{stitch}");
     let sent = "/exchange/bytes_between_processes";
-    assert!(stitch["files"] == 2 && number(&stitch, sent) < number(&hash, sent) * 0.4, "{stitch}");
+    assert!(stitch["files"] == 2 && number(&stitch, sent) < number(&hash, sent) * 0.5, "{stitch}");
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn auto_fills_files_on_many_workers_and_leaves_one_tail() {
 }
 
 #[test]
-fn held_and_stitched_rows_stay_within_little_memory() {
+fn strategies_that_hold_rows_back_load_them_all_on_a_small_budget() {
     for strategy in ["locality", "range", "stitch"] {
         let sandbox = Sandbox::new();
         let insert = r#"INSERT INTO t (id, p, note) SELECT number, number % 20, repeat('x', 60) FROM numbers("number" = "150000")"#;

@@ -1,24 +1,13 @@
 //! A crash or a full disk at every durable step; and loads that are stopped, cancelled, frozen or resumed.
 
-use std::process::Child;
-use std::time::Duration;
-
 use crate::cluster::hosts;
-use crate::sandbox::{Outcome, Sandbox, wait};
+use crate::failpoints::{at_every_fault, crash_at, freeze_at, run_with, signal, start_with, thaw};
+use crate::sandbox::{Sandbox, wait};
 
-const FAILPOINTS: [&str; 11] = [
-    "claim.before",
-    "claim.after",
-    "sync.before",
-    "sync.after",
-    "seal.before",
-    "seal.after",
-    "commit.before",
-    "commit.after",
-    "move.between",
-    "move.after",
-    "move.forget",
-];
+const OF_EVERY_LOAD: &[&str] =
+    &["claim.before", "claim.after", "sync.before", "sync.after", "commit.before", "commit.after"];
+const SEALS: &[&str] = &["seal.before", "seal.after"];
+const MOVES: &[&str] = &["move.between", "move.after", "move.forget"];
 /// Three epochs of the input.
 const EPOCHS: &str = "--set split_bytes=150 --set epoch_bytes=300";
 const PLAIN: &str =
@@ -35,73 +24,45 @@ fn sandbox_with(tables: &str) -> Sandbox {
     sandbox
 }
 
-fn start_with(sandbox: &Sandbox, failpoint: &str, flags: &str, sql: &str) -> Child {
-    sandbox.prepare(flags, sql).env("TIDELOAD_FAILPOINT", failpoint).spawn().unwrap()
-}
-
-fn run_with(sandbox: &Sandbox, failpoint: &str, flags: &str, sql: &str) -> Outcome {
-    wait(start_with(sandbox, failpoint, flags, sql))
-}
-
-fn signal(child: &Child, signal: i32) {
-    // SAFETY: it only sends a signal, to a child that has not been waited for.
-    assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
-}
-
-fn wait_until_frozen(child: &Child) {
-    let is_frozen = || std::fs::read_to_string(format!("/proc/{}/stat", child.id())).unwrap().contains(") T ");
-    assert!((0..3000).any(|_| is_frozen() || (std::thread::sleep(Duration::from_millis(10)), false).1));
-}
-
-/// Fails at each pass of each point in turn. `before` and `after` are the only results that a reader may ever get.
-fn survives_every_fault(tables: &str, flags: &str, load: &str, (query, before, after): (&str, &str, &str)) {
-    let mut faults = 0;
-    for (index, point) in FAILPOINTS.into_iter().enumerate() {
-        for pass in 1.. {
-            let (sandbox, flags) = (sandbox_with(tables), format!("{flags} -w 1"));
-            let fault = format!(
-                "{point}:{pass}:{}",
-                if (index + pass) % 4 == 3 && point != "commit.after" { "full" } else { "crash" }
-            );
-            let first = run_with(&sandbox, &fault, &flags, load);
-            if first.status == Some(0) {
-                break;
-            }
-            assert!(matches!(first.status, None | Some(75)), "{fault}: {first:?}");
-            let rerun = sandbox
-                .run(
-                    &flags.replace("-w 1", "-w 2"),
-                    &format!("{query}; VACUUM t RETAIN 0 HOURS; {load}; VACUUM t; {query}"),
-                )
-                .ok();
-            let lines: Vec<&str> = rerun.stdout.lines().collect();
-            assert!([before, after].contains(&lines[1]) && lines.last() == Some(&after), "{fault}: {rerun:?}");
-            assert!(!sandbox.files("warehouse/default/t").iter().any(|name| name.contains("stag")), "{fault}");
-            faults += 1;
-        }
-    }
-    assert!(faults >= 8, "{faults}");
+/// Fails at the points of every load and at `more_points`. `before` and `after` are the only results that a reader
+/// may ever get.
+fn survives_every_fault(
+    tables: &str,
+    flags: &str,
+    load: &str,
+    more_points: &[&str],
+    (query, before, after): (&str, &str, &str),
+) {
+    let check = |sandbox: &Sandbox, fault: &str| {
+        let again = format!("{query}; VACUUM t RETAIN 0 HOURS; {load}; VACUUM t; {query}");
+        let rerun = sandbox.run(&format!("{flags} -w 2"), &again).ok();
+        let lines: Vec<&str> = rerun.stdout.lines().collect();
+        assert!([before, after].contains(&lines[1]) && lines.last() == Some(&after), "{fault}: {rerun:?}");
+        assert!(!sandbox.files("warehouse/default/t").iter().any(|name| name.contains("stag")), "{fault}");
+    };
+    let command = |sandbox: &Sandbox| sandbox.prepare(&format!("{flags} -w 1"), load);
+    at_every_fault(&[OF_EVERY_LOAD, more_points].concat(), || sandbox_with(tables), command, check);
 }
 
 #[test]
 fn an_append_survives() {
-    survives_every_fault(PLAIN, EPOCHS, LOAD, (TOTAL, "1000", "1140"));
+    survives_every_fault(PLAIN, EPOCHS, LOAD, SEALS, (TOTAL, "1000", "1140"));
 }
 
 #[test]
 fn an_upsert_survives_in_one_epoch() {
-    survives_every_fault(SUMMED, "", LOAD, (TOTAL, "1000", "1140"));
+    survives_every_fault(SUMMED, "", LOAD, &[], (TOTAL, "1000", "1140"));
 }
 
 #[test]
 fn a_staged_upsert_survives() {
-    survives_every_fault(SUMMED, EPOCHS, LOAD, (TOTAL, "1000", "1140"));
+    survives_every_fault(SUMMED, EPOCHS, LOAD, SEALS, (TOTAL, "1000", "1140"));
 }
 
 #[test]
 fn a_hive_overwrite_survives() {
     let table = "CREATE TABLE t (k INT, v INT) CLUSTERED BY (k) INTO 3 BUCKETS; INSERT INTO t VALUES (0, 500); INSERT INTO t VALUES (1, 500);";
-    survives_every_fault(table, "--set write_mode=overwrite", LOAD, (TOTAL, "1000", "140"));
+    survives_every_fault(table, "--set write_mode=overwrite", LOAD, MOVES, (TOTAL, "1000", "140"));
 }
 
 #[test]
@@ -109,14 +70,14 @@ fn a_load_into_an_iceberg_and_a_hive_table_survives() {
     let tables = format!("{PLAIN} CREATE TABLE h (k INT, v INT) STORED AS PARQUET;");
     let load = r#"LOAD LABEL l (DATA INFILE("in.csv") INTO TABLE t, DATA INFILE("in.csv") INTO TABLE h)"#;
     let both = "SELECT sum(v) FROM (SELECT v FROM t UNION ALL SELECT v FROM h) AS q";
-    survives_every_fault(&tables, "--set epoch_bytes=300", load, (both, "1000", "1280"));
+    survives_every_fault(&tables, "--set epoch_bytes=300", load, &[SEALS, MOVES].concat(), (both, "1000", "1280"));
 }
 
 #[test]
 fn a_load_resumes_on_other_workers_with_its_own_clock_and_splits() {
     let sandbox = sandbox_with("CREATE TABLE t (k INT, v INT, at DATETIME DEFAULT CURRENT_TIMESTAMP);");
     let load = r#"LOAD LABEL l (DATA INFILE("in.csv") INTO TABLE t (k, v))"#;
-    run_with(&sandbox, "seal.after:2", &format!("{EPOCHS} -w 1"), load);
+    crash_at(&sandbox, "seal.after:2", &format!("{EPOCHS} -w 1"), load);
     assert!(sandbox.rows("SHOW LOAD WHERE LABEL = 'l'")[0].contains("CANCELLED"));
     sandbox.run("--spawn 2 -w 2 --set min_bytes_per_broker_scanner=1", load).ok();
     assert_eq!(sandbox.last_report()["epochs"], serde_json::json!({"total": 3, "resumed": 2}));
@@ -127,7 +88,7 @@ fn a_load_resumes_on_other_workers_with_its_own_clock_and_splits() {
 fn changed_sources_start_a_load_again_unless_rows_are_published() {
     for publish in ["atomic", "each_epoch"] {
         let (sandbox, flags) = (sandbox_with(PLAIN), format!("{EPOCHS} --set publish={publish}"));
-        run_with(&sandbox, "seal.after:2", &flags, LOAD);
+        crash_at(&sandbox, "seal.after:2", &flags, LOAD);
         sandbox.write("in.csv", "1\t7\n");
         let again = sandbox.run(&flags, LOAD);
         assert!(again.stderr.contains("the source files have changed"), "{again:?}");
@@ -151,7 +112,7 @@ fn each_epoch_is_a_snapshot_that_is_never_loaded_twice() {
             (vec!["1062".to_owned()], &62.into())
         );
         assert!(sandbox.rows("SHOW LOAD WHERE LABEL = 'l'")[0].contains("PARTIAL"));
-        run_with(&sandbox, "commit.after:1", &flags, LOAD);
+        crash_at(&sandbox, "commit.after:1", &flags, LOAD);
         sandbox.run(&flags, LOAD).ok();
         assert_eq!(sandbox.rows(TOTAL), ["1140"]);
     }
@@ -161,8 +122,7 @@ fn each_epoch_is_a_snapshot_that_is_never_loaded_twice() {
 fn a_signal_keeps_sealed_epochs_and_cancel_load_discards_them() {
     for stop in [Some(libc::SIGTERM), Some(libc::SIGINT), None] {
         let sandbox = sandbox_with(PLAIN);
-        let load = start_with(&sandbox, "seal.after:1:freeze", EPOCHS, LOAD);
-        wait_until_frozen(&load);
+        let load = freeze_at(&sandbox, "seal.after:1", EPOCHS, LOAD);
         assert!(sandbox.rows("VACUUM t; SHOW LOAD WHERE LABEL = 'l'").last().unwrap().contains("LOADING"));
         stop.map_or_else(|| _ = sandbox.run("", "CANCEL LOAD WHERE LABEL = 'l'").ok(), |stop| signal(&load, stop));
         signal(&load, libc::SIGCONT);
@@ -182,11 +142,9 @@ fn a_signal_keeps_sealed_epochs_and_cancel_load_discards_them() {
 #[test]
 fn an_owner_that_froze_before_its_commit_loses_its_label_and_commits_nothing() {
     let sandbox = sandbox_with(PLAIN);
-    let first = start_with(&sandbox, "commit.before:1:freeze", EPOCHS, LOAD);
-    wait_until_frozen(&first);
+    let first = freeze_at(&sandbox, "commit.before:1", EPOCHS, LOAD);
     sandbox.run(EPOCHS, LOAD).ok();
-    signal(&first, libc::SIGCONT);
-    wait(first).fails(75, "stopped responding");
+    thaw(first).fails(75, "stopped responding");
     assert_eq!(sandbox.rows("VACUUM t RETAIN 0 HOURS; SELECT count(*), sum(v) FROM t").last().unwrap(), "141\t1140");
 }
 
@@ -212,10 +170,23 @@ fn a_dead_frozen_or_panicking_worker_is_named_by_every_process() {
 #[test]
 fn vacuum_leaves_what_it_did_not_write() {
     let sandbox = sandbox_with(PLAIN);
-    run_with(&sandbox, "commit.before:1", "", LOAD);
+    crash_at(&sandbox, "commit.before:1", "", LOAD);
     let foreign = "warehouse/default/t/data/0123456789abcdef0123456789abcdef-0-0-0.parquet";
     sandbox.write(foreign, "not ours");
     assert_eq!(sandbox.data_files(), 4);
     sandbox.run("", "VACUUM t").ok();
     assert!(sandbox.data_files() == 2 && sandbox.path(foreign).exists());
+}
+
+#[test]
+fn an_upsert_or_optimize_whose_snapshot_is_vacuumed_away_runs_again() {
+    let tables = format!("{SUMMED} INSERT INTO t VALUES (0, 0), (500, 0);");
+    let rival = "INSERT INTO t VALUES (0, 1); OPTIMIZE TABLE t; INSERT INTO t VALUES (0, 1); VACUUM t RETAIN 0 HOURS";
+    for (statement, total) in [(LOAD, "1142"), ("OPTIMIZE TABLE t", "1002")] {
+        let sandbox = sandbox_with(&tables);
+        let paused = freeze_at(&sandbox, "claim.after:1", "", statement);
+        sandbox.run("", rival).ok();
+        assert!(thaw(paused).ok().stderr.contains("running it again"));
+        assert_eq!(sandbox.rows(TOTAL), [total]);
+    }
 }

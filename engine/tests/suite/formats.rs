@@ -2,33 +2,66 @@
 //!
 //! Iceberg's metadata holds absolute paths, so a fixture is laid out again at the path that it was written at.
 
-use std::path::Path;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 
-use crate::sandbox::{Sandbox, repository};
+use crate::homes::adopt;
+use crate::sandbox::{Sandbox, copy, repository};
 
-/// `fixtures/warehouses/README.md` tells how version 1 was written there.
-const HOME: &str = "/tmp/tideload-format-1";
+const VERSIONS: [u32; 2] = [1, 2];
 
-fn copy(from: &Path, to: &Path) {
-    std::fs::create_dir_all(to).unwrap();
-    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let target = to.join(entry.file_name());
-        if entry.path().is_dir() {
-            copy(&entry.path(), &target)
-        } else {
-            _ = std::fs::copy(entry.path(), target).unwrap()
-        }
+/// A fixture at the path that it was written at, which `fixtures/warehouses/README.md` gives.
+struct LaidOut {
+    home: PathBuf,
+    /// Other tests, also in other checkouts, use the same path.
+    _lock: File,
+}
+
+impl LaidOut {
+    fn new(version: u32) -> Self {
+        let lock = File::open("/tmp").unwrap();
+        lock.lock().unwrap();
+        let home = PathBuf::from(format!("/tmp/tideload-format-{version}"));
+        _ = fs::remove_dir_all(&home);
+        copy(&repository().join(format!("fixtures/warehouses/{version}")), &home);
+        Self { home, _lock: lock }
+    }
+}
+
+impl Drop for LaidOut {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.home);
     }
 }
 
 #[test]
-fn version_1_opens_and_takes_more() {
-    // Other runs of this test, in other checkouts, use the same path.
-    let lock = std::fs::File::open("/tmp").unwrap();
-    lock.lock().unwrap();
-    _ = std::fs::remove_dir_all(HOME);
-    copy(&repository().join("fixtures/warehouses/1"), Path::new(HOME));
-    let (sandbox, flags) = (Sandbox::new(), format!("--warehouse {HOME}"));
+fn each_version_opens_and_takes_more() {
+    for version in VERSIONS {
+        let fixture = LaidOut::new(version);
+        takes_more(&Sandbox::new(), &fixture.home, 1);
+    }
+}
+
+#[test]
+fn a_copy_of_each_version_changes_nothing_until_it_is_adopted() {
+    for version in VERSIONS {
+        let fixture = LaidOut::new(version);
+        let original = fixture.home.to_str().unwrap();
+        let sandbox = Sandbox::new();
+        copy(&fixture.home, &sandbox.path("warehouse"));
+        let before = sandbox.contents(original);
+        for statement in ["DROP TABLE events", "DROP TABLE visits", "OPTIMIZE TABLE accounts", "VACUUM events"] {
+            sandbox.run("", statement).fails(1, "tideload adopt");
+        }
+        adopt(&sandbox, "").ok();
+        assert_eq!(sandbox.contents(original), before);
+        drop(fixture);
+        takes_more(&sandbox, &sandbox.path("warehouse"), 0);
+    }
+}
+
+fn takes_more(sandbox: &Sandbox, warehouse: &Path, resumed_epochs: u64) {
+    let flags = format!("--warehouse {}", warehouse.display());
     let run = |sql: &str| sandbox.run(&flags, sql).ok().stdout;
     let script = std::fs::read_to_string(repository().join("fixtures/warehouses/1.sql")).unwrap();
     let statement = |label: &str| script.split(';').find(|statement| statement.contains(label)).unwrap();
@@ -36,7 +69,7 @@ fn version_1_opens_and_takes_more() {
     run(statement("LABEL finished"));
     assert_eq!(sandbox.last_report()["replayed"], true);
     run(statement("LABEL interrupted"));
-    assert_eq!(sandbox.last_report()["epochs"]["resumed"], 1);
+    assert_eq!(sandbox.last_report()["epochs"]["resumed"], resumed_epochs);
     run(
         "INSERT INTO accounts VALUES ('2031-05-06', 2, 'new'); INSERT INTO visits VALUES (9, 'x', 'b'); INSERT INTO events (id) VALUES (-1)",
     );
@@ -46,7 +79,6 @@ fn version_1_opens_and_takes_more() {
     );
     assert_eq!(run("SELECT id, owner FROM accounts ORDER BY id"), "id\towner\n1\tsecond\n2\tnew\n");
     assert_eq!(run("SELECT * FROM visits ORDER BY id"), "id\tpage\tday\n1\ta,b\ta\n9\tx\tb\n");
-    std::fs::remove_dir_all(HOME).unwrap();
 }
 
 #[test]

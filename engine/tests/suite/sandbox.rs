@@ -1,5 +1,7 @@
 //! A directory to run the command in.
 
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -10,6 +12,8 @@ pub struct Sandbox(tempfile::TempDir);
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub status: Option<i32>,
+    /// The signal that killed it, if it has no status.
+    pub signal: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -21,7 +25,17 @@ pub fn repository() -> &'static Path {
 pub fn wait(child: Child) -> Outcome {
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Outcome { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Outcome {
+        status: output.status.code(),
+        signal: output.status.signal(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
+
+/// As `cp -a` does.
+pub fn copy(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
 }
 
 impl Outcome {
@@ -102,6 +116,12 @@ impl Sandbox {
         }
         files.sort();
         files
+    }
+
+    /// The files below a directory, each with its bytes.
+    pub fn contents(&self, directory: &str) -> BTreeMap<String, Vec<u8>> {
+        let read = |name: String| (name.clone(), std::fs::read(self.path(directory).join(name)).unwrap());
+        self.files(directory).into_iter().map(read).collect()
     }
 
     pub fn data_files(&self) -> usize {

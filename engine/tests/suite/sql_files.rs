@@ -72,7 +72,9 @@ fn run(text: &str) -> Vec<String> {
             }
             "stdout" => require(last.stdout.trim_end_matches('\n') == body, &last.stdout),
             "shows" => require(body.lines().all(|part| last.stdout.contains(part)), &last.stdout),
-            "stderr" | "error" => require(body.lines().all(|part| last.stderr.contains(part)), &last.stderr),
+            "stderr" | "error" => {
+                require(!body.is_empty() && body.lines().all(|part| last.stderr.contains(part)), &last.stderr);
+            }
             "never" => require(
                 !body.lines().any(|part| last.stderr.contains(part) || last.stdout.contains(part)),
                 &format_args!("{last:?}"),

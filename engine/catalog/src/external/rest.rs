@@ -11,7 +11,7 @@ use url::Url;
 
 use super::http::Http;
 use super::{Answer, Dropped, External, store_properties};
-use crate::iceberg::{Commit, IcebergTable, format_version, invalid, to_iceberg};
+use crate::iceberg::{Commit, IcebergTable, format_version, invalid, parse_metadata, to_iceberg};
 use crate::store::{Stores, take_store_properties};
 
 pub(super) struct RestCatalog {
@@ -122,7 +122,7 @@ impl External for RestCatalog {
 
     fn load(&self, name: &TableName) -> Result<Option<IcebergTable>> {
         let Some(mut reply) = self.http.get(self.table_url(name))? else { return Ok(None) };
-        let metadata = serde_json::from_value(reply["metadata"].take()).map_err(invalid)?;
+        let metadata = parse_metadata(reply["metadata"].take())?;
         let stores = Stores::new(with_served(&self.store, &reply["config"]));
         Ok(Some(IcebergTable::new(
             reply["metadata-location"].as_str().unwrap_or_default().to_owned(),

@@ -1,27 +1,14 @@
 //! Chooses the snapshots and the references that are too old to keep, by Iceberg's snapshot retention policy.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use iceberg::spec::{MAIN_BRANCH, SnapshotRef, TableMetadataBuilder};
-use serde::Deserialize;
 use tideload_formats::{Error, Result};
 
-use super::{IcebergTable, invalid};
+use super::IcebergTable;
 
 /// Iceberg's default.
 const RETAINED_MILLIS: i64 = 5 * 24 * 3_600_000;
-
-/// A branch or a tag.
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Reference {
-    snapshot_id: i64,
-    #[serde(rename = "type")]
-    kind: String,
-    min_snapshots_to_keep: Option<i64>,
-    max_snapshot_age_ms: Option<i64>,
-    max_ref_age_ms: Option<i64>,
-}
 
 impl IcebergTable {
     /// False where the table shares its files with others, as in a catalog with branches of its own.
@@ -34,13 +21,6 @@ impl IcebergTable {
         let Some(value) = self.metadata.properties().get(key) else { return Ok(None) };
         let number = value.trim().parse();
         number.map(Some).map_err(|_| Error::statement(format_args!("{key} cannot be {value:?}: it is a whole number")))
-    }
-
-    fn references(&self) -> Result<BTreeMap<String, Reference>> {
-        // The crate shows a reference only by its name.
-        let mut json = serde_json::to_value(&*self.metadata).map_err(invalid)?;
-        let references: Option<_> = serde_json::from_value(json["refs"].take()).map_err(invalid)?;
-        Ok(references.unwrap_or_default())
     }
 
     /// A snapshot, its parent, and so on.
@@ -73,7 +53,7 @@ impl IcebergTable {
                 continue;
             }
             kept.insert(reference.snapshot_id);
-            if reference.kind != "branch" {
+            if !reference.is_branch() {
                 continue;
             }
             let age = reference.max_snapshot_age_ms.unwrap_or(table_age);

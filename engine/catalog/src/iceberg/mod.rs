@@ -6,6 +6,7 @@ mod deletes;
 mod expire;
 mod fields;
 mod inspect;
+mod json;
 mod manifest;
 mod metrics;
 mod relocate;
@@ -27,6 +28,7 @@ use tideload_planner::{Table, TablePlan};
 use uuid::Uuid;
 
 pub(crate) use self::commit::{Commit, LABEL_KEY, STATEMENT_KEY};
+pub(crate) use self::json::parse_metadata;
 pub(crate) use self::schema::{format_version, to_iceberg};
 pub(crate) use self::stage::{Signature, Staged};
 use crate::store::Stores;
@@ -53,12 +55,8 @@ impl IcebergTable {
     }
 
     pub(crate) fn read(pointer: String, stores: Arc<Stores>) -> Result<Self> {
-        let bytes = stores.at(&pointer)?.read(&pointer)?;
-        let metadata = match pointer.ends_with(".gz.metadata.json") || pointer.ends_with(".json.gz") {
-            true => serde_json::from_reader(flate2::read::GzDecoder::new(&bytes[..])),
-            false => serde_json::from_slice(&bytes),
-        };
-        Ok(Self::new(pointer.clone(), metadata.map_err(|error| invalid(error).at(pointer))?, stores))
+        let metadata = parse_metadata(json::read(&pointer, &stores)?).map_err(|error| error.at(&pointer))?;
+        Ok(Self::new(pointer, metadata, stores))
     }
 
     /// Writes the first metadata file.

@@ -13,6 +13,7 @@ use tideload_formats::encode::FileMetrics;
 use tideload_formats::table::{positions, vector};
 use uuid::Uuid;
 
+use super::json::items;
 use super::manifest::{Content, ContentFile, ListHeader, ManifestFile, Status, read_list, write_entries, write_list};
 use super::scan::{format_of, version};
 use super::{IcebergTable, invalid, metrics};
@@ -76,7 +77,7 @@ impl Relocator<'_> {
     fn metadata(&mut self) -> Result<String> {
         let table = self.table;
         let relocation = self.relocation;
-        let mut json = serde_json::to_value(&*table.metadata).map_err(invalid)?;
+        let mut json = table.json()?;
         json["location"] = relocation.map(table.metadata.location()).into();
         for key in PATH_PROPERTIES {
             if let Some(path) = table.metadata.properties().get(*key) {
@@ -203,8 +204,4 @@ impl Relocator<'_> {
         let last = deleted.last().map_or("", |(data_file, _)| data_file);
         Ok(ContentFile { referenced_data_file, ..metrics::position_deletes(&path, &measured, first, last) })
     }
-}
-
-fn items<'a>(json: &'a mut Json, key: &str) -> impl Iterator<Item = &'a mut Json> {
-    json.get_mut(key).and_then(Json::as_array_mut).into_iter().flatten()
 }

@@ -14,7 +14,9 @@ use super::remote::{Client, Moving};
 const CONNECTIONS: u16 = 32;
 
 pub(super) fn connect(root: &str, properties: &Properties) -> Result<Client> {
-    let config = properties.clone().take_if(|key| key.starts_with("dfs.")).0;
+    let mut config = properties.clone().take_if(|key| key.starts_with("dfs.")).0;
+    // With Hadoop's default of 15, a NameNode that is down takes minutes to report.
+    config.entry("dfs.client.failover.max.attempts".to_owned()).or_insert("4".to_owned());
     let mut builder =
         ClientBuilder::new().with_url(root).with_config(config).with_io_runtime(super::runtime().handle().clone());
     if let Some(user) = properties.get("hadoop.username") {
