@@ -78,7 +78,36 @@ impl Session {
             }
         }
         let kind_of = if has_rare_type { ColumnType::exactly } else { ColumnType::holding };
-        Ok(schema.fields().iter().map(|field| Column::new(field.name().clone(), kind_of(field.data_type()))).collect())
+        let mut columns: Vec<Column> =
+            schema.fields().iter().map(|field| Column::new(field.name().clone(), kind_of(field.data_type()))).collect();
+        // A query sees a UUID as text and a FIXED as bytes, so only the table can say what they were.
+        let is_disguised = |leaf: &ColumnType| matches!(leaf, ColumnType::Uuid | ColumnType::Fixed(_));
+        for (column, copied) in columns.iter_mut().zip(self.copied_types(query)?) {
+            if let Some(kind) = copied.filter(|kind| kind.has_leaf(&is_disguised)) {
+                column.kind = kind;
+            }
+        }
+        Ok(columns)
+    }
+
+    /// For a plain selection from one table: the type of each result that is a column of the table, unchanged.
+    fn copied_types(&self, query: &Query) -> Result<Vec<Option<ColumnType>>> {
+        let (Some(select), [Relation::Table { name, suffix: None, .. }]) = (query.as_simple(), &query.relations[..])
+        else {
+            return Ok(Vec::new());
+        };
+        let columns = self.table(name)?.definition.columns;
+        let mut kinds = Vec::new();
+        for item in &select.items {
+            let Some(expression) = item else {
+                kinds.extend(columns.iter().map(|column| Some(column.kind.clone())));
+                continue;
+            };
+            let name = expression.as_column().unwrap_or_default().to_lowercase();
+            let copied = columns.iter().find(|column| column.name.to_lowercase() == name);
+            kinds.push(copied.map(|column| column.kind.clone()));
+        }
+        Ok(kinds)
     }
 
     pub(super) fn create_table(&mut self, create: &CreateTable, listener: &mut dyn Listener) -> Result<()> {

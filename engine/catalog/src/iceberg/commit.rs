@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 use iceberg::TableUpdate;
-use iceberg::spec::{MAIN_BRANCH, Snapshot, TableMetadata};
+use iceberg::spec::{MAIN_BRANCH, PartitionSpec, Snapshot, TableMetadata};
 use tideload_formats::Result;
 
+use super::json::rename_partition_fields;
 use super::manifest::{ListHeader, ManifestFile, Status, write_entries, write_list};
 use super::summary::Counts;
 use super::{IcebergTable, Staged, directory, invalid, metadata_file, schema};
@@ -139,7 +140,15 @@ impl IcebergTable {
 
     /// Makes no snapshot if no file comes or goes.
     pub(crate) fn prepare_commit(&self, staged: &Staged, removed: &HashSet<String>, edit: &Edit) -> Result<Commit> {
-        let mut builder = TableMetadata::clone(&self.metadata).into_builder(Some(self.pointer.clone()));
+        // The builder refuses a partition field that has a column's name, unless it is that column itself. Java leaves
+        // such fields behind when it drops one or renames a column, so they go through the builder under other names.
+        let mut metadata = TableMetadata::clone(&self.metadata);
+        let spec = PartitionSpec::clone(metadata.default_partition_spec());
+        let has_clash = spec.into_unbound().bind(metadata.current_schema().clone()).is_err();
+        if has_clash {
+            metadata = rename_partition_fields(&metadata, |name| format!("\0{name}"))?;
+        }
+        let mut builder = metadata.into_builder(Some(self.pointer.clone()));
         match edit {
             Edit::Nothing => {}
             Edit::Redefine(table) => {
@@ -152,7 +161,10 @@ impl IcebergTable {
             let snapshot = self.new_snapshot(staged, &(removed | &staged.superseded), &mut files)?;
             builder = builder.set_branch_snapshot(snapshot, MAIN_BRANCH).map_err(invalid)?;
         }
-        let built = builder.build().map_err(invalid)?;
+        let mut built = builder.build().map_err(invalid)?;
+        if has_clash {
+            built.metadata = rename_partition_fields(&built.metadata, |name| name[1..].to_owned())?;
+        }
         let writer = staged.signature.writer.clone();
         Ok(Commit { base: self.clone(), metadata: built.metadata, updates: built.changes, writer, files })
     }

@@ -48,3 +48,17 @@ pub(crate) fn parse_metadata(mut json: Json) -> Result<TableMetadata> {
         None => invalid(error),
     })
 }
+
+/// The same metadata, with another name for each partition field.
+pub(super) fn rename_partition_fields(
+    metadata: &TableMetadata,
+    rename: impl Fn(&str) -> String,
+) -> Result<TableMetadata> {
+    let mut json = serde_json::to_value(metadata).map_err(invalid)?;
+    for spec in items(&mut json, "partition-specs") {
+        for field in items(spec, "fields") {
+            field["name"] = rename(field["name"].as_str().unwrap_or_default()).into();
+        }
+    }
+    parse_metadata(json)
+}
