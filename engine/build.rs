@@ -5,7 +5,9 @@ use std::path::Path;
 use std::{fs, io};
 
 fn digest(directory: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
-    let mut paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut paths = fs::read_dir(directory)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
     paths.sort();
     for path in paths {
         if path.is_dir() {
@@ -19,12 +21,27 @@ fn digest(directory: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
-    let sources = ["src", "../planner/src", "../operators/src", "../operators/formats/src", "../operators/routing/src"];
+    let sources = [
+        "src",
+        "../planner/src",
+        "../operators/src",
+        "../base/src",
+        "../catalog/src",
+        "../formats/src",
+        "../routing/src",
+        "../stores/src",
+    ];
     // A packaged crate has only its own.
-    for directory in sources.into_iter().filter(|directory| Path::new(directory).is_dir()) {
+    for directory in sources
+        .into_iter()
+        .filter(|directory| Path::new(directory).is_dir())
+    {
         println!("cargo::rerun-if-changed={directory}");
         digest(Path::new(directory), &mut hasher)?;
     }
-    println!("cargo::rustc-env=TIDELOAD_SOURCE_DIGEST={:08x}", hasher.finish() as u32);
+    println!(
+        "cargo::rustc-env=TIDELOAD_SOURCE_DIGEST={:08x}",
+        hasher.finish() as u32
+    );
     Ok(())
 }

@@ -22,27 +22,45 @@ struct WChoices {
 
 impl Strategy for WChoices {
     fn place(&mut self, arrival: &Arrival, post: &mut Post) -> Placement {
-        let (workers, total) = (self.sent.len(), self.sent.iter().sum::<u64>().max(arrival.batch.bytes));
+        let (workers, total) = (
+            self.sent.len(),
+            self.sent.iter().sum::<u64>().max(arrival.batch.bytes),
+        );
         let seen = self.seen.entry(arrival.key.clone()).or_default();
         *seen += arrival.bytes;
-        let choices: Vec<usize> = if *seen as f64 * workers as f64 > total as f64 * self.head_share {
+        let choices: Vec<usize> = if *seen as f64 * workers as f64 > total as f64 * self.head_share
+        {
             post.count("head_rows", arrival.rows);
             (0..workers).collect()
         } else {
-            [1, 2].map(|seed| arrival.key.digest(seed) as usize % workers).into()
+            [1, 2]
+                .map(|seed| arrival.key.digest(seed) as usize % workers)
+                .into()
         };
-        let worker = choices.into_iter().min_by_key(|worker| self.sent[*worker]).expect("there is a choice");
+        let worker = choices
+            .into_iter()
+            .min_by_key(|worker| self.sent[*worker])
+            .expect("there is a choice");
         self.sent[worker] += arrival.bytes;
         Placement::To(worker)
     }
 }
 
 fn main() -> ExitCode {
-    let definition = Definition::new("w_choices", "frequent keys go to the least loaded worker", |setup| WChoices {
-        head_share: setup.setting("head_share"),
-        sent: vec![0; setup.workers],
-        seen: HashMap::new(),
-    });
-    register(definition.setting("head_share", 0.2, 0.0..=1.0).counter("head_rows")).expect("the name is free");
+    let definition = Definition::new(
+        "w_choices",
+        "frequent keys go to the least loaded worker",
+        |setup| WChoices {
+            head_share: setup.setting("head_share"),
+            sent: vec![0; setup.workers],
+            seen: HashMap::new(),
+        },
+    );
+    register(
+        definition
+            .setting("head_share", 0.2, 0.0..=1.0)
+            .counter("head_rows"),
+    )
+    .expect("the name is free");
     tideload_bench::main()
 }

@@ -58,14 +58,19 @@ struct Files {
 /// Runs the `tideload-bench` command with the arguments of this process.
 pub fn main() -> ExitCode {
     // Each load is a new process of this program, so it has the same strategies, and its own peak memory.
-    if std::env::args_os().nth(1).is_some_and(|command| command == "run") {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|command| command == "run")
+    {
         return tideload::main();
     }
     let outcome = match Command::parse() {
-        Command::Sweep { files, workers, .. } => {
-            files.open().and_then(|(sweep, out)| runner::run(&sweep, &out, &workers))
-        }
-        Command::Simulate(files) => files.open().and_then(|(sweep, out)| simulate::run(&sweep, &out)),
+        Command::Sweep { files, workers, .. } => files
+            .open()
+            .and_then(|(sweep, out)| runner::run(&sweep, &out, &workers)),
+        Command::Simulate(files) => files
+            .open()
+            .and_then(|(sweep, out)| simulate::run(&sweep, &out)),
         Command::Run => return tideload::main(),
     };
     outcome.map_or_else(
@@ -79,8 +84,12 @@ pub fn main() -> ExitCode {
 
 impl Files {
     fn open(&self) -> Result<(Sweep, PathBuf)> {
-        let sweep = Sweep::read(&self.sweep).map_err(|error| format!("{}: {error}", self.sweep.display()))?;
+        let sweep = Sweep::read(&self.sweep)
+            .map_err(|error| format!("{}: {error}", self.sweep.display()))?;
         let out = std::fs::create_dir_all(&self.out).and_then(|()| self.out.canonicalize());
-        Ok((sweep, out.map_err(|error| format!("{}: {error}", self.out.display()))?))
+        Ok((
+            sweep,
+            out.map_err(|error| format!("{}: {error}", self.out.display()))?,
+        ))
     }
 }

@@ -23,7 +23,8 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
     let (title, method) = match first.is_simulation {
         true => (
             "Simulation of exchange strategies",
-            "Nothing was loaded: these counts come from replaying the strategies over keys.".to_owned(),
+            "Nothing was loaded: these counts come from replaying the strategies over keys."
+                .to_owned(),
         ),
         false => ("Exchange strategies", method(records)),
     };
@@ -35,7 +36,11 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
     );
     for workload in records.chunk_by(|one, other| one.case.workload == other.case.workload) {
         let case = &workload[0].case;
-        let settings: String = case.settings.iter().map(|(name, value)| format!(", {name} = {value}")).collect();
+        let settings: String = case
+            .settings
+            .iter()
+            .map(|(name, value)| format!(", {name} = {value}"))
+            .collect();
         let input = serde_json::json!(case.input)
             .to_string()
             .replace(['"', '{', '}'], "")
@@ -48,9 +53,16 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
         );
         let mut cases: Vec<Vec<&Record>> = Vec::new();
         for record in workload {
-            match (&record.error, cases.iter_mut().find(|runs| runs[0].case == record.case)) {
+            match (
+                &record.error,
+                cases.iter_mut().find(|runs| runs[0].case == record.case),
+            ) {
                 (Some(error), _) => {
-                    let failure = format!("{}, {}: {error}", record.case.setting(), record.case.strategy);
+                    let failure = format!(
+                        "{}, {}: {error}",
+                        record.case.setting(),
+                        record.case.strategy
+                    );
                     page += &format!("<p class=failed>{}</p>", escape(&failure));
                 }
                 (None, Some(runs)) => runs.push(record),
@@ -64,7 +76,9 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
         }
         if !first.is_simulation {
             let rows: String = cases.iter().map(|runs| table_row(runs)).collect();
-            page += &format!("<details><summary>More measures</summary><table>{TABLE_HEAD}{rows}</table></details>");
+            page += &format!(
+                "<details><summary>More measures</summary><table>{TABLE_HEAD}{rows}</table></details>"
+            );
         }
     }
     write_csv(&out.join("results.csv"), records)?;
@@ -74,8 +88,15 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
 }
 
 fn method(records: &[Record]) -> String {
-    let widest = records.iter().max_by_key(|record| record.hosts.len()).unwrap_or(&records[0]);
-    let build = if widest.is_release_build { "Release build" } else { "DEBUG BUILD, whose times mean little," };
+    let widest = records
+        .iter()
+        .max_by_key(|record| record.hosts.len())
+        .unwrap_or(&records[0]);
+    let build = if widest.is_release_build {
+        "Release build"
+    } else {
+        "DEBUG BUILD, whose times mean little,"
+    };
     format!(
         "{build} on {}; hosts: {}. Each run is a new process with a fresh table, timed from statement to commit, \
          and its rows have the checksum that one thread gives.",
@@ -85,9 +106,23 @@ fn method(records: &[Record]) -> String {
 }
 
 fn table_row(runs: &[&Record]) -> String {
-    let median = |of: &dyn Fn(&Record) -> f64| format!("{:.2}", spread(runs.iter().map(|run| of(run)))[1]);
-    let busy = |run: &Record| spread(run.report.measures.workers.iter().map(|worker| worker.seconds.values().sum()));
-    let counters = runs[0].report.exchange.counters.iter().map(|(name, count)| format!("{name} {count}"));
+    let median =
+        |of: &dyn Fn(&Record) -> f64| format!("{:.2}", spread(runs.iter().map(|run| of(run)))[1]);
+    let busy = |run: &Record| {
+        spread(
+            run.report
+                .measures
+                .workers
+                .iter()
+                .map(|worker| worker.seconds.values().sum()),
+        )
+    };
+    let counters = runs[0]
+        .report
+        .exchange
+        .counters
+        .iter()
+        .map(|(name, count)| format!("{name} {count}"));
     let cells = [
         runs[0].case.setting(),
         runs[0].case.strategy.clone(),
@@ -102,5 +137,7 @@ fn table_row(runs: &[&Record]) -> String {
         median(&|run| busy(run)[0]),
         counters.collect::<Vec<_>>().join(", "),
     ];
-    cells.iter().fold("<tr>".to_owned(), |row, cell| row + "<td>" + &escape(cell))
+    cells
+        .iter()
+        .fold("<tr>".to_owned(), |row, cell| row + "<td>" + &escape(cell))
 }

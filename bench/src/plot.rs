@@ -12,7 +12,9 @@ const PANEL: f64 = 165.0;
 const BAR: f64 = 105.0;
 const ROW: f64 = 17.0;
 const TOP: f64 = 52.0;
-const STAGE_COLOURS: [&str; 6] = ["#999999", "#56b4e9", "#f0e442", "#e69f00", "#009e73", "#0072b2"];
+const STAGE_COLOURS: [&str; 6] = [
+    "#999999", "#56b4e9", "#f0e442", "#e69f00", "#009e73", "#0072b2",
+];
 
 struct Panel {
     title: &'static str,
@@ -20,13 +22,27 @@ struct Panel {
     bound: Option<fn(Bounds) -> f64>,
 }
 
-const THROUGHPUT: Panel =
-    Panel { title: "million rows/s", value: |report| report.rows.loaded as f64 / report.seconds / 1e6, bound: None };
-const MEMORY: Panel =
-    Panel { title: "peak MiB a process", value: |report| report.measures.peak_memory_bytes as f64 / MIB, bound: None };
+const THROUGHPUT: Panel = Panel {
+    title: "million rows/s",
+    value: |report| report.rows.loaded as f64 / report.seconds / 1e6,
+    bound: None,
+};
+const MEMORY: Panel = Panel {
+    title: "peak MiB a process",
+    value: |report| report.measures.peak_memory_bytes as f64 / MIB,
+    bound: None,
+};
 const COUNTS: [Panel; 4] = [
-    Panel { title: "files", value: |report| report.files as f64, bound: Some(|bounds| bounds.files as f64) },
-    Panel { title: "imbalance", value: |report| report.exchange.imbalance, bound: Some(|bounds| bounds.imbalance) },
+    Panel {
+        title: "files",
+        value: |report| report.files as f64,
+        bound: Some(|bounds| bounds.files as f64),
+    },
+    Panel {
+        title: "imbalance",
+        value: |report| report.exchange.imbalance,
+        bound: Some(|bounds| bounds.imbalance),
+    },
     Panel {
         title: "MiB between workers",
         value: |report| report.exchange.bytes_between_workers as f64 / MIB,
@@ -40,22 +56,35 @@ const COUNTS: [Panel; 4] = [
 ];
 
 pub(crate) fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// The least, the median and the greatest. There is at least one value.
 pub(crate) fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
-    [values[0], values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]), values[values.len() - 1]]
+    [
+        values[0],
+        values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]),
+        values[values.len() - 1],
+    ]
 }
 
 fn text(x: f64, y: f64, style: &str, words: &str) -> String {
-    format!("<text x=\"{x:.0}\" y=\"{y:.0}\"{style}>{}</text>", escape(words))
+    format!(
+        "<text x=\"{x:.0}\" y=\"{y:.0}\"{style}>{}</text>",
+        escape(words)
+    )
 }
 
 fn bar(x: f64, y: f64, width: f64, colour: &str) -> String {
-    format!("<rect x=\"{x:.1}\" y=\"{:.0}\" width=\"{width:.1}\" height=\"11\" fill=\"{colour}\"/>", y - 10.0)
+    format!(
+        "<rect x=\"{x:.1}\" y=\"{:.0}\" width=\"{width:.1}\" height=\"11\" fill=\"{colour}\"/>",
+        y - 10.0
+    )
 }
 
 /// Each of `cases` is the runs of one case, at least one.
@@ -72,7 +101,11 @@ pub(crate) fn plot(cases: &[Vec<&Record>]) -> String {
         }
     }
     let is_timed = !first.is_simulation;
-    let panels = is_timed.then_some(&THROUGHPUT).into_iter().chain(&COUNTS).chain(is_timed.then_some(&MEMORY));
+    let panels = is_timed
+        .then_some(&THROUGHPUT)
+        .into_iter()
+        .chain(&COUNTS)
+        .chain(is_timed.then_some(&MEMORY));
     let mut x = LABELS;
     for panel in panels {
         body += &(text(x, TOP, BOLD, panel.title) + &draw(panel, x, &rows));
@@ -104,11 +137,22 @@ pub(crate) fn plot(cases: &[Vec<&Record>]) -> String {
 
 fn draw(panel: &Panel, x: f64, rows: &[(f64, &Vec<&Record>)]) -> String {
     let measure = |(y, runs): &(f64, &Vec<&Record>)| {
-        let bound = panel.bound.zip(runs[0].report.exchange.bounds).map(|(of, bounds)| of(bounds));
-        (*y, spread(runs.iter().map(|run| (panel.value)(&run.report))), bound)
+        let bound = panel
+            .bound
+            .zip(runs[0].report.exchange.bounds)
+            .map(|(of, bounds)| of(bounds));
+        (
+            *y,
+            spread(runs.iter().map(|run| (panel.value)(&run.report))),
+            bound,
+        )
     };
     let rows: Vec<_> = rows.iter().map(measure).collect();
-    let scale = BAR / rows.iter().map(|(_, values, bound)| values[2].max(bound.unwrap_or(0.0))).fold(1e-9, f64::max);
+    let scale = BAR
+        / rows
+            .iter()
+            .map(|(_, values, bound)| values[2].max(bound.unwrap_or(0.0)))
+            .fold(1e-9, f64::max);
     let row = |(y, [least, median, greatest], bound): (f64, [f64; 3], Option<f64>)| {
         let mut marks = bar(x, y, median * scale, "#9ecae1");
         if least < greatest {
@@ -126,15 +170,31 @@ fn draw(panel: &Panel, x: f64, rows: &[(f64, &Vec<&Record>)]) -> String {
                 y - 12.0
             )
         }));
-        let decimals = if median >= 20.0 || median.fract() == 0.0 { 0 } else { 2 };
-        marks + &text(x + greatest.max(bound.unwrap_or(0.0)) * scale + 5.0, y, "", &format!("{median:.decimals$}"))
+        let decimals = if median >= 20.0 || median.fract() == 0.0 {
+            0
+        } else {
+            2
+        };
+        marks
+            + &text(
+                x + greatest.max(bound.unwrap_or(0.0)) * scale + 5.0,
+                y,
+                "",
+                &format!("{median:.decimals$}"),
+            )
     };
     rows.into_iter().map(row).collect()
 }
 
 fn draw_stages(x: f64, rows: &[(f64, &Vec<&Record>)]) -> String {
-    let medians = |runs: &[&Record]| STAGES.map(|stage| spread(runs.iter().map(|run| run.stage_seconds(stage)))[1]);
-    let scale = BAR / rows.iter().map(|(_, runs)| medians(runs).iter().sum()).fold(1e-9, f64::max);
+    let medians = |runs: &[&Record]| {
+        STAGES.map(|stage| spread(runs.iter().map(|run| run.stage_seconds(stage)))[1])
+    };
+    let scale = BAR
+        / rows
+            .iter()
+            .map(|(_, runs)| medians(runs).iter().sum())
+            .fold(1e-9, f64::max);
     let mut marks = String::new();
     for (y, runs) in rows {
         let mut sum = 0.0;

@@ -32,7 +32,9 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn new(case: &Case, repeat: usize, addresses: &[String]) -> Self {
         let about = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let model = about.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+        let model = about
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             case: case.clone(),
@@ -62,8 +64,12 @@ impl Record {
     }
 
     fn columns(&self) -> Vec<(String, String)> {
-        let (case, report, exchange, measures) =
-            (&self.case, &self.report, &self.report.exchange, &self.report.measures);
+        let (case, report, exchange, measures) = (
+            &self.case,
+            &self.report,
+            &self.report.exchange,
+            &self.report.measures,
+        );
         let named = [
             ("workload", case.workload.clone()),
             ("strategy", case.strategy.clone()),
@@ -79,18 +85,46 @@ impl Record {
         let counted = [
             ("rows", Some(report.rows.loaded as f64)),
             ("files", Some(report.files as f64)),
-            ("files_bound", exchange.bounds.map(|bounds| bounds.files as f64)),
+            (
+                "files_bound",
+                exchange.bounds.map(|bounds| bounds.files as f64),
+            ),
             ("imbalance", Some(exchange.imbalance)),
-            ("imbalance_bound", exchange.bounds.map(|bounds| bounds.imbalance)),
-            ("bytes_between_workers", Some(exchange.bytes_between_workers as f64)),
-            ("bytes_between_workers_bound", exchange.bounds.map(|bounds| bounds.bytes_between_workers as f64)),
-            ("bytes_between_processes", Some(exchange.bytes_between_processes as f64)),
-            ("bytes_between_processes_bound", exchange.bounds.map(|bounds| bounds.bytes_between_processes as f64)),
+            (
+                "imbalance_bound",
+                exchange.bounds.map(|bounds| bounds.imbalance),
+            ),
+            (
+                "bytes_between_workers",
+                Some(exchange.bytes_between_workers as f64),
+            ),
+            (
+                "bytes_between_workers_bound",
+                exchange
+                    .bounds
+                    .map(|bounds| bounds.bytes_between_workers as f64),
+            ),
+            (
+                "bytes_between_processes",
+                Some(exchange.bytes_between_processes as f64),
+            ),
+            (
+                "bytes_between_processes_bound",
+                exchange
+                    .bounds
+                    .map(|bounds| bounds.bytes_between_processes as f64),
+            ),
         ];
         let measured = [
             ("seconds", report.seconds),
-            ("rows_per_second", report.rows.loaded as f64 / report.seconds),
-            ("input_bytes_per_second", report.input_bytes as f64 / report.seconds),
+            (
+                "rows_per_second",
+                report.rows.loaded as f64 / report.seconds,
+            ),
+            (
+                "input_bytes_per_second",
+                report.input_bytes as f64 / report.seconds,
+            ),
             ("output_bytes", report.output_bytes as f64),
             ("file_bytes_p50", measures.file_bytes.p50),
             ("file_bytes_max", measures.file_bytes.max),
@@ -102,11 +136,21 @@ impl Record {
             ("epoch_seconds_p99", measures.epoch_seconds.p99),
         ];
         let stages = STAGES.map(|stage| (format!("{stage}_seconds"), self.stage_seconds(stage)));
-        let measured = measured.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(stages);
-        let measured = measured.map(|(name, value)| (name, Some(value).filter(|_| !self.is_simulation)));
-        let numbers = counted.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(measured);
+        let measured = measured
+            .map(|(name, value)| (name.to_owned(), value))
+            .into_iter()
+            .chain(stages);
+        let measured =
+            measured.map(|(name, value)| (name, Some(value).filter(|_| !self.is_simulation)));
+        let numbers = counted
+            .map(|(name, value)| (name.to_owned(), value))
+            .into_iter()
+            .chain(measured);
         let text = |value: Option<f64>| {
-            value.filter(|_| self.error.is_none()).map(|value| value.to_string()).unwrap_or_default()
+            value
+                .filter(|_| self.error.is_none())
+                .map(|value| value.to_string())
+                .unwrap_or_default()
         };
         named
             .map(|(name, value)| (name.to_owned(), value))
@@ -118,8 +162,13 @@ impl Record {
 
 pub(crate) fn write_csv(path: &Path, records: &[Record]) -> Result<()> {
     let mut out = csv::Writer::from_path(path)?;
-    records.first().map(|first| out.write_record(first.columns().iter().map(|(name, _)| name))).transpose()?;
-    records.iter().try_for_each(|record| out.write_record(record.columns().iter().map(|(_, value)| value)))?;
+    records
+        .first()
+        .map(|first| out.write_record(first.columns().iter().map(|(name, _)| name)))
+        .transpose()?;
+    records
+        .iter()
+        .try_for_each(|record| out.write_record(record.columns().iter().map(|(_, value)| value)))?;
     Ok(out.flush()?)
 }
 
@@ -138,13 +187,21 @@ impl Results {
         let whole = &text[..text.rfind('\n').map_or(0, |end| end + 1)];
         file.set_len(whole.len() as u64)?;
         let parse = |(number, line)| {
-            serde_json::from_str(line).map_err(|error| format!("{}, line {number}: {error}", path.display()))
+            serde_json::from_str(line)
+                .map_err(|error| format!("{}, line {number}: {error}", path.display()))
         };
-        let earlier: Vec<Record> = (1..).zip(whole.lines()).map(parse).collect::<std::result::Result<_, _>>()?;
-        if earlier.iter().any(|record| record.version != VERSION || record.is_release_build == cfg!(debug_assertions)) {
-            return Err(
-                format!("{} is from another version or build profile: choose another --out", path.display()).into()
-            );
+        let earlier: Vec<Record> = (1..)
+            .zip(whole.lines())
+            .map(parse)
+            .collect::<std::result::Result<_, _>>()?;
+        if earlier.iter().any(|record| {
+            record.version != VERSION || record.is_release_build == cfg!(debug_assertions)
+        }) {
+            return Err(format!(
+                "{} is from another version or build profile: choose another --out",
+                path.display()
+            )
+            .into());
         }
         Ok(Self { file, earlier })
     }
@@ -152,11 +209,15 @@ impl Results {
     pub(crate) fn find(&self, case: &Case, repeat: usize) -> Option<Record> {
         self.earlier
             .iter()
-            .find(|record| record.case == *case && record.repeat == repeat && record.error.is_none())
+            .find(|record| {
+                record.case == *case && record.repeat == repeat && record.error.is_none()
+            })
             .cloned()
     }
 
     pub(crate) fn add(&mut self, record: &Record) -> Result<()> {
-        Ok(self.file.write_all(format!("{}\n", serde_json::json!(record)).as_bytes())?)
+        Ok(self
+            .file
+            .write_all(format!("{}\n", serde_json::json!(record)).as_bytes())?)
     }
 }

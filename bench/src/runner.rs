@@ -16,7 +16,9 @@ pub(crate) fn run(sweep: &Sweep, out: &Path, workers: &WorkerFlags) -> Result<()
     if hosts.process > 0 {
         return hosts.follow();
     }
-    let processes = workers.spawn.map_or(hosts.addresses.len().max(1), usize::from);
+    let processes = workers
+        .spawn
+        .map_or(hosts.addresses.len().max(1), usize::from);
     let cores = std::thread::available_parallelism()?.get() / workers.spawn.map_or(1, usize::from);
     let by_flags = (processes, workers.threads.map_or(cores.max(1), usize::from));
     let (mut results, mut records) = (Results::open(out)?, Vec::new());
@@ -36,7 +38,10 @@ pub(crate) fn run(sweep: &Sweep, out: &Path, workers: &WorkerFlags) -> Result<()
                     Ok(report) => record.report = report,
                     Err(error) => record.error = Some(error.to_string()),
                 }
-                let outcome = record.error.clone().unwrap_or(format!("{:.2} s", record.report.seconds));
+                let outcome = record
+                    .error
+                    .clone()
+                    .unwrap_or(format!("{:.2} s", record.report.seconds));
                 eprintln!(
                     "{} {}/{repeats}, {}, {}: {outcome}",
                     case.workload,
@@ -50,11 +55,16 @@ pub(crate) fn run(sweep: &Sweep, out: &Path, workers: &WorkerFlags) -> Result<()
         }
     }
     page::write(out, &records)?;
-    match records.iter().filter(|record| record.error.is_some()).count() {
+    match records
+        .iter()
+        .filter(|record| record.error.is_some())
+        .count()
+    {
         0 => Ok(()),
-        failed => {
-            Err(format!("{failed} run(s) failed. The report says why, and running the sweep again retries them").into())
-        }
+        failed => Err(format!(
+            "{failed} run(s) failed. The report says why, and running the sweep again retries them"
+        )
+        .into()),
     }
 }
 
@@ -67,13 +77,24 @@ fn load_and_check(
 ) -> Result<Report> {
     let ends = [case.source, case.sink].map(|end| end == End::Null);
     if !expected.contains_key(&ends) {
-        let mut alone = Case { strategy: "hash".to_owned(), processes: 1, threads: 1, ..case.clone() };
-        alone.settings.retain(|name, _| name != "slow_worker" && name != "max_open_partitions");
+        let mut alone = Case {
+            strategy: "hash".to_owned(),
+            processes: 1,
+            threads: 1,
+            ..case.clone()
+        };
+        alone
+            .settings
+            .retain(|name, _| name != "slow_worker" && name != "max_open_partitions");
         expected.extend([(ends, load(&alone, out, hosts)?.1)]);
     }
     match load(case, out, hosts)? {
         (report, checksum) if checksum == expected[&ends] => Ok(report),
-        (_, checksum) => Err(format!("WRONG ROWS: {checksum}, where one thread has {}", expected[&ends]).into()),
+        (_, checksum) => Err(format!(
+            "WRONG ROWS: {checksum}, where one thread has {}",
+            expected[&ends]
+        )
+        .into()),
     }
 }
 
@@ -81,21 +102,45 @@ fn load_and_check(
 fn load(case: &Case, out: &Path, hosts: &mut Hosts) -> Result<(Report, String)> {
     let statements = case.input.arguments(case.source, &out.join("inputs"))?;
     let scratch = tempfile::Builder::new().prefix("run-").tempdir_in(out)?;
-    let mut run = |name: &str, settings: Vec<String>, statements: Vec<String>| -> Result<Vec<Report>> {
-        let (warehouse, report) = (scratch.path().join("warehouse"), scratch.path().join(name));
-        let files = [format!("--warehouse={}", warehouse.display()), format!("--report={}", report.display())];
-        // Every process reads, however small the input.
-        let settings = ["min_bytes_per_broker_scanner=1".to_owned()].into_iter().chain(settings);
-        let arguments: Vec<_> =
-            files.into_iter().chain(settings.map(|pair| format!("--set={pair}"))).chain(statements).collect();
-        hosts.run((case.processes, case.threads), &arguments)?;
-        std::fs::read_to_string(report)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+    let mut run =
+        |name: &str, settings: Vec<String>, statements: Vec<String>| -> Result<Vec<Report>> {
+            let (warehouse, report) = (scratch.path().join("warehouse"), scratch.path().join(name));
+            let files = [
+                format!("--warehouse={}", warehouse.display()),
+                format!("--report={}", report.display()),
+            ];
+            // Every process reads, however small the input.
+            let settings = ["min_bytes_per_broker_scanner=1".to_owned()]
+                .into_iter()
+                .chain(settings);
+            let arguments: Vec<_> = files
+                .into_iter()
+                .chain(settings.map(|pair| format!("--set={pair}")))
+                .chain(statements)
+                .collect();
+            hosts.run((case.processes, case.threads), &arguments)?;
+            std::fs::read_to_string(report)?
+                .lines()
+                .map(|line| Ok(serde_json::from_str(line)?))
+                .collect()
+        };
+    let sink = if case.sink == End::Null {
+        "discard"
+    } else {
+        "table"
     };
-    let sink = if case.sink == End::Null { "discard" } else { "table" };
-    let own = [format!("exchange={}", case.strategy), format!("wire={}", case.wire), format!("sink={sink}")];
+    let own = [
+        format!("exchange={}", case.strategy),
+        format!("wire={}", case.wire),
+        format!("sink={sink}"),
+    ];
     let reports = run(
         "load",
-        case.settings.iter().map(|(name, value)| format!("{name}={value}")).chain(own).collect(),
+        case.settings
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .chain(own)
+            .collect(),
         statements,
     )?;
     let mut tables: Vec<&String> = reports.iter().flat_map(|report| &report.tables).collect();
@@ -105,12 +150,22 @@ fn load(case: &Case, out: &Path, hosts: &mut Hosts) -> Result<(Report, String)> 
     let summed = match case.sink {
         End::Null => reports.clone(),
         End::Real => {
-            let read_back = tables.iter().map(|table| format!("--execute=INSERT INTO {table} SELECT * FROM {table}"));
-            run("check", vec!["sink=discard".to_owned()], read_back.collect())?
+            let read_back = tables
+                .iter()
+                .map(|table| format!("--execute=INSERT INTO {table} SELECT * FROM {table}"));
+            run(
+                "check",
+                vec!["sink=discard".to_owned()],
+                read_back.collect(),
+            )?
         }
     };
     let sums = summed.iter().map(|report| {
-        format!("{} rows with checksum {}", report.rows.loaded, report.checksum.as_deref().unwrap_or("?"))
+        format!(
+            "{} rows with checksum {}",
+            report.rows.loaded,
+            report.checksum.as_deref().unwrap_or("?")
+        )
     });
     Ok((report, sums.collect::<Vec<_>>().join(" and ")))
 }

@@ -20,14 +20,15 @@ const DRIFTS: f64 = 8.0;
 /// Of a generated row: in memory, and in a file.
 pub(crate) const ROW_BYTES: (u64, u64) = (46, 14);
 
-const COLUMNS: &str = "id BIGINT, part INT, amount DECIMAL(12,2), day DATE, kind STRING, note STRING";
+const COLUMNS: &str =
+    "id BIGINT, part INT, amount DECIMAL(12,2), day DATE, kind STRING, note STRING";
 const LINEITEM: &str = "l_orderkey BIGINT, l_partkey BIGINT, l_suppkey BIGINT, l_linenumber INT, \
     l_quantity DECIMAL(15,2), l_extendedprice DECIMAL(15,2), l_discount DECIMAL(15,2), l_tax DECIMAL(15,2), \
     l_returnflag STRING, l_linestatus STRING, l_shipdate DATE, l_commitdate DATE, l_receiptdate DATE, \
     l_shipinstruct STRING, l_shipmode STRING, l_comment STRING";
 const WORDS: [&str; 16] = [
-    "ebb", "flood", "slack", "neap", "spring", "swell", "berth", "cargo", "draught", "harbour", "keel", "pilot",
-    "quay", "reef", "shoal", "wharf",
+    "ebb", "flood", "slack", "neap", "spring", "swell", "berth", "cargo", "draught", "harbour",
+    "keel", "pilot", "quay", "reef", "shoal", "wharf",
 ];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,14 +92,19 @@ impl Workload {
 
     /// The arguments of `run` that load it. Its files are written below `inputs`, unless they are there.
     pub(crate) fn arguments(&self, source: End, inputs: &Path) -> Result<Vec<String>> {
-        let load =
-            |name: String, files: u64, write: &dyn Fn(u64, &mut dyn Write) -> std::io::Result<()>| -> Result<String> {
-                let pattern = generate(&inputs.join(name), files, write)?.join("*").display().to_string();
-                Ok(format!(
-                    "LOAD LABEL bench (DATA INFILE({}) INTO TABLE t COLUMNS TERMINATED BY '|')",
-                    serde_json::json!(pattern)
-                ))
-            };
+        let load = |name: String,
+                    files: u64,
+                    write: &dyn Fn(u64, &mut dyn Write) -> std::io::Result<()>|
+         -> Result<String> {
+            let pattern = generate(&inputs.join(name), files, write)?
+                .join("*")
+                .display()
+                .to_string();
+            Ok(format!(
+                "LOAD LABEL bench (DATA INFILE({}) INTO TABLE t COLUMNS TERMINATED BY '|')",
+                serde_json::json!(pattern)
+            ))
+        };
         let (columns, partitioning, statement) = match (self, source) {
             (Self::Generated(own), End::Null) => (COLUMNS, "part", own.insert()),
             (Self::Generated(own), _) => {
@@ -107,22 +113,40 @@ impl Workload {
                 (
                     COLUMNS,
                     "part",
-                    load(format!("{:x}", hasher.finish()), own.files(), &|file, out| own.write(file, keys(file), out))?,
+                    load(
+                        format!("{:x}", hasher.finish()),
+                        own.files(),
+                        &|file, out| own.write(file, keys(file), out),
+                    )?,
                 )
             }
             (_, End::Null) => return Err("only a generated workload has a null source".into()),
             (Self::Script { path }, _) => return Ok(vec![path.display().to_string()]),
-            (Self::Lineitem { scale, partition_by }, _) => {
+            (
+                Self::Lineitem {
+                    scale,
+                    partition_by,
+                },
+                _,
+            ) => {
                 let write = |file: u64, out: &mut dyn Write| {
                     let rows = LineItemGenerator::new(*scale, file as i32 + 1, LINEITEM_FILES);
-                    rows.iter().try_for_each(|row| writeln!(out, "{}", row.to_string().trim_end_matches('|')))
+                    rows.iter().try_for_each(|row| {
+                        writeln!(out, "{}", row.to_string().trim_end_matches('|'))
+                    })
                 };
-                (LINEITEM, partition_by.as_str(), load(format!("lineitem-{scale}"), LINEITEM_FILES as u64, &write)?)
+                (
+                    LINEITEM,
+                    partition_by.as_str(),
+                    load(format!("lineitem-{scale}"), LINEITEM_FILES as u64, &write)?,
+                )
             }
         };
         Ok(vec![
             "-e".to_owned(),
-            format!("CREATE TABLE t ({columns}) PARTITION BY LIST ({partitioning}) (); {statement}"),
+            format!(
+                "CREATE TABLE t ({columns}) PARTITION BY LIST ({partitioning}) (); {statement}"
+            ),
         ])
     }
 }
@@ -165,7 +189,9 @@ impl Generated {
         move |file| {
             let mut random = fastrand::Rng::with_seed(u64::from(self.seed) << 32 | file);
             let key = |row: u64| match self.keys {
-                Keys::Clustered => (u128::from(row) * u128::from(self.partitions) / u128::from(self.rows)) as u64,
+                Keys::Clustered => {
+                    (u128::from(row) * u128::from(self.partitions) / u128::from(self.rows)) as u64
+                }
                 Keys::Zipf => {
                     let drawn = random.f64() * sum;
                     cumulative.partition_point(|passed| *passed < drawn) as u64
@@ -176,7 +202,9 @@ impl Generated {
                 }
                 _ => random.u64(..self.partitions),
             };
-            (file * FILE_ROWS..self.rows.min((file + 1) * FILE_ROWS)).map(key).collect()
+            (file * FILE_ROWS..self.rows.min((file + 1) * FILE_ROWS))
+                .map(key)
+                .collect()
         }
     }
 
@@ -184,8 +212,12 @@ impl Generated {
         let mut random = fastrand::Rng::with_seed(!(u64::from(self.seed) << 32 | file));
         for (id, key) in (file * FILE_ROWS..).zip(keys) {
             let [kind, a, b, c, d] = std::array::from_fn(|_| WORDS[random.usize(..WORDS.len())]);
-            let (cents, month, day, serial) =
-                (random.u32(..1_000_000), random.u8(1..=12), random.u8(1..=28), random.u16(..));
+            let (cents, month, day, serial) = (
+                random.u32(..1_000_000),
+                random.u8(1..=12),
+                random.u8(1..=28),
+                random.u16(..),
+            );
             writeln!(
                 out,
                 "{id}|{key}|{}.{:02}|2030-{month:02}-{day:02}|{kind}|{a} {b} {c} {d} {serial}",
@@ -199,22 +231,36 @@ impl Generated {
     /// Rows of the same width and spread, computed and not read. Its Zipf keys follow the continuous curve.
     fn insert(&self) -> String {
         let (rows, partitions, skew) = (self.rows, self.partitions, self.skew.unwrap_or(0.0));
-        let draw = |step: u64| format!("((number + {}) % 2147483647 * {step} % 4294967296 / 4294967296e0)", self.seed);
-        let (first, uniform) = (draw(2_654_435_761), format!("floor({} * {partitions})", draw(1_779_033_703)));
+        let draw = |step: u64| {
+            format!(
+                "((number + {}) % 2147483647 * {step} % 4294967296 / 4294967296e0)",
+                self.seed
+            )
+        };
+        let (first, uniform) = (
+            draw(2_654_435_761),
+            format!("floor({} * {partitions})", draw(1_779_033_703)),
+        );
         let key = match self.keys {
             Keys::Uniform => uniform,
             Keys::Clustered => format!("floor(number / {rows}e0 * {partitions})"),
             Keys::Zipf if skew == 1.0 => format!("floor(power({partitions} + 1e0, {first})) - 1"),
             Keys::Zipf => {
-                let (top, root) = ((partitions as f64 + 1.0).powf(1.0 - skew) - 1.0, 1.0 / (1.0 - skew));
+                let (top, root) = (
+                    (partitions as f64 + 1.0).powf(1.0 - skew) - 1.0,
+                    1.0 / (1.0 - skew),
+                );
                 format!("floor(power({top:e} * {first} + 1, {root:e})) - 1")
             }
             Keys::Hot => format!("if({first} < {skew:e}, 0, {uniform})"),
             Keys::Drifting => {
-                format!("if({first} < {skew:e}, floor(number * {DRIFTS:e} / {rows}) % {partitions}, {uniform})")
+                format!(
+                    "if({first} < {skew:e}, floor(number * {DRIFTS:e} / {rows}) % {partitions}, {uniform})"
+                )
             }
         };
-        let others = "number % 1000000, DATE '2030-01-01', 'cargo', 'harbour pilot spring quay 100'";
+        let others =
+            "number % 1000000, DATE '2030-01-01', 'cargo', 'harbour pilot spring quay 100'";
         format!("INSERT INTO t SELECT number, {key}, {others} FROM numbers('number' = '{rows}')")
     }
 }

@@ -5,7 +5,9 @@
 use std::sync::Arc;
 
 use clap::Parser;
-use tideload::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, RecordBatchIterator};
+use tideload::arrow::array::{
+    ArrayRef, Float64Array, Int64Array, RecordBatch, RecordBatchIterator,
+};
 use tideload::arrow::error::ArrowError;
 use tideload::arrow::util::pretty::pretty_format_batches;
 use tideload::{Loader, WorkerFlags};
@@ -23,7 +25,10 @@ struct Arguments {
 fn readings_of(sensor: i64) -> Result<RecordBatch, ArrowError> {
     let celsius = (0..10_000).map(|tick| sensor as f64 + (tick as f64 / 100.0).sin());
     RecordBatch::try_from_iter([
-        ("sensor", Arc::new(Int64Array::from_value(sensor, celsius.len())) as ArrayRef),
+        (
+            "sensor",
+            Arc::new(Int64Array::from_value(sensor, celsius.len())) as ArrayRef,
+        ),
         ("celsius", Arc::new(Float64Array::from_iter_values(celsius))),
     ])
 }
@@ -31,14 +36,21 @@ fn readings_of(sensor: i64) -> Result<RecordBatch, ArrowError> {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments = Arguments::parse();
     // Every process but the first only works for that one.
-    let Some(mut loader) = Loader::with_workers(&arguments.warehouse, &arguments.workers)? else { return Ok(()) };
+    let Some(mut loader) = Loader::with_workers(&arguments.warehouse, &arguments.workers)? else {
+        return Ok(());
+    };
     loader.execute("CREATE TABLE IF NOT EXISTS readings (sensor BIGINT, celsius DOUBLE) PARTITIONED BY (sensor)")?;
 
     let batches = RecordBatchIterator::new((0..8).map(readings_of), readings_of(0)?.schema());
     let report = loader.load("readings", "first_day", batches)?;
-    println!("{} rows in {} files, on {} process(es)", report.rows.loaded, report.files, report.processes);
+    println!(
+        "{} rows in {} files, on {} process(es)",
+        report.rows.loaded, report.files, report.processes
+    );
 
-    let outcome = loader.execute("SELECT sensor, round(avg(celsius)) AS mean FROM readings GROUP BY 1 ORDER BY 1")?;
+    let outcome = loader.execute(
+        "SELECT sensor, round(avg(celsius)) AS mean FROM readings GROUP BY 1 ORDER BY 1",
+    )?;
     println!("{}", pretty_format_batches(&outcome.rows)?);
     Ok(())
 }

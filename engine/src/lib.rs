@@ -28,10 +28,12 @@ pub use arrow;
 pub use cli::main;
 pub use cluster::WorkerFlags;
 pub use loader::{Loader, Outcome};
-pub use tideload_formats::{Error, ErrorKind};
+pub use tideload_base::{Error, ErrorKind};
 pub use tideload_routing::exchange;
 
 /// What a load says of itself. `--report` writes the same as JSON.
 pub mod report {
-    pub use crate::job::{Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures};
+    pub use crate::job::{
+        Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures,
+    };
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
-use tideload_catalog::{STACK_BYTES, Warehouse};
+use tideload_base::{Error, Result, STACK_BYTES};
+use tideload_catalog::Warehouse;
 use tideload_formats::convert::Zone;
-use tideload_formats::{Error, Result};
 use tideload_planner::{Settings, parse_text};
 
 use crate::cluster::{Cluster, WorkerFlags, quieten_reported_panics};
@@ -56,7 +56,9 @@ impl Loader {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn with_workers(warehouse: impl AsRef<Path>, flags: &WorkerFlags) -> Result<Option<Self>> {
-        let flags = flags.clone().under_launcher(|name| std::env::var(name).ok())?;
+        let flags = flags
+            .clone()
+            .under_launcher(|name| std::env::var(name).ok())?;
         if flags.count()? > 1 {
             quieten_reported_panics();
         }
@@ -68,9 +70,14 @@ impl Loader {
 
     fn lead(directory: &Path, flags: &WorkerFlags) -> Result<Self> {
         let cluster = Arc::new(Cluster::start(flags)?);
-        let warehouse = Warehouse::open(directory).inspect_err(|error| cluster.finish(Some(error)))?;
+        let warehouse =
+            Warehouse::open(directory).inspect_err(|error| cluster.finish(Some(error)))?;
         Ok(Self {
-            session: Session::new(Engine::new(warehouse, cluster), Settings::default(), Interruption::by("no one")),
+            session: Session::new(
+                Engine::new(warehouse, cluster),
+                Settings::default(),
+                Interruption::by("no one"),
+            ),
         })
     }
 
@@ -90,7 +97,9 @@ impl Loader {
     pub fn execute(&mut self, sql: &str) -> Result<Outcome> {
         let execute = |session: &mut Session| {
             let mut outcome = Outcome::default();
-            parse_text(sql)?.iter().try_for_each(|located| session.execute(&located.statement, &mut outcome))?;
+            parse_text(sql)?
+                .iter()
+                .try_for_each(|located| session.execute(&located.statement, &mut outcome))?;
             Ok(outcome)
         };
         self.beside(execute, || {})
@@ -116,7 +125,12 @@ impl Loader {
     /// assert!(loader.load("t", "first", batches())?.replayed);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn load(&mut self, table: &str, label: &str, batches: impl RecordBatchReader) -> Result<Report> {
+    pub fn load(
+        &mut self,
+        table: &str,
+        label: &str,
+        batches: impl RecordBatchReader,
+    ) -> Result<Report> {
         let (schema, (sender, receiver)) = (batches.schema(), tokio::sync::mpsc::channel(2));
         let load = |session: &mut Session| {
             let request = Request::of_supplied(table, label, (&schema, receiver), session)?;
@@ -126,10 +140,14 @@ impl Loader {
             // Owned, so that a panic of the reader closes it.
             let sender = sender;
             let checked = (1..).zip(batches).map(|(number, batch)| {
-                let batch = batch.map_err(Error::source).and_then(|batch| conforming(batch, &schema));
+                let batch = batch
+                    .map_err(Error::source)
+                    .and_then(|batch| conforming(batch, &schema));
                 Some(batch.map_err(|error| error.at(format_args!("batch {number}"))))
             });
-            _ = checked.chain([None]).try_for_each(|next| futures::executor::block_on(sender.send(next)).map_err(drop));
+            _ = checked
+                .chain([None])
+                .try_for_each(|next| futures::executor::block_on(sender.send(next)).map_err(drop));
         };
         self.beside(load, supply)
     }
@@ -142,10 +160,13 @@ impl Loader {
     ) -> Result<T> {
         std::thread::scope(|scope| {
             let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let thread =
-                builder.spawn_scoped(scope, || guarded(|| work(&mut self.session))).map_err(Error::internal)?;
+            let thread = builder
+                .spawn_scoped(scope, || guarded(|| work(&mut self.session)))
+                .map_err(Error::internal)?;
             meanwhile();
-            thread.join().unwrap_or_else(|_| Err(Error::internal("a panic")))
+            thread
+                .join()
+                .unwrap_or_else(|_| Err(Error::internal("a panic")))
         })
     }
 }
@@ -159,13 +180,22 @@ impl Drop for Loader {
 
 /// Columns are taken by their place, so a batch with others must not pass.
 fn conforming(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let names = |schema: &SchemaRef| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>();
+    let names = |schema: &SchemaRef| {
+        schema
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect::<Vec<_>>()
+    };
     let (found, wanted) = (names(batch.schema_ref()), names(schema));
     if found != wanted {
-        return Err(Error::source(format_args!("it has the columns {found:?}, but its reader declares {wanted:?}")));
+        return Err(Error::source(format_args!(
+            "it has the columns {found:?}, but its reader declares {wanted:?}"
+        )));
     }
     let options = RecordBatchOptions::new().with_match_field_names(false);
-    RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options).map_err(Error::source)
+    RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)
+        .map_err(Error::source)
 }
 
 impl Listener for Outcome {

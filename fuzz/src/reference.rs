@@ -14,9 +14,13 @@ pub(crate) fn decode(data: &[u8], dialect: &Dialect, width: usize) -> Vec<Record
             *last = last.strip_suffix(b"\r").unwrap_or(last);
         }
         if is_unclosed || !fields.iter().all(|field| field.trim_ascii().is_empty()) {
-            let is_good =
-                !is_unclosed && fields.len() == width && fields.iter().all(|field| str::from_utf8(field).is_ok());
-            records.push((line, is_good.then(|| fields.iter().map(|field| value(field, dialect)).collect())));
+            let is_good = !is_unclosed
+                && fields.len() == width
+                && fields.iter().all(|field| str::from_utf8(field).is_ok());
+            records.push((
+                line,
+                is_good.then(|| fields.iter().map(|field| value(field, dialect)).collect()),
+            ));
         }
     }
     records
@@ -52,13 +56,22 @@ fn value(field: &[u8], dialect: &Dialect) -> Option<String> {
     if field == b"\\N" || (field.is_empty() && dialect.empty_is_null) {
         return None;
     }
-    let is_wrapped_in = |mark: u8| field.len() >= 2 && field[0] == mark && field[field.len() - 1] == mark;
+    let is_wrapped_in =
+        |mark: u8| field.len() >= 2 && field[0] == mark && field[field.len() - 1] == mark;
     let quote = dialect.quote.filter(|quote| is_wrapped_in(*quote));
     let is_wrapped = quote.is_some() || (dialect.trim_double_quotes && is_wrapped_in(b'"'));
-    let (inner, mut value, mut at) = (if is_wrapped { &field[1..field.len() - 1] } else { field }, Vec::new(), 0);
+    let (inner, mut value, mut at) = (
+        if is_wrapped {
+            &field[1..field.len() - 1]
+        } else {
+            field
+        },
+        Vec::new(),
+        0,
+    );
     while at < inner.len() {
-        let is_mark =
-            Some(inner[at]) == dialect.escape || (Some(inner[at]) == quote && inner.get(at + 1).copied() == quote);
+        let is_mark = Some(inner[at]) == dialect.escape
+            || (Some(inner[at]) == quote && inner.get(at + 1).copied() == quote);
         at += usize::from(is_mark && at + 1 < inner.len());
         value.push(inner[at]);
         at += 1;

@@ -1,15 +1,22 @@
 //! The parser gives statements or an error that says where, and never panics.
 
-use tideload_formats::ErrorKind;
+use tideload_base::ErrorKind;
 use tideload_planner::parse_script;
 
 pub fn check(input: &[u8]) {
     let text = String::from_utf8_lossy(input).into_owned();
     // The parser recurses as deep as its limits allow, which is what the command gives it a large stack for.
-    let parse = move || parse_script(&text, &[("day".to_owned(), "2031-05-06".to_owned())]).map(drop);
-    let thread = std::thread::Builder::new().stack_size(64 << 20).spawn(parse).expect("a thread starts");
+    let parse =
+        move || parse_script(&text, &[("day".to_owned(), "2031-05-06".to_owned())]).map(drop);
+    let thread = std::thread::Builder::new()
+        .stack_size(64 << 20)
+        .spawn(parse)
+        .expect("a thread starts");
     if let Err(error) = thread.join().expect("the parser does not panic") {
-        assert!(error.kind == ErrorKind::Syntax && error.message.contains("line "), "{error:?}");
+        assert!(
+            error.kind == ErrorKind::Syntax && error.message.contains("line "),
+            "{error:?}"
+        );
     }
 }
 
@@ -27,7 +34,10 @@ mod tests {
             let mut mangled = words[..words.len() - 8].to_vec();
             for _ in 0..random.usize(1..4) {
                 let at = random.usize(..mangled.len());
-                mangled.splice(at..at + random.usize(..2), random.bool().then(|| words[random.usize(..words.len())]));
+                mangled.splice(
+                    at..at + random.usize(..2),
+                    random.bool().then(|| words[random.usize(..words.len())]),
+                );
             }
             super::check(mangled.concat().as_bytes());
         }

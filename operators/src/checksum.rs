@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, UInt16Type};
 use arrow::row::{RowConverter, SortField};
 use foldhash::quality::FixedState;
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_formats::encode::Slice;
 use tideload_formats::narrow::Integers;
 
@@ -18,8 +18,14 @@ pub(crate) fn checksum(slice: Slice, columns: usize) -> Result<u64> {
     for column in &slice.batch.columns()[..columns] {
         let column = column.slice(slice.offset, slice.rows);
         let (mut values, nulls) = (hashes(&column)?, column.logical_nulls());
-        nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| values[row] = 0x6e75_6c6c));
-        rows.iter_mut().zip(values).for_each(|(row, value)| *row = HASHER.hash_one((*row, value)));
+        nulls.iter().for_each(|nulls| {
+            (!nulls.inner())
+                .set_indices()
+                .for_each(|row| values[row] = 0x6e75_6c6c)
+        });
+        rows.iter_mut()
+            .zip(values)
+            .for_each(|(row, value)| *row = HASHER.hash_one((*row, value)));
     }
     Ok(rows.into_iter().fold(0, u64::wrapping_add))
 }
@@ -32,24 +38,35 @@ fn hashes(column: &ArrayRef) -> Result<Vec<u64>> {
         return Ok(values.into_iter().map(i64::cast_unsigned).collect());
     }
     let data = column.to_data();
-    Ok(match (column.data_type(), column.data_type().primitive_width()) {
-        (_, Some(4)) => data.buffer::<u32>(0)[..column.len()].iter().map(|value| u64::from(*value)).collect(),
-        (_, Some(8)) => data.buffer::<u64>(0)[..column.len()].to_vec(),
-        (DataType::Utf8, _) => column.as_string::<i32>().iter().map(|text| HASHER.hash_one(text)).collect(),
-        (DataType::Dictionary(..), _) => {
-            let dictionary = column.as_dictionary::<UInt16Type>();
-            let entries = hashes(dictionary.values())?;
-            dictionary
-                .keys()
-                .values()
+    Ok(
+        match (column.data_type(), column.data_type().primitive_width()) {
+            (_, Some(4)) => data.buffer::<u32>(0)[..column.len()]
                 .iter()
-                .map(|code| entries.get(usize::from(*code)).copied().unwrap_or(0))
-                .collect()
-        }
-        (kind, _) => {
-            let rows =
-                RowConverter::new(vec![SortField::new(kind.clone())])?.convert_columns(std::slice::from_ref(column))?;
-            rows.iter().map(|row| HASHER.hash_one(row.as_ref())).collect()
-        }
-    })
+                .map(|value| u64::from(*value))
+                .collect(),
+            (_, Some(8)) => data.buffer::<u64>(0)[..column.len()].to_vec(),
+            (DataType::Utf8, _) => column
+                .as_string::<i32>()
+                .iter()
+                .map(|text| HASHER.hash_one(text))
+                .collect(),
+            (DataType::Dictionary(..), _) => {
+                let dictionary = column.as_dictionary::<UInt16Type>();
+                let entries = hashes(dictionary.values())?;
+                dictionary
+                    .keys()
+                    .values()
+                    .iter()
+                    .map(|code| entries.get(usize::from(*code)).copied().unwrap_or(0))
+                    .collect()
+            }
+            (kind, _) => {
+                let rows = RowConverter::new(vec![SortField::new(kind.clone())])?
+                    .convert_columns(std::slice::from_ref(column))?;
+                rows.iter()
+                    .map(|row| HASHER.hash_one(row.as_ref()))
+                    .collect()
+            }
+        },
+    )
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use tideload_formats::{Error, Result};
+use tideload_base::{Error, Result};
 use tideload_planner::WrittenFile;
 use tideload_routing::PartitionKey;
 use tideload_routing::exchange::Reads;
@@ -49,20 +49,33 @@ struct Collected {
 
 impl Collected {
     /// Fails if a strategy has broken its promise of one writer, which would double keys or buckets.
-    fn add(&mut self, worker: usize, files: Vec<WrittenFile>, tally: Tally, job: &Job) -> Result<()> {
-        tally
-            .reads
-            .iter()
-            .for_each(|(partition, bytes)| self.reads.add(*partition, worker / job.resources.threads, *bytes));
+    fn add(
+        &mut self,
+        worker: usize,
+        files: Vec<WrittenFile>,
+        tally: Tally,
+        job: &Job,
+    ) -> Result<()> {
+        tally.reads.iter().for_each(|(partition, bytes)| {
+            self.reads
+                .add(*partition, worker / job.resources.threads, *bytes)
+        });
         self.tally.merge(tally);
         let second_writer = files.iter().find_map(|file| {
             let obstacle = job.plan.tables[file.table].obstacle_to_splitting()?;
-            (*self.writers.entry((file.table, file.partition.clone())).or_insert(worker) != worker).then_some(obstacle)
+            (*self
+                .writers
+                .entry((file.table, file.partition.clone()))
+                .or_insert(worker)
+                != worker)
+                .then_some(obstacle)
         });
         self.files.extend(files);
         let name = &job.plan.settings.exchange;
         second_writer.map_or(Ok(()), |obstacle| {
-            Err(Error::statement(format_args!("exchange {name} gave a partition to two workers, but {obstacle}")))
+            Err(Error::statement(format_args!(
+                "exchange {name} gave a partition to two workers, but {obstacle}"
+            )))
         })
     }
 }
@@ -79,7 +92,9 @@ pub fn commit(reports: Stream<'_, Epoch, Vec<Report>>, flow: &Rc<Flow>) {
                 for report in reports.drain(..) {
                     match report {
                         Report::Closed(worker, files, tally) => {
-                            let epoch = epochs.entry(*time.least().expect("a message has a time")).or_default();
+                            let epoch = epochs
+                                .entry(*time.least().expect("a message has a time"))
+                                .or_default();
                             if let Err(error) = epoch.add(worker, files, *tally, &job) {
                                 is_whole = false;
                                 job.host.report(Event::Failed(error));
@@ -89,17 +104,30 @@ pub fn commit(reports: Stream<'_, Epoch, Vec<Report>>, flow: &Rc<Flow>) {
                         Report::Measured(more) => measures.merge(*more),
                         Report::Stopped(errors) => {
                             is_whole = false;
-                            errors.into_iter().for_each(|error| job.host.report(Event::Failed(error)));
+                            errors
+                                .into_iter()
+                                .for_each(|error| job.host.report(Event::Failed(error)));
                         }
                     }
                 }
             });
-            for (_, Collected { files, mut tally, reads, .. }) in
-                epochs.extract_if(.., |epoch, _| !frontiers[0].less_equal(epoch))
+            for (
+                _,
+                Collected {
+                    files,
+                    mut tally,
+                    reads,
+                    ..
+                },
+            ) in epochs.extract_if(.., |epoch, _| !frontiers[0].less_equal(epoch))
             {
                 tally.bounds = reads.bounds(job.resources.threads * job.resources.processes);
                 tally.measures = std::mem::take(&mut measures);
-                job.host.report(Event::Epoch { files, tally, is_whole });
+                job.host.report(Event::Epoch {
+                    files,
+                    tally,
+                    is_whole,
+                });
             }
             if frontiers[0].is_empty() && std::mem::take(&mut is_reporting) {
                 job.host.report(Event::Ended);

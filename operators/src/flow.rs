@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result};
 use timely::dataflow::Scope;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::scheduling::Activator;
@@ -70,10 +70,14 @@ impl Flow {
     fn switch_to(&self, next: Option<Stage>) -> Option<Stage> {
         let settings = &self.job.plan.settings;
         let last = self.running.take().map(|(stage, since)| {
-            if settings.slow_worker == Some(self.worker) && since.elapsed() > Duration::from_micros(100) {
+            if settings.slow_worker == Some(self.worker)
+                && since.elapsed() > Duration::from_micros(100)
+            {
                 std::thread::sleep(since.elapsed().mul_f64(settings.slow_worker_factor - 1.0));
             }
-            self.measures.borrow_mut().charge(self.worker, stage, since.elapsed());
+            self.measures
+                .borrow_mut()
+                .charge(self.worker, stage, since.elapsed());
             stage
         });
         self.running.set(next.map(|stage| (stage, Instant::now())));
@@ -82,15 +86,25 @@ impl Flow {
 
     pub(crate) fn take_measures(&self) -> Measures {
         self.switch_to(self.running.get().map(|(stage, _)| stage));
-        Measures { peak_memory_bytes: peak_memory_bytes(), ..self.measures.take() }
+        Measures {
+            peak_memory_bytes: peak_memory_bytes(),
+            ..self.measures.take()
+        }
     }
 
     /// Starts an operator that runs whenever the job or this flow changes.
-    pub(crate) fn operator<'scope>(&self, name: &str, scope: Scope<'scope, Epoch>) -> OperatorBuilder<'scope, Epoch> {
+    pub(crate) fn operator<'scope>(
+        &self,
+        name: &str,
+        scope: Scope<'scope, Epoch>,
+    ) -> OperatorBuilder<'scope, Epoch> {
         let builder = OperatorBuilder::new(name.to_owned(), scope);
         let address = builder.operator_info().address;
-        self.job.watch(scope.worker().sync_activator_for(address.to_vec()));
-        self.operators.borrow_mut().push(scope.activator_for(address));
+        self.job
+            .watch(scope.worker().sync_activator_for(address.to_vec()));
+        self.operators
+            .borrow_mut()
+            .push(scope.activator_for(address));
         builder
     }
 
@@ -100,7 +114,10 @@ impl Flow {
 
     pub(crate) fn tally(&self, epoch: Epoch) -> RefMut<'_, Tally> {
         RefMut::map(self.tallies.borrow_mut(), |tallies| {
-            tallies.entry(epoch).or_insert_with(|| Tally { opened: Some(Instant::now()), ..Tally::default() })
+            tallies.entry(epoch).or_insert_with(|| Tally {
+                opened: Some(Instant::now()),
+                ..Tally::default()
+            })
         })
     }
 
@@ -121,7 +138,9 @@ impl Flow {
     pub(crate) fn fail_on_bad_row(&self, split: usize) {
         let splits = &self.job.plan.splits;
         let first = splits.partition_point(|earlier| earlier.input < splits[split].input);
-        self.errors.borrow_mut().push(Error::new(ErrorKind::Quality, "too many bad rows"));
+        self.errors
+            .borrow_mut()
+            .push(Error::new(ErrorKind::Quality, "too many bad rows"));
         self.job.send(0, Notice::Stop(first..split));
     }
 }

@@ -6,11 +6,11 @@ use arrow::buffer::Buffer;
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use tideload_formats::{Error, Result};
+use tideload_base::{Error, Result};
 
 pub(crate) fn encode(batch: &RecordBatch, is_compressed: bool, out: &mut Vec<u8>) -> Result<()> {
-    let options =
-        IpcWriteOptions::default().try_with_compression(is_compressed.then_some(CompressionType::LZ4_FRAME))?;
+    let options = IpcWriteOptions::default()
+        .try_with_compression(is_compressed.then_some(CompressionType::LZ4_FRAME))?;
     let mut writer = StreamWriter::try_new_with_options(out, &batch.schema(), options)?;
     writer.write(batch)?;
     Ok(writer.finish()?)

@@ -33,18 +33,26 @@ pub struct Measures {
 
 impl Measures {
     pub(crate) fn charge(&mut self, worker: usize, stage: Stage, time: Duration) {
-        *self.seconds.entry(worker).or_default().entry(stage).or_default() += time.as_secs_f64();
+        *self
+            .seconds
+            .entry(worker)
+            .or_default()
+            .entry(stage)
+            .or_default() += time.as_secs_f64();
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
         for (worker, stages) in other.seconds {
-            stages
-                .into_iter()
-                .for_each(|(stage, seconds)| self.charge(worker, stage, Duration::from_secs_f64(seconds)));
+            stages.into_iter().for_each(|(stage, seconds)| {
+                self.charge(worker, stage, Duration::from_secs_f64(seconds))
+            });
         }
         self.peak_memory_bytes = self.peak_memory_bytes.max(other.peak_memory_bytes);
         self.batch_micros.0 += other.batch_micros.0;
-        other.counters.into_iter().for_each(|(name, count)| *self.counters.entry(name).or_default() += count);
+        other
+            .counters
+            .into_iter()
+            .for_each(|(name, count)| *self.counters.entry(name).or_default() += count);
     }
 }
 
@@ -63,7 +71,10 @@ impl From<Vec<(u64, u64)>> for Distribution {
     fn from(counts: Vec<(u64, u64)>) -> Self {
         let mut distribution = Self::default();
         for (value, count) in counts {
-            distribution.0.record_n(value, count).expect("the histogram grows to fit");
+            distribution
+                .0
+                .record_n(value, count)
+                .expect("the histogram grows to fit");
         }
         distribution
     }
@@ -71,7 +82,11 @@ impl From<Vec<(u64, u64)>> for Distribution {
 
 impl From<Distribution> for Vec<(u64, u64)> {
     fn from(distribution: Distribution) -> Self {
-        distribution.0.iter_recorded().map(|step| (step.value_iterated_to(), step.count_at_value())).collect()
+        distribution
+            .0
+            .iter_recorded()
+            .map(|step| (step.value_iterated_to(), step.count_at_value()))
+            .collect()
     }
 }
 
@@ -79,7 +94,13 @@ impl From<Distribution> for Vec<(u64, u64)> {
 #[cfg(target_os = "linux")]
 pub(crate) fn peak_memory_bytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    });
     peak.map_or(0, |kibibytes: u64| kibibytes << 10)
 }
 

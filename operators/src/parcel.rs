@@ -1,8 +1,8 @@
 //! The message of the exchange. Inside a process it moves as pointers; between processes, in the wire codec.
 
 use serde::{Deserialize, Serialize};
+use tideload_base::{Error, Result};
 use tideload_formats::encode::EncodedGroup;
-use tideload_formats::{Error, Result};
 use tideload_planner::Wire;
 use tideload_routing::{PartitionKey, Rows, Run};
 use timely::Accountable;
@@ -26,7 +26,11 @@ pub(crate) enum Cargo {
 
 impl Cargo {
     pub(crate) fn rows(&self) -> Option<&Rows> {
-        if let Self::Rows(rows) = self { Some(rows) } else { None }
+        if let Self::Rows(rows) = self {
+            Some(rows)
+        } else {
+            None
+        }
     }
 }
 
@@ -58,29 +62,49 @@ struct Manifest {
 
 impl Manifest {
     fn of(packed: &[u8]) -> Result<Self> {
-        let start = packed.last_chunk().map_or(0, |start| u64::from_le_bytes(*start)) as usize;
+        let start = packed
+            .last_chunk()
+            .map_or(0, |start| u64::from_le_bytes(*start)) as usize;
         bincode::deserialize(packed.get(start..).unwrap_or_default()).map_err(Error::internal)
     }
 }
 
 impl Parcel {
     pub(crate) fn new(from: usize, to: usize, bytes: usize, items: Vec<Item>) -> Self {
-        Self { from, to, bytes, content: Some(Content::Items(items)) }
+        Self {
+            from,
+            to,
+            bytes,
+            content: Some(Content::Items(items)),
+        }
     }
 
     /// Makes it ready for another process, and returns its size on the wire.
     pub(crate) fn pack(&mut self, wire: Wire) -> Result<usize> {
         let mut packed = Vec::with_capacity(self.bytes + self.bytes / 8 + 4096);
-        let mut manifest = Manifest { from: self.from, bytes: self.bytes, wire, items: Vec::new() };
+        let mut manifest = Manifest {
+            from: self.from,
+            bytes: self.bytes,
+            wire,
+            items: Vec::new(),
+        };
         for Item { table, cargo } in self.open()? {
             match (&cargo, wire) {
-                (Cargo::Rows(rows), Wire::Abomonation) => abomonated::encode(&rows.batch, &mut packed)?,
-                (Cargo::Rows(rows), _) => ipc::encode(&rows.batch, wire == Wire::ArrowLz4, &mut packed)?,
+                (Cargo::Rows(rows), Wire::Abomonation) => {
+                    abomonated::encode(&rows.batch, &mut packed)?
+                }
+                (Cargo::Rows(rows), _) => {
+                    ipc::encode(&rows.batch, wire == Wire::ArrowLz4, &mut packed)?
+                }
                 (Cargo::Group(key, group), _) => {
                     bincode::serialize_into(&mut packed, &(key, group)).map_err(Error::internal)?
                 }
             }
-            manifest.items.push((table, cargo.rows().map(|rows| rows.runs.clone()), packed.len()));
+            manifest.items.push((
+                table,
+                cargo.rows().map(|rows| rows.runs.clone()),
+                packed.len(),
+            ));
         }
         let start = packed.len() as u64;
         bincode::serialize_into(&mut packed, &manifest).map_err(Error::internal)?;
@@ -94,17 +118,27 @@ impl Parcel {
         let packed = match self.content.take() {
             Some(Content::Items(items)) => return Ok(items),
             Some(Content::Received(packed)) => packed,
-            _ => return Err(Error::internal("a parcel was opened twice, or before it was sent")),
+            _ => {
+                return Err(Error::internal(
+                    "a parcel was opened twice, or before it was sent",
+                ));
+            }
         };
         let (Manifest { wire, items, .. }, mut start) = (Manifest::of(&packed)?, 0);
         let unpack = |(table, runs, end)| {
             let bytes = &packed[std::mem::replace(&mut start, end)..end];
             let cargo = match (runs, wire) {
-                (Some(runs), Wire::Abomonation) => Cargo::Rows(Rows { batch: abomonated::decode(bytes)?, runs }),
-                (Some(runs), _) => Cargo::Rows(Rows { batch: ipc::decode(bytes)?, runs }),
-                (None, _) => {
-                    bincode::deserialize(bytes).map(|(key, group)| Cargo::Group(key, group)).map_err(Error::internal)?
-                }
+                (Some(runs), Wire::Abomonation) => Cargo::Rows(Rows {
+                    batch: abomonated::decode(bytes)?,
+                    runs,
+                }),
+                (Some(runs), _) => Cargo::Rows(Rows {
+                    batch: ipc::decode(bytes)?,
+                    runs,
+                }),
+                (None, _) => bincode::deserialize(bytes)
+                    .map(|(key, group)| Cargo::Group(key, group))
+                    .map_err(Error::internal)?,
             };
             Ok(Item { table, cargo })
         };
@@ -128,8 +162,14 @@ impl Accountable for Parcel {
 impl ContainerBytes for Parcel {
     fn from_bytes(packed: timely::bytes::arc::Bytes) -> Self {
         // If it is damaged, opening it says so.
-        let (from, bytes) = Manifest::of(&packed).map_or((0, 0), |manifest| (manifest.from, manifest.bytes));
-        Self { from, to: 0, bytes, content: Some(Content::Received(packed)) }
+        let (from, bytes) =
+            Manifest::of(&packed).map_or((0, 0), |manifest| (manifest.from, manifest.bytes));
+        Self {
+            from,
+            to: 0,
+            bytes,
+            content: Some(Content::Received(packed)),
+        }
     }
 
     fn length_in_bytes(&self) -> usize {
@@ -137,7 +177,9 @@ impl ContainerBytes for Parcel {
     }
 
     fn into_bytes<W: std::io::Write>(&self, writer: &mut W) {
-        writer.write_all(self.packed()).expect("timely reserved the room");
+        writer
+            .write_all(self.packed())
+            .expect("timely reserved the room");
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_formats::convert::Change;
 use tideload_formats::encode::Slice;
 use tideload_planner::{Position, Table};
@@ -95,7 +95,9 @@ impl Tally {
     }
 
     pub(crate) fn add_to_checksum(&mut self, rows: Slice, table: &Table) -> Result<()> {
-        self.checksum = self.checksum.wrapping_add(checksum(rows, table.columns.len())?);
+        self.checksum = self
+            .checksum
+            .wrapping_add(checksum(rows, table.columns.len())?);
         Ok(())
     }
 
@@ -105,11 +107,14 @@ impl Tally {
         self.unselected += other.unselected;
         self.add_rejects(other.rejects);
         for (column, changes) in other.changes {
-            changes
-                .into_iter()
-                .for_each(|(change, more)| self.count_change(&column, change, more.count, &more.example));
+            changes.into_iter().for_each(|(change, more)| {
+                self.count_change(&column, change, more.count, &more.example)
+            });
         }
-        other.notes.into_iter().for_each(|(note, input)| self.note(note, input));
+        other
+            .notes
+            .into_iter()
+            .for_each(|(note, input)| self.note(note, input));
         self.end = self.end.max(other.end);
         self.bytes_between_workers += other.bytes_between_workers;
         self.bytes_between_processes += other.bytes_between_processes;
@@ -118,6 +123,9 @@ impl Tally {
         self.micros = self.micros.max(other.micros);
         self.measures.merge(other.measures);
         self.lacks_bounds |= other.lacks_bounds;
-        other.rows_encoded.into_iter().for_each(|(worker, rows)| *self.rows_encoded.entry(worker).or_default() += rows);
+        other
+            .rows_encoded
+            .into_iter()
+            .for_each(|(worker, rows)| *self.rows_encoded.entry(worker).or_default() += rows);
     }
 }

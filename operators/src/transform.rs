@@ -38,10 +38,19 @@ pub fn transform<'scope>(
                     let input_bytes = parsed.decoded.input_bytes;
                     let mapped = mapper.map(parsed, &mut flow.tally(epoch));
                     match mapped {
-                        Ok((_, 1..)) if !plan.settings.tolerates_bad_rows() => flow.fail_on_bad_row(split),
+                        Ok((_, 1..)) if !plan.settings.tolerates_bad_rows() => {
+                            flow.fail_on_bad_row(split)
+                        }
                         Ok((batch, _)) if batch.num_rows() > 0 => {
                             let table = plan.sources[plan.inputs[input].source].table;
-                            output.activate().give(&time, &mut vec![Shaped { table, batch, input_bytes }]);
+                            output.activate().give(
+                                &time,
+                                &mut vec![Shaped {
+                                    table,
+                                    batch,
+                                    input_bytes,
+                                }],
+                            );
                             continue;
                         }
                         Ok(_) => {}

@@ -4,79 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::{Location, Span};
+use tideload_base::{DatabaseName, Properties, TableName};
 use tideload_formats::encode::DelimitedText;
 use tideload_routing::Transform;
 
 use crate::expr::Expression;
-use crate::{Column, Doris, NamedPartition, Properties, Query, StoredAs};
-
-/// The warehouse's own catalog.
-pub const INTERNAL: &str = "internal";
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct DatabaseName {
-    pub catalog: Option<String>,
-    pub name: String,
-}
-
-impl DatabaseName {
-    pub fn initial(catalog: &str) -> Self {
-        Self { catalog: Some(catalog.to_owned()), name: "default".to_owned() }
-    }
-
-    /// `given`, or else this database, with its catalog.
-    pub fn complete(&self, given: Option<&Self>) -> Self {
-        let given = given.unwrap_or(self);
-        Self { catalog: given.catalog.clone().or(self.catalog.clone()), name: given.name.clone() }
-    }
-
-    /// Its catalog, unless that is the warehouse's own.
-    pub fn external(&self) -> Option<&str> {
-        self.catalog.as_deref().filter(|catalog| *catalog != INTERNAL)
-    }
-}
-
-impl fmt::Display for DatabaseName {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.external().iter().try_for_each(|catalog| write!(out, "{catalog}."))?;
-        out.write_str(&self.name)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct TableName {
-    pub database: Option<DatabaseName>,
-    pub table: String,
-}
-
-impl TableName {
-    /// From text such as `database.table`.
-    pub fn from_dotted(text: &str) -> tideload_formats::Result<Self> {
-        crate::parse::parse_table_name(text)
-    }
-
-    /// From one to three names.
-    pub(crate) fn from_parts(mut parts: Vec<String>) -> Option<Self> {
-        let (table, database, catalog) = (parts.pop()?, parts.pop(), parts.pop());
-        parts.is_empty().then_some(Self { database: database.map(|name| DatabaseName { catalog, name }), table })
-    }
-
-    /// Of a name that has been completed.
-    pub fn database(&self) -> &DatabaseName {
-        self.database.as_ref().expect("a name is completed before it is looked up")
-    }
-
-    pub fn in_database(&self, current: &DatabaseName) -> Self {
-        Self { database: Some(current.complete(self.database.as_ref())), table: self.table.clone() }
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.database.iter().try_for_each(|database| write!(out, "{database}."))?;
-        out.write_str(&self.table)
-    }
-}
+use crate::{Column, Doris, NamedPartition, Query, StoredAs};
 
 #[derive(Clone, Debug)]
 pub struct Located {
@@ -89,8 +22,16 @@ impl Located {
     /// Its part of what [`crate::parse_text`] was given.
     pub fn text<'a>(&self, script: &'a str) -> &'a str {
         let offset = |place: Location| {
-            let line: usize = script.split_inclusive('\n').take(place.line as usize - 1).map(str::len).sum();
-            line + script[line..].chars().take(place.column as usize - 1).map(char::len_utf8).sum::<usize>()
+            let line: usize = script
+                .split_inclusive('\n')
+                .take(place.line as usize - 1)
+                .map(str::len)
+                .sum();
+            line + script[line..]
+                .chars()
+                .take(place.column as usize - 1)
+                .map(char::len_utf8)
+                .sum::<usize>()
         };
         &script[offset(self.span.start)..offset(self.span.end)]
     }
@@ -257,7 +198,10 @@ pub type PartitionChoice = Vec<(String, Option<String>)>;
 #[derive(Clone, Debug)]
 pub enum Alteration {
     AddPartitions(Vec<DeclaredPartition>),
-    DropPartitions { choice: PartitionChoice, if_exists: bool },
+    DropPartitions {
+        choice: PartitionChoice,
+        if_exists: bool,
+    },
 }
 
 /// Hive's LOAD DATA.
@@ -350,6 +294,10 @@ impl InsertValue {
 
 impl Action {
     pub fn condition(&self) -> Option<&Expression> {
-        if let Self::Merge(condition) = self { Some(condition) } else { None }
+        if let Self::Merge(condition) = self {
+            Some(condition)
+        } else {
+            None
+        }
     }
 }

@@ -14,12 +14,18 @@ pub fn shape(plan: &LoadPlan, relation: &str, query: &[String]) -> Vec<String> {
             "random" => "DistributionSpecHiveTableSinkUnPartitioned",
             not_in_doris => not_in_doris,
         };
-        let kind = table.table.hive.as_ref().map(|_| "Hive").or(table.table.doris.as_ref().map(|_| "Olap"));
+        let kind = table.table.hive.as_ref().map(|_| "Hive").or(table
+            .table
+            .doris
+            .as_ref()
+            .map(|_| "Olap"));
         lines.push(format!("Physical{}TableSink", kind.unwrap_or("Iceberg")));
         lines.push(format!("--PhysicalDistribute[{distribution}]"));
         for source in plan.sources.iter().filter(|source| source.table == index) {
             let filter = |filter: &Option<crate::expr::Expression>| {
-                filter.as_ref().map(|filter| format!("filter({})", filter.sql()))
+                filter
+                    .as_ref()
+                    .map(|filter| format!("filter({})", filter.sql()))
             };
             let scan = query.is_empty().then(|| relation.to_owned());
             let chain = [
@@ -29,7 +35,11 @@ pub fn shape(plan: &LoadPlan, relation: &str, query: &[String]) -> Vec<String> {
                 scan,
             ];
             lines.extend(
-                chain.into_iter().flatten().enumerate().map(|(depth, operator)| "--".repeat(depth + 2) + &operator),
+                chain
+                    .into_iter()
+                    .flatten()
+                    .enumerate()
+                    .map(|(depth, operator)| "--".repeat(depth + 2) + &operator),
             );
             lines.extend(query.iter().map(|line| format!("------{line}")));
         }

@@ -7,17 +7,17 @@ mod exchange;
 mod explain;
 pub mod expr;
 mod parse;
-pub mod paths;
 mod plan;
-mod properties;
 mod query;
 mod settings;
 mod table;
 
 pub use explain::shape;
-pub use parse::{MAX_SCRIPT_BYTES, Qualifier, check_label, is_complete, parse_script, parse_text, parse_type};
+pub use parse::{
+    MAX_SCRIPT_BYTES, Qualifier, check_label, is_complete, parse_script, parse_table_name,
+    parse_text, parse_type,
+};
 pub use plan::*;
-pub use properties::{Properties, is_secret, suggestion};
 pub use query::{Listing, Query, Relation, SimpleSelect};
 pub use settings::{Priority, Setter, Settings, Wire, WriteMode, parse_size};
 pub use table::*;

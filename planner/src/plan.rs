@@ -4,16 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tideload_base::{ColumnType, Error, FileVersion, Properties, Result};
 use tideload_formats::encode::{FileMetrics, WriteSpec};
 use tideload_formats::table::Entry;
-use tideload_formats::{ColumnType, Error, Field, Format, ReadSpec, Result};
+use tideload_formats::{Field, Format, ReadSpec};
 use tideload_routing::PartitionKey;
 
 use crate::ast::Action;
 use crate::expr::{Clock, Expression};
-use crate::{Properties, Settings, Table};
-
-pub use tideload_formats::FileVersion;
+use crate::{Settings, Table};
 
 const MAX_SPLITS: u64 = 4_000_000;
 /// Splits grow so that a plan has no more.
@@ -232,8 +231,16 @@ impl LoadPlan {
             matches!(&input.kind, InputKind::File(file) if file.location.starts_with("file://"))
                 && !self.spec(index).is_columnar()
         };
-        let tuned = || if self.inputs.iter().enumerate().all(is_local_text) { 2 << 20 } else { 8 << 20 };
-        self.settings.split_bytes.unwrap_or_else(|| (self.input_bytes() / TUNED_SPLITS).max(tuned()))
+        let tuned = || {
+            if self.inputs.iter().enumerate().all(is_local_text) {
+                2 << 20
+            } else {
+                8 << 20
+            }
+        };
+        self.settings
+            .split_bytes
+            .unwrap_or_else(|| (self.input_bytes() / TUNED_SPLITS).max(tuned()))
     }
 
     /// Cuts the inputs into splits, and chooses how many processes scan.
@@ -241,10 +248,15 @@ impl LoadPlan {
         let (bytes, split_bytes) = (self.input_bytes(), self.split_size());
         self.settings.split_bytes = Some(split_bytes);
         let settings = &self.settings;
-        let by_size = usize::try_from(bytes / settings.min_bytes_per_broker_scanner).unwrap_or(usize::MAX);
-        let scanners = by_size.min(settings.max_broker_concurrency.unwrap_or(usize::MAX)).min(processes).max(1);
-        if let Some(limit) =
-            settings.max_bytes_per_broker_scanner.filter(|limit| bytes.div_ceil(scanners as u64) > *limit)
+        let by_size =
+            usize::try_from(bytes / settings.min_bytes_per_broker_scanner).unwrap_or(usize::MAX);
+        let scanners = by_size
+            .min(settings.max_broker_concurrency.unwrap_or(usize::MAX))
+            .min(processes)
+            .max(1);
+        if let Some(limit) = settings
+            .max_bytes_per_broker_scanner
+            .filter(|limit| bytes.div_ceil(scanners as u64) > *limit)
         {
             return Err(Error::statement(format_args!(
                 "Scan bytes per file scanner exceed limit: {limit}. {scanners} of {processes} processes would scan {bytes} bytes: \

@@ -5,13 +5,11 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 use sqlparser::ast::{
-    self as sql, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, SelectItem, SetExpr, TableFactor, VisitMut,
-    VisitorMut,
+    self as sql, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, SelectItem, SetExpr,
+    TableFactor, VisitMut, VisitorMut,
 };
-use tideload_formats::{Error, Result};
+use tideload_base::{DatabaseName, Error, Properties, Result, TableName};
 
-use crate::Properties;
-use crate::ast::{DatabaseName, TableName};
 use crate::expr::{Expression, literal_text, printable, rewrite};
 use crate::parse::{Qualifier, unfold_qualifiers};
 
@@ -63,7 +61,11 @@ impl Query {
         if let ControlFlow::Break(message) = ast.visit(&mut collector) {
             return Err(message);
         }
-        Ok(Self { ast, relations: collector.relations, spellings: collector.spellings })
+        Ok(Self {
+            ast,
+            relations: collector.relations,
+            spellings: collector.spellings,
+        })
     }
 
     pub fn placeholder(index: usize) -> String {
@@ -81,35 +83,52 @@ impl Query {
         let mut query = self.clone();
         let unknown = sql::visit_expressions_mut(&mut query.ast, |expr| {
             let value = match expr {
-                Expr::Identifier(_) | Expr::CompoundIdentifier(_) => match variable_name(&expr.to_string()) {
-                    Some(name) => Some(value_of(&name).map_or(ControlFlow::Break(name), ControlFlow::Continue)?),
-                    None => None,
-                },
+                Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
+                    match variable_name(&expr.to_string()) {
+                        Some(name) => Some(
+                            value_of(&name)
+                                .map_or(ControlFlow::Break(name), ControlFlow::Continue)?,
+                        ),
+                        None => None,
+                    }
+                }
                 Expr::Function(call) if call.args.to_string().len() <= "()".len() => {
                     value_of(&format!("{}()", call.name).to_lowercase())
                 }
                 _ => None,
             };
             match value {
-                Some(digits) if digits.parse::<u32>().is_ok() => *expr = Expr::value(sql::Value::Number(digits, false)),
+                Some(digits) if digits.parse::<u32>().is_ok() => {
+                    *expr = Expr::value(sql::Value::Number(digits, false))
+                }
                 Some(text) => *expr = Expr::value(sql::Value::SingleQuotedString(text)),
                 None => {}
             }
             ControlFlow::Continue(())
         });
-        unknown.break_value().map_or(Ok(query), |name| Err(Error::statement(format_args!("unknown setting {name}"))))
+        unknown.break_value().map_or(Ok(query), |name| {
+            Err(Error::statement(format_args!("unknown setting {name}")))
+        })
     }
 
     /// Makes a query over one stand-in table into SHOW LOAD, where a state ignores case and a LIKE without `%` means "contains".
     pub(crate) fn over_loads(mut self, database: Option<DatabaseName>) -> Self {
-        let filter = self.ast.body.as_select().and_then(|select| select.selection.as_ref());
-        self.relations[0] = Relation::Listing(Listing::Loads { database, label: filter.and_then(required_label) });
+        let filter = self
+            .ast
+            .body
+            .as_select()
+            .and_then(|select| select.selection.as_ref());
+        self.relations[0] = Relation::Listing(Listing::Loads {
+            database,
+            label: filter.and_then(required_label),
+        });
         let _ = sql::visit_expressions_mut(&mut self.ast, |expr| {
             let text = |value: String| Box::new(Expr::value(sql::Value::SingleQuotedString(value)));
             match expr {
                 Expr::BinaryOp { left, right, .. } if matches!(&**left, Expr::Identifier(name) if name.value.eq_ignore_ascii_case("state")) =>
                 {
-                    *right = literal_text(right).map_or(right.clone(), |state| text(state.to_uppercase()));
+                    *right = literal_text(right)
+                        .map_or(right.clone(), |state| text(state.to_uppercase()));
                 }
                 Expr::Like { pattern, .. } => {
                     *pattern = literal_text(pattern)
@@ -137,13 +156,33 @@ impl Query {
 
     /// The parts of the query if it reads one relation and has no clause but WHERE. It may still aggregate.
     pub fn as_simple(&self) -> Option<SimpleSelect> {
-        let SetExpr::Select(select) = &*self.ast.body else { return None };
-        let ([_], [from]) = (&self.relations[..], &select.from[..]) else { return None };
-        let TableFactor::Table { alias: Some(alias), sample: None, .. } = &from.relation else { return None };
+        let SetExpr::Select(select) = &*self.ast.body else {
+            return None;
+        };
+        let ([_], [from]) = (&self.relations[..], &select.from[..]) else {
+            return None;
+        };
+        let TableFactor::Table {
+            alias: Some(alias),
+            sample: None,
+            ..
+        } = &from.relation
+        else {
+            return None;
+        };
         // Any other clause, known today or not, shows in the text.
-        let items: Vec<String> = select.projection.iter().map(SelectItem::to_string).collect();
-        let filter = select.selection.as_ref().map(|filter| format!(" WHERE {filter}")).unwrap_or_default();
-        if self.ast.to_string() != format!("SELECT {} FROM {}{filter}", items.join(", "), from.relation)
+        let items: Vec<String> = select
+            .projection
+            .iter()
+            .map(SelectItem::to_string)
+            .collect();
+        let filter = select
+            .selection
+            .as_ref()
+            .map(|filter| format!(" WHERE {filter}"))
+            .unwrap_or_default();
+        if self.ast.to_string()
+            != format!("SELECT {} FROM {}{filter}", items.join(", "), from.relation)
             || !alias.columns.is_empty()
         {
             return None;
@@ -164,23 +203,41 @@ impl Query {
             Expression::new(&expr)
         };
         let items = select.projection.iter().map(|item| match item {
-            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(Some(unqualified(expr))),
+            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+                Some(Some(unqualified(expr)))
+            }
             wildcard => wildcard.to_string().ends_with('*').then_some(None),
         });
-        Some(SimpleSelect { items: items.collect::<Option<_>>()?, filter: select.selection.as_ref().map(unqualified) })
+        Some(SimpleSelect {
+            items: items.collect::<Option<_>>()?,
+            filter: select.selection.as_ref().map(unqualified),
+        })
     }
 }
 
 /// The name in `@@name` or `@@session.name`.
 pub(crate) fn variable_name(text: &str) -> Option<String> {
     let name = text.strip_prefix("@@")?.to_lowercase();
-    Some(name.strip_prefix("session.").or(name.strip_prefix("local.")).unwrap_or(&name).to_owned())
+    Some(
+        name.strip_prefix("session.")
+            .or(name.strip_prefix("local."))
+            .unwrap_or(&name)
+            .to_owned(),
+    )
 }
 
 fn required_label(filter: &Expr) -> Option<String> {
     match filter {
-        Expr::BinaryOp { left, op: BinaryOperator::And, right } => required_label(left).or(required_label(right)),
-        Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if left.to_string().eq_ignore_ascii_case("label") => {
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::And,
+            right,
+        } => required_label(left).or(required_label(right)),
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::Eq,
+            right,
+        } if left.to_string().eq_ignore_ascii_case("label") => {
             literal_text(right).filter(|_| right.to_string().starts_with('\''))
         }
         _ => None,
@@ -202,20 +259,26 @@ impl Collector {
     /// Gives each computed column its text as a name, and drops FROM DUAL, as MySQL does.
     fn name_columns(&mut self, body: &mut SetExpr) {
         match body {
-            SetExpr::SetOperation { left, right, .. } => {
-                [left, right].into_iter().for_each(|side| self.name_columns(side))
-            }
+            SetExpr::SetOperation { left, right, .. } => [left, right]
+                .into_iter()
+                .for_each(|side| self.name_columns(side)),
             SetExpr::Select(select) => {
-                select.from.pop_if(|from| from.to_string().eq_ignore_ascii_case("dual"));
+                select
+                    .from
+                    .pop_if(|from| from.to_string().eq_ignore_ascii_case("dual"));
                 let mut taken = HashSet::new();
                 for item in &mut select.projection {
                     if let SelectItem::UnnamedExpr(expr) = item {
                         let (mut name, is_column) = match expr {
-                            Expr::Identifier(_) | Expr::CompoundIdentifier(_) if expr.to_string().starts_with("@@") => {
+                            Expr::Identifier(_) | Expr::CompoundIdentifier(_)
+                                if expr.to_string().starts_with("@@") =>
+                            {
                                 (expr.to_string(), false)
                             }
                             Expr::Identifier(name) => (name.value.clone(), true),
-                            Expr::CompoundIdentifier(parts) => (parts[parts.len() - 1].value.clone(), true),
+                            Expr::CompoundIdentifier(parts) => {
+                                (parts[parts.len() - 1].value.clone(), true)
+                            }
                             _ => (expr.to_string(), false),
                         };
                         let is_repeat = taken.contains(&name.to_lowercase());
@@ -223,12 +286,16 @@ impl Collector {
                             name.push('_');
                         }
                         if is_repeat || !is_column {
-                            *item =
-                                SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('`', name) };
+                            *item = SelectItem::ExprWithAlias {
+                                expr: expr.clone(),
+                                alias: Ident::with_quote('`', name),
+                            };
                         }
                     }
                     if let SelectItem::ExprWithAlias { alias, .. } = item {
-                        self.spellings.entry(alias.value.to_lowercase()).or_insert_with(|| alias.value.clone());
+                        self.spellings
+                            .entry(alias.value.to_lowercase())
+                            .or_insert_with(|| alias.value.clone());
                         lower(alias);
                     }
                 }
@@ -239,18 +306,25 @@ impl Collector {
 }
 
 fn function_arguments(arguments: &[FunctionArg]) -> Result<Properties, String> {
-    let text =
-        |expr: &Expr| if let Expr::Identifier(name) = expr { Some(name.value.clone()) } else { literal_text(expr) };
-    let pair = |argument: &FunctionArg| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right })) => {
-            text(left).zip(text(right))
+    let text = |expr: &Expr| {
+        if let Expr::Identifier(name) = expr {
+            Some(name.value.clone())
+        } else {
+            literal_text(expr)
         }
+    };
+    let pair = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::BinaryOp {
+            left,
+            op: BinaryOperator::Eq,
+            right,
+        })) => text(left).zip(text(right)),
         _ => None,
     };
     let pairs = arguments.iter().map(pair).collect::<Option<_>>();
-    pairs
-        .map(Properties)
-        .ok_or_else(|| r#"the arguments of a table function are pairs such as "format" = "csv""#.to_owned())
+    pairs.map(Properties).ok_or_else(|| {
+        r#"the arguments of a table function are pairs such as "format" = "csv""#.to_owned()
+    })
 }
 
 impl VisitorMut for Collector {
@@ -267,33 +341,65 @@ impl VisitorMut for Collector {
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<String> {
         let mut qualifiers = Vec::new();
-        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
+        if let TableFactor::Table {
+            alias: Some(alias), ..
+        }
+        | TableFactor::Derived {
+            alias: Some(alias), ..
+        } = factor
         {
             qualifiers = unfold_qualifiers(&mut alias.name.value);
             lower(&mut alias.name);
         }
-        let misplaced = || ControlFlow::Break("TABLESAMPLE and AS OF follow the name of a stored table".to_owned());
-        let TableFactor::Table { name, alias, args, sample, partitions, .. } = factor else {
-            return if qualifiers.is_empty() { ControlFlow::Continue(()) } else { misplaced() };
+        let misplaced = || {
+            ControlFlow::Break("TABLESAMPLE and AS OF follow the name of a stored table".to_owned())
+        };
+        let TableFactor::Table {
+            name,
+            alias,
+            args,
+            sample,
+            partitions,
+            ..
+        } = factor
+        else {
+            return if qualifiers.is_empty() {
+                ControlFlow::Continue(())
+            } else {
+                misplaced()
+            };
         };
         if sample.is_some() || !partitions.is_empty() {
             return ControlFlow::Break(
                 "SAMPLE and PARTITION are not supported in a query: select rows with WHERE".into(),
             );
         }
-        let parts = name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).map(|mut part| {
-            qualifiers.extend(unfold_qualifiers(&mut part));
-            part.to_lowercase()
-        });
-        let Some(TableName { database, table: last }) = TableName::from_parts(parts.collect()) else {
+        let parts = name
+            .0
+            .iter()
+            .filter_map(|part| Some(part.as_ident()?.value.clone()))
+            .map(|mut part| {
+                qualifiers.extend(unfold_qualifiers(&mut part));
+                part.to_lowercase()
+            });
+        let Some(TableName {
+            database,
+            table: last,
+        }) = TableName::from_parts(parts.collect())
+        else {
             return ControlFlow::Break("a table is named catalog.database.table".into());
         };
-        if !qualifiers.is_empty() && (args.is_some() || (database.is_none() && self.common_tables.contains(&last))) {
+        if !qualifiers.is_empty()
+            && (args.is_some() || (database.is_none() && self.common_tables.contains(&last)))
+        {
             return misplaced();
         }
         let relation = match args.take() {
             Some(arguments) => match function_arguments(&arguments.args) {
-                Ok(arguments) => Relation::Function { name: last.clone(), arguments },
+                Ok(arguments) => Relation::Function {
+                    name: last.clone(),
+                    arguments,
+                },
                 Err(message) => return ControlFlow::Break(message),
             },
             None if database.is_none() && self.common_tables.contains(&last) => {
@@ -303,11 +409,24 @@ impl VisitorMut for Collector {
             None => {
                 let (table, suffix) = last
                     .split_once('$')
-                    .map_or((last.as_str(), None), |(table, suffix)| (table, Some(suffix.to_owned())));
-                Relation::Table { name: TableName { database, table: table.to_owned() }, suffix, qualifiers }
+                    .map_or((last.as_str(), None), |(table, suffix)| {
+                        (table, Some(suffix.to_owned()))
+                    });
+                Relation::Table {
+                    name: TableName {
+                        database,
+                        table: table.to_owned(),
+                    },
+                    suffix,
+                    qualifiers,
+                }
             }
         };
-        *name = vec![Ident::with_quote('`', Query::placeholder(self.relations.len()))].into();
+        *name = vec![Ident::with_quote(
+            '`',
+            Query::placeholder(self.relations.len()),
+        )]
+        .into();
         alias.get_or_insert(sql::TableAlias {
             explicit: true,
             name: Ident::with_quote('`', last),

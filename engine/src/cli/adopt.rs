@@ -3,15 +3,20 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use tideload_base::Result;
 use tideload_catalog::{OutsideTables, Warehouse};
-use tideload_formats::Result;
 
 use super::terminal::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The warehouse, in its new place
-    #[arg(long, value_name = "DIR", env = "TIDELOAD_WAREHOUSE", default_value = "warehouse")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "TIDELOAD_WAREHOUSE",
+        default_value = "warehouse"
+    )]
     warehouse: PathBuf,
     /// Also own the tables whose files lie outside it. Give this only if the original is no longer used
     #[arg(long)]
@@ -20,13 +25,21 @@ pub(super) struct Arguments {
 
 /// Returns the line to print.
 pub(super) fn adopt(arguments: &Arguments) -> Result<String> {
-    let outside = if arguments.outside_tables { OutsideTables::Own } else { OutsideTables::Borrow };
+    let outside = if arguments.outside_tables {
+        OutsideTables::Own
+    } else {
+        OutsideTables::Borrow
+    };
     let adopted = Warehouse::adopt(&arguments.warehouse, outside)?;
     for warning in &adopted.warnings {
         _ = writeln!(std::io::stderr(), "warning: {}", printable(warning));
     }
     let directory = arguments.warehouse.display();
-    let tables = if adopted.tables == 1 { "1 table".to_owned() } else { format!("{} tables", adopted.tables) };
+    let tables = if adopted.tables == 1 {
+        "1 table".to_owned()
+    } else {
+        format!("{} tables", adopted.tables)
+    };
     Ok(match adopted.from {
         Some(from) => format!("{directory} has adopted {tables} from {}\n", from.display()),
         None if adopted.tables > 0 => format!("{directory} has adopted {tables}\n"),

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::ArgAction;
+use tideload_base::Result;
 use tideload_catalog::Warehouse;
-use tideload_formats::Result;
 use tideload_planner::{Setter, Settings};
 
 use super::results::Format;
@@ -17,7 +17,12 @@ use crate::session::{Engine, Interruption, Listener, Session, guarded};
 #[derive(clap::Args)]
 pub(super) struct Common {
     /// Where the catalog and the tables are
-    #[arg(long, value_name = "DIR", env = "TIDELOAD_WAREHOUSE", default_value = "warehouse")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "TIDELOAD_WAREHOUSE",
+        default_value = "warehouse"
+    )]
     pub warehouse: PathBuf,
     /// A setting
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
@@ -44,7 +49,9 @@ pub(super) struct Console {
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("it must be NAME=VALUE")
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
+        .ok_or("it must be NAME=VALUE")
 }
 
 impl Common {
@@ -64,7 +71,9 @@ impl Common {
     }
 
     pub(super) fn workers(&self) -> Result<WorkerFlags> {
-        self.workers.clone().under_launcher(|name| std::env::var(name).ok())
+        self.workers
+            .clone()
+            .under_launcher(|name| std::env::var(name).ok())
     }
 
     /// Only process 0 calls either. `prepare` checks all that it can before any other process is started.
@@ -79,8 +88,10 @@ impl Common {
             return Cluster::start(&workers)?.follow();
         }
         let ready = self.settings(Setter::Script).and_then(|(settings, notes)| {
-            let (prepared, mut terminal) =
-                (prepare()?, Terminal::new(format, ReportFile::open(self.report.as_deref())?));
+            let (prepared, mut terminal) = (
+                prepare()?,
+                Terminal::new(format, ReportFile::open(self.report.as_deref())?),
+            );
             notes.iter().for_each(|note| terminal.note(note));
             Ok((prepared, settings, terminal))
         });
@@ -94,7 +105,11 @@ impl Common {
         let outcome = guarded(|| {
             let (prepared, settings, mut terminal) = ready?;
             let engine = Engine::new(Warehouse::open(&self.warehouse)?, cluster.clone());
-            work(prepared, &mut Session::new(engine, settings, Interruption::by("no one")), &mut terminal)
+            work(
+                prepared,
+                &mut Session::new(engine, settings, Interruption::by("no one")),
+                &mut terminal,
+            )
         });
         cluster.finish(outcome.as_ref().err());
         outcome

@@ -13,8 +13,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tideload_catalog::{STACK_BYTES, check_failpoint};
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result, STACK_BYTES, check_failpoint};
 use tideload_planner::Setter;
 
 use self::launch::Common;
@@ -78,19 +77,39 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     quieten_reported_panics();
-    let is_silent = command.common().is_some_and(|common| common.workers.is_spawned());
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| guarded(|| command.run()));
-    let outcome = thread
-        .map_err(Error::internal)
-        .and_then(|thread| thread.join().unwrap_or_else(|_| Err(Error::internal("a panic"))));
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    ExitCode::from(if is_silent { exit_status(&error) } else { complain(&error) })
+    let is_silent = command
+        .common()
+        .is_some_and(|common| common.workers.is_spawned());
+    let thread = std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(|| guarded(|| command.run()));
+    let outcome = thread.map_err(Error::internal).and_then(|thread| {
+        thread
+            .join()
+            .unwrap_or_else(|_| Err(Error::internal("a panic")))
+    });
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    ExitCode::from(if is_silent {
+        exit_status(&error)
+    } else {
+        complain(&error)
+    })
 }
 
 /// Prints the error, and returns the exit status.
 fn complain(error: &Error) -> u8 {
-    let bug = if error.kind == ErrorKind::Internal { " (this is a bug in Tideload)" } else { "" };
-    _ = writeln!(std::io::stderr(), "error: {}{bug}", terminal::printable(&error.message));
+    let bug = if error.kind == ErrorKind::Internal {
+        " (this is a bug in Tideload)"
+    } else {
+        ""
+    };
+    _ = writeln!(
+        std::io::stderr(),
+        "error: {}{bug}",
+        terminal::printable(&error.message)
+    );
     exit_status(error)
 }
 
@@ -120,9 +139,17 @@ impl Command {
             Self::Run(arguments) => run::run(arguments)?,
             Self::Shell(arguments) => shell::shell(arguments)?,
             Self::Serve { flags, common } => {
-                let (workers, (settings, notes)) = (common.workers()?, common.settings(Setter::Operator)?);
-                let reports = ReportFile::open(common.report.as_deref().filter(|_| workers.is_leader()))?;
-                server::serve(&flags, workers, &common.warehouse, (settings, notes), reports)?;
+                let (workers, (settings, notes)) =
+                    (common.workers()?, common.settings(Setter::Operator)?);
+                let reports =
+                    ReportFile::open(common.report.as_deref().filter(|_| workers.is_leader()))?;
+                server::serve(
+                    &flags,
+                    workers,
+                    &common.warehouse,
+                    (settings, notes),
+                    reports,
+                )?;
             }
             Self::Demo(common) => demo::demo(&common)?,
             Self::Adopt(arguments) => printed = adopt::adopt(&arguments)?.into(),

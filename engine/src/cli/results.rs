@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
 use arrow::util::pretty::pretty_format_batches;
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_formats::convert::{Zone, to_json, to_text};
-use tideload_formats::{Error, ErrorKind, Result};
 
 use super::terminal::printable;
 
@@ -37,16 +37,34 @@ pub(super) struct Printer {
 
 /// A reader that has had enough, such as `head`, ends us quietly, as it does any other program.
 pub(super) fn written(outcome: io::Result<()>) -> Result<()> {
-    if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if outcome
+        .as_ref()
+        .is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         std::process::exit(128 + libc::SIGPIPE);
     }
-    outcome.map_err(|error| Error::new(ErrorKind::Storage, format_args!("cannot write the results: {error}")))
+    outcome.map_err(|error| {
+        Error::new(
+            ErrorKind::Storage,
+            format_args!("cannot write the results: {error}"),
+        )
+    })
 }
 
 impl Printer {
     pub(super) fn new(format: Format, schema: &SchemaRef, zone: Zone) -> Self {
-        let names: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();
-        Self { format, waiting: vec![Vec::new(); names.len()], names, zone, has_printed: false }
+        let names: Vec<String> = schema
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect();
+        Self {
+            format,
+            waiting: vec![Vec::new(); names.len()],
+            names,
+            zone,
+            has_printed: false,
+        }
     }
 
     pub(super) fn print(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -54,22 +72,43 @@ impl Printer {
         if self.format == Format::Json {
             for row in 0..batch.num_rows() {
                 for (index, (name, column)) in self.names.iter().zip(batch.columns()).enumerate() {
-                    out += &format!("{}{}:", if index == 0 { '{' } else { ',' }, serde_json::json!(name));
+                    out += &format!(
+                        "{}{}:",
+                        if index == 0 { '{' } else { ',' },
+                        serde_json::json!(name)
+                    );
                     to_json(column, row, self.zone, &mut out)?;
                 }
                 out += "}\n";
             }
             return written(io::stdout().write_all(out.as_bytes()));
         }
-        let columns = batch.columns().iter().map(|column| to_text(column, self.zone)).collect::<Result<Vec<_>>>()?;
+        let columns = batch
+            .columns()
+            .iter()
+            .map(|column| to_text(column, self.zone))
+            .collect::<Result<Vec<_>>>()?;
         if self.format == Format::Table {
             for (waiting, column) in self.waiting.iter_mut().zip(columns) {
-                waiting.extend(column.iter().map(|text| text.as_deref().map_or("NULL".to_owned(), printable)));
+                waiting.extend(
+                    column
+                        .iter()
+                        .map(|text| text.as_deref().map_or("NULL".to_owned(), printable)),
+                );
             }
-            return if self.waiting.iter().any(|column| column.len() >= TABLE_ROWS) { self.flush() } else { Ok(()) };
+            return if self.waiting.iter().any(|column| column.len() >= TABLE_ROWS) {
+                self.flush()
+            } else {
+                Ok(())
+            };
         }
         self.flush()?;
-        (0..batch.num_rows()).for_each(|row| self.line(columns.iter().map(|column| column[row].as_deref()), &mut out));
+        (0..batch.num_rows()).for_each(|row| {
+            self.line(
+                columns.iter().map(|column| column[row].as_deref()),
+                &mut out,
+            )
+        });
         written(io::stdout().write_all(out.as_bytes()))
     }
 
@@ -80,14 +119,19 @@ impl Printer {
 
     /// Prints the table so far, or the header of the other formats if it is still due.
     fn flush(&mut self) -> Result<()> {
-        let (mut out, is_first) = (String::new(), !std::mem::replace(&mut self.has_printed, true));
+        let (mut out, is_first) = (
+            String::new(),
+            !std::mem::replace(&mut self.has_printed, true),
+        );
         match self.format {
             Format::Table if is_first || self.waiting.iter().any(|column| !column.is_empty()) => {
                 let columns = self
                     .waiting
                     .iter_mut()
                     .map(|column| Arc::new(StringArray::from(std::mem::take(column))) as ArrayRef);
-                let table = RecordBatch::try_from_iter(self.names.iter().map(|name| printable(name)).zip(columns))?;
+                let table = RecordBatch::try_from_iter(
+                    self.names.iter().map(|name| printable(name)).zip(columns),
+                )?;
                 out = format!("{}\n", pretty_format_batches(&[table])?);
             }
             Format::Csv | Format::Tsv if is_first => {
@@ -106,7 +150,11 @@ impl Printer {
                 None if is_csv => {}
                 None => *out += "\\N",
                 Some(text) if !is_csv => {
-                    *out += &text.replace('\\', "\\\\").replace('\t', "\\t").replace('\n', "\\n").replace('\r', "\\r")
+                    *out += &text
+                        .replace('\\', "\\\\")
+                        .replace('\t', "\\t")
+                        .replace('\n', "\\n")
+                        .replace('\r', "\\r")
                 }
                 Some(text) if text.is_empty() || text.contains([',', '"', '\n', '\r']) => {
                     *out += &format!("\"{}\"", text.replace('"', "\"\""))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_planner::ast::Located;
 use tideload_planner::parse_script;
 
@@ -41,9 +41,15 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let run_all = |scripts: Vec<Script>, session: &mut Session, terminal: &mut Terminal| {
         exit_when_broken(session.engine.cluster());
         session.interruption = Interruption::on_signals()?;
-        scripts.iter().try_for_each(|script| script.run(session, terminal))
+        scripts
+            .iter()
+            .try_for_each(|script| script.run(session, terminal))
     };
-    let Arguments { sources, console, mut common } = arguments;
+    let Arguments {
+        sources,
+        console,
+        mut common,
+    } = arguments;
     let workers = common.workers()?;
     let mut texts = Ok(Vec::new());
     if workers.is_leader() {
@@ -52,13 +58,23 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     if workers.is_ranked_by_launcher && workers.count()? > 1 {
         let flags = common.meaning();
         common.workers.assignment = match &texts {
-            Ok(texts) if workers.is_leader() => sources.assignment(Some(texts), &console.variables, &flags),
-            Ok(_) => sources.assignment(sources.read_as_follower().as_deref(), &console.variables, &flags),
+            Ok(texts) if workers.is_leader() => {
+                sources.assignment(Some(texts), &console.variables, &flags)
+            }
+            Ok(_) => sources.assignment(
+                sources.read_as_follower().as_deref(),
+                &console.variables,
+                &flags,
+            ),
             // The others must hear this error, and no other.
             Err(_) => Default::default(),
         };
     }
-    common.lead(console.format, || parse(texts?, &console.variables), run_all)
+    common.lead(
+        console.format,
+        || parse(texts?, &console.variables),
+        run_all,
+    )
 }
 
 /// A statement that waits on a store does not notice that the cluster has broken. A load survives being cut off at
@@ -87,11 +103,19 @@ fn parse(texts: Vec<Text>, variables: &[(String, String)]) -> Result<Vec<Script>
 
 impl Script {
     fn run(&self, session: &mut Session, terminal: &mut Terminal) -> Result<()> {
-        for Located { line, statement, .. } in &self.statements {
-            let outcome = session.interruption.check().and_then(|()| session.execute(statement, terminal));
+        for Located {
+            line, statement, ..
+        } in &self.statements
+        {
+            let outcome = session
+                .interruption
+                .check()
+                .and_then(|()| session.execute(statement, terminal));
             outcome.map_err(|error| match &self.name {
                 Some(name) => error.at(format_args!("{name}:{line}")),
-                None if self.statements.len() > 1 && *line > 1 => error.at(format_args!("statement at line {line}")),
+                None if self.statements.len() > 1 && *line > 1 => {
+                    error.at(format_args!("statement at line {line}"))
+                }
                 None => error,
             })?;
         }

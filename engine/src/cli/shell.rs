@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
-use tideload_formats::{Error, Result};
-use tideload_planner::{is_complete, is_secret, parse_script};
+use tideload_base::{Error, Result, is_secret};
+use tideload_planner::{is_complete, parse_script};
 
 use super::launch::{Common, Console};
 use super::terminal::Terminal;
@@ -22,39 +22,64 @@ pub(super) struct Arguments {
 
 pub(super) fn shell(arguments: Arguments) -> Result<()> {
     let converse = |(), session: &mut Session, terminal: &mut Terminal| {
-        let config = Config::builder().max_history_size(1000).map(|config| config.build());
-        let mut editor = config.and_then(DefaultEditor::with_config).map_err(Error::internal)?;
-        let history = std::env::var_os("HOME").map(|home| PathBuf::from(home).join(".tideload_history"));
-        history.iter().for_each(|path| _ = editor.load_history(path));
+        let config = Config::builder()
+            .max_history_size(1000)
+            .map(|config| config.build());
+        let mut editor = config
+            .and_then(DefaultEditor::with_config)
+            .map_err(Error::internal)?;
+        let history =
+            std::env::var_os("HOME").map(|home| PathBuf::from(home).join(".tideload_history"));
+        history
+            .iter()
+            .for_each(|path| _ = editor.load_history(path));
         session.interruption = Interruption::on_ctrl_c()?;
         while let Some(text) = read_statements(&mut editor, &format!("{}> ", session.database))? {
             if !is_secret(&text) && editor.add_history_entry(text.trim()).unwrap_or(false) {
-                history.iter().for_each(|path| _ = editor.append_history(path));
+                history
+                    .iter()
+                    .for_each(|path| _ = editor.append_history(path));
             }
             session.interruption.set(false);
             let outcome = guarded(|| {
-                parse_script(&text, &arguments.console.variables)?.iter().try_for_each(|located| {
-                    session.interruption.check().and_then(|()| session.execute(&located.statement, terminal))
-                })
+                parse_script(&text, &arguments.console.variables)?
+                    .iter()
+                    .try_for_each(|located| {
+                        session
+                            .interruption
+                            .check()
+                            .and_then(|()| session.execute(&located.statement, terminal))
+                    })
             });
             session.engine.cluster().check()?;
             outcome.unwrap_or_else(|error| _ = super::complain(&error));
         }
         Ok(())
     };
-    arguments.common.lead(arguments.console.format, || Ok(()), converse)
+    arguments
+        .common
+        .lead(arguments.console.format, || Ok(()), converse)
 }
 
 /// Lines up to a semicolon, or `None` when the user leaves.
 fn read_statements(editor: &mut DefaultEditor, prompt: &str) -> Result<Option<String>> {
-    let (mut text, continuation) = (String::new(), format!("{:>1$}", "-> ", prompt.chars().count()));
+    let (mut text, continuation) = (
+        String::new(),
+        format!("{:>1$}", "-> ", prompt.chars().count()),
+    );
     loop {
-        match editor.readline(if text.is_empty() { prompt } else { &continuation }) {
+        match editor.readline(if text.is_empty() {
+            prompt
+        } else {
+            &continuation
+        }) {
             Ok(line) if text.is_empty() && is_farewell(&line) => return Ok(None),
             Ok(line) => text += &(line + "\n"),
             Err(ReadlineError::Interrupted) => text.clear(),
             // Piped statements may lack their last semicolon. One that was being typed is not run unfinished.
-            Err(ReadlineError::Eof) => return Ok(Some(text).filter(|text| !text.is_empty() && !is_typed())),
+            Err(ReadlineError::Eof) => {
+                return Ok(Some(text).filter(|text| !text.is_empty() && !is_typed()));
+            }
             Err(error) => return Err(usage(format_args!("cannot read the input: {error}"))),
         }
         if !text.is_empty() && is_complete(&text) {

@@ -5,7 +5,7 @@ use std::io::Write;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_formats::convert::Zone;
 
 use super::results::{Format, Printer};
@@ -31,7 +31,12 @@ pub(super) fn printable(text: &str) -> String {
 
 impl Terminal {
     pub(super) fn new(format: Format, reports: ReportFile) -> Self {
-        Self { format, printer: None, bar: None, reports }
+        Self {
+            format,
+            printer: None,
+            bar: None,
+            reports,
+        }
     }
 
     fn say(&self, text: &str) {
@@ -41,7 +46,11 @@ impl Terminal {
 }
 
 fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 fn closing_line(report: &Report) -> String {
@@ -52,7 +61,10 @@ fn closing_line(report: &Report) -> String {
             report.job_id
         );
     }
-    let others = [(report.rows.filtered, "filtered"), (report.rows.unselected, "unselected")];
+    let others = [
+        (report.rows.filtered, "filtered"),
+        (report.rows.unselected, "unselected"),
+    ];
     let others: String = others
         .iter()
         .filter(|(count, _)| *count > 0)
@@ -83,8 +95,17 @@ impl Listener for Terminal {
     }
 
     fn progress(&mut self, status: Option<Status>) {
-        let Some(Status { label, total_bytes, progress }) = status else {
-            return self.bar.take().iter().for_each(ProgressBar::finish_and_clear);
+        let Some(Status {
+            label,
+            total_bytes,
+            progress,
+        }) = status
+        else {
+            return self
+                .bar
+                .take()
+                .iter()
+                .for_each(ProgressBar::finish_and_clear);
         };
         // It draws nothing unless standard error is a terminal.
         let bar = self.bar.get_or_insert_with(|| {
@@ -93,7 +114,9 @@ impl Listener for Terminal {
                 _ => "{prefix} {wide_bar} {percent}% {binary_bytes_per_sec} {msg} eta {eta}",
             };
             let style = ProgressStyle::with_template(template).expect("the template is valid");
-            ProgressBar::new(total_bytes).with_style(style).with_prefix(label.to_owned())
+            ProgressBar::new(total_bytes)
+                .with_style(style)
+                .with_prefix(label.to_owned())
         });
         bar.set_position(progress.bytes);
         bar.set_message(counted(progress.rows, "row"));
@@ -112,7 +135,9 @@ impl Listener for Terminal {
     }
 
     fn rows(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.printer.as_mut().map_or(Ok(()), |printer| printer.print(batch))
+        self.printer
+            .as_mut()
+            .map_or(Ok(()), |printer| printer.print(batch))
     }
 
     fn end_rows(&mut self) -> Result<()> {

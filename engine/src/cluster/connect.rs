@@ -1,14 +1,13 @@
 //! Connects every process to every other before a deadline. Each calls those before it and answers those after it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::net::{TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::mpsc::{Sender, channel};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result};
 
 use super::Assignment;
 use super::handshake::{Greeting, Purpose, Refusal, SECRET_VARIABLE, greet};
@@ -28,13 +27,19 @@ enum News {
 
 fn is_loopback(address: &str) -> bool {
     address.starts_with("localhost:")
-        || address.parse().is_ok_and(|address: std::net::SocketAddr| address.ip().is_loopback())
+        || address
+            .parse()
+            .is_ok_and(|address: std::net::SocketAddr| address.ip().is_loopback())
 }
 
 /// Without a secret anyone who can reach a port could join, so only loopback may go without.
 pub(super) fn secret(shape: &Shape) -> Result<String> {
     let secret = std::env::var(SECRET_VARIABLE).unwrap_or_default();
-    match shape.addresses.iter().find(|address| secret.is_empty() && !is_loopback(address)) {
+    match shape
+        .addresses
+        .iter()
+        .find(|address| secret.is_empty() && !is_loopback(address))
+    {
         Some(address) => Err(usage(format_args!(
             "{address} is not on loopback: set {SECRET_VARIABLE} to the same text on every host"
         ))),
@@ -55,7 +60,12 @@ pub(super) fn listen(shape: &Shape) -> Result<TcpListener> {
         }
         _ => TcpListener::bind(address),
     };
-    bind().map_err(|error| Error::new(ErrorKind::Cluster, format_args!("cannot listen on {address}: {error}")))
+    bind().map_err(|error| {
+        Error::new(
+            ErrorKind::Cluster,
+            format_args!("cannot listen on {address}: {error}"),
+        )
+    })
 }
 
 /// `check` may end the wait early.
@@ -65,10 +75,18 @@ pub(super) fn connect(
     secret: &str,
     mut check: impl FnMut(&Sockets) -> Result<()>,
 ) -> Result<Sockets> {
-    let (own, deadline) = (shape.resources.process, Instant::now() + shape.connect_timeout);
+    let (own, deadline) = (
+        shape.resources.process,
+        Instant::now() + shape.connect_timeout,
+    );
     let others = || (0..shape.resources.processes).filter(|process| *process != own);
-    let control = others().filter(|process| own == 0 || *process == 0).map(|process| (Purpose::Control, process));
-    let mut missing: BTreeSet<_> = others().map(|process| (Purpose::Data, process)).chain(control).collect();
+    let control = others()
+        .filter(|process| own == 0 || *process == 0)
+        .map(|process| (Purpose::Control, process));
+    let mut missing: BTreeSet<_> = others()
+        .map(|process| (Purpose::Data, process))
+        .chain(control)
+        .collect();
     let (sender, news) = channel();
     for &(purpose, process) in missing.iter().filter(|(_, process)| *process < own) {
         let (shape, secret, sender) = (shape.clone(), secret.to_owned(), sender.clone());
@@ -81,10 +99,20 @@ pub(super) fn connect(
         // A caller that says nothing must not keep the others waiting.
         while let Ok((stream, _)) = listener.accept() {
             let (shape, secret, sender) = (shape.clone(), secret.to_owned(), sender.clone());
-            thread::spawn(move || answer(stream, &shape, &secret).map(|news| _ = sender.send(news)));
+            thread::spawn(move || {
+                answer(stream, &shape, &secret).map(|news| _ = sender.send(news))
+            });
         }
         match news.recv_timeout(POLL) {
-            Ok(News::Connected(purpose, Greeting { process, assignment, .. }, stream)) => {
+            Ok(News::Connected(
+                purpose,
+                Greeting {
+                    process,
+                    assignment,
+                    ..
+                },
+                stream,
+            )) => {
                 if !missing.remove(&(purpose, process)) {
                     return Err(usage(format_args!("two processes have -p {process}")));
                 }
@@ -99,9 +127,15 @@ pub(super) fn connect(
             Err(_) => check(&sockets)?,
         }
         if Instant::now() > deadline {
-            let cause = setbacks.get(&Some(late)).or(setbacks.get(&None)).map(|cause| format!(": {cause}"));
+            let cause = setbacks
+                .get(&Some(late))
+                .or(setbacks.get(&None))
+                .map(|cause| format!(": {cause}"));
             let (name, seconds) = (shape.name(late), shape.connect_timeout.as_secs());
-            let message = format!("{name} did not connect within {seconds} s{}", cause.unwrap_or_default());
+            let message = format!(
+                "{name} did not connect within {seconds} s{}",
+                cause.unwrap_or_default()
+            );
             return Err(Error::new(ErrorKind::Cluster, message));
         }
     }
@@ -114,7 +148,11 @@ pub(super) fn connect(
 
 /// Whether the peer has closed its end, however much is unread. It does not block, nor disturb a reader.
 pub(crate) fn has_hung_up(socket: &TcpStream) -> bool {
-    let mut watched = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
+    let mut watched = libc::pollfd {
+        fd: socket.as_raw_fd(),
+        events: libc::POLLRDHUP,
+        revents: 0,
+    };
     // SAFETY: the pointer is to one pollfd, whose descriptor is open while `socket` is borrowed.
     unsafe { libc::poll(&mut watched, 1, 0) > 0 }
 }
@@ -125,7 +163,13 @@ fn prepare(stream: &TcpStream) -> io::Result<()> {
     stream.set_read_timeout(Some(GREETING_TIMEOUT))
 }
 
-fn call(shape: &Shape, secret: &str, (purpose, process): (Purpose, usize), deadline: Instant, sender: &Sender<News>) {
+fn call(
+    shape: &Shape,
+    secret: &str,
+    (purpose, process): (Purpose, usize),
+    deadline: Instant,
+    sender: &Sender<News>,
+) {
     let attempt = || -> Result<_, Refusal> {
         let mut reached = Err(io::Error::other("the name has no address"));
         for address in shape.addresses[process].to_socket_addrs()? {
@@ -142,12 +186,17 @@ fn call(shape: &Shape, secret: &str, (purpose, process): (Purpose, usize), deadl
     let (name, mut pause) = (shape.name(process), POLL);
     while Instant::now() < deadline {
         let news = match attempt() {
-            Ok((greeting, stream)) if greeting.process == process => News::Connected(purpose, greeting, stream),
-            Ok((other, _)) => {
-                News::Refused(usage(format_args!("{name} has -p {}: the host files differ", other.process)))
+            Ok((greeting, stream)) if greeting.process == process => {
+                News::Connected(purpose, greeting, stream)
             }
+            Ok((other, _)) => News::Refused(usage(format_args!(
+                "{name} has -p {}: the host files differ",
+                other.process
+            ))),
             Err(Refusal::Stranger(error)) => News::Setback(Some(process), error.to_string()),
-            Err(Refusal::Unproven) => News::Refused(usage(format_args!("{name} has a different {SECRET_VARIABLE}"))),
+            Err(Refusal::Unproven) => News::Refused(usage(format_args!(
+                "{name} has a different {SECRET_VARIABLE}"
+            ))),
             Err(Refusal::Mismatch(what)) => News::Refused(usage(what)),
         };
         let is_final = !matches!(news, News::Setback(..));
@@ -161,13 +210,17 @@ fn call(shape: &Shape, secret: &str, (purpose, process): (Purpose, usize), deadl
 
 /// A caller without the secret cannot end the wait: it could be anyone.
 fn answer(mut stream: TcpStream, shape: &Shape, secret: &str) -> Option<News> {
-    let caller = prepare(&stream).and_then(|()| stream.peer_addr()).ok()?.ip();
+    let caller = prepare(&stream)
+        .and_then(|()| stream.peer_addr())
+        .ok()?
+        .ip();
     match greet(&mut stream, shape, secret, None) {
         Ok(greeting) => Some(News::Connected(greeting.purpose, greeting, stream)),
         Err(Refusal::Stranger(_)) => None,
-        Err(Refusal::Unproven) => {
-            Some(News::Setback(None, format!("a caller from {caller} had a different {SECRET_VARIABLE}")))
-        }
+        Err(Refusal::Unproven) => Some(News::Setback(
+            None,
+            format!("a caller from {caller} had a different {SECRET_VARIABLE}"),
+        )),
         Err(Refusal::Mismatch(what)) => Some(News::Refused(usage(what))),
     }
 }

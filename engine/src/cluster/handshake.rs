@@ -62,7 +62,12 @@ pub(super) fn greet(
     let (resources, is_caller) = (&shape.resources, purpose.is_some());
     let ours = Greeting {
         protocol: PROTOCOL,
-        build: concat!(env!("CARGO_PKG_VERSION"), "+", env!("TIDELOAD_SOURCE_DIGEST")).into(),
+        build: concat!(
+            env!("CARGO_PKG_VERSION"),
+            "+",
+            env!("TIDELOAD_SOURCE_DIGEST")
+        )
+        .into(),
         processes: resources.processes,
         threads: resources.threads,
         process: resources.process,
@@ -81,19 +86,33 @@ pub(super) fn greet(
     stream.read_exact(&mut received)?;
 
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    let proof = |by_caller: bool, own: &[u8], other: &[u8]| [&[by_caller.into()], own, other].concat();
+    let proof =
+        |by_caller: bool, own: &[u8], other: &[u8]| [&[by_caller.into()], own, other].concat();
     stream.write_all(hmac::sign(&key, &proof(is_caller, &sent, &received)).as_ref())?;
     let mut tag = [0; 32];
     stream.read_exact(&mut tag)?;
-    hmac::verify(&key, &proof(!is_caller, &received, &sent), &tag).map_err(|_| Refusal::Unproven)?;
+    hmac::verify(&key, &proof(!is_caller, &received, &sent), &tag)
+        .map_err(|_| Refusal::Unproven)?;
 
     let theirs: Greeting = serde_json::from_slice(&received).map_err(io::Error::from)?;
     let facts = |of: &Greeting| {
-        let (protocol, processes, threads) =
-            (of.protocol.to_string(), of.processes.to_string(), of.threads.to_string());
-        [("protocol version", protocol), ("build", of.build.clone()), ("-n", processes), ("-w", threads)]
+        let (protocol, processes, threads) = (
+            of.protocol.to_string(),
+            of.processes.to_string(),
+            of.threads.to_string(),
+        );
+        [
+            ("protocol version", protocol),
+            ("build", of.build.clone()),
+            ("-n", processes),
+            ("-w", threads),
+        ]
     };
-    match facts(&theirs).into_iter().zip(facts(&ours)).find(|(theirs, ours)| theirs != ours) {
+    match facts(&theirs)
+        .into_iter()
+        .zip(facts(&ours))
+        .find(|(theirs, ours)| theirs != ours)
+    {
         Some(((what, other), (_, own))) => Err(Refusal::Mismatch(format!(
             "process {} has {what} {other}, but process {} has {own}",
             theirs.process, ours.process

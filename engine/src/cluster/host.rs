@@ -7,11 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use arrow::array::RecordBatch;
-use tideload_catalog::store::{Stores, is_remote};
-use tideload_formats::encode::Output;
-use tideload_formats::{Error, Result, SourceFile};
+use tideload_base::{Error, FileVersion, Output, Result, SourceFile};
 use tideload_operators::{Event, Host, Notice, StoreOf};
-use tideload_planner::{FileVersion, InputKind, LoadPlan};
+use tideload_planner::{InputKind, LoadPlan};
+use tideload_stores::{Stores, is_remote};
 use tokio::sync::mpsc::error::TryRecvError;
 
 use super::link::{Frame, JobId};
@@ -34,22 +33,53 @@ pub(super) struct JobHost {
 
 impl JobHost {
     pub(super) fn new(id: JobId, plan: &LoadPlan, scratch: PathBuf, links: Links) -> Self {
-        let sources: Vec<_> = plan.sources.iter().map(|source| Stores::new(source.store.clone())).collect();
-        let tables: Vec<_> =
-            plan.tables.iter().map(|table| (Stores::new(table.store.clone()), table.data_location.clone())).collect();
+        let sources: Vec<_> = plan
+            .sources
+            .iter()
+            .map(|source| Stores::new(source.store.clone()))
+            .collect();
+        let tables: Vec<_> = plan
+            .tables
+            .iter()
+            .map(|table| {
+                (
+                    Stores::new(table.store.clone()),
+                    table.data_location.clone(),
+                )
+            })
+            .collect();
         // Clients are built before any request is made. A failure shows again when a worker needs the store.
-        tables.iter().for_each(|(stores, location)| _ = stores.at(location));
-        for input in plan.inputs.chunk_by(|one, other| one.source == other.source).map(|inputs| &inputs[0]) {
+        tables
+            .iter()
+            .for_each(|(stores, location)| _ = stores.at(location));
+        for input in plan
+            .inputs
+            .chunk_by(|one, other| one.source == other.source)
+            .map(|inputs| &inputs[0])
+        {
             if let InputKind::File(file) = &input.kind {
                 _ = sources[input.source].at(&file.location);
             }
         }
-        Self { id, sources, tables, scratch, links, news: None, batches: None }
+        Self {
+            id,
+            sources,
+            tables,
+            scratch,
+            links,
+            news: None,
+            batches: None,
+        }
     }
 }
 
 impl Host for JobHost {
-    fn open(&self, store: StoreOf, file: &FileVersion, ahead: Range<u64>) -> Result<Arc<dyn SourceFile>> {
+    fn open(
+        &self,
+        store: StoreOf,
+        file: &FileVersion,
+        ahead: Range<u64>,
+    ) -> Result<Arc<dyn SourceFile>> {
         let stores = match store {
             StoreOf::Source(source) => &self.sources[source],
             StoreOf::Table(table) => &self.tables[table].0,
@@ -67,10 +97,16 @@ impl Host for JobHost {
     }
 
     fn next_batch(&self) -> Poll<Option<Result<RecordBatch>>> {
-        match self.batches.as_ref().and_then(|batches| Some(batches.lock().ok()?.try_recv())) {
+        match self
+            .batches
+            .as_ref()
+            .and_then(|batches| Some(batches.lock().ok()?.try_recv()))
+        {
             Some(Ok(batch)) => Poll::Ready(batch),
             Some(Err(TryRecvError::Empty)) => Poll::Pending,
-            _ => Poll::Ready(Some(Err(Error::internal("the source of the rows went away before their end")))),
+            _ => Poll::Ready(Some(Err(Error::internal(
+                "the source of the rows went away before their end",
+            )))),
         }
     }
 
@@ -79,6 +115,9 @@ impl Host for JobHost {
     }
 
     fn report(&self, event: Event) {
-        self.news.iter().zip([event]).for_each(|(news, event)| _ = news.send(News::Event(event)));
+        self.news
+            .iter()
+            .zip([event])
+            .for_each(|(news, event)| _ = news.send(News::Event(event)));
     }
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
-use tideload_formats::{Error, Result};
+use tideload_base::{Error, Result};
 
 use super::shape::{MAX_PROCESSES, WorkerFlags, usage};
 
@@ -24,7 +24,9 @@ impl Assignment {
     pub(super) fn differs_from(&self, other: &Self) -> bool {
         let contents = self.content.as_ref().zip(other.content.as_ref());
         let spellings = self.spelling.as_ref().zip(other.spelling.as_ref());
-        contents.or(spellings).is_some_and(|(own, other)| own != other)
+        contents
+            .or(spellings)
+            .is_some_and(|(own, other)| own != other)
     }
 
     pub(super) fn refusal(rank: usize, other_rank: usize) -> Error {
@@ -40,30 +42,51 @@ impl Assignment {
 
 impl WorkerFlags {
     /// Fills in what the flags leave open. `-n 1` runs a process by itself under any launcher.
-    pub(crate) fn under_launcher(mut self, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub(crate) fn under_launcher(
+        mut self,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
         let number = |name: &str| variable(name).and_then(|text| text.trim().parse::<usize>().ok());
-        if self.spawn.is_some() || self.process.is_some() || self.processes == NonZeroUsize::new(1) {
+        if self.spawn.is_some() || self.process.is_some() || self.processes == NonZeroUsize::new(1)
+        {
             return Ok(self);
         }
         let is_described = self.hostfile.is_some() || self.processes.is_some();
         // A batch script has SLURM_PROCID too, but no step.
-        let slurm =
-            variable("SLURM_STEP_NODELIST").zip(variable("SLURM_STEP_TASKS_PER_NODE")).zip(number("SLURM_PROCID"));
-        if let Some((rank, size)) = number("OMPI_COMM_WORLD_RANK").zip(number("OMPI_COMM_WORLD_SIZE")) {
-            if self.hostfile.is_none() && number("OMPI_COMM_WORLD_LOCAL_SIZE").is_some_and(|local| local < size) {
-                return Err(usage("Open MPI does not say where the other processes are: give -h HOSTFILE"));
+        let slurm = variable("SLURM_STEP_NODELIST")
+            .zip(variable("SLURM_STEP_TASKS_PER_NODE"))
+            .zip(number("SLURM_PROCID"));
+        if let Some((rank, size)) =
+            number("OMPI_COMM_WORLD_RANK").zip(number("OMPI_COMM_WORLD_SIZE"))
+        {
+            if self.hostfile.is_none()
+                && number("OMPI_COMM_WORLD_LOCAL_SIZE").is_some_and(|local| local < size)
+            {
+                return Err(usage(
+                    "Open MPI does not say where the other processes are: give -h HOSTFILE",
+                ));
             }
-            (self.process, self.processes) = (Some(rank), self.processes.or(NonZeroUsize::new(size)));
+            (self.process, self.processes) =
+                (Some(rank), self.processes.or(NonZeroUsize::new(size)));
         } else if let Some(((nodes, tasks), rank)) = slurm {
             let seed = number("SLURM_JOB_ID")
                 .unwrap_or(0)
                 .wrapping_mul(251)
                 .wrapping_add(number("SLURM_STEP_ID").unwrap_or(0) * 64);
-            let addresses = slurm_addresses(&nodes, &tasks, SLURM_PORTS.start + seed % SLURM_PORTS.len());
-            self.launched = addresses
-                .ok_or_else(|| usage(format_args!("cannot read Slurm's nodes {nodes:?} with tasks {tasks:?}")))?;
-            (self.process, self.processes) = (Some(rank), self.processes.or(NonZeroUsize::new(self.launched.len())));
-            self.threads = self.threads.or(number("SLURM_CPUS_PER_TASK").and_then(NonZeroUsize::new));
+            let addresses =
+                slurm_addresses(&nodes, &tasks, SLURM_PORTS.start + seed % SLURM_PORTS.len());
+            self.launched = addresses.ok_or_else(|| {
+                usage(format_args!(
+                    "cannot read Slurm's nodes {nodes:?} with tasks {tasks:?}"
+                ))
+            })?;
+            (self.process, self.processes) = (
+                Some(rank),
+                self.processes.or(NonZeroUsize::new(self.launched.len())),
+            );
+            self.threads = self
+                .threads
+                .or(number("SLURM_CPUS_PER_TASK").and_then(NonZeroUsize::new));
         } else if let Some(rank) = number("JOB_COMPLETION_INDEX").filter(|_| is_described) {
             self.process = Some(rank);
         }
@@ -75,18 +98,29 @@ impl WorkerFlags {
 /// Tasks are in blocks, as Slurm places them by default. `tasks` is like `2(x3),1`.
 fn slurm_addresses(nodes: &str, tasks: &str, first_port: usize) -> Option<Vec<String>> {
     let repeat = |part: &str| {
-        let (count, times) = part.strip_suffix(')').map_or(Some((part, "1")), |part| part.split_once("(x"))?;
+        let (count, times) = part
+            .strip_suffix(')')
+            .map_or(Some((part, "1")), |part| part.split_once("(x"))?;
         Some(vec![
             count.parse::<usize>().ok()?.min(MAX_PROCESSES + 1);
             times.parse::<usize>().ok()?.min(MAX_PROCESSES + 1)
         ])
     };
-    let (counts, mut nodes) = (tasks.split(',').map(repeat).collect::<Option<Vec<_>>>()?.concat(), expand(nodes)?);
+    let (counts, mut nodes) = (
+        tasks
+            .split(',')
+            .map(repeat)
+            .collect::<Option<Vec<_>>>()?
+            .concat(),
+        expand(nodes)?,
+    );
     if let [only] = &mut nodes[..] {
         "127.0.0.1".clone_into(only);
     }
     let on_node = |(node, count): (&String, &usize)| {
-        (0..*count).map(|task| format!("{node}:{}", first_port + task)).collect::<Vec<_>>()
+        (0..*count)
+            .map(|task| format!("{node}:{}", first_port + task))
+            .collect::<Vec<_>>()
     };
     (counts.len() == nodes.len()).then(|| nodes.iter().zip(&counts).flat_map(on_node).collect())
 }
@@ -105,9 +139,15 @@ fn expand(list: &str) -> Option<Vec<String>> {
             continue;
         };
         let (ranges, after) = rest.split_once(']')?;
-        for (from, to) in ranges.split(',').map(|range| range.split_once('-').unwrap_or((range, range))) {
+        for (from, to) in ranges
+            .split(',')
+            .map(|range| range.split_once('-').unwrap_or((range, range)))
+        {
             for number in (from.parse::<usize>().ok()?..=to.parse().ok()?).take(MAX_PROCESSES + 1) {
-                nodes.extend(expand(&format!("{before}{number:0width$}{after}", width = from.len()))?);
+                nodes.extend(expand(&format!(
+                    "{before}{number:0width$}{after}",
+                    width = from.len()
+                ))?);
             }
         }
     }
@@ -120,7 +160,12 @@ mod tests {
 
     fn under(flags: WorkerFlags, variables: &[(&str, &str)]) -> WorkerFlags {
         flags
-            .under_launcher(|name| variables.iter().find(|(own, _)| *own == name).map(|(_, value)| value.to_string()))
+            .under_launcher(|name| {
+                variables
+                    .iter()
+                    .find(|(own, _)| *own == name)
+                    .map(|(_, value)| value.to_string())
+            })
             .unwrap()
     }
 
@@ -135,7 +180,14 @@ mod tests {
         assert_eq!(flags.process, Some(5));
         assert_eq!(
             flags.addresses().unwrap(),
-            ["r1n09:12000", "r1n10:12000", "r2n09:12000", "r2n10:12000", "big:12000", "big:12001"]
+            [
+                "r1n09:12000",
+                "r1n10:12000",
+                "r2n09:12000",
+                "r2n10:12000",
+                "big:12000",
+                "big:12001"
+            ]
         );
         assert_eq!(under(WorkerFlags::default(), &step[2..]).process, None);
     }
@@ -145,7 +197,14 @@ mod tests {
         let index = [("JOB_COMPLETION_INDEX", "2")];
         assert_eq!(under(WorkerFlags::default(), &index).process, None);
         assert_eq!(
-            under(WorkerFlags { processes: NonZeroUsize::new(3), ..Default::default() }, &index).process,
+            under(
+                WorkerFlags {
+                    processes: NonZeroUsize::new(3),
+                    ..Default::default()
+                },
+                &index
+            )
+            .process,
             Some(2)
         );
     }

@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tideload_formats::Error;
+use tideload_base::Error;
 use tideload_operators::{Notice, Progress};
 use tideload_planner::LoadPlan;
 
@@ -37,7 +37,9 @@ impl Frame {
     /// Encoded once, however many processes get it.
     pub(super) fn encode(&self) -> Arc<[u8]> {
         let json = serde_json::to_vec(self).expect("a frame is plain data");
-        [&(json.len() as u64).to_le_bytes()[..], &json].concat().into()
+        [&(json.len() as u64).to_le_bytes()[..], &json]
+            .concat()
+            .into()
     }
 }
 
@@ -70,16 +72,24 @@ pub(super) fn receive_all(stream: TcpStream, mut handle: impl FnMut(Frame)) -> S
         loop {
             let (mut length, mut json) = ([0; 8], Vec::new());
             reader.read_exact(&mut length)?;
-            reader.by_ref().take(u64::from_le_bytes(length)).read_to_end(&mut json)?;
+            reader
+                .by_ref()
+                .take(u64::from_le_bytes(length))
+                .read_to_end(&mut json)?;
             handle(serde_json::from_slice(&json)?);
         }
     };
     let Err(error) = receive();
     match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
-            format!("has been silent for {} s: it is frozen, or cut off", SILENCE_LIMIT.as_secs())
+            format!(
+                "has been silent for {} s: it is frozen, or cut off",
+                SILENCE_LIMIT.as_secs()
+            )
         }
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => "has ended unexpectedly".to_owned(),
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
+            "has ended unexpectedly".to_owned()
+        }
         _ => format!("was lost: {error}"),
     }
 }

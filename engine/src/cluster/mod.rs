@@ -21,8 +21,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use tideload_catalog::STACK_BYTES;
-use tideload_formats::{Error, ErrorKind, Result, catch_panic};
+use tideload_base::{Error, ErrorKind, Result, STACK_BYTES, catch_panic};
 use tideload_operators::{Event, Job, Progress, Resources};
 use tideload_planner::{LoadPlan, Settings, Wire};
 
@@ -102,7 +101,9 @@ impl WorkerFlags {
 
     /// The index of this process and the address of each, from these flags and the variables of a launcher.
     pub fn locate(&self) -> Result<(usize, Vec<String>)> {
-        let flags = self.clone().under_launcher(|name| std::env::var(name).ok())?;
+        let flags = self
+            .clone()
+            .under_launcher(|name| std::env::var(name).ok())?;
         Ok((flags.process.unwrap_or(0), flags.addresses()?))
     }
 
@@ -131,12 +132,23 @@ impl Cluster {
             is_authenticated = !secret.is_empty();
             sockets = connect::connect(&shape, listener, &secret, |sockets| {
                 // A process that gave up, or was started again, calls anew. So must all, in order to meet it.
-                let gone = sockets.iter().find(|(_, socket)| flags.forms_again && has_hung_up(socket));
-                let left = |process| Error::new(ErrorKind::Cluster, format_args!("{} left", shape.name(process)));
+                let gone = sockets
+                    .iter()
+                    .find(|(_, socket)| flags.forms_again && has_hung_up(socket));
+                let left = |process| {
+                    Error::new(
+                        ErrorKind::Cluster,
+                        format_args!("{} left", shape.name(process)),
+                    )
+                };
                 gone.map_or_else(|| children.check(), |((_, process), _)| Err(left(*process)))
             })?;
         }
-        Ok(Self { shared: Shared::start(shape, sockets)?, is_authenticated, children: children.into() })
+        Ok(Self {
+            shared: Shared::start(shape, sockets)?,
+            is_authenticated,
+            children: children.into(),
+        })
     }
 
     pub(crate) fn resources(&self) -> &Resources {
@@ -174,9 +186,22 @@ impl Cluster {
         // Under the lock, so that all processes get all plans in one order, and each before any notice about it.
         let mut state = shared.state();
         state.end.clone().transpose()?;
-        shared.links.values().zip(frame.iter().cycle()).for_each(|(link, frame)| _ = link.send(frame.clone()));
-        let job = state.run(id, Job::new(plan, Box::new(host), self.resources().clone()), Some(sender));
-        Ok(Launched { job, news, id, shared: shared.clone() })
+        shared
+            .links
+            .values()
+            .zip(frame.iter().cycle())
+            .for_each(|(link, frame)| _ = link.send(frame.clone()));
+        let job = state.run(
+            id,
+            Job::new(plan, Box::new(host), self.resources().clone()),
+            Some(sender),
+        );
+        Ok(Launched {
+            job,
+            news,
+            id,
+            shared: shared.clone(),
+        })
     }
 
     /// Fails if the cluster has broken.
@@ -186,15 +211,25 @@ impl Cluster {
 
     /// Returns when the cluster takes no more jobs, and fails if it broke.
     pub(crate) fn ended(&self) -> Result<()> {
-        let state = self.shared.changed.wait_while(self.shared.state(), |state| state.end.is_none());
-        state.ok().and_then(|state| state.end.clone()).unwrap_or(Ok(()))
+        let state = self
+            .shared
+            .changed
+            .wait_while(self.shared.state(), |state| state.end.is_none());
+        state
+            .ok()
+            .and_then(|state| state.end.clone())
+            .unwrap_or(Ok(()))
     }
 
     /// Serves process 0 until it ends, and ends as it does.
     pub(crate) fn follow(self) -> Result<()> {
         let end = self.ended();
-        self.shared.wait_until(|state| state.running_workers == 0 || end.is_ok());
-        self.shared.links.values().for_each(|link| _ = link.send([].into()));
+        self.shared
+            .wait_until(|state| state.running_workers == 0 || end.is_ok());
+        self.shared
+            .links
+            .values()
+            .for_each(|link| _ = link.send([].into()));
         end
     }
 
@@ -203,18 +238,30 @@ impl Cluster {
         let shared = &self.shared;
         shared.state().end.get_or_insert(Ok(()));
         for link in shared.links.values() {
-            _ = link.send(Frame::Exit(error.cloned()).encode()).and_then(|()| link.send([].into()));
+            _ = link
+                .send(Frame::Exit(error.cloned()).encode())
+                .and_then(|()| link.send([].into()));
         }
         shared.wait_until(|state| state.open_links == 0);
         shared.end(Ok(()));
-        self.children.lock().iter_mut().for_each(|children| **children = Default::default());
+        self.children
+            .lock()
+            .iter_mut()
+            .for_each(|children| **children = Default::default());
     }
 }
 
 impl State {
     fn run(&mut self, id: JobId, job: Job, news: Option<Sender<News>>) -> Arc<Job> {
         let job = Arc::new(job);
-        self.jobs.insert(id, Running { job: job.clone(), news, elsewhere: HashMap::new() });
+        self.jobs.insert(
+            id,
+            Running {
+                job: job.clone(),
+                news,
+                elsewhere: HashMap::new(),
+            },
+        );
         self.sharers.store(self.jobs.len(), Ordering::Relaxed);
         for (jobs, thread) in &self.workers {
             _ = jobs.send(job.clone());
@@ -232,9 +279,15 @@ impl State {
 impl Shared {
     fn start(shape: Shape, mut sockets: connect::Sockets) -> Result<Arc<Self>> {
         let resources = shape.resources.clone();
-        let data: Vec<_> = (0..resources.processes).map(|process| sockets.remove(&(Purpose::Data, process))).collect();
-        let data_sockets =
-            data.iter().flatten().map(TcpStream::try_clone).collect::<Result<_, _>>().map_err(Error::internal)?;
+        let data: Vec<_> = (0..resources.processes)
+            .map(|process| sockets.remove(&(Purpose::Data, process)))
+            .collect();
+        let data_sockets = data
+            .iter()
+            .flatten()
+            .map(TcpStream::try_clone)
+            .collect::<Result<_, _>>()
+            .map_err(Error::internal)?;
         let (senders, queues): (BTreeMap<_, _>, Vec<_>) = sockets
             .keys()
             .map(|(_, process)| (process, channel()))
@@ -244,23 +297,43 @@ impl Shared {
             shape,
             links: senders.into(),
             data_sockets,
-            state: Mutex::new(State { sharers: resources.jobs.clone(), ..State::default() }),
+            state: Mutex::new(State {
+                sharers: resources.jobs.clone(),
+                ..State::default()
+            }),
             changed: Condvar::new(),
         });
-        let cannot_start = |error| Error::new(ErrorKind::Usage, format_args!("cannot start a thread: {error}"));
-        for (thread, allocator) in workers::allocators(&resources, data)?.into_iter().enumerate() {
-            let (index, (sender, jobs), own) =
-                (resources.process * resources.threads + thread, channel(), shared.clone());
-            let builder = thread::Builder::new().name(format!("worker-{index}")).stack_size(STACK_BYTES);
+        let cannot_start = |error| {
+            Error::new(
+                ErrorKind::Usage,
+                format_args!("cannot start a thread: {error}"),
+            )
+        };
+        for (thread, allocator) in workers::allocators(&resources, data)?
+            .into_iter()
+            .enumerate()
+        {
+            let (index, (sender, jobs), own) = (
+                resources.process * resources.threads + thread,
+                channel(),
+                shared.clone(),
+            );
+            let builder = thread::Builder::new()
+                .name(format!("worker-{index}"))
+                .stack_size(STACK_BYTES);
             shared.state().running_workers += 1;
-            let started =
-                builder.spawn(move || own.after_worker(index, catch_panic(|| workers::work(allocator, jobs))));
+            let started = builder.spawn(move || {
+                own.after_worker(index, catch_panic(|| workers::work(allocator, jobs)))
+            });
             let thread = started.map_err(cannot_start)?.thread().clone();
             shared.state().workers.push((sender, thread));
         }
         for (((_, process), stream), queue) in sockets.into_iter().zip(queues) {
-            let (sending, receiving, writer) =
-                (shared.clone(), shared.clone(), stream.try_clone().map_err(Error::internal)?);
+            let (sending, receiving, writer) = (
+                shared.clone(),
+                shared.clone(),
+                stream.try_clone().map_err(Error::internal)?,
+            );
             shared.state().open_links += 1;
             thread::Builder::new()
                 .spawn(move || link::send_all(writer, queue, || sending.heartbeat()))
@@ -268,53 +341,90 @@ impl Shared {
             let receive = move || {
                 let fate = link::receive_all(stream, |frame| receiving.receive(process, frame));
                 receiving.state().open_links -= 1;
-                receiving
-                    .end(Err(Error::new(ErrorKind::Cluster, format_args!("{} {fate}", receiving.shape.name(process)))));
+                receiving.end(Err(Error::new(
+                    ErrorKind::Cluster,
+                    format_args!("{} {fate}", receiving.shape.name(process)),
+                )));
             };
-            thread::Builder::new().stack_size(STACK_BYTES).spawn(receive).map_err(cannot_start)?;
+            thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn(receive)
+                .map_err(cannot_start)?;
         }
         Ok(shared)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.state
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     fn wait_until(&self, is_done: impl Fn(&State) -> bool) {
-        drop(self.changed.wait_timeout_while(self.state(), GRACE, |state| !is_done(state)));
+        drop(
+            self.changed
+                .wait_timeout_while(self.state(), GRACE, |state| !is_done(state)),
+        );
     }
 
     fn host(&self, id: JobId, plan: &LoadPlan) -> JobHost {
-        JobHost::new(id, plan, self.shape.resources.scratch.clone(), self.links.clone())
+        JobHost::new(
+            id,
+            plan,
+            self.shape.resources.scratch.clone(),
+            self.links.clone(),
+        )
     }
 
     fn heartbeat(&self) -> Frame {
-        let jobs: Vec<_> = self.state().jobs.iter().map(|(id, running)| (*id, running.job.clone())).collect();
-        Frame::Heartbeat(jobs.into_iter().map(|(id, job)| (id, job.progress())).collect())
+        let jobs: Vec<_> = self
+            .state()
+            .jobs
+            .iter()
+            .map(|(id, running)| (*id, running.job.clone()))
+            .collect();
+        Frame::Heartbeat(
+            jobs.into_iter()
+                .map(|(id, job)| (id, job.progress()))
+                .collect(),
+        )
     }
 
     fn receive(&self, from: usize, frame: Frame) {
         match frame {
             Frame::Run(id, plan) => {
                 let host = Box::new(self.host(id, &plan));
-                self.state().run(id, Job::new(plan, host, self.shape.resources.clone()), None);
+                self.state()
+                    .run(id, Job::new(plan, host, self.shape.resources.clone()), None);
             }
             Frame::Notice(id, notice) => {
-                let job = self.state().jobs.get(&id).map(|running| running.job.clone());
-                job.into_iter().zip([notice]).for_each(|(job, notice)| job.receive(notice));
+                let job = self
+                    .state()
+                    .jobs
+                    .get(&id)
+                    .map(|running| running.job.clone());
+                job.into_iter()
+                    .zip([notice])
+                    .for_each(|(job, notice)| job.receive(notice));
             }
             Frame::Probe(path) => {
                 let is_seen = std::fs::File::open(&path).is_ok();
                 _ = self.links[&from].send(Frame::Seen(path, is_seen).encode());
             }
             Frame::Seen(path, is_seen) => {
-                self.state().probes.entry(path).and_modify(|answers| _ = answers.insert(from, is_seen));
+                self.state()
+                    .probes
+                    .entry(path)
+                    .and_modify(|answers| _ = answers.insert(from, is_seen));
                 self.changed.notify_all();
             }
             Frame::Forget(id) => self.state().forget(id),
             Frame::Heartbeat(jobs) => {
                 for (id, progress) in jobs {
-                    self.state().jobs.entry(id).and_modify(|running| _ = running.elsewhere.insert(from, progress));
+                    self.state()
+                        .jobs
+                        .entry(id)
+                        .and_modify(|running| _ = running.elsewhere.insert(from, progress));
                 }
             }
             Frame::Broken(error) => self.end(Err(error)),
@@ -328,8 +438,13 @@ impl Shared {
         let Err(panic) = outcome else { return };
         let (process, is_echo) = (self.shape.resources.process, panic.contains("poisoned"));
         let error = match is_echo {
-            true => Error::new(ErrorKind::Cluster, format_args!("{} lost a connection", self.shape.name(process))),
-            false => Error::internal(format_args!("worker {index} of process {process} panicked: {panic}")),
+            true => Error::new(
+                ErrorKind::Cluster,
+                format_args!("{} lost a connection", self.shape.name(process)),
+            ),
+            false => Error::internal(format_args!(
+                "worker {index} of process {process} panicked: {panic}"
+            )),
         };
         // Timely's queues fail when a peer does, and the control connection is about to say which.
         self.wait_until(|state| !is_echo || state.end.is_some());
@@ -343,15 +458,30 @@ impl Shared {
     fn end(&self, cause: Result<()>) {
         let mut state = self.state();
         let cause = state.end.get_or_insert(cause).clone();
-        let (workers, jobs) = (std::mem::take(&mut state.workers), std::mem::take(&mut state.jobs));
+        let (workers, jobs) = (
+            std::mem::take(&mut state.workers),
+            std::mem::take(&mut state.jobs),
+        );
         drop(state);
         for running in jobs.into_values() {
             running.job.stop();
-            let error = cause.clone().err().unwrap_or(Error::new(ErrorKind::Interrupted, "the workers were shut down"));
-            running.news.into_iter().zip([error]).for_each(|(news, error)| _ = news.send(News::Lost(error)));
+            let error = cause.clone().err().unwrap_or(Error::new(
+                ErrorKind::Interrupted,
+                "the workers were shut down",
+            ));
+            running
+                .news
+                .into_iter()
+                .zip([error])
+                .for_each(|(news, error)| _ = news.send(News::Lost(error)));
         }
-        workers.into_iter().map(|(_, thread)| thread).for_each(|thread| thread.unpark());
-        self.data_sockets.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        workers
+            .into_iter()
+            .map(|(_, thread)| thread)
+            .for_each(|thread| thread.unpark());
+        self.data_sockets
+            .iter()
+            .for_each(|socket| _ = socket.shutdown(Shutdown::Both));
         self.changed.notify_all();
     }
 }
@@ -366,14 +496,20 @@ impl Launched {
             .get(&self.id)
             .map(|running| running.elsewhere.values().copied().collect())
             .unwrap_or_default();
-        elsewhere.into_iter().fold(self.job.progress(), std::ops::Add::add)
+        elsewhere
+            .into_iter()
+            .fold(self.job.progress(), std::ops::Add::add)
     }
 }
 
 impl Drop for Launched {
     fn drop(&mut self) {
         self.shared.state().forget(self.id);
-        self.shared.links.values().for_each(|link| _ = link.send(Frame::Forget(self.id).encode()));
-        self.shared.wait_until(|state| state.end.is_none() || state.running_workers == 0);
+        self.shared
+            .links
+            .values()
+            .for_each(|link| _ = link.send(Frame::Forget(self.id).encode()));
+        self.shared
+            .wait_until(|state| state.end.is_none() || state.running_workers == 0);
     }
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_operators::Resources;
 
 use super::Assignment;
@@ -104,7 +104,9 @@ impl WorkerFlags {
     pub(crate) fn count(&self) -> Result<usize> {
         let count = self.spawn.or(self.processes).map_or(1, usize::from);
         if count > MAX_PROCESSES {
-            Err(usage(format_args!("a cluster has at most {MAX_PROCESSES} processes")))
+            Err(usage(format_args!(
+                "a cluster has at most {MAX_PROCESSES} processes"
+            )))
         } else {
             Ok(count)
         }
@@ -117,29 +119,45 @@ impl WorkerFlags {
             return if tasks == count {
                 Ok(self.launched.clone())
             } else {
-                Err(usage(format_args!("-n is {count}, but Slurm started {tasks} tasks")))
+                Err(usage(format_args!(
+                    "-n is {count}, but Slurm started {tasks} tasks"
+                )))
             };
         }
         let Some(path) = &self.hostfile else {
-            return Ok((0..count).map(|process| format!("127.0.0.1:{}", FIRST_PORT + process)).collect());
+            return Ok((0..count)
+                .map(|process| format!("127.0.0.1:{}", FIRST_PORT + process))
+                .collect());
         };
         let text = std::fs::read_to_string(path)
             .map_err(|error| usage(format_args!("cannot read {}: {error}", path.display())))?;
-        let lines =
-            text.trim_start_matches('\u{feff}').lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+        let lines = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .map(|line| line.split('#').next().unwrap_or_default().trim());
         let mut addresses = Vec::new();
         for (number, line) in (1..).zip(lines).filter(|(_, line)| !line.is_empty()) {
-            let is_address =
-                line.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+            let is_address = line
+                .rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
             if !is_address || addresses.iter().any(|known| known == line) {
-                let fault = if is_address { "is there twice" } else { "is not host:port" };
-                return Err(usage(format_args!("{} line {number}: {line:?} {fault}", path.display())));
+                let fault = if is_address {
+                    "is there twice"
+                } else {
+                    "is not host:port"
+                };
+                return Err(usage(format_args!(
+                    "{} line {number}: {line:?} {fault}",
+                    path.display()
+                )));
             }
             addresses.push(line.to_owned());
         }
         if addresses.len() < count || (self.processes.is_none() && addresses.len() > 1) {
             let (path, found) = (path.display(), addresses.len());
-            return Err(usage(format_args!("{path} has {found} addresses, but -n is {count}")));
+            return Err(usage(format_args!(
+                "{path} has {found} addresses, but -n is {count}"
+            )));
         }
         addresses.truncate(count);
         Ok(addresses)
@@ -147,24 +165,48 @@ impl WorkerFlags {
 
     pub(crate) fn shape(&self, addresses: Vec<String>, process: usize) -> Result<Shape> {
         if process >= addresses.len() {
-            return Err(usage(format_args!("-p is {process}, but it must be below -n, which is {}", addresses.len())));
+            return Err(usage(format_args!(
+                "-p is {process}, but it must be below -n, which is {}",
+                addresses.len()
+            )));
         }
         // Every process must come to the same number of threads, so the fullest host decides.
-        let mut hosts: Vec<&str> = addresses.iter().filter_map(|address| Some(address.rsplit_once(':')?.0)).collect();
+        let mut hosts: Vec<&str> = addresses
+            .iter()
+            .filter_map(|address| Some(address.rsplit_once(':')?.0))
+            .collect();
         hosts.sort_unstable();
-        let sharing = hosts.chunk_by(PartialEq::eq).map(<[_]>::len).max().unwrap_or(1);
+        let sharing = hosts
+            .chunk_by(PartialEq::eq)
+            .map(<[_]>::len)
+            .max()
+            .unwrap_or(1);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.map_or((cores / sharing).max(1), usize::from);
         if threads > MAX_THREADS {
-            return Err(usage(format_args!("a process has at most {MAX_THREADS} threads")));
+            return Err(usage(format_args!(
+                "a process has at most {MAX_THREADS} threads"
+            )));
         }
         let least = MIN_WORKER_MEMORY * threads as u64;
-        let memory = self.memory.unwrap_or_else(|| (allowed_memory() / 2 / sharing as u64).max(least));
+        let memory = self
+            .memory
+            .unwrap_or_else(|| (allowed_memory() / 2 / sharing as u64).max(least));
         if memory < least {
-            return Err(usage(format_args!("--memory must be at least {} MiB for {threads} threads", least >> 20)));
+            return Err(usage(format_args!(
+                "--memory must be at least {} MiB for {threads} threads",
+                least >> 20
+            )));
         }
-        if let Some(directory) = self.spill_dir.as_ref().filter(|directory| !directory.is_dir()) {
-            return Err(usage(format_args!("--spill-dir {} is not a directory", directory.display())));
+        if let Some(directory) = self
+            .spill_dir
+            .as_ref()
+            .filter(|directory| !directory.is_dir())
+        {
+            return Err(usage(format_args!(
+                "--spill-dir {} is not a directory",
+                directory.display()
+            )));
         }
         let scratch = self.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
         Ok(Shape {
@@ -186,14 +228,32 @@ impl WorkerFlags {
 /// The least of the host's memory and the limits of this process's control group and its parents.
 fn allowed_memory() -> u64 {
     // SAFETY: sysconf only returns a number.
-    let host =
-        unsafe { libc::sysconf(libc::_SC_PHYS_PAGES).max(0) as u64 * libc::sysconf(libc::_SC_PAGESIZE).max(0) as u64 };
+    let host = unsafe {
+        libc::sysconf(libc::_SC_PHYS_PAGES).max(0) as u64
+            * libc::sysconf(libc::_SC_PAGESIZE).max(0) as u64
+    };
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
-        ("", group) => Some((PathBuf::from(format!("/sys/fs/cgroup{group}")), "memory.max")),
-        ("memory", group) => Some((PathBuf::from(format!("/sys/fs/cgroup/memory{group}")), "memory.limit_in_bytes")),
-        _ => None,
+    let limits =
+        groups
+            .lines()
+            .filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
+                ("", group) => Some((
+                    PathBuf::from(format!("/sys/fs/cgroup{group}")),
+                    "memory.max",
+                )),
+                ("memory", group) => Some((
+                    PathBuf::from(format!("/sys/fs/cgroup/memory{group}")),
+                    "memory.limit_in_bytes",
+                )),
+                _ => None,
+            });
+    let files = limits.flat_map(|(group, file)| {
+        group
+            .ancestors()
+            .map(|group| group.join(file))
+            .collect::<Vec<_>>()
     });
-    let files = limits.flat_map(|(group, file)| group.ancestors().map(|group| group.join(file)).collect::<Vec<_>>());
-    files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok()).fold(host, u64::min)
+    files
+        .filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
+        .fold(host, u64::min)
 }

@@ -53,11 +53,20 @@ impl Spread {
     fn new(Distribution(histogram): &Distribution, per_unit: f64) -> Self {
         let [min, p50, p99, max] =
             [0.0, 0.5, 0.99, 1.0].map(|share| histogram.value_at_quantile(share) as f64 / per_unit);
-        Self { count: histogram.len(), min, p50, p99, max }
+        Self {
+            count: histogram.len(),
+            min,
+            p50,
+            p99,
+            max,
+        }
     }
 
     fn of(values: impl Iterator<Item = u64>, per_unit: f64) -> Self {
-        Self::new(&values.map(|value| (value, 1)).collect::<Vec<_>>().into(), per_unit)
+        Self::new(
+            &values.map(|value| (value, 1)).collect::<Vec<_>>().into(),
+            per_unit,
+        )
     }
 }
 
@@ -67,7 +76,12 @@ impl Measures {
         let of_worker = |worker| WorkerMeasures {
             rows_encoded: tally.rows_encoded.get(&worker).copied().unwrap_or(0),
             seconds: (measures.seconds.get(&worker).into_iter().flatten())
-                .map(|(stage, seconds)| (format!("{stage:?}").to_lowercase(), (seconds * 1e6).round() / 1e6))
+                .map(|(stage, seconds)| {
+                    (
+                        format!("{stage:?}").to_lowercase(),
+                        (seconds * 1e6).round() / 1e6,
+                    )
+                })
                 .collect(),
         };
         Self {
@@ -90,7 +104,11 @@ pub(super) fn fewest_files(files: &[WrittenFile], plan: &LoadPlan) -> u64 {
     // A file ends with the row group that passes the target, so there can be fewer than the sizes suggest.
     partitions
         .iter()
-        .map(|((table, _), (count, bytes))| bytes.div_ceil(plan.tables[*table].target_file_bytes).min(*count))
+        .map(|((table, _), (count, bytes))| {
+            bytes
+                .div_ceil(plan.tables[*table].target_file_bytes)
+                .min(*count)
+        })
         .sum()
 }
 
@@ -102,7 +120,11 @@ pub(super) fn bounds(work: &Work) -> Option<Bounds> {
         all.bytes_between_processes += epoch.bytes_between_processes;
     }
     // One epoch's hot partition may be made up for in another.
-    all.imbalance = if let [only] = &work.epochs[..] { only.tally.bounds.imbalance } else { 1.0 };
+    all.imbalance = if let [only] = &work.epochs[..] {
+        only.tally.bounds.imbalance
+    } else {
+        1.0
+    };
     (!work.tally.lacks_bounds).then_some(all)
 }
 
@@ -134,9 +156,20 @@ pub(crate) fn analysis(report: &Report) -> Vec<String> {
             per_second(report.rows.loaded),
             size(per_second(report.input_bytes))
         ),
-        format!("files: {} (bound {})", report.files, bound(&|bounds| bounds.files.to_string())),
-        format!("file size: {}", spread(measures.file_bytes, &|bytes| size(bytes as u64))),
-        format!("imbalance: {:.2} (bound {})", exchange.imbalance, bound(&|bounds| format!("{:.2}", bounds.imbalance))),
+        format!(
+            "files: {} (bound {})",
+            report.files,
+            bound(&|bounds| bounds.files.to_string())
+        ),
+        format!(
+            "file size: {}",
+            spread(measures.file_bytes, &|bytes| size(bytes as u64))
+        ),
+        format!(
+            "imbalance: {:.2} (bound {})",
+            exchange.imbalance,
+            bound(&|bounds| format!("{:.2}", bounds.imbalance))
+        ),
         format!(
             "between workers: {} (bound {})",
             size(exchange.bytes_between_workers),
@@ -147,15 +180,32 @@ pub(crate) fn analysis(report: &Report) -> Vec<String> {
             size(exchange.bytes_between_processes),
             bound(&|bounds| size(bounds.bytes_between_processes))
         ),
-        format!("memory: peak {}, spilled {}", size(measures.peak_memory_bytes), size(report.spilled_bytes)),
+        format!(
+            "memory: peak {}, spilled {}",
+            size(measures.peak_memory_bytes),
+            size(report.spilled_bytes)
+        ),
         format!("batch latency: {}", spread(measures.batch_seconds, &time)),
         format!("epoch latency: {}", spread(measures.epoch_seconds, &time)),
     ];
-    lines.extend(exchange.counters.iter().map(|(name, count)| format!("counter {name}: {count}")));
+    lines.extend(
+        exchange
+            .counters
+            .iter()
+            .map(|(name, count)| format!("counter {name}: {count}")),
+    );
     for (worker, own) in measures.workers.iter().enumerate() {
-        let stages = ["source", "parse", "transform", "route", "stitch", "sink"]
-            .map(|stage| format!("{stage} {}", time(own.seconds.get(stage).copied().unwrap_or(0.0))));
-        lines.push(format!("worker {worker}: {} rows encoded; {}", own.rows_encoded, stages.join(", ")));
+        let stages = ["source", "parse", "transform", "route", "stitch", "sink"].map(|stage| {
+            format!(
+                "{stage} {}",
+                time(own.seconds.get(stage).copied().unwrap_or(0.0))
+            )
+        });
+        lines.push(format!(
+            "worker {worker}: {} rows encoded; {}",
+            own.rows_encoded,
+            stages.join(", ")
+        ));
     }
     lines
 }

@@ -16,8 +16,8 @@ mod watch;
 
 use std::time::{Duration, Instant};
 
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_catalog::{Claim, Details, LoadRecord, State};
-use tideload_formats::{Error, ErrorKind, Result};
 use tideload_planner::shape;
 
 pub(crate) use self::epochs::discard_sealed;
@@ -32,7 +32,11 @@ use self::run::{Run, announce};
 use crate::session::{Listener, Session};
 
 /// Runs a request to its end, or ends as the job that already has its label does.
-pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn Listener) -> Result<Report> {
+pub(crate) fn execute(
+    request: &Request,
+    session: &Session,
+    listener: &mut dyn Listener,
+) -> Result<Report> {
     let (warehouse, began) = (&session.engine.warehouse, Instant::now());
     warehouse.check_at_home()?;
     let (details, database) = (request.details(session)?, request.database.to_string());
@@ -41,11 +45,18 @@ pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn L
     let mut has_waited = false;
     loop {
         match warehouse.claim(&request.label_in(&database), &details)? {
-            Claim::Won(lease) => return Run::new(request.clone(), session, listener, lease, began).finish(),
-            Claim::Held(first) if first.state == State::Finished => return replay(request, session, &first, listener),
+            Claim::Won(lease) => {
+                return Run::new(request.clone(), session, listener, lease, began).finish();
+            }
+            Claim::Held(first) if first.state == State::Finished => {
+                return replay(request, session, &first, listener);
+            }
             Claim::Held(running) => {
                 if !std::mem::replace(&mut has_waited, true) {
-                    listener.note(&format!("{} is running as job {}: waiting for it", request.label, running.id));
+                    listener.note(&format!(
+                        "{} is running as job {}: waiting for it",
+                        request.label, running.id
+                    ));
                 }
                 wait_for(&running, request, session, began)?;
             }
@@ -54,7 +65,12 @@ pub(crate) fn execute(request: &Request, session: &Session, listener: &mut dyn L
 }
 
 /// Returns when the job is not running, and fails as it does.
-fn wait_for(running: &LoadRecord, request: &Request, session: &Session, began: Instant) -> Result<()> {
+fn wait_for(
+    running: &LoadRecord,
+    request: &Request,
+    session: &Session,
+    began: Instant,
+) -> Result<()> {
     loop {
         std::thread::sleep(Duration::from_millis(100));
         session.interruption.check()?;
@@ -68,7 +84,12 @@ fn wait_for(running: &LoadRecord, request: &Request, session: &Session, began: I
             Some(job) if job.state == State::Loading => {}
             // Its error is that of an attempt, and the server will make another.
             Some(job) if job.state == State::Pending => return Ok(()),
-            Some(LoadRecord { details: Details { error: Some(error), .. }, .. }) if !error.is_retryable() => {
+            Some(LoadRecord {
+                details: Details {
+                    error: Some(error), ..
+                },
+                ..
+            }) if !error.is_retryable() => {
                 return Err(error.at(format_args!("load {} was cancelled", request.label)));
             }
             _ => return Ok(()),
@@ -76,21 +97,49 @@ fn wait_for(running: &LoadRecord, request: &Request, session: &Session, began: I
     }
 }
 
-fn replay(request: &Request, session: &Session, first: &LoadRecord, listener: &mut dyn Listener) -> Result<Report> {
-    let sources = request.prepare(session, &mut Vec::new()).map(|prepared| prepared.sources);
+fn replay(
+    request: &Request,
+    session: &Session,
+    first: &LoadRecord,
+    listener: &mut dyn Listener,
+) -> Result<Report> {
+    let sources = request
+        .prepare(session, &mut Vec::new())
+        .map(|prepared| prepared.sources);
     if sources.as_ref() != Ok(&first.details.sources) {
-        let how = if sources.is_ok() { "have changed" } else { "have changed, or are gone," };
+        let how = if sources.is_ok() {
+            "have changed"
+        } else {
+            "have changed, or are gone,"
+        };
         listener.warn(&format!(
             "the source files {how} since job {} loaded them. To load them again, use a new label",
             first.id
         ));
     }
     let report = serde_json::from_value(first.details.report.clone()).map_err(Error::internal)?;
-    announce(Report { replayed: true, ..report }, listener)
+    announce(
+        Report {
+            replayed: true,
+            ..report
+        },
+        listener,
+    )
 }
 
 /// EXPLAIN SHAPE PLAN.
-pub(crate) fn explain(request: &Request, session: &Session, notes: &mut Vec<String>) -> Result<Vec<String>> {
+pub(crate) fn explain(
+    request: &Request,
+    session: &Session,
+    notes: &mut Vec<String>,
+) -> Result<Vec<String>> {
     let prepared = request.prepare(session, notes)?;
-    Ok(shape(&prepared.plan, prepared.relation, &prepared.query.map(|query| query.lines()).unwrap_or_default()))
+    Ok(shape(
+        &prepared.plan,
+        prepared.relation,
+        &prepared
+            .query
+            .map(|query| query.lines())
+            .unwrap_or_default(),
+    ))
 }

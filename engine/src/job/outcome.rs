@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_catalog::Replace;
 use tideload_formats::convert::Change;
-use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::{MAX_REJECTS, Reject, Tally};
 use tideload_planner::LoadPlan;
 
@@ -17,8 +17,15 @@ use crate::session::Listener;
 const NAMED_PARTITIONS: usize = 10;
 
 pub(super) fn describe_reject(plan: &LoadPlan, reject: &Reject) -> String {
-    let (input, unit) = (plan.inputs[reject.input].name(), if reject.is_text { "line" } else { "row" });
-    let column = reject.column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
+    let (input, unit) = (
+        plan.inputs[reject.input].name(),
+        if reject.is_text { "line" } else { "row" },
+    );
+    let column = reject
+        .column
+        .as_ref()
+        .map(|column| format!(", column {column}"))
+        .unwrap_or_default();
     format!("{input}, {unit} {}{column}: {}", reject.line, reject.reason)
 }
 
@@ -32,28 +39,48 @@ pub(super) fn write_rejects(
 ) -> Option<String> {
     tally.rejects.first()?;
     let line = |reject: &Reject| {
-        let line = format!("Reason: {}. src line [{}];", describe_reject(plan, reject), reject.raw);
+        let line = format!(
+            "Reason: {}. src line [{}];",
+            describe_reject(plan, reject),
+            reject.raw
+        );
         line.replace('\r', "\\r").replace('\n', "\\n") + "\n"
     };
-    let (directory, text) = (warehouse.join(".rejected"), tally.rejects.iter().map(line).collect::<String>());
+    let (directory, text) = (
+        warehouse.join(".rejected"),
+        tally.rejects.iter().map(line).collect::<String>(),
+    );
     let path = directory.join(format!("{job}.log"));
     let written = std::fs::create_dir_all(directory).and_then(|()| std::fs::write(&path, text));
     written
-        .inspect_err(|error| listener.warn(&format!("cannot keep the rejected rows in {}: {error}", path.display())))
+        .inspect_err(|error| {
+            listener.warn(&format!(
+                "cannot keep the rejected rows in {}: {error}",
+                path.display()
+            ))
+        })
         .ok()?;
     Some(path.display().to_string())
 }
 
 pub(crate) fn read_rejects(path: &str) -> Result<Vec<String>> {
     let text = std::fs::read_to_string(path);
-    let text = text.map_err(|error| Error::new(ErrorKind::Storage, format_args!("cannot read {path}: {error}")))?;
+    let text = text.map_err(|error| {
+        Error::new(
+            ErrorKind::Storage,
+            format_args!("cannot read {path}: {error}"),
+        )
+    })?;
     Ok(text.lines().map(str::to_owned).collect())
 }
 
 /// `rejects` is given if the load goes on despite them.
 pub(super) fn warnings(plan: &LoadPlan, tally: &Tally, rejects: Option<&str>) -> Vec<String> {
-    let mut warnings: Vec<String> =
-        tally.notes.iter().map(|(note, input)| format!("{}: {note}", plan.inputs[*input].name())).collect();
+    let mut warnings: Vec<String> = tally
+        .notes
+        .iter()
+        .map(|(note, input)| format!("{}: {note}", plan.inputs[*input].name()))
+        .collect();
     for (column, changes) in &tally.changes {
         for (change, changed) in changes {
             let what = match change {
@@ -63,10 +90,19 @@ pub(super) fn warnings(plan: &LoadPlan, tally: &Tally, rejects: Option<&str>) ->
                 Change::TooLong => "cut to the column's length",
                 Change::Invalid => "made NULL",
             };
-            let values = if changed.count == 1 { "value was" } else { "values were" };
-            let example =
-                Some(&changed.example).filter(|text| !text.is_empty()).map(|text| format!(", such as {text:?}"));
-            warnings.push(format!("column {column}: {} {values} {what}{}", changed.count, example.unwrap_or_default()));
+            let values = if changed.count == 1 {
+                "value was"
+            } else {
+                "values were"
+            };
+            let example = Some(&changed.example)
+                .filter(|text| !text.is_empty())
+                .map(|text| format!(", such as {text:?}"));
+            warnings.push(format!(
+                "column {column}: {} {values} {what}{}",
+                changed.count,
+                example.unwrap_or_default()
+            ));
         }
     }
     if let Some((path, first)) = rejects.zip(tally.rejects.first()) {
@@ -76,7 +112,9 @@ pub(super) fn warnings(plan: &LoadPlan, tally: &Tally, rejects: Option<&str>) ->
             _ if count as usize <= MAX_REJECTS => ("rows were", "They are".to_owned()),
             _ => ("rows were", format!("The first {MAX_REJECTS} are")),
         };
-        warnings.push(format!("{count} bad {rows} filtered. {kept} in {path}, starting with {first}"));
+        warnings.push(format!(
+            "{count} bad {rows} filtered. {kept} in {path}, starting with {first}"
+        ));
     }
     warnings
 }
@@ -84,17 +122,25 @@ pub(super) fn warnings(plan: &LoadPlan, tally: &Tally, rejects: Option<&str>) ->
 /// Without a PARTITION clause, Doris's INSERT OVERWRITE empties the whole table, and ours replaces only the
 /// partitions that get rows. On a Doris table, this names those where the two differ.
 pub(super) fn partitions_left(request: &Request, work: &Work) -> Option<String> {
-    let (Rows::Insert(insert), [Replace::Touched]) = (&request.rows, &request.replace[..]) else { return None };
+    let (Rows::Insert(insert), [Replace::Touched]) = (&request.rows, &request.replace[..]) else {
+        return None;
+    };
     let table = &request.tables[0].definition;
     if table.doris.is_none() || insert.detects_partitions || !insert.partitions.is_empty() {
         return None;
     }
     let before = work.seen.first()?.iter().flatten();
-    let mut left: BTreeSet<String> = before.map(|file| table.partition_name(&file.partition)).collect();
+    let mut left: BTreeSet<String> = before
+        .map(|file| table.partition_name(&file.partition))
+        .collect();
     for file in &work.published {
         left.remove(&table.partition_name(&file.partition));
     }
-    let mut names: Vec<&str> = left.iter().take(NAMED_PARTITIONS).map(String::as_str).collect();
+    let mut names: Vec<&str> = left
+        .iter()
+        .take(NAMED_PARTITIONS)
+        .map(String::as_str)
+        .collect();
     let more = format!("and {} more", left.len() - names.len());
     if left.len() > names.len() {
         names.push(&more);

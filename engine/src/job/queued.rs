@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use tideload_catalog::store::Stores;
+use tideload_base::{ErrorKind, Result};
 use tideload_catalog::{Details, LoadRecord, Submission};
-use tideload_formats::{ErrorKind, Result};
+use tideload_stores::Stores;
 
 use super::request::{Request, Rows};
 use super::run::Run;
@@ -13,13 +13,22 @@ use crate::session::{Listener, Session};
 
 /// Refuses at once what can be seen to be wrong without asking a store. Returns the job that has the label, and
 /// whether it is new.
-pub(crate) fn submit(request: &Request, mut submission: Submission, session: &Session) -> Result<(LoadRecord, bool)> {
+pub(crate) fn submit(
+    request: &Request,
+    mut submission: Submission,
+    session: &Session,
+) -> Result<(LoadRecord, bool)> {
     request.check_publishing()?;
     session.engine.cluster().check_settings(&request.settings)?;
     if let Rows::Files(sources, store) = &request.rows {
         let stores = Stores::new(store.clone());
         for (table, source) in sources {
-            load::bind(source, &request.tables[*table].definition, request.clock, &mut Vec::new())?;
+            load::bind(
+                source,
+                &request.tables[*table].definition,
+                request.clock,
+                &mut Vec::new(),
+            )?;
             for path in &source.patterns {
                 stores.patterns(path)?;
                 if !path.starts_with('/') && !path.contains("://") {
@@ -28,9 +37,18 @@ pub(crate) fn submit(request: &Request, mut submission: Submission, session: &Se
             }
         }
     }
-    let details = Details { submission: Some(submission), ..request.details(session)? };
-    let (database, most) = (request.database.to_string(), request.settings.desired_max_waiting_jobs);
-    session.engine.warehouse.submit(&request.label_in(&database), &details, most)
+    let details = Details {
+        submission: Some(submission),
+        ..request.details(session)?
+    };
+    let (database, most) = (
+        request.database.to_string(),
+        request.settings.desired_max_waiting_jobs,
+    );
+    session
+        .engine
+        .warehouse
+        .submit(&request.label_in(&database), &details, most)
 }
 
 /// One attempt. After an error of a kind in `requeued_by` the job waits again. Returns `None` if it was cancelled first.
@@ -41,9 +59,21 @@ pub(crate) fn run_queued(
     session: &Session,
     listener: &mut dyn Listener,
 ) -> Result<Option<Report>> {
-    let Some(lease) = session.engine.warehouse.start_queued(job.id, &request.details(session)?)? else {
+    let Some(lease) = session
+        .engine
+        .warehouse
+        .start_queued(job.id, &request.details(session)?)?
+    else {
         return Ok(None);
     };
-    let waited = Duration::from_millis((chrono::Utc::now().timestamp_millis() - job.details.created).max(0) as u64);
-    Run { waited, requeued_by, ..Run::new(request, session, listener, lease, Instant::now()) }.finish().map(Some)
+    let waited = Duration::from_millis(
+        (chrono::Utc::now().timestamp_millis() - job.details.created).max(0) as u64,
+    );
+    Run {
+        waited,
+        requeued_by,
+        ..Run::new(request, session, listener, lease, Instant::now())
+    }
+    .finish()
+    .map(Some)
 }

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_catalog::{LoadRecord, State};
-use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::Resources;
 use tideload_routing::exchange::Bounds;
 
@@ -108,42 +108,81 @@ pub(crate) struct ReportFile(Option<File>);
 impl ReportFile {
     pub(crate) fn open(path: Option<&Path>) -> Result<Self> {
         let open = |path: &Path| {
-            OpenOptions::new().append(true).create(true).open(path).map_err(|error| {
-                Error::new(ErrorKind::Usage, format_args!("cannot write the report to {}: {error}", path.display()))
-            })
+            OpenOptions::new()
+                .append(true)
+                .create(true)
+                .open(path)
+                .map_err(|error| {
+                    Error::new(
+                        ErrorKind::Usage,
+                        format_args!("cannot write the report to {}: {error}", path.display()),
+                    )
+                })
         };
         path.map(open).transpose().map(Self)
     }
 
     pub(crate) fn append(&self, report: &Report) -> Result<()> {
-        let Some(mut file) = self.0.as_ref() else { return Ok(()) };
+        let Some(mut file) = self.0.as_ref() else {
+            return Ok(());
+        };
         // One write, so that the lines of several writers do not mix.
-        file.write_all(format!("{}\n", serde_json::json!(report)).as_bytes()).map_err(|error| {
-            Error::new(
-                ErrorKind::Storage,
-                format_args!("the load is {}, but its report is lost: {error}", report.state),
-            )
-        })
+        file.write_all(format!("{}\n", serde_json::json!(report)).as_bytes())
+            .map_err(|error| {
+                Error::new(
+                    ErrorKind::Storage,
+                    format_args!(
+                        "the load is {}, but its report is lost: {error}",
+                        report.state
+                    ),
+                )
+            })
     }
 }
 
 impl Failure {
     fn of(error: &Error) -> Self {
-        Self { kind: error.kind, message: error.message.clone(), retryable: error.is_retryable() }
+        Self {
+            kind: error.kind,
+            message: error.message.clone(),
+            retryable: error.is_retryable(),
+        }
     }
 }
 
 impl Report {
     /// Of a job that ended in the server's queue.
     pub(crate) fn of_unstarted(job: &LoadRecord, error: &Error) -> Self {
-        let (label, database, state) = (job.label.clone(), job.database.clone(), State::Cancelled.to_string());
-        Self { label, database, state, job_id: job.id, error: Some(Failure::of(error)), ..Self::default() }
+        let (label, database, state) = (
+            job.label.clone(),
+            job.database.clone(),
+            State::Cancelled.to_string(),
+        );
+        Self {
+            label,
+            database,
+            state,
+            job_id: job.id,
+            error: Some(Failure::of(error)),
+            ..Self::default()
+        }
     }
 
     /// With the counts of the snapshot that an earlier run committed.
-    pub(super) fn of_earlier(self, summaries: &[std::collections::HashMap<String, String>]) -> Self {
-        let count = |key: &str| summaries.iter().filter_map(|summary| summary.get(key)?.parse::<u64>().ok()).sum();
-        let rows = Rows { loaded: count("added-records"), ..Rows::default() };
+    pub(super) fn of_earlier(
+        self,
+        summaries: &[std::collections::HashMap<String, String>],
+    ) -> Self {
+        let count = |key: &str| {
+            summaries
+                .iter()
+                .filter_map(|summary| summary.get(key)?.parse::<u64>().ok())
+                .sum()
+        };
+        let rows = Rows {
+            loaded: count("added-records"),
+            ..Rows::default()
+        };
         Self {
             rows,
             files: count("added-data-files"),
@@ -161,37 +200,84 @@ impl Report {
         error: Option<&Error>,
     ) -> Self {
         // Of a load that failed, only what it published is left.
-        let pending = work.plan.iter().filter(|_| error.is_none()).flat_map(|plan| work.pending(plan));
-        let (files, tally): (Vec<_>, _) = (work.published.iter().chain(pending).collect(), &work.tally);
+        let pending = work
+            .plan
+            .iter()
+            .filter(|_| error.is_none())
+            .flat_map(|plan| work.pending(plan));
+        let (files, tally): (Vec<_>, _) =
+            (work.published.iter().chain(pending).collect(), &work.tally);
         let loaded = work
             .epochs
             .iter()
             .filter(|epoch| error.is_none() || epoch.is_published)
             .map(|epoch| epoch.tally.loaded)
             .sum();
-        let failed = if work.epochs.iter().any(|epoch| epoch.is_published) { State::Partial } else { State::Cancelled };
+        let failed = if work.epochs.iter().any(|epoch| epoch.is_published) {
+            State::Partial
+        } else {
+            State::Cancelled
+        };
         let (workers, settings) = (resources.threads * resources.processes, &request.settings);
-        let declared = settings.strategy().into_iter().flat_map(|strategy| strategy.counters.clone());
-        let (most, all) = tally.rows_encoded.values().fold((0, 0), |(most, all), rows| (most.max(*rows), all + rows));
+        let declared = settings
+            .strategy()
+            .into_iter()
+            .flat_map(|strategy| strategy.counters.clone());
+        let (most, all) = tally
+            .rows_encoded
+            .values()
+            .fold((0, 0), |(most, all), rows| (most.max(*rows), all + rows));
         Self {
             label: record.label.clone(),
-            state: if error.is_some() { failed } else { State::Finished }.to_string(),
+            state: if error.is_some() {
+                failed
+            } else {
+                State::Finished
+            }
+            .to_string(),
             seconds: elapsed.as_secs_f64(),
             input_bytes: record.details.input_bytes,
             output_bytes: files.iter().map(|file| file.metrics.bytes).sum(),
-            files: files.iter().filter(|file| file.deletes_from.is_none()).count() as u64,
-            delete_files: files.iter().filter(|file| file.deletes_from.is_some()).count() as u64,
-            partitions: files.iter().map(|file| (file.table, &file.partition)).collect::<HashSet<_>>().len() as u64,
-            rows: Rows { loaded, filtered: tally.filtered, unselected: tally.unselected + work.skipped },
-            epochs: Epochs { total: work.epochs.len() as u64, resumed: work.resumed },
+            files: files
+                .iter()
+                .filter(|file| file.deletes_from.is_none())
+                .count() as u64,
+            delete_files: files
+                .iter()
+                .filter(|file| file.deletes_from.is_some())
+                .count() as u64,
+            partitions: files
+                .iter()
+                .map(|file| (file.table, &file.partition))
+                .collect::<HashSet<_>>()
+                .len() as u64,
+            rows: Rows {
+                loaded,
+                filtered: tally.filtered,
+                unselected: tally.unselected + work.skipped,
+            },
+            epochs: Epochs {
+                total: work.epochs.len() as u64,
+                resumed: work.resumed,
+            },
             exchange: Exchange {
                 strategy: settings.exchange.clone(),
-                wire: serde_json::json!(settings.wire).as_str().unwrap_or_default().to_owned(),
-                counters: declared.map(|name| (name.to_owned(), 0)).chain(tally.measures.counters.clone()).collect(),
+                wire: serde_json::json!(settings.wire)
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned(),
+                counters: declared
+                    .map(|name| (name.to_owned(), 0))
+                    .chain(tally.measures.counters.clone())
+                    .collect(),
                 bounds: bounds(work),
                 bytes_between_workers: tally.bytes_between_workers,
                 bytes_between_processes: tally.bytes_between_processes,
-                imbalance: if all == 0 { 1.0 } else { most as f64 * workers as f64 / all as f64 },
+                imbalance: if all == 0 {
+                    1.0
+                } else {
+                    most as f64 * workers as f64 / all as f64
+                },
             },
             job_id: record.id,
             database: record.database.clone(),
@@ -202,9 +288,15 @@ impl Report {
             rejected_rows: record.details.rejects.clone(),
             error: error.map(Failure::of),
             replayed: false,
-            tables: request.tables.iter().map(|table| table.definition.name.to_string()).collect(),
+            tables: request
+                .tables
+                .iter()
+                .map(|table| table.definition.name.to_string())
+                .collect(),
             measures: Measures::new(work, &files, workers),
-            checksum: settings.discards.then(|| format!("{:016x}", tally.checksum)),
+            checksum: settings
+                .discards
+                .then(|| format!("{:016x}", tally.checksum)),
         }
     }
 }

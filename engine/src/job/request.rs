@@ -5,15 +5,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use ring::digest;
 use serde_json::json;
-use tideload_catalog::store::take_store_properties;
+use tideload_base::{DatabaseName, Error, Properties, Result};
 use tideload_catalog::{Change, Details, Label, Replace, StoredTable, TableFile};
-use tideload_formats::{Error, ReadSpec, Result};
-use tideload_planner::ast::{Action, DataInfile, DatabaseName, Insert, InsertRows};
+use tideload_formats::ReadSpec;
+use tideload_planner::ast::{Action, DataInfile, Insert, InsertRows};
 use tideload_planner::bind::{Bound, Chosen, ignored_by_writer};
 use tideload_planner::expr::Clock;
 use tideload_planner::{
-    ExistingFile, Input, InputKind, LoadPlan, Properties, Relation, Settings, SourcePlan, Table, WriteMode,
+    ExistingFile, Input, InputKind, LoadPlan, Relation, Settings, SourcePlan, Table, WriteMode,
 };
+use tideload_stores::take_store_properties;
 
 use super::supplied::Supplied;
 use super::{insert, load, optimize};
@@ -75,8 +76,19 @@ fn sources_digest(inputs: &[Input]) -> String {
     let mut files = Vec::new();
     for input in inputs {
         if let InputKind::File(file) = &input.kind {
-            let deletes: Vec<_> = input.entry.deletes.iter().map(|deletes| &deletes.file).collect();
-            files.push(json!([input.source, file.location, file.size, file.version, deletes]));
+            let deletes: Vec<_> = input
+                .entry
+                .deletes
+                .iter()
+                .map(|deletes| &deletes.file)
+                .collect();
+            files.push(json!([
+                input.source,
+                file.location,
+                file.size,
+                file.version,
+                deletes
+            ]));
         }
     }
     digest_of(&json!(files))
@@ -88,7 +100,13 @@ fn address(store: &Properties) -> [Option<&str>; 2] {
 }
 
 fn in_lower_case(properties: &Properties) -> Properties {
-    Properties(properties.0.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect())
+    Properties(
+        properties
+            .0
+            .iter()
+            .map(|(key, value)| (key.to_lowercase(), value.clone()))
+            .collect(),
+    )
 }
 
 pub(super) fn existing_files(files: Option<&[TableFile]>) -> Vec<ExistingFile> {
@@ -98,7 +116,12 @@ pub(super) fn existing_files(files: Option<&[TableFile]>) -> Vec<ExistingFile> {
         format: file.format,
         entry: file.entry,
     };
-    files.unwrap_or_default().iter().cloned().map(existing).collect()
+    files
+        .unwrap_or_default()
+        .iter()
+        .cloned()
+        .map(existing)
+        .collect()
 }
 
 /// What a write in this mode replaces, given its PARTITION clause.
@@ -116,7 +139,11 @@ impl Request {
     }
 
     pub(super) fn label_in<'a>(&'a self, database: &'a str) -> Label<'a> {
-        Label { database, name: &self.label, keep_seconds: self.settings.label_keep_max_second }
+        Label {
+            database,
+            name: &self.label,
+            keep_seconds: self.settings.label_keep_max_second,
+        }
     }
 
     /// What is recorded of it before it starts.
@@ -136,27 +163,50 @@ impl Request {
 
     /// Whether the user named the label, and so can give it again.
     pub(super) fn is_resumable(&self) -> bool {
-        matches!(self.rows, Rows::Files(..) | Rows::Insert(Insert { label: Some(_), .. }))
+        matches!(
+            self.rows,
+            Rows::Files(..) | Rows::Insert(Insert { label: Some(_), .. })
+        )
     }
 
     pub(super) fn check_publishing(&self) -> Result<()> {
         let obstacle = match () {
             () if !self.settings.publishes_each_epoch => return Ok(()),
-            () if self.replace.iter().any(|replace| !matches!(replace, Replace::Nothing)) => {
+            () if self
+                .replace
+                .iter()
+                .any(|replace| !matches!(replace, Replace::Nothing)) =>
+            {
                 "an overwrite, which is all or nothing"
             }
-            () if self.tables[0].definition.name.database().external().is_some() => {
+            () if self.tables[0]
+                .definition
+                .name
+                .database()
+                .external()
+                .is_some() =>
+            {
                 "another catalog, which cannot commit an epoch with its record"
             }
-            () if matches!(self.rows, Rows::Supplied(_)) => "a program's own batches, which could not be resumed",
+            () if matches!(self.rows, Rows::Supplied(_)) => {
+                "a program's own batches, which could not be resumed"
+            }
             () if !self.is_resumable()
-                && !matches!(self.rows, Rows::Insert(Insert { rows: InsertRows::Values(_), .. })) =>
+                && !matches!(
+                    self.rows,
+                    Rows::Insert(Insert {
+                        rows: InsertRows::Values(_),
+                        ..
+                    })
+                ) =>
             {
                 "a statement without a label, which could not be resumed"
             }
             () => return Ok(()),
         };
-        Err(Error::statement(format_args!("publish = each_epoch does not go with {obstacle}")))
+        Err(Error::statement(format_args!(
+            "publish = each_epoch does not go with {obstacle}"
+        )))
     }
 
     /// A digest of all that decides the rows, and of no credential.
@@ -165,7 +215,10 @@ impl Request {
     pub(super) fn fingerprint(&self) -> Result<String> {
         // Without its catalog, which another warehouse may call something else.
         let name = |table: usize| {
-            [&self.tables[table].definition.name.database().name, &self.tables[table].definition.name.table]
+            [
+                &self.tables[table].definition.name.database().name,
+                &self.tables[table].definition.name.table,
+            ]
         };
         let rows = match &self.rows {
             Rows::Files(sources, store) => {
@@ -173,7 +226,11 @@ impl Request {
                     let sql = |filter: &Option<tideload_planner::expr::Expression>| {
                         filter.as_ref().map(|filter| filter.sql().to_owned())
                     };
-                    let set: Vec<_> = source.assignments.iter().map(|(target, value)| (target, value.sql())).collect();
+                    let set: Vec<_> = source
+                        .assignments
+                        .iter()
+                        .map(|(target, value)| (target, value.sql()))
+                        .collect();
                     let filters = [sql(&source.preceding_filter), sql(&source.filter)];
                     let action = match &source.action {
                         Action::Merge(condition) => format!("Merge {}", condition.sql()),
@@ -183,45 +240,93 @@ impl Request {
                         json!([source.fields, source.path_keys, set, filters]),
                         json!([action, source.partitions, source.order_by]),
                     );
-                    json!([name(*table), source.patterns, shape, keys, in_lower_case(&source.properties)])
+                    json!([
+                        name(*table),
+                        source.patterns,
+                        shape,
+                        keys,
+                        in_lower_case(&source.properties)
+                    ])
                 };
-                json!([sources.iter().map(describe).collect::<Vec<_>>(), address(store), self.settings.write_mode])
+                json!([
+                    sources.iter().map(describe).collect::<Vec<_>>(),
+                    address(store),
+                    self.settings.write_mode
+                ])
             }
-            Rows::Supplied(supplied) => json!(["supplied", name(0), supplied.columns, self.settings.write_mode]),
+            Rows::Supplied(supplied) => json!([
+                "supplied",
+                name(0),
+                supplied.columns,
+                self.settings.write_mode
+            ]),
             // Its label is never given, and so never repeated.
             Rows::LikeTable(..) | Rows::Rewrite => json!(null),
-            Rows::Insert(Insert { columns, rows: InsertRows::Values(rows), .. }) => {
-                let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|value| value.sql()).collect()).collect();
+            Rows::Insert(Insert {
+                columns,
+                rows: InsertRows::Values(rows),
+                ..
+            }) => {
+                let rows: Vec<Vec<_>> = rows
+                    .iter()
+                    .map(|row| row.iter().map(|value| value.sql()).collect())
+                    .collect();
                 json!([name(0), columns, rows])
             }
-            Rows::Insert(Insert { columns, rows: InsertRows::Query(query), .. }) => {
+            Rows::Insert(Insert {
+                columns,
+                rows: InsertRows::Query(query),
+                ..
+            }) => {
                 let describe = |relation: &Relation| match relation {
                     Relation::Function { name, arguments } => {
                         let mut arguments = in_lower_case(arguments);
                         let store = take_store_properties(&mut arguments, &mut Vec::new())?;
                         Ok(json!([name, arguments, address(&store)]))
                     }
-                    Relation::Table { name, suffix, qualifiers } => Ok(json!([name.to_string(), suffix, qualifiers])),
-                    Relation::Listing(_) => Err(Error::internal("an insert reads a SHOW statement")),
+                    Relation::Table {
+                        name,
+                        suffix,
+                        qualifiers,
+                    } => Ok(json!([name.to_string(), suffix, qualifiers])),
+                    Relation::Listing(_) => {
+                        Err(Error::internal("an insert reads a SHOW statement"))
+                    }
                 };
                 json!([
                     name(0),
                     columns,
                     query.text(),
-                    query.relations.iter().map(describe).collect::<Result<Vec<_>>>()?
+                    query
+                        .relations
+                        .iter()
+                        .map(describe)
+                        .collect::<Result<Vec<_>>>()?
                 ])
             }
         };
         let target = match &self.rows {
             Rows::Insert(insert) if insert.detects_partitions => json!(["*", insert.is_overwrite]),
             Rows::Insert(insert) => {
-                json!([insert.partitions, insert.is_overwrite.then_some(self.settings.overwrite_scope)])
+                json!([
+                    insert.partitions,
+                    insert.is_overwrite.then_some(self.settings.overwrite_scope)
+                ])
             }
             _ => json!(null),
         };
         // So that a trial cannot pass for the load itself.
-        let rows = if self.settings.discards { json!(["discard", rows]) } else { rows };
-        Ok(digest_of(&json!([rows, target, self.settings.strict_mode, self.settings.timezone])))
+        let rows = if self.settings.discards {
+            json!(["discard", rows])
+        } else {
+            rows
+        };
+        Ok(digest_of(&json!([
+            rows,
+            target,
+            self.settings.strict_mode,
+            self.settings.timezone
+        ])))
     }
 
     /// Lists the sources, and checks the statement against them.
@@ -229,7 +334,11 @@ impl Request {
         let plan = LoadPlan {
             clock: self.clock,
             settings: self.settings.clone(),
-            tables: self.tables.iter().map(StoredTable::plan).collect::<Result<_>>()?,
+            tables: self
+                .tables
+                .iter()
+                .map(StoredTable::plan)
+                .collect::<Result<_>>()?,
             sources: Vec::new(),
             inputs: Vec::new(),
             splits: Vec::new(),
@@ -238,8 +347,15 @@ impl Request {
         };
         plan.check_exchange()?;
         session.engine.cluster().check_settings(&plan.settings)?;
-        if plan.settings.discards && self.replace.iter().any(|replace| !matches!(replace, Replace::Nothing)) {
-            return Err(Error::statement("sink = discard does not go with an overwrite, which would empty the table"));
+        if plan.settings.discards
+            && self
+                .replace
+                .iter()
+                .any(|replace| !matches!(replace, Replace::Nothing))
+        {
+            return Err(Error::statement(
+                "sink = discard does not go with an overwrite, which would empty the table",
+            ));
         }
         let mut prepared = Prepared {
             plan,
@@ -251,12 +367,22 @@ impl Request {
             seen: Vec::new(),
         };
         // Before the sources are listed, since one may be the table itself.
-        for ((table, replace), plan) in self.tables.iter().zip(&self.replace).zip(&mut prepared.plan.tables) {
+        for ((table, replace), plan) in self
+            .tables
+            .iter()
+            .zip(&self.replace)
+            .zip(&mut prepared.plan.tables)
+        {
             // A server refuses a place outside its roots here, before any process writes.
-            table.stores().at(table.location()).and(table.stores().at(&plan.data_location))?;
+            table
+                .stores()
+                .at(table.location())
+                .and(table.stores().at(&plan.data_location))?;
             notes.extend(ignored_by_writer(&plan.table)?);
             let is_append = matches!(replace, Replace::Nothing);
-            let seen = (!is_append || plan.table.keyed().is_some()).then(|| table.files(&[])).transpose()?;
+            let seen = (!is_append || plan.table.keyed().is_some())
+                .then(|| table.files(&[]))
+                .transpose()?;
             Change::check_replaceable(&plan.table, replace, seen.as_deref().unwrap_or_default())?;
             plan.existing = existing_files(seen.as_deref().filter(|_| is_append));
             prepared.seen.push(seen);
@@ -267,7 +393,9 @@ impl Request {
                     load::prepare((*table, source, store), false, &mut prepared, notes)
                 })?;
             }
-            Rows::LikeTable(source, store) => load::prepare((0, source, store), true, &mut prepared, notes)?,
+            Rows::LikeTable(source, store) => {
+                load::prepare((0, source, store), true, &mut prepared, notes)?
+            }
             Rows::Supplied(supplied) => supplied.prepare(&mut prepared)?,
             Rows::Rewrite => {
                 let Replace::Files(chosen) = &self.replace[0] else {
@@ -278,7 +406,9 @@ impl Request {
             Rows::Insert(statement) => insert::prepare(statement, session, &mut prepared, notes)?,
         }
         prepared.sources = sources_digest(&prepared.plan.inputs);
-        prepared.plan.cut_splits(session.engine.cluster().resources().processes)?;
+        prepared
+            .plan
+            .cut_splits(session.engine.cluster().resources().processes)?;
         Ok(prepared)
     }
 }
@@ -292,8 +422,16 @@ impl Prepared {
         specs: &[ReadSpec],
         bound: Bound,
     ) -> Result<()> {
-        let specs = specs.iter().map(|spec| bound.complete(spec.clone()).map(Arc::new)).collect::<Result<_>>()?;
-        self.plan.sources.push(SourcePlan { table, store: store.clone(), specs, mapping: bound.mapping });
+        let specs = specs
+            .iter()
+            .map(|spec| bound.complete(spec.clone()).map(Arc::new))
+            .collect::<Result<_>>()?;
+        self.plan.sources.push(SourcePlan {
+            table,
+            store: store.clone(),
+            specs,
+            mapping: bound.mapping,
+        });
         Ok(())
     }
 

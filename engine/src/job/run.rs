@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_catalog::{Earlier, Lease, Replace, State, TableFile};
-use tideload_formats::{Error, ErrorKind, Result};
 use tideload_operators::Tally;
 use tideload_planner::expr::query_error;
 use tideload_planner::{LoadPlan, WrittenFile};
@@ -61,7 +61,12 @@ impl<'a> Run<'a> {
         lease: Lease,
         began: Instant,
     ) -> Self {
-        let epoch_length = Duration::from_secs_f64(request.settings.epoch_seconds.unwrap_or(FIRST_EPOCH_SECONDS));
+        let epoch_length = Duration::from_secs_f64(
+            request
+                .settings
+                .epoch_seconds
+                .unwrap_or(FIRST_EPOCH_SECONDS),
+        );
         Self {
             request,
             session,
@@ -81,12 +86,14 @@ impl<'a> Run<'a> {
             let Err(error) = &mut outcome else { break };
             let is_expired = self.lost_its_snapshot(error);
             if is_expired {
-                let message =
-                    format!("another writer committed, and VACUUM took the files that it was reading ({error})");
+                let message = format!(
+                    "another writer committed, and VACUUM took the files that it was reading ({error})"
+                );
                 *error = Error::new(ErrorKind::Conflict, message);
             }
             let is_fresh = !self.work.epochs.iter().any(|epoch| epoch.is_published);
-            let may_rerun = self.may_rerun(error) || (is_expired && matches!(self.request.rows, Rows::Rewrite));
+            let may_rerun =
+                self.may_rerun(error) || (is_expired && matches!(self.request.rows, Rows::Rewrite));
             if !is_fresh || !may_rerun {
                 break;
             }
@@ -97,18 +104,37 @@ impl<'a> Run<'a> {
             let left = partitions_left(&self.request, &self.work);
             left.iter().for_each(|warning| self.listener.warn(warning));
         }
-        self.lease.record.details.warnings.iter().for_each(|warning| self.listener.warn(warning));
+        self.lease
+            .record
+            .details
+            .warnings
+            .iter()
+            .for_each(|warning| self.listener.warn(warning));
         match outcome {
             Ok(None) => announce(self.report(None), self.listener),
             Ok(Some(earlier)) => {
                 self.discard(true)?;
-                let known = self.request.tables.iter().filter_map(|table| table.earlier_load(&self.request.label));
+                let known = self
+                    .request
+                    .tables
+                    .iter()
+                    .filter_map(|table| table.earlier_load(&self.request.label));
                 let summaries: Vec<_> = known.map(|earlier| earlier.summary).collect();
-                let summaries = if summaries.is_empty() { vec![earlier.summary] } else { summaries };
+                let summaries = if summaries.is_empty() {
+                    vec![earlier.summary]
+                } else {
+                    summaries
+                };
                 let report = self.record(None).of_earlier(&summaries);
                 self.lease.record.details.report = serde_json::json!(report);
                 self.session.engine.warehouse.settle(self.lease)?;
-                announce(Report { replayed: true, ..report }, self.listener)
+                announce(
+                    Report {
+                        replayed: true,
+                        ..report
+                    },
+                    self.listener,
+                )
             }
             Err(error) if self.lease.record.state == State::Finished => {
                 self.listener.report(&self.report(None)).and(Err(error))
@@ -118,9 +144,16 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn may_rerun(&self, error: &Error) -> bool {
-        let is_append = self.request.replace.iter().all(|replace| matches!(replace, Replace::Nothing));
+        let is_append = self
+            .request
+            .replace
+            .iter()
+            .all(|replace| matches!(replace, Replace::Nothing));
         let can_be_read_again = !matches!(self.request.rows, Rows::Supplied(_));
-        error.kind == ErrorKind::Conflict && is_append && can_be_read_again && !self.lease.is_in_doubt
+        error.kind == ErrorKind::Conflict
+            && is_append
+            && can_be_read_again
+            && !self.lease.is_in_doubt
     }
 
     /// Whether the error may have come of reading a table's snapshot that has expired since the load was planned.
@@ -129,10 +162,19 @@ impl<'a> Run<'a> {
         if !is_unreadable || self.lease.is_in_doubt || self.lease.record.state == State::Finished {
             return false;
         }
-        self.request.tables.iter().zip(&self.request.replace).any(|(table, replace)| {
-            let reads_it = table.definition.keyed().is_some() || !matches!(replace, Replace::Nothing);
-            reads_it && self.session.table(&table.definition.name).is_ok_and(|now| table.has_expired_in(&now))
-        })
+        self.request
+            .tables
+            .iter()
+            .zip(&self.request.replace)
+            .any(|(table, replace)| {
+                let reads_it =
+                    table.definition.keyed().is_some() || !matches!(replace, Replace::Nothing);
+                reads_it
+                    && self
+                        .session
+                        .table(&table.definition.name)
+                        .is_ok_and(|now| table.has_expired_in(&now))
+            })
     }
 
     fn give_up(mut self, error: Error) -> Result<Report> {
@@ -143,44 +185,77 @@ impl<'a> Run<'a> {
         }
         self.record(Some(&error));
         // Until the catalog says that the load failed, a commit may need the files.
-        let recorded = self.session.engine.warehouse.give_up(&mut self.lease, self.requeued_by.contains(&error.kind));
+        let recorded = self
+            .session
+            .engine
+            .warehouse
+            .give_up(&mut self.lease, self.requeued_by.contains(&error.kind));
         let waits = self.lease.record.state == State::Pending;
         if recorded.is_ok() && !self.lease.is_in_doubt {
-            self.discard(!is_kept && !waits)
-                .unwrap_or_else(|error| self.listener.warn(&format!("files are left for VACUUM: {error}")));
+            self.discard(!is_kept && !waits).unwrap_or_else(|error| {
+                self.listener
+                    .warn(&format!("files are left for VACUUM: {error}"))
+            });
         }
         if waits {
             return Err(error);
         }
         self.listener.report(&self.report(Some(&error)))?;
-        let (label, count) =
-            (&self.request.label, |is: fn(&Epoch) -> bool| self.work.epochs.iter().filter(|epoch| is(epoch)).count());
-        let (published, sealed) = (count(|epoch| epoch.is_published), count(|epoch| epoch.is_sealed && epoch.is_whole));
+        let (label, count) = (&self.request.label, |is: fn(&Epoch) -> bool| {
+            self.work.epochs.iter().filter(|epoch| is(epoch)).count()
+        });
+        let (published, sealed) = (
+            count(|epoch| epoch.is_published),
+            count(|epoch| epoch.is_sealed && epoch.is_whole),
+        );
         let error = match (self.lease.record.state, self.request.is_insert()) {
-            (State::Partial, _) => error.at(format_args!("{label} is PARTIAL, with {published} epoch(s) published")),
+            (State::Partial, _) => error.at(format_args!(
+                "{label} is PARTIAL, with {published} epoch(s) published"
+            )),
             (_, true) => error,
             _ => error.at(format_args!("load {label} was cancelled")),
         };
         let hint = format!("\n{sealed} epoch(s) are sealed: run it again to go on from there");
-        Err(if is_kept && sealed > 0 { Error { message: error.message + &hint, ..error } } else { error })
+        Err(if is_kept && sealed > 0 {
+            Error {
+                message: error.message + &hint,
+                ..error
+            }
+        } else {
+            error
+        })
     }
 
     /// Returns the snapshot of another run that has the label, if a table has one.
     fn attempt(&mut self) -> Result<Option<Earlier>> {
-        let mut earlier = self.request.tables.iter().find_map(|table| table.earlier_load(&self.request.label));
+        let mut earlier = self
+            .request
+            .tables
+            .iter()
+            .find_map(|table| table.earlier_load(&self.request.label));
         if earlier.is_none() {
             let loaded = self.load();
             self.listener.progress(None);
             if let Some(plan) = &self.work.plan {
-                let (details, directory) = (&mut self.lease.record.details, self.session.engine.warehouse.directory());
-                details.rejects = write_rejects(directory, self.lease.record.id, plan, &self.work.tally, self.listener);
-                details.warnings =
-                    warnings(plan, &self.work.tally, details.rejects.as_deref().filter(|_| loaded.is_ok()));
-                details.warnings.extend(
-                    plan.settings
-                        .discards
-                        .then(|| "sink = discard: the rows were dropped, and no table has changed".to_owned()),
+                let (details, directory) = (
+                    &mut self.lease.record.details,
+                    self.session.engine.warehouse.directory(),
                 );
+                details.rejects = write_rejects(
+                    directory,
+                    self.lease.record.id,
+                    plan,
+                    &self.work.tally,
+                    self.listener,
+                );
+                details.warnings = warnings(
+                    plan,
+                    &self.work.tally,
+                    details.rejects.as_deref().filter(|_| loaded.is_ok()),
+                );
+                details.warnings.extend(plan.settings.discards.then(|| {
+                    "sink = discard: the rows were dropped, and no table has changed".to_owned()
+                }));
             }
             loaded.map_err(|error| self.explain(error))?;
             earlier = self.publish(true)?;
@@ -209,9 +284,14 @@ impl<'a> Run<'a> {
 
     pub(super) fn refresh(&mut self, index: usize) -> Result<()> {
         let table = &mut self.request.tables[index];
-        let now = Some(self.session.table(&table.definition.name)?).filter(|now| now.id() == table.id());
-        *table =
-            now.ok_or_else(|| Error::statement(format_args!("table {} was dropped meanwhile", table.definition.name)))?;
+        let now =
+            Some(self.session.table(&table.definition.name)?).filter(|now| now.id() == table.id());
+        *table = now.ok_or_else(|| {
+            Error::statement(format_args!(
+                "table {} was dropped meanwhile",
+                table.definition.name
+            ))
+        })?;
         Ok(())
     }
 
@@ -222,32 +302,74 @@ impl<'a> Run<'a> {
             .epochs
             .extract_if(.., |epoch| !epoch.is_sealed && !epoch.is_published)
             .flat_map(|epoch| epoch.files);
-        let files: Vec<_> = unsealed.chain(std::mem::take(&mut self.work.merged)).collect();
+        let files: Vec<_> = unsealed
+            .chain(std::mem::take(&mut self.work.merged))
+            .collect();
         self.delete(&files)?;
-        if unseals { discard_sealed(self.session, self.session.engine.warehouse.unseal(&self.lease)?) } else { Ok(()) }
+        if unseals {
+            discard_sealed(
+                self.session,
+                self.session.engine.warehouse.unseal(&self.lease)?,
+            )
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn delete(&self, files: &[WrittenFile]) -> Result<()> {
         let own = |index| {
-            files.iter().filter(|file| file.table == index).map(|file| file.location.clone()).collect::<Vec<_>>()
+            files
+                .iter()
+                .filter(|file| file.table == index)
+                .map(|file| file.location.clone())
+                .collect::<Vec<_>>()
         };
-        self.request.tables.iter().enumerate().try_for_each(|(index, table)| table.discard(&own(index)))
+        self.request
+            .tables
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, table)| table.discard(&own(index)))
     }
 
     fn load(&mut self) -> Result<()> {
-        let Prepared { mut plan, sources, values, query, unselected, seen, .. } = self.prepare_or_resume()?;
+        let Prepared {
+            mut plan,
+            sources,
+            values,
+            query,
+            unselected,
+            seen,
+            ..
+        } = self.prepare_or_resume()?;
         (self.work.seen, self.work.skipped) = (seen, unselected);
         let details = &mut self.lease.record.details;
         (details.sources, details.input_bytes, details.splits) =
             (sources, plan.input_bytes(), plan.splits.len() as u64);
-        details.input_files = plan.inputs.iter().filter(|input| input.bytes_per_unit() == 1).count() as u64;
+        details.input_files = plan
+            .inputs
+            .iter()
+            .filter(|input| input.bytes_per_unit() == 1)
+            .count() as u64;
         details.started = Some(chrono::Utc::now().timestamp_millis());
         self.name_files(&mut plan);
-        self.session.engine.cluster().check_shared(&self.request.tables)?;
+        self.session
+            .engine
+            .cluster()
+            .check_shared(&self.request.tables)?;
         let computed = query.as_ref().map(Planned::stream).transpose()?;
         let computed = computed.map(|stream| stream.map_err(query_error).boxed());
-        let outcome = self.run(plan, Feed { values, stream: computed.or(self.request.take_supplied()) }, Phase::Load);
-        query.iter().flat_map(|query| query.notes()).for_each(|note| self.listener.warn(&note));
+        let outcome = self.run(
+            plan,
+            Feed {
+                values,
+                stream: computed.or(self.request.take_supplied()),
+            },
+            Phase::Load,
+        );
+        query
+            .iter()
+            .flat_map(|query| query.notes())
+            .for_each(|note| self.listener.warn(&note));
         outcome.and_then(|()| self.check_quality())
     }
 
@@ -259,7 +381,11 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn check_quality(&self) -> Result<()> {
-        match self.request.settings.is_quality_met(self.work.tally.loaded, self.work.tally.filtered) {
+        match self
+            .request
+            .settings
+            .is_quality_met(self.work.tally.loaded, self.work.tally.filtered)
+        {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::Quality, "too many bad rows")),
         }
@@ -268,7 +394,9 @@ impl<'a> Run<'a> {
     /// The workers know that rows were bad; only the whole tally knows which came first.
     fn explain(&self, error: Error) -> Error {
         let tally = &self.work.tally;
-        let (Some(plan), Some(first), ErrorKind::Quality) = (&self.work.plan, tally.rejects.first(), error.kind) else {
+        let (Some(plan), Some(first), ErrorKind::Quality) =
+            (&self.work.plan, tally.rejects.first(), error.kind)
+        else {
             return error;
         };
         let (filtered, ratio) = (tally.filtered, plan.settings.max_filter_ratio());
@@ -279,9 +407,18 @@ impl<'a> Run<'a> {
             ),
             false => "No bad row is allowed: to skip some, set max_filter_ratio".to_owned(),
         };
-        let kept: String =
-            self.lease.record.details.rejects.iter().map(|path| format!(". The rejected rows are in {path}")).collect();
-        Error::new(ErrorKind::Quality, format_args!("{}\n{verdict}{kept}", describe_reject(plan, first)))
+        let kept: String = self
+            .lease
+            .record
+            .details
+            .rejects
+            .iter()
+            .map(|path| format!(". The rejected rows are in {path}"))
+            .collect();
+        Error::new(
+            ErrorKind::Quality,
+            format_args!("{}\n{verdict}{kept}", describe_reject(plan, first)),
+        )
     }
 
     fn report(&self, error: Option<&Error>) -> Report {
@@ -296,7 +433,11 @@ impl<'a> Run<'a> {
 
     /// Writes the end of the load into its record, which is not saved yet.
     pub(super) fn record(&mut self, error: Option<&Error>) -> Report {
-        let (report, details, tally) = (self.report(error), &mut self.lease.record.details, &self.work.tally);
+        let (report, details, tally) = (
+            self.report(error),
+            &mut self.lease.record.details,
+            &self.work.tally,
+        );
         details.finished = Some(chrono::Utc::now().timestamp_millis());
         details.rows_read = tally.loaded + tally.filtered + tally.unselected;
         (details.error, details.report) = (error.cloned(), serde_json::json!(report));
@@ -310,5 +451,7 @@ pub(super) fn announce(report: Report, listener: &mut dyn Listener) -> Result<Re
 
 /// So that two runs that keep meeting get out of step.
 pub(super) fn pause_before(rerun: u32) {
-    std::thread::sleep(Duration::from_millis(u64::from(uuid::Uuid::new_v4().as_bytes()[0]) * u64::from(rerun.min(8))));
+    std::thread::sleep(Duration::from_millis(
+        u64::from(uuid::Uuid::new_v4().as_bytes()[0]) * u64::from(rerun.min(8)),
+    ));
 }

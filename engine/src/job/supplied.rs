@@ -4,8 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::Schema;
 use futures::StreamExt;
-use tideload_formats::{Error, Result};
-use tideload_planner::ast::TableName;
+use tideload_base::{Error, Result, TableName};
 use tideload_planner::bind::{bind_positional, choose_partitions, insert_targets};
 use tideload_planner::{InputKind, check_label};
 
@@ -29,29 +28,48 @@ impl Request {
         session: &Session,
     ) -> Result<Self> {
         check_label(label)?;
-        let table = session.table(&TableName::from_dotted(table)?)?;
+        let table = session.table(&tideload_planner::parse_table_name(table)?)?;
         let (definition, settings) = (&table.definition, session.settings.clone());
-        let columns = schema.fields().iter().map(|field| field.name().clone()).collect();
+        let columns = schema
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect();
         Ok(Self {
             database: definition.name.database().clone(),
             label: label.to_owned(),
             comment: None,
             clock: Session::clock(session.zone()),
-            replace: vec![replacement(settings.write_mode, definition, choose_partitions(definition, &Vec::new())?)],
-            rows: Rows::Supplied(Arc::new(Supplied { columns, batches: Mutex::new(Some(batches)) })),
+            replace: vec![replacement(
+                settings.write_mode,
+                definition,
+                choose_partitions(definition, &Vec::new())?,
+            )],
+            rows: Rows::Supplied(Arc::new(Supplied {
+                columns,
+                batches: Mutex::new(Some(batches)),
+            })),
             tables: vec![table],
             settings,
         })
     }
 
     pub(super) fn take_supplied(&self) -> Option<BatchStream> {
-        let Rows::Supplied(supplied) = &self.rows else { return None };
+        let Rows::Supplied(supplied) = &self.rows else {
+            return None;
+        };
         let mut batches = supplied.batches.lock().ok()?.take()?;
         // A supplier that goes without saying that it has ended must not pass for one that has.
-        let cut_off = || Some(Err(Error::source("the program stopped supplying batches before their end")));
+        let cut_off = || {
+            Some(Err(Error::source(
+                "the program stopped supplying batches before their end",
+            )))
+        };
         Some(
             futures::stream::poll_fn(move |context| {
-                batches.poll_recv(context).map(|next| next.unwrap_or_else(cut_off))
+                batches
+                    .poll_recv(context)
+                    .map(|next| next.unwrap_or_else(cut_off))
             })
             .boxed(),
         )
@@ -63,6 +81,10 @@ impl Supplied {
         let (table, clock) = (prepared.plan.tables[0].table.clone(), prepared.plan.clock);
         let chosen = choose_partitions(&table, &Vec::new())?;
         let targets = insert_targets(&table, (Some(&self.columns), &chosen), self.columns.len())?;
-        add_generated(InputKind::Batches, bind_positional(&table, &targets, &chosen, clock)?, prepared)
+        add_generated(
+            InputKind::Batches,
+            bind_positional(&table, &targets, &chosen, clock)?,
+            prepared,
+        )
     }
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use futures::StreamExt;
-use tideload_catalog::store::runtime;
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_operators::{Event, Job};
 use tideload_planner::LoadPlan;
+use tideload_stores::runtime;
 
 use super::run::Run;
 use crate::cluster::{Launched, News};
@@ -50,10 +50,14 @@ impl Run<'_> {
     pub(super) fn run(&mut self, plan: LoadPlan, feed: Feed, phase: Phase) -> Result<()> {
         let (sender, batches) = tokio::sync::mpsc::channel(4);
         if let Some(values) = feed.values {
-            _ = sender.try_send(Some(Ok(values))).and_then(|()| sender.try_send(None));
+            _ = sender
+                .try_send(Some(Ok(values)))
+                .and_then(|()| sender.try_send(None));
         }
         let launched = self.session.engine.cluster().launch(plan, Some(batches))?;
-        self.work.plan.get_or_insert_with(|| launched.job.plan.clone());
+        self.work
+            .plan
+            .get_or_insert_with(|| launched.job.plan.clone());
         let feeder = feed.stream.map(|stream| {
             let mut batches = stream.map(Some).chain(futures::stream::iter([None]));
             let wake = WakeOnDrop(launched.job.clone());
@@ -79,37 +83,52 @@ impl Run<'_> {
         loop {
             let mut verdict = Ok(());
             match launched.news.recv_timeout(TICK.min(self.epoch_length)) {
-                Ok(News::Event(Event::Epoch { files, tally, is_whole })) => {
+                Ok(News::Event(Event::Epoch {
+                    files,
+                    tally,
+                    is_whole,
+                })) => {
                     has_lost_rows |= !is_whole;
                     verdict = match phase {
-                        Phase::Load => self.take_epoch(files, *tally, is_whole && failure.is_none()),
+                        Phase::Load => {
+                            self.take_epoch(files, *tally, is_whole && failure.is_none())
+                        }
                         Phase::Merge => self.take_merged(files, *tally, &launched.job.plan),
                     }
                 }
                 // A bad row may be the mere sign of a broken file.
                 Ok(News::Event(Event::Failed(error))) => {
-                    failure = failure.filter(|first| first.kind != ErrorKind::Quality).or(Some(error))
+                    failure = failure
+                        .filter(|first| first.kind != ErrorKind::Quality)
+                        .or(Some(error))
                 }
                 Ok(News::Event(Event::Ended)) if failure.is_none() && has_lost_rows => {
                     return Err(Error::internal("the job stopped, and no worker said why"));
                 }
                 Ok(News::Event(Event::Ended)) => return failure.map_or(Ok(()), Err),
                 Ok(News::Lost(error)) => return Err(failure.unwrap_or(error)),
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::internal("the job vanished")),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::internal("the job vanished"));
+                }
                 Err(RecvTimeoutError::Timeout) => {}
             }
             if phase == Phase::Load {
                 self.show_progress(launched);
             }
-            if let Some(error) = failure.as_ref().filter(|_| stopped_at.is_some_and(|at| at.elapsed() > WIND_DOWN)) {
+            if let Some(error) = failure
+                .as_ref()
+                .filter(|_| stopped_at.is_some_and(|at| at.elapsed() > WIND_DOWN))
+            {
                 return Err(error.clone());
             }
-            if let (Err(error), None) = (verdict.and_then(|()| self.check(&mut saved)), stopped_at) {
+            if let (Err(error), None) = (verdict.and_then(|()| self.check(&mut saved)), stopped_at)
+            {
                 (failure, stopped_at) = (failure.or(Some(error)), Some(Instant::now()));
                 launched.job.stop();
             }
             // Epochs that no one can resume from would only make more files.
-            let has_use = self.request.is_resumable() || self.request.settings.epoch_seconds.is_some();
+            let has_use =
+                self.request.is_resumable() || self.request.settings.epoch_seconds.is_some();
             if cut.elapsed() >= self.epoch_length && has_use && !launched.job.plan.is_one_epoch() {
                 launched.job.cut_epoch();
                 cut = Instant::now();
@@ -118,11 +137,24 @@ impl Run<'_> {
     }
 
     fn show_progress(&mut self, launched: &Launched) {
-        let (mut progress, details, plan) = (launched.progress(), &mut self.lease.record.details, &launched.job.plan);
-        progress.bytes += (0..plan.start.split).map(|split| plan.split_bytes(split)).sum::<u64>();
-        (details.splits_read, details.bytes_read, details.rows_read) =
-            (progress.splits + plan.start.split as u64, progress.bytes, progress.rows);
-        self.listener.progress(Some(Status { label: &self.request.label, total_bytes: details.input_bytes, progress }));
+        let (mut progress, details, plan) = (
+            launched.progress(),
+            &mut self.lease.record.details,
+            &launched.job.plan,
+        );
+        progress.bytes += (0..plan.start.split)
+            .map(|split| plan.split_bytes(split))
+            .sum::<u64>();
+        (details.splits_read, details.bytes_read, details.rows_read) = (
+            progress.splits + plan.start.split as u64,
+            progress.bytes,
+            progress.rows,
+        );
+        self.listener.progress(Some(Status {
+            label: &self.request.label,
+            total_bytes: details.input_bytes,
+            progress,
+        }));
     }
 
     /// Fails if the load is not to go on.
@@ -130,7 +162,10 @@ impl Run<'_> {
         let (engine, timeout) = (&self.session.engine, self.request.settings.timeout);
         self.session.interruption.check()?;
         if (self.waited + self.began.elapsed()).as_secs() >= timeout {
-            return Err(Error::new(ErrorKind::Timeout, format_args!("it ran past its timeout of {timeout} s")));
+            return Err(Error::new(
+                ErrorKind::Timeout,
+                format_args!("it ran past its timeout of {timeout} s"),
+            ));
         }
         if saved.elapsed() < SAVING {
             return Ok(());
@@ -140,6 +175,12 @@ impl Run<'_> {
         engine
             .warehouse
             .save_progress(&self.lease)
-            .or_else(|error| if error.kind == ErrorKind::Unavailable { Ok(()) } else { Err(error) })
+            .or_else(|error| {
+                if error.kind == ErrorKind::Unavailable {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })
     }
 }

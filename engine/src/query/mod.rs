@@ -18,11 +18,11 @@ use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::TableReference;
 use futures::StreamExt;
-use tideload_catalog::store::runtime;
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_operators::Resources;
 use tideload_planner::Query;
 use tideload_planner::expr::{Arithmetic, Clock, Conversions, query_error, session};
+use tideload_stores::runtime;
 
 use self::provider::Provider;
 pub(crate) use self::relation::{FileSet, Resolved};
@@ -40,7 +40,12 @@ pub(crate) struct Planned {
 }
 
 /// `relations` are those of the query, in order.
-pub(crate) fn plan(query: &Query, relations: Vec<Resolved>, clock: Clock, resources: &Resources) -> Result<Planned> {
+pub(crate) fn plan(
+    query: &Query,
+    relations: Vec<Resolved>,
+    clock: Clock,
+    resources: &Resources,
+) -> Result<Planned> {
     // Without round-robin, a scan of a small table keeps the order of its files.
     let config = SessionConfig::new()
         .with_target_partitions(resources.threads)
@@ -57,23 +62,44 @@ pub(crate) fn plan(query: &Query, relations: Vec<Resolved>, clock: Clock, resour
     let mut spellings: HashMap<String, String> = HashMap::new();
     let mut providers = Vec::new();
     for (index, relation) in relations.into_iter().enumerate() {
-        spellings.extend(relation.columns().into_iter().map(|(name, _)| (name.to_lowercase(), name)));
+        spellings.extend(
+            relation
+                .columns()
+                .into_iter()
+                .map(|(name, _)| (name.to_lowercase(), name)),
+        );
         providers.push(Arc::new(Provider::new(relation, clock.zone)?));
         let name = TableReference::bare(Query::placeholder(index));
-        context.register_table(name, providers[index].clone()).map_err(query_error)?;
+        context
+            .register_table(name, providers[index].clone())
+            .map_err(query_error)?;
     }
     spellings.extend(query.spellings.clone());
     let statement = datafusion::sql::parser::Statement::Statement(Box::new(query.statement()?));
     let planned = runtime().block_on(async {
         let state = context.state();
-        state.create_physical_plan(&state.statement_to_plan(statement).await?).await
+        state
+            .create_physical_plan(&state.statement_to_plan(statement).await?)
+            .await
     });
     let plan = planned.map_err(query_error)?;
     let spell = |field: &Arc<Field>| {
-        Field::new(spellings.get(field.name()).unwrap_or(field.name()), field.data_type().clone(), true)
+        Field::new(
+            spellings.get(field.name()).unwrap_or(field.name()),
+            field.data_type().clone(),
+            true,
+        )
     };
-    let schema = Arc::new(Schema::new(plan.schema().fields().iter().map(spell).collect::<Vec<_>>()));
-    Ok(Planned { schema, plan, context: context.task_ctx(), providers, conversions })
+    let schema = Arc::new(Schema::new(
+        plan.schema().fields().iter().map(spell).collect::<Vec<_>>(),
+    ));
+    Ok(Planned {
+        schema,
+        plan,
+        context: context.task_ctx(),
+        providers,
+        conversions,
+    })
 }
 
 impl Planned {
@@ -90,7 +116,9 @@ impl Planned {
         let mut stream = self.stream()?;
         loop {
             interruption.check()?;
-            match runtime().block_on(async { tokio::time::timeout(Duration::from_millis(100), stream.next()).await }) {
+            match runtime().block_on(async {
+                tokio::time::timeout(Duration::from_millis(100), stream.next()).await
+            }) {
                 Ok(Some(batch)) => take(batch.map_err(query_error)?)?,
                 Ok(None) => return Ok(()),
                 Err(_) => {}
@@ -100,14 +128,26 @@ impl Planned {
 
     /// What its readers and its functions had to say, so far.
     pub(crate) fn notes(&self) -> Vec<String> {
-        self.providers.iter().flat_map(|provider| provider.notes()).chain(self.conversions.warnings()).collect()
+        self.providers
+            .iter()
+            .flat_map(|provider| provider.notes())
+            .chain(self.conversions.warnings())
+            .collect()
     }
 
     /// One operator a line, root first, two hyphens a level.
     pub(crate) fn lines(&self) -> Vec<String> {
         let text = displayable(self.plan.as_ref()).indent(false).to_string();
-        let hyphenate =
-            |line: &str| format!("{}{}", "-".repeat(line.len() - line.trim_start().len()), line.trim_start());
-        text.lines().map(hyphenate).chain(self.providers.iter().flat_map(|provider| provider.scans())).collect()
+        let hyphenate = |line: &str| {
+            format!(
+                "{}{}",
+                "-".repeat(line.len() - line.trim_start().len()),
+                line.trim_start()
+            )
+        };
+        text.lines()
+            .map(hyphenate)
+            .chain(self.providers.iter().flat_map(|provider| provider.scans()))
+            .collect()
     }
 }

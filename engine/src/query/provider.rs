@@ -10,12 +10,15 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use tideload_base::{ColumnType, Error, Result};
 use tideload_formats::convert::{Zone, to_text};
-use tideload_formats::{ColumnType, Comparison, Error, FieldFilter, ReadSpec, Result, Wanted};
+use tideload_formats::{Comparison, FieldFilter, ReadSpec, Wanted};
 
 use super::scan::{Column, Reader};
 use super::{FileSet, Resolved};
@@ -42,7 +45,9 @@ impl Provider {
         let (mut fields, mut seen) = (Vec::new(), BTreeSet::new());
         for (index, (name, kind)) in relation.columns().into_iter().enumerate() {
             if !seen.insert(name.to_lowercase()) {
-                return Err(Error::statement(format_args!("the source has two columns named {name}")));
+                return Err(Error::statement(format_args!(
+                    "the source has two columns named {name}"
+                )));
             }
             let data_type = if let Resolved::Memory(batch) = &relation {
                 batch.column(index).data_type().clone()
@@ -51,20 +56,34 @@ impl Provider {
             };
             fields.push(Field::new(name.to_lowercase(), data_type, true));
         }
-        Ok(Self { relation, schema: Schema::new(fields).into(), zone, notes: Arc::default(), scans: Mutex::default() })
+        Ok(Self {
+            relation,
+            schema: Schema::new(fields).into(),
+            zone,
+            notes: Arc::default(),
+            scans: Mutex::default(),
+        })
     }
 
     pub(super) fn notes(&self) -> Vec<String> {
-        self.notes.lock().map(|notes| notes.iter().take(20).cloned().collect()).unwrap_or_default()
+        self.notes
+            .lock()
+            .map(|notes| notes.iter().take(20).cloned().collect())
+            .unwrap_or_default()
     }
 
     /// A line for each scan that was planned.
     pub(super) fn scans(&self) -> Vec<String> {
-        self.scans.lock().map(|scans| scans.clone()).unwrap_or_default()
+        self.scans
+            .lock()
+            .map(|scans| scans.clone())
+            .unwrap_or_default()
     }
 
     fn field_filter(&self, filter: &Expr) -> Option<FieldFilter> {
-        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else {
+            return None;
+        };
         let (column, op, value) = match (&**left, &**right) {
             (Expr::Column(column), Expr::Literal(value, _)) => (column, *op, value),
             (Expr::Literal(value, _), Expr::Column(column)) => (column, op.swap()?, value),
@@ -94,22 +113,47 @@ impl Provider {
         filters: &[Expr],
         threads: usize,
     ) -> Result<Vec<Produce>> {
-        let filters: Vec<_> = filters.iter().filter_map(|filter| self.field_filter(filter)).collect();
+        let filters: Vec<_> = filters
+            .iter()
+            .filter_map(|filter| self.field_filter(filter))
+            .collect();
         let (files, skipped, _) = set.files(&filters, self.zone)?;
-        let line = format!("scan of {}: {} of {} files", set.name, files.len(), files.len() + skipped);
-        self.scans.lock().into_iter().zip([line]).for_each(|(mut scans, line)| scans.push(line));
-        let filters: Vec<_> = filters.into_iter().filter(|filter| filter.field < set.fields.len()).collect();
+        let line = format!(
+            "scan of {}: {} of {} files",
+            set.name,
+            files.len(),
+            files.len() + skipped
+        );
+        self.scans
+            .lock()
+            .into_iter()
+            .zip([line])
+            .for_each(|(mut scans, line)| scans.push(line));
+        let filters: Vec<_> = filters
+            .into_iter()
+            .filter(|filter| filter.field < set.fields.len())
+            .collect();
         let mut wanted = Vec::new();
         let mut column = |&field: &usize| match set.kinds.get(field) {
             Some(kind) => {
-                wanted.push(Wanted { field, kind: Some(kind.clone()) });
+                wanted.push(Wanted {
+                    field,
+                    kind: Some(kind.clone()),
+                });
                 Column::Wanted(wanted.len() - 1)
             }
-            None => Column::PathKey(field - set.fields.len(), set.path_keys[field - set.fields.len()].1.clone()),
+            None => Column::PathKey(
+                field - set.fields.len(),
+                set.path_keys[field - set.fields.len()].1.clone(),
+            ),
         };
         let columns = projection.iter().map(&mut column).collect();
-        let sample =
-            set.sample.clone().map(|sample| (sample.bucketing.columns.iter().map(&mut column).collect(), sample));
+        let sample = set.sample.clone().map(|sample| {
+            (
+                sample.bucketing.columns.iter().map(&mut column).collect(),
+                sample,
+            )
+        });
         let complete = |spec: &ReadSpec| ReadSpec {
             fields: set.fields.clone(),
             wanted: wanted.clone(),
@@ -117,15 +161,29 @@ impl Provider {
             ..spec.clone()
         };
         let specs = set.specs.iter().map(complete).map(Arc::new).collect();
-        let reader = Arc::new(Reader { stores: set.stores.clone(), specs, columns, sample, notes: self.notes.clone() });
+        let reader = Arc::new(Reader {
+            stores: set.stores.clone(),
+            specs,
+            columns,
+            sample,
+            notes: self.notes.clone(),
+        });
         // Each thread gets a run of the files, and a columnar file may be cut between two runs.
-        let share = (files.iter().map(|file| file.file.size).sum::<u64>().div_ceil(threads as u64)).max(SHARE_BYTES);
+        let share = (files
+            .iter()
+            .map(|file| file.file.size)
+            .sum::<u64>()
+            .div_ceil(threads as u64))
+        .max(SHARE_BYTES);
         let (mut shares, mut before) = (vec![Vec::new(); threads], 0);
         for file in files {
             let (size, mut start) = (file.file.size, 0);
             while start < size {
-                let end =
-                    if set.specs[file.spec].is_columnar() { size.min(start + share - before % share) } else { size };
+                let end = if set.specs[file.spec].is_columnar() {
+                    size.min(start + share - before % share)
+                } else {
+                    size
+                };
                 shares[(before / share) as usize].push((file.clone(), start..end));
                 (before, start) = (before + end - start, end);
             }
@@ -135,8 +193,13 @@ impl Provider {
             Arc::new(move |take| {
                 let mut outcomes = share
                     .iter()
-                    .map(|(file, range): &(_, std::ops::Range<u64>)| reader.read(file, range.clone(), &mut *take));
-                outcomes.find(|outcome| *outcome != Ok(true)).transpose().map(drop)
+                    .map(|(file, range): &(_, std::ops::Range<u64>)| {
+                        reader.read(file, range.clone(), &mut *take)
+                    });
+                outcomes
+                    .find(|outcome| *outcome != Ok(true))
+                    .transpose()
+                    .map(drop)
             })
         };
         Ok(shares
@@ -172,29 +235,55 @@ impl TableProvider for Provider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let projection = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
         let producers: Vec<Produce> = match &self.relation {
-            Resolved::Files(set) => {
-                self.scan_files(set, &projection, filters, state.config().target_partitions()).map_err(external)?
-            }
+            Resolved::Files(set) => self
+                .scan_files(
+                    set,
+                    &projection,
+                    filters,
+                    state.config().target_partitions(),
+                )
+                .map_err(external)?,
             Resolved::Memory(batch) => {
                 let batch = batch.project(&projection)?;
-                vec![Arc::new(move |take| take(batch.columns().to_vec(), batch.num_rows()).map(drop))]
+                vec![Arc::new(move |take| {
+                    take(batch.columns().to_vec(), batch.num_rows()).map(drop)
+                })]
             }
             &Resolved::Numbers { count, constant } => vec![Arc::new(move |take| {
                 let mut outcomes = (0..count).step_by(NUMBERS_PER_BATCH as usize).map(|start| {
-                    let numbers =
-                        (start..count.min(start + NUMBERS_PER_BATCH)).map(|number| constant.unwrap_or(number as i64));
+                    let numbers = (start..count.min(start + NUMBERS_PER_BATCH))
+                        .map(|number| constant.unwrap_or(number as i64));
                     let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(numbers));
                     take(vec![numbers.clone(); projection.len()], numbers.len())
                 });
-                outcomes.find(|outcome| *outcome != Ok(true)).transpose().map(drop)
+                outcomes
+                    .find(|outcome| *outcome != Ok(true))
+                    .transpose()
+                    .map(drop)
             })],
         };
-        let shares =
-            producers.into_iter().map(|produce| Arc::new(Share { schema: schema.clone(), produce }) as _).collect();
-        Ok(Arc::new(StreamingTableExec::try_new(schema, shares, None, [], false, limit)?))
+        let shares = producers
+            .into_iter()
+            .map(|produce| {
+                Arc::new(Share {
+                    schema: schema.clone(),
+                    produce,
+                }) as _
+            })
+            .collect();
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema,
+            shares,
+            None,
+            [],
+            false,
+            limit,
+        )?))
     }
 }
 
@@ -220,7 +309,11 @@ impl PartitionStream for Share {
             let mut send = |columns, rows| {
                 let options = RecordBatchOptions::new().with_row_count(Some(rows));
                 Ok(sender
-                    .blocking_send(Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?))
+                    .blocking_send(Ok(RecordBatch::try_new_with_options(
+                        schema.clone(),
+                        columns,
+                        &options,
+                    )?))
                     .is_ok())
             };
             produce(&mut send).map_err(external)

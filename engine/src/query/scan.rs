@@ -6,15 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::compute::filter;
-use tideload_catalog::store::Stores;
+use tideload_base::paths::path_values;
+use tideload_base::{ColumnType, Error, FileVersion, Result};
 use tideload_formats::convert::{Change, ColumnBuilder, Zone, widen};
 use tideload_formats::table::{Entry, InTable};
-use tideload_formats::{
-    ColumnType, Decoded, Decoder, Error, Origin, ReadSpec, Result, Span, count_lines, explain_value,
-};
-use tideload_planner::FileVersion;
+use tideload_formats::{Decoded, Decoder, Origin, ReadSpec, Span, count_lines, explain_value};
 use tideload_planner::bind::FormatOptions;
-use tideload_planner::paths::path_values;
+use tideload_stores::Stores;
 
 use super::relation::Sample;
 pub(crate) use super::relation::ScanFile;
@@ -48,13 +46,20 @@ pub(crate) fn list_files(
     for file in listed {
         let mut remarks = Vec::new();
         let own = options.spec(&file.location, zone, &mut remarks)?;
-        let spec = specs.iter().position(|known| (&known.format, known.compression) == (&own.format, own.compression));
+        let spec = specs
+            .iter()
+            .position(|known| (&known.format, known.compression) == (&own.format, own.compression));
         let spec = spec.unwrap_or_else(|| {
             notes.append(&mut remarks);
             specs.push(own);
             specs.len() - 1
         });
-        files.push(ScanFile { path_values: path_values(file.name(), path_keys)?, file, spec, entry: Entry::default() });
+        files.push(ScanFile {
+            path_values: path_values(file.name(), path_keys)?,
+            file,
+            spec,
+            entry: Entry::default(),
+        });
     }
     Ok((specs, files))
 }
@@ -85,22 +90,49 @@ impl Reader {
         let spec = &self.specs[file.spec];
         decode(&self.stores, file, spec, range, |decoded| {
             check(&decoded, spec)?;
-            let notes = decoded.notes.iter().map(|note| format!("{}: {note}", file.file.name()));
-            self.notes.lock().into_iter().for_each(|mut known| known.extend(notes.clone()));
+            let notes = decoded
+                .notes
+                .iter()
+                .map(|note| format!("{}: {note}", file.file.name()));
+            self.notes
+                .lock()
+                .into_iter()
+                .for_each(|mut known| known.extend(notes.clone()));
             let column = |column: &Column| match column {
                 Column::Wanted(wanted) => widen(&decoded.columns[*wanted].array),
                 Column::PathKey(key, kind) => {
-                    let value =
-                        widen(&ColumnBuilder::single(kind, spec.zone, file.path_values[*key].as_deref()).array)?;
-                    Ok(arrow::compute::take(&value, &UInt32Array::from_value(0, decoded.rows), None)?)
+                    let value = widen(
+                        &ColumnBuilder::single(kind, spec.zone, file.path_values[*key].as_deref())
+                            .array,
+                    )?;
+                    Ok(arrow::compute::take(
+                        &value,
+                        &UInt32Array::from_value(0, decoded.rows),
+                        None,
+                    )?)
                 }
             };
-            let columns = self.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
-            let Some((hashed, sample)) = &self.sample else { return take(columns, decoded.rows) };
+            let columns = self
+                .columns
+                .iter()
+                .map(column)
+                .collect::<Result<Vec<_>>>()?;
+            let Some((hashed, sample)) = &self.sample else {
+                return take(columns, decoded.rows);
+            };
             let hashed = hashed.iter().map(column).collect::<Result<Vec<_>>>()?;
             let buckets = sample.bucketing.assign(&sample.table, &hashed)?;
-            let is_kept: BooleanArray = buckets.into_iter().map(|bucket| Some(bucket == sample.bucket)).collect();
-            take(columns.iter().map(|column| filter(column, &is_kept)).collect::<Result<_, _>>()?, is_kept.true_count())
+            let is_kept: BooleanArray = buckets
+                .into_iter()
+                .map(|bucket| Some(bucket == sample.bucket))
+                .collect();
+            take(
+                columns
+                    .iter()
+                    .map(|column| filter(column, &is_kept))
+                    .collect::<Result<_, _>>()?,
+                is_kept.true_count(),
+            )
         })
     }
 }
@@ -115,10 +147,28 @@ fn decode(
 ) -> Result<bool> {
     let read = || {
         let mut decoder = Decoder::new(spec.clone());
-        let opened = stores.at(&file.location)?.open(file, if file.size < 1 << 20 { 0..file.size } else { 0..0 })?;
+        let opened = stores.at(&file.location)?.open(
+            file,
+            if file.size < 1 << 20 {
+                0..file.size
+            } else {
+                0..0
+            },
+        )?;
         let open = |deletes: &FileVersion| stores.at(&deletes.location)?.open(deletes, 0..0);
-        let table = InTable { location: &file.location, entry, open: &open };
-        let mut reader = decoder.open_in_table(opened, Span { range, starts_on_record: true }, table)?;
+        let table = InTable {
+            location: &file.location,
+            entry,
+            open: &open,
+        };
+        let mut reader = decoder.open_in_table(
+            opened,
+            Span {
+                range,
+                starts_on_record: true,
+            },
+            table,
+        )?;
         while let Some(decoded) = decoder.next(&mut reader)? {
             if !take(decoded)? {
                 return Ok(false);
@@ -131,21 +181,40 @@ fn decode(
 
 fn check(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {
     let line_at = |start: u32| match &decoded.origin {
-        Origin::Text { bytes, lines_before, terminator, .. } => {
-            format!("line {}", lines_before + count_lines(&bytes[..start as usize], terminator) + 1)
+        Origin::Text {
+            bytes,
+            lines_before,
+            terminator,
+            ..
+        } => {
+            format!(
+                "line {}",
+                lines_before + count_lines(&bytes[..start as usize], terminator) + 1
+            )
         }
         Origin::Rows(_) => String::new(),
     };
     if let Some(record) = decoded.broken.first() {
-        return Err(Error::source(format_args!("{}: {}", line_at(record.span.start), record.reason)));
+        return Err(Error::source(format_args!(
+            "{}: {}",
+            line_at(record.span.start),
+            record.reason
+        )));
     }
     for (wanted, converted) in spec.wanted.iter().zip(&decoded.columns) {
         // A source's nanoseconds are shown as microseconds, unless its column is declared with more digits.
         let is_forced = |change| {
-            change == Change::Rounded && matches!(wanted.kind, Some(ColumnType::DateTime(6) | ColumnType::TimestampTz))
+            change == Change::Rounded
+                && matches!(
+                    wanted.kind,
+                    Some(ColumnType::DateTime(6) | ColumnType::TimestampTz)
+                )
         };
-        let Some((issue, kind)) =
-            converted.issues.iter().find(|issue| !is_forced(issue.change)).zip(wanted.kind.as_ref())
+        let Some((issue, kind)) = converted
+            .issues
+            .iter()
+            .find(|issue| !is_forced(issue.change))
+            .zip(wanted.kind.as_ref())
         else {
             continue;
         };
@@ -156,9 +225,14 @@ fn check(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {
         let name = &spec.fields[wanted.field].name;
         let cause = match issue.change.is_fault() {
             true => explain_value(&issue.value, issue.change, kind, name),
-            false => format!("{:?} would be changed to fit {kind}: give a wider type in csv_schema", issue.value),
+            false => format!(
+                "{:?} would be changed to fit {kind}: give a wider type in csv_schema",
+                issue.value
+            ),
         };
-        return Err(Error::source(format_args!("{place}, column {name}: {cause}")));
+        return Err(Error::source(format_args!(
+            "{place}, column {name}: {cause}"
+        )));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use tideload_formats::{Error, Result};
+use tideload_base::{Error, Result};
 
 use crate::cluster::has_hung_up;
 use crate::session::{Interruption, texts};
@@ -45,11 +45,18 @@ impl Client {
 
 impl Clients {
     pub(super) fn new(most: usize, idle_timeout: Duration) -> Self {
-        Self { open: Mutex::default(), last_id: AtomicU32::new(0), most, idle_timeout }
+        Self {
+            open: Mutex::default(),
+            last_id: AtomicU32::new(0),
+            most,
+            idle_timeout,
+        }
     }
 
     fn open(&self) -> MutexGuard<'_, BTreeMap<u32, Client>> {
-        self.open.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.open
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     pub(super) fn count(&self) -> usize {
@@ -58,9 +65,19 @@ impl Clients {
 
     /// Returns its id, unless there are too many.
     pub(super) fn admit(&self, socket: Arc<TcpStream>, interruption: Interruption) -> Option<u32> {
-        let (mut open, id) = (self.open(), self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1));
-        let client = Client { socket, interruption, activity: Activity::Connect, since: Instant::now() };
-        (open.len() < self.most).then(|| open.insert(id, client)).map(|_| id)
+        let (mut open, id) = (
+            self.open(),
+            self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1),
+        );
+        let client = Client {
+            socket,
+            interruption,
+            activity: Activity::Connect,
+            since: Instant::now(),
+        };
+        (open.len() < self.most)
+            .then(|| open.insert(id, client))
+            .map(|_| id)
     }
 
     pub(super) fn remove(&self, id: u32) {
@@ -89,14 +106,20 @@ impl Clients {
     pub(super) fn dismiss_all(&self) -> usize {
         let open = self.open();
         for client in open.values() {
-            if client.activity == Activity::Query { client.interruption.set(true) } else { client.close() }
+            if client.activity == Activity::Query {
+                client.interruption.set(true)
+            } else {
+                client.close()
+            }
         }
         open.len()
     }
 
     pub(super) fn kill(&self, id: u32, is_query: bool) -> Result<()> {
         let open = self.open();
-        let client = open.get(&id).ok_or_else(|| Error::statement(format_args!("connection {id} does not exist")))?;
+        let client = open
+            .get(&id)
+            .ok_or_else(|| Error::statement(format_args!("connection {id} does not exist")))?;
         if is_query {
             client.interruption.set(true)
         } else {
@@ -109,14 +132,26 @@ impl Clients {
     pub(super) fn list(&self) -> Result<RecordBatch> {
         let open = self.open();
         let rows: Vec<_> = open.iter().collect();
-        let numbers =
-            |of: fn(&(&u32, &Client)) -> u64| Arc::new(UInt64Array::from_iter_values(rows.iter().map(of))) as ArrayRef;
+        let numbers = |of: fn(&(&u32, &Client)) -> u64| {
+            Arc::new(UInt64Array::from_iter_values(rows.iter().map(of))) as ArrayRef
+        };
         Ok(RecordBatch::try_from_iter([
             ("Id", numbers(|(id, _)| (**id).into())),
             ("User", texts(&rows, |_| Some("root".into()))),
-            ("Host", texts(&rows, |(_, client)| Some(client.socket.peer_addr().ok()?.to_string()))),
-            ("Command", texts(&rows, |(_, client)| Some(format!("{:?}", client.activity)))),
-            ("Time", numbers(|(_, client)| client.since.elapsed().as_secs())),
+            (
+                "Host",
+                texts(&rows, |(_, client)| {
+                    Some(client.socket.peer_addr().ok()?.to_string())
+                }),
+            ),
+            (
+                "Command",
+                texts(&rows, |(_, client)| Some(format!("{:?}", client.activity))),
+            ),
+            (
+                "Time",
+                numbers(|(_, client)| client.since.elapsed().as_secs()),
+            ),
         ])?)
     }
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use mysql_common::constants::{Command, StatusFlags};
 use serde_json::json;
-use tideload_formats::{Error, ErrorKind, Result, catch_panic};
-use tideload_planner::ast::{ClientStatement, DatabaseName, Located, Statement};
+use tideload_base::{DatabaseName, Error, ErrorKind, Result, catch_panic};
+use tideload_planner::ast::{ClientStatement, Located, Statement};
 use tideload_planner::{MAX_SCRIPT_BYTES, parse_text};
 
 use super::clients::Activity;
@@ -30,32 +30,57 @@ const RESET: u8 = Command::COM_RESET_CONNECTION as u8;
 pub(super) fn accept_all(server: &Arc<Server>, listener: &TcpListener) {
     for socket in listener.incoming() {
         // With no descriptor to spare, accepting fails until one is closed.
-        let Ok(socket) = socket.map(Arc::new).inspect_err(|_| std::thread::sleep(TICK)) else { continue };
+        let Ok(socket) = socket
+            .map(Arc::new)
+            .inspect_err(|_| std::thread::sleep(TICK))
+        else {
+            continue;
+        };
         let interruption = Interruption::by("KILL, or the server's stop");
         if server.stop.check().is_err() {
             _ = Wire::new(socket).send_early_error(1053, "the server is stopping");
         } else if let Some(id) = server.clients.admit(socket.clone(), interruption.clone()) {
             let serve = move |server: &Arc<Server>| {
-                catch_panic(|| serve(server, id, &socket, interruption))
-                    .unwrap_or_else(|panic| log::failure("connection_failed", &Error::internal(panic)));
+                catch_panic(|| serve(server, id, &socket, interruption)).unwrap_or_else(|panic| {
+                    log::failure("connection_failed", &Error::internal(panic))
+                });
                 server.clients.remove(id);
             };
-            server.spawn("connection", serve).unwrap_or_else(|_| server.clients.remove(id));
+            server
+                .spawn("connection", serve)
+                .unwrap_or_else(|_| server.clients.remove(id));
         } else {
             server.totals.count_refusal();
-            _ = Wire::new(socket).send_early_error(1040, "Too many connections: the limit is --max-connections");
+            _ = Wire::new(socket)
+                .send_early_error(1040, "Too many connections: the limit is --max-connections");
         }
     }
 }
 
 fn serve(server: &Server, id: u32, socket: &Arc<TcpStream>, interruption: Interruption) {
     let idle = Some(server.clients.idle_timeout);
-    _ = socket.set_nodelay(true).and(socket.set_read_timeout(idle)).and(socket.set_write_timeout(idle));
-    let (session, wire) = (new_session(server, id, interruption), Wire::new(socket.clone()));
-    let mut connection = Connection { server, id, wire, session, warnings: Vec::new(), takes_several: false };
+    _ = socket
+        .set_nodelay(true)
+        .and(socket.set_read_timeout(idle))
+        .and(socket.set_write_timeout(idle));
+    let (session, wire) = (
+        new_session(server, id, interruption),
+        Wire::new(socket.clone()),
+    );
+    let mut connection = Connection {
+        server,
+        id,
+        wire,
+        session,
+        warnings: Vec::new(),
+        takes_several: false,
+    };
     if let Err(Hangup::Refused(code, message)) = connection.converse() {
         server.totals.count_refusal();
-        log::warning("client_refused", json!({ "peer": socket.peer_addr().ok(), "code": code.0, "message": message }));
+        log::warning(
+            "client_refused",
+            json!({ "peer": socket.peer_addr().ok(), "code": code.0, "message": message }),
+        );
         _ = connection.wire.refuse(code, &message);
     }
 }
@@ -63,9 +88,12 @@ fn serve(server: &Server, id: u32, socket: &Arc<TcpStream>, interruption: Interr
 fn new_session(server: &Server, id: u32, interruption: Interruption) -> Session {
     let mut session = Session::new(server.engine.clone(), server.settings.clone(), interruption);
     let idle = server.clients.idle_timeout.as_secs().to_string();
-    session.of_connection =
-        ["wait_timeout", "interactive_timeout", "net_write_timeout"].map(|name| (name, idle.clone())).into();
-    session.of_connection.push(("connection_id()", id.to_string()));
+    session.of_connection = ["wait_timeout", "interactive_timeout", "net_write_timeout"]
+        .map(|name| (name, idle.clone()))
+        .into();
+    session
+        .of_connection
+        .push(("connection_id()", id.to_string()));
     session
 }
 
@@ -82,14 +110,23 @@ struct Connection<'a> {
 
 fn use_database(name: &str) -> Statement {
     let name = name.to_lowercase();
-    let (catalog, name) =
-        name.split_once('.').map_or((None, name.as_str()), |(catalog, name)| (Some(catalog.into()), name));
-    Statement::Use(DatabaseName { catalog, name: name.to_owned() })
+    let (catalog, name) = name
+        .split_once('.')
+        .map_or((None, name.as_str()), |(catalog, name)| {
+            (Some(catalog.into()), name)
+        });
+    Statement::Use(DatabaseName {
+        catalog,
+        name: name.to_owned(),
+    })
 }
 
 fn status(session: &Session, has_more: bool) -> StatusFlags {
     let mut status = StatusFlags::empty();
-    status.set(StatusFlags::SERVER_STATUS_AUTOCOMMIT, session.settings.autocommit);
+    status.set(
+        StatusFlags::SERVER_STATUS_AUTOCOMMIT,
+        session.settings.autocommit,
+    );
     status.set(StatusFlags::SERVER_MORE_RESULTS_EXISTS, has_more);
     status
 }
@@ -100,7 +137,10 @@ impl Connection<'_> {
         let login = server.gate.admit(&mut self.wire, id)?;
         self.takes_several = login.sends_several_statements;
         let enter = |session: &mut Session, reply: &mut Reply| {
-            login.database.iter().try_for_each(|name| session.execute(&use_database(name), reply))
+            login
+                .database
+                .iter()
+                .try_for_each(|name| session.execute(&use_database(name), reply))
         };
         if !self.answer(false, enter)? {
             return Err(Hangup::Gone);
@@ -114,14 +154,24 @@ impl Connection<'_> {
     }
 
     fn obey(&mut self, packet: &[u8]) -> Result<(), Hangup> {
-        let (&command, argument) = packet.split_first().ok_or_else(|| malformed("it is empty"))?;
-        let text = std::str::from_utf8(argument)
-            .map_err(|error| Error::new(ErrorKind::Syntax, format_args!("send statements as UTF-8: {error}")));
+        let (&command, argument) = packet
+            .split_first()
+            .ok_or_else(|| malformed("it is empty"))?;
+        let text = std::str::from_utf8(argument).map_err(|error| {
+            Error::new(
+                ErrorKind::Syntax,
+                format_args!("send statements as UTF-8: {error}"),
+            )
+        });
         let idle = status(&self.session, false);
         match command {
             QUIT => return Err(Hangup::Gone),
             QUERY => self.query(text)?,
-            INIT_DB => _ = self.answer(false, |session, reply| session.execute(&use_database(text?), reply))?,
+            INIT_DB => {
+                _ = self.answer(false, |session, reply| {
+                    session.execute(&use_database(text?), reply)
+                })?
+            }
             PING => self.wire.send_ok(0, idle, 0, "")?,
             RESET => {
                 let fresh = new_session(self.server, self.id, self.session.interruption.clone());
@@ -139,7 +189,10 @@ impl Connection<'_> {
                 "prepared statements are not supported: let the driver fill in the parameters",
             )?,
             CLOSE_PREPARED => {}
-            other => self.wire.send_error(Code(1047, "08S01"), &format!("command {other} is not supported"))?,
+            other => self.wire.send_error(
+                Code(1047, "08S01"),
+                &format!("command {other} is not supported"),
+            )?,
         }
         Ok(())
     }
@@ -159,9 +212,14 @@ impl Connection<'_> {
         };
         for (number, located) in (1..).zip(&statements) {
             let (server, earlier) = (self.server, self.warnings.clone());
-            let run = |session: &mut Session, reply: &mut Reply| run(server, (located, text), &earlier, session, reply);
+            let run = |session: &mut Session, reply: &mut Reply| {
+                run(server, (located, text), &earlier, session, reply)
+            };
             let has_succeeded = self.answer(number < statements.len(), run)?;
-            if matches!(located.statement, Statement::Client(ClientStatement::ShowWarnings)) {
+            if matches!(
+                located.statement,
+                Statement::Client(ClientStatement::ShowWarnings)
+            ) {
                 self.warnings = earlier;
             }
             if !has_succeeded {
@@ -178,7 +236,12 @@ impl Connection<'_> {
         work: impl FnOnce(&mut Session, &mut Reply) -> Result<()>,
     ) -> Result<bool, Hangup> {
         let mut reply = Reply::new(self.server, &mut self.wire, status(&self.session, has_more));
-        let outcome = guarded(|| self.session.interruption.check().and_then(|()| work(&mut self.session, &mut reply)));
+        let outcome = guarded(|| {
+            self.session
+                .interruption
+                .check()
+                .and_then(|()| work(&mut self.session, &mut reply))
+        });
         self.warnings = reply.finish(&outcome, status(&self.session, has_more))?;
         Ok(outcome.is_ok())
     }
@@ -194,18 +257,35 @@ fn run(
 ) -> Result<()> {
     let batch = match &located.statement {
         Statement::Load(load) => {
-            return server.queue.submit(load, located.text(text), session, reply).map(|()| session.note_write());
+            return server
+                .queue
+                .submit(load, located.text(text), session, reply)
+                .map(|()| session.note_write());
         }
-        Statement::Client(ClientStatement::Kill { connection, is_query }) => {
+        Statement::Client(ClientStatement::Kill {
+            connection,
+            is_query,
+        }) => {
             return server.clients.kill(*connection, *is_query);
         }
         Statement::Client(ClientStatement::ShowProcesslist) => server.clients.list()?,
         Statement::Client(ClientStatement::ShowWarnings) => RecordBatch::try_from_iter([
-            ("Level", texts(warnings, |(level, _)| Some(level.to_string()))),
-            ("Code", Arc::new(UInt32Array::from_value(1105, warnings.len())) as ArrayRef),
-            ("Message", texts(warnings, |(_, message)| Some(message.clone()))),
+            (
+                "Level",
+                texts(warnings, |(level, _)| Some(level.to_string())),
+            ),
+            (
+                "Code",
+                Arc::new(UInt32Array::from_value(1105, warnings.len())) as ArrayRef,
+            ),
+            (
+                "Message",
+                texts(warnings, |(_, message)| Some(message.clone())),
+            ),
         ])?,
         statement => return session.execute(statement, reply),
     };
-    reply.start_rows(&batch.schema(), session.zone()).and_then(|()| reply.rows(&batch))
+    reply
+        .start_rows(&batch.schema(), session.zone())
+        .and_then(|()| reply.rows(&batch))
 }

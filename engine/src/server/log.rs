@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::{Value, json};
-use tideload_formats::Error;
+use tideload_base::Error;
 
 pub(super) fn info(event: &str, facts: Value) {
     write("info", event, facts);
@@ -20,7 +20,12 @@ pub(super) fn failure(event: &str, error: &Error) {
 fn write(level: &str, event: &str, facts: Value) {
     let time = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
     let mut line = json!({ "time": time, "level": level, "event": event });
-    for (key, value) in facts.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+    for (key, value) in facts
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null())
+    {
         line[key] = value.clone();
     }
     _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());

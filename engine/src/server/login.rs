@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tideload_formats::{Error, Result, catch_panic};
+use tideload_base::{Error, Result, catch_panic};
 
 use super::Flags;
 use super::reply::UTF8MB4;
@@ -52,10 +52,17 @@ impl Gate {
     pub(super) fn new(flags: &Flags, is_loopback: bool) -> Result<Self> {
         let password = match &flags.password_file {
             Some(path) => {
-                let text = std::fs::read_to_string(path)
-                    .map_err(|error| usage(format_args!("cannot read {}: {error}", path.display())))?;
+                let text = std::fs::read_to_string(path).map_err(|error| {
+                    usage(format_args!("cannot read {}: {error}", path.display()))
+                })?;
                 let line = text.lines().next().filter(|line| !line.is_empty());
-                line.ok_or_else(|| usage(format_args!("the first line of {} is empty", path.display())))?.to_owned()
+                line.ok_or_else(|| {
+                    usage(format_args!(
+                        "the first line of {} is empty",
+                        path.display()
+                    ))
+                })?
+                .to_owned()
             }
             None => std::env::var(PASSWORD_VARIABLE).unwrap_or_default(),
         };
@@ -67,56 +74,113 @@ impl Gate {
         }
         let identity = identity(flags, !is_loopback || flags.require_tls)?;
         let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        let fingerprint = identity.as_ref().and_then(|(chain, _)| Some(hex(digest(&SHA256, chain.first()?).as_ref())));
+        let fingerprint = identity
+            .as_ref()
+            .and_then(|(chain, _)| Some(hex(digest(&SHA256, chain.first()?).as_ref())));
         let configure = |(chain, key)| {
-            #[allow(deprecated, reason = "the stores' clients use ring too, and a second provider is a long C build")]
-            let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-            let config =
-                builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key);
+            #[allow(
+                deprecated,
+                reason = "the stores' clients use ring too, and a second provider is a long C build"
+            )]
+            let builder = ServerConfig::builder_with_provider(
+                rustls::crypto::ring::default_provider().into(),
+            );
+            let config = builder
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(chain, key);
             config.map(Arc::new)
         };
-        let tls = identity
-            .map(configure)
-            .transpose()
-            .map_err(|error| usage(format_args!("--tls-cert and --tls-key do not go together: {error}")))?;
-        Ok(Self { password, tls, requires_tls: flags.require_tls, fingerprint })
+        let tls = identity.map(configure).transpose().map_err(|error| {
+            usage(format_args!(
+                "--tls-cert and --tls-key do not go together: {error}"
+            ))
+        })?;
+        Ok(Self {
+            password,
+            tls,
+            requires_tls: flags.require_tls,
+            fingerprint,
+        })
     }
 
     /// All but the last OK.
     pub(super) fn admit(&self, wire: &mut Wire, id: u32) -> Result<Login, Hangup> {
         // Printable, since clients take a zero for its end.
-        let random = [uuid::Uuid::new_v4().into_bytes(), uuid::Uuid::new_v4().into_bytes()].concat();
+        let random = [
+            uuid::Uuid::new_v4().into_bytes(),
+            uuid::Uuid::new_v4().into_bytes(),
+        ]
+        .concat();
         let mut nonce: Vec<u8> = random[..20].iter().map(|byte| b'0' + byte % 64).collect();
         nonce.push(0);
         let (head, tail) = nonce.split_first_chunk::<8>().expect("it has 21 bytes");
-        let offered = if self.tls.is_some() { CAPABILITIES | Capability::CLIENT_SSL } else { CAPABILITIES };
-        let (native, status) = (AuthPlugin::MysqlNativePassword, StatusFlags::SERVER_STATUS_AUTOCOMMIT);
+        let offered = if self.tls.is_some() {
+            CAPABILITIES | Capability::CLIENT_SSL
+        } else {
+            CAPABILITIES
+        };
+        let (native, status) = (
+            AuthPlugin::MysqlNativePassword,
+            StatusFlags::SERVER_STATUS_AUTOCOMMIT,
+        );
         let (version, plugin) = (SERVER_VERSION.as_bytes(), Some(native.as_bytes()));
-        wire.send_value(&HandshakePacket::new(10, version, id, *head, Some(tail), offered, UTF8MB4, status, plugin))?;
+        wire.send_value(&HandshakePacket::new(
+            10,
+            version,
+            id,
+            *head,
+            Some(tail),
+            offered,
+            UTF8MB4,
+            status,
+            plugin,
+        ))?;
 
         let mut packet = wire.receive(MAX_LOGIN_BYTES)?;
-        match self.tls.clone().filter(|_| packet.len() == TLS_REQUEST_BYTES) {
+        match self
+            .tls
+            .clone()
+            .filter(|_| packet.len() == TLS_REQUEST_BYTES)
+        {
             Some(tls) => {
-                packet = wire.start_tls(tls).map_err(Hangup::from).and_then(|()| wire.receive(MAX_LOGIN_BYTES))?
+                packet = wire
+                    .start_tls(tls)
+                    .map_err(Hangup::from)
+                    .and_then(|()| wire.receive(MAX_LOGIN_BYTES))?
             }
             None if self.requires_tls => {
-                return Err(Hangup::Refused(Code(3159, "HY000"), "this server requires TLS".into()));
+                return Err(Hangup::Refused(
+                    Code(3159, "HY000"),
+                    "this server requires TLS".into(),
+                ));
             }
             None => {}
         }
         // Clients claim what they can do, and send the fields only of what we offered too.
-        let claimed = packet.first_chunk_mut::<4>().ok_or_else(|| malformed("the login is too short"))?;
+        let claimed = packet
+            .first_chunk_mut::<4>()
+            .ok_or_else(|| malformed("the login is too short"))?;
         let agreed = Capability::from_bits_truncate(u32::from_le_bytes(*claimed)) & offered;
         *claimed = agreed.bits().to_le_bytes();
-        let response = catch_panic(|| ParseBuf(&packet).parse::<HandshakeResponse>(()).ok()).ok().flatten();
+        let response = catch_panic(|| ParseBuf(&packet).parse::<HandshakeResponse>(()).ok())
+            .ok()
+            .flatten();
         let response = response.filter(|_| agreed.contains(Capability::CLIENT_PROTOCOL_41));
         let response = response.ok_or_else(|| malformed("it is not a login of protocol 4.1"))?;
 
         let is_sha2 = response.auth_plugin() == Some(&AuthPlugin::CachingSha2Password);
-        let proof = if response.auth_plugin().is_none_or(|plugin| *plugin == native) {
+        let proof = if response
+            .auth_plugin()
+            .is_none_or(|plugin| *plugin == native)
+        {
             response.scramble_buf().to_vec()
         } else {
-            let plugin = if is_sha2 { AuthPlugin::CachingSha2Password } else { native };
+            let plugin = if is_sha2 {
+                AuthPlugin::CachingSha2Password
+            } else {
+                native
+            };
             wire.send_value(&AuthSwitchRequest::new(plugin.as_bytes(), &nonce[..]))?;
             wire.receive(MAX_LOGIN_BYTES)?
         };
@@ -127,9 +191,14 @@ impl Gate {
         };
         // A proof holds for one nonce, so the time that this takes gives nothing away. No password has no proof.
         if response.user() != b"root"
-            || !expected.map_or(proof.is_empty() || proof == [0], |expected| proof == expected)
+            || !expected.map_or(proof.is_empty() || proof == [0], |expected| {
+                proof == expected
+            })
         {
-            let message = format!("Access denied for user '{:.64}'", String::from_utf8_lossy(response.user()));
+            let message = format!(
+                "Access denied for user '{:.64}'",
+                String::from_utf8_lossy(response.user())
+            );
             return Err(Hangup::Refused(Code(1045, "28000"), message));
         }
         if is_sha2 && !password.is_empty() {
@@ -146,14 +215,28 @@ impl Gate {
     }
 }
 
-fn identity(flags: &Flags, is_needed: bool) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
+fn identity(
+    flags: &Flags,
+    is_needed: bool,
+) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
     if let Some((certificate, key)) = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()) {
-        let unreadable =
-            |path: &std::path::Path, error| usage(format_args!("cannot read {} as PEM: {error}", path.display()));
+        let unreadable = |path: &std::path::Path, error| {
+            usage(format_args!(
+                "cannot read {} as PEM: {error}",
+                path.display()
+            ))
+        };
         let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
         let chain = chain.map_err(|error| unreadable(certificate, error))?;
-        return Ok(Some((chain, PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?)));
+        return Ok(Some((
+            chain,
+            PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?,
+        )));
     }
-    let made = is_needed.then(|| rcgen::generate_simple_self_signed(["localhost".to_owned()])).transpose();
-    Ok(made.map_err(Error::internal)?.map(|made| (vec![made.cert.into()], made.signing_key.into())))
+    let made = is_needed
+        .then(|| rcgen::generate_simple_self_signed(["localhost".to_owned()]))
+        .transpose();
+    Ok(made
+        .map_err(Error::internal)?
+        .map(|made| (vec![made.cert.into()], made.signing_key.into())))
 }

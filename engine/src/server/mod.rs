@@ -16,10 +16,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tideload_catalog::store::Confinement;
-use tideload_catalog::{STACK_BYTES, Warehouse};
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result, STACK_BYTES};
+use tideload_catalog::Warehouse;
 use tideload_planner::{Setter, Settings};
+use tideload_stores::Confinement;
 
 use self::clients::Clients;
 use self::login::Gate;
@@ -98,24 +98,43 @@ pub(crate) fn serve(
     if !workers.is_leader() {
         return workers::follow(&workers);
     }
-    notes.iter().for_each(|note| log::info("note", json!({ "message": note })));
+    notes
+        .iter()
+        .for_each(|note| log::info("note", json!({ "message": note })));
     let addresses = resolve("--listen", &flags.listen)?;
-    let gate = Gate::new(flags, addresses.iter().all(|address| address.ip().is_loopback()))?;
+    let gate = Gate::new(
+        flags,
+        addresses.iter().all(|address| address.ip().is_loopback()),
+    )?;
     let warehouse = Warehouse::open(directory)?;
-    Confinement::new(&flags.local_roots, warehouse.directory(), &flags.trusted_endpoints)?.impose();
+    Confinement::new(
+        &flags.local_roots,
+        warehouse.directory(),
+        &flags.trusted_endpoints,
+    )?
+    .impose();
     let _only_server = warehouse.lock_for_server()?;
     let listener = bind(&addresses)?;
-    let metrics = flags.metrics.as_ref().map(|address| bind(&resolve("--metrics", address)?)).transpose()?;
+    let metrics = flags
+        .metrics
+        .as_ref()
+        .map(|address| bind(&resolve("--metrics", address)?))
+        .transpose()?;
 
     let signals = Interruption::on_signals()?;
     let _caught = signals.guard();
-    let Some(cluster) = workers::form_first(&workers, &signals)? else { return Ok(()) };
+    let Some(cluster) = workers::form_first(&workers, &signals)? else {
+        return Ok(());
+    };
     settings.setter = Setter::Client;
     let server = Arc::new(Server {
         engine: Engine::new(warehouse, Arc::new(cluster)),
         settings,
         gate,
-        clients: Clients::new(flags.max_connections as usize, Duration::from_secs(flags.idle_timeout.into())),
+        clients: Clients::new(
+            flags.max_connections as usize,
+            Duration::from_secs(flags.idle_timeout.into()),
+        ),
         queue: Queue::default(),
         totals: Totals::default(),
         reports,
@@ -127,12 +146,16 @@ pub(crate) fn serve(
         "warehouse": server.engine.warehouse.directory(),
         "certificate_sha256": server.gate.fingerprint,
     });
-    server.spawn("supervisor", move |server| workers::supervise(server, &workers))?;
+    server.spawn("supervisor", move |server| {
+        workers::supervise(server, &workers)
+    })?;
     server.spawn("dispatcher", queue::dispatch)?;
-    server.spawn("listener", move |server| connection::accept_all(server, &listener))?;
-    metrics
-        .into_iter()
-        .try_for_each(|listener| server.spawn("metrics", |server| metrics::answer_all(server, listener)))?;
+    server.spawn("listener", move |server| {
+        connection::accept_all(server, &listener)
+    })?;
+    metrics.into_iter().try_for_each(|listener| {
+        server.spawn("metrics", |server| metrics::answer_all(server, listener))
+    })?;
     log::info("listening", places);
 
     while signals.check().is_ok() {
@@ -145,29 +168,56 @@ pub(crate) fn serve(
 
 fn resolve(flag: &str, address: &str) -> Result<Vec<SocketAddr>> {
     let found = address.to_socket_addrs();
-    found.map(Iterator::collect).map_err(|error| usage(format_args!("{flag} {address} is not host:port: {error}")))
+    found
+        .map(Iterator::collect)
+        .map_err(|error| usage(format_args!("{flag} {address} is not host:port: {error}")))
 }
 
 fn bind(addresses: &[SocketAddr]) -> Result<TcpListener> {
-    TcpListener::bind(addresses).map_err(|error| usage(format_args!("cannot listen on {addresses:?}: {error}")))
+    TcpListener::bind(addresses)
+        .map_err(|error| usage(format_args!("cannot listen on {addresses:?}: {error}")))
 }
 
 impl Server {
-    fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Arc<Self>) + Send + 'static) -> Result<()> {
-        let (server, builder) =
-            (self.clone(), std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES));
+    fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        work: impl FnOnce(&Arc<Self>) + Send + 'static,
+    ) -> Result<()> {
+        let (server, builder) = (
+            self.clone(),
+            std::thread::Builder::new()
+                .name(name.to_owned())
+                .stack_size(STACK_BYTES),
+        );
         let started = builder.spawn(move || work(&server));
-        started
-            .map(drop)
-            .map_err(|error| Error::new(ErrorKind::Unavailable, format_args!("cannot start a thread: {error}")))
+        started.map(drop).map_err(|error| {
+            Error::new(
+                ErrorKind::Unavailable,
+                format_args!("cannot start a thread: {error}"),
+            )
+        })
     }
 
     /// Of every load and insert that has ended.
     fn record(&self, report: &Report) {
         // The event comes last, so that whoever acts on it finds the report and the metrics.
         self.totals.count(report);
-        self.reports.append(report).unwrap_or_else(|error| log::failure("report_lost", &error));
-        let Report { job_id, database, label, state, rows, files, seconds, error, replayed, .. } = report;
+        self.reports
+            .append(report)
+            .unwrap_or_else(|error| log::failure("report_lost", &error));
+        let Report {
+            job_id,
+            database,
+            label,
+            state,
+            rows,
+            files,
+            seconds,
+            error,
+            replayed,
+            ..
+        } = report;
         let facts = json!({
             "job": job_id, "database": database, "label": label, "state": state, "rows": rows, "files": files,
             "seconds": seconds, "error": error, "replayed": replayed,
@@ -180,7 +230,9 @@ impl Server {
         log::info("stopping", json!({}));
         self.stop.set(true);
         let began = Instant::now();
-        while (self.clients.dismiss_all() > 0 || self.queue.running() > 0) && began.elapsed() < STOPPING {
+        while (self.clients.dismiss_all() > 0 || self.queue.running() > 0)
+            && began.elapsed() < STOPPING
+        {
             std::thread::sleep(TICK / 4);
         }
         self.engine.cluster().finish(None);

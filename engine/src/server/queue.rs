@@ -7,11 +7,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tideload_catalog::store::holds_secret;
+use tideload_base::{Error, ErrorKind, Properties, Result, TableName};
 use tideload_catalog::{LoadRecord, State, Submission};
-use tideload_formats::{Error, ErrorKind, Result};
-use tideload_planner::ast::{Load, Located, Statement, TableName};
-use tideload_planner::{Properties, Setter, Settings, parse_text};
+use tideload_planner::ast::{Load, Located, Statement};
+use tideload_planner::{Setter, Settings, parse_text};
+use tideload_stores::holds_secret;
 
 use super::{Server, log};
 use crate::job::{self, Report, Request};
@@ -43,7 +43,9 @@ struct Tracked {
 
 impl Queue {
     fn jobs(&self) -> MutexGuard<'_, HashMap<i64, Tracked>> {
-        self.jobs.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.jobs
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     pub(super) fn wake(&self) {
@@ -55,9 +57,18 @@ impl Queue {
     }
 
     /// `text` is the statement as the client sent it.
-    pub(super) fn submit(&self, load: &Load, text: &str, session: &Session, listener: &mut dyn Listener) -> Result<()> {
+    pub(super) fn submit(
+        &self,
+        load: &Load,
+        text: &str,
+        session: &Session,
+        listener: &mut dyn Listener,
+    ) -> Result<()> {
         let request = with_notes(listener, |notes| Request::of_load(load, session, notes))?;
-        let stores = request.tables.iter().map(|table| table.stores().properties());
+        let stores = request
+            .tables
+            .iter()
+            .map(|table| table.stores().properties());
         let needs_secret = stores.chain([&load.store]).any(holds_secret);
         let submission = Submission {
             statement: (!needs_secret).then(|| text.to_owned()),
@@ -70,11 +81,24 @@ impl Queue {
         let mut jobs = self.jobs();
         let (job, is_new) = job::submit(&request, submission, session)?;
         if is_new {
-            jobs.insert(job.id, Tracked { statement: Some(load.clone()), lent: session.lent(), ..Tracked::default() });
-            log::info("job_submitted", json!({ "job": job.id, "database": job.database, "label": job.label }));
+            jobs.insert(
+                job.id,
+                Tracked {
+                    statement: Some(load.clone()),
+                    lent: session.lent(),
+                    ..Tracked::default()
+                },
+            );
+            log::info(
+                "job_submitted",
+                json!({ "job": job.id, "database": job.database, "label": job.label }),
+            );
             self.wake();
         } else {
-            listener.note(&format!("{} is {} already, as job {}. Nothing was submitted", job.label, job.state, job.id));
+            listener.note(&format!(
+                "{} is {} already, as job {}. Nothing was submitted",
+                job.label, job.state, job.id
+            ));
         }
         Ok(())
     }
@@ -84,17 +108,40 @@ pub(super) fn dispatch(server: &Arc<Server>) {
     guarded(|| finish_moves(server)).unwrap_or_else(|error| log::failure("queue_failed", &error));
     let mut jobs = server.queue.jobs();
     while server.stop.check().is_ok() {
-        guarded(|| start_due(server, &mut jobs)).unwrap_or_else(|error| log::failure("queue_failed", &error));
-        jobs = server.queue.changed.wait_timeout(jobs, LOOK_EVERY).unwrap_or_else(|poisoned| poisoned.into_inner()).0;
+        guarded(|| start_due(server, &mut jobs))
+            .unwrap_or_else(|error| log::failure("queue_failed", &error));
+        jobs = server
+            .queue
+            .changed
+            .wait_timeout(jobs, LOOK_EVERY)
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+            .0;
     }
 }
 
 /// A crash may have left a job COMMITTED. Looking at its Hive tables moves their files into place.
 fn finish_moves(server: &Server) -> Result<()> {
-    let session = Session::new(server.engine.clone(), Settings::default(), server.stop.clone());
-    for job in server.engine.warehouse.loads(None, None)?.iter().filter(|job| job.state == State::Committed) {
-        for name in job.details.report["tables"].as_array().into_iter().flatten().filter_map(|name| name.as_str()) {
-            session.table(&TableName::from_dotted(name)?)?.files(&[])?;
+    let session = Session::new(
+        server.engine.clone(),
+        Settings::default(),
+        server.stop.clone(),
+    );
+    for job in server
+        .engine
+        .warehouse
+        .loads(None, None)?
+        .iter()
+        .filter(|job| job.state == State::Committed)
+    {
+        for name in job.details.report["tables"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|name| name.as_str())
+        {
+            session
+                .table(&tideload_planner::parse_table_name(name)?)?
+                .files(&[])?;
         }
     }
     Ok(())
@@ -102,7 +149,9 @@ fn finish_moves(server: &Server) -> Result<()> {
 
 fn start_due(server: &Arc<Server>, jobs: &mut HashMap<i64, Tracked>) -> Result<()> {
     let mut queued = server.engine.warehouse.queued()?;
-    for (id, tracked) in jobs.extract_if(|id, tracked| !tracked.is_running && queued.iter().all(|job| job.id != *id)) {
+    for (id, tracked) in
+        jobs.extract_if(|id, tracked| !tracked.is_running && queued.iter().all(|job| job.id != *id))
+    {
         // Whoever ended it while it waited, even another process, the end is logged here.
         if !tracked.is_reported
             && let Some(job) = server.engine.warehouse.load(id)?
@@ -111,9 +160,17 @@ fn start_due(server: &Arc<Server>, jobs: &mut HashMap<i64, Tracked>) -> Result<(
             server.record(&Report::of_unstarted(&job, error));
         }
     }
-    queued.sort_by_key(|job| job.details.submission.as_ref().map(|submission| submission.priority));
-    let pool =
-        if server.engine.cluster().check().is_ok() { server.settings.async_pending_load_task_pool_size } else { 0 };
+    queued.sort_by_key(|job| {
+        job.details
+            .submission
+            .as_ref()
+            .map(|submission| submission.priority)
+    });
+    let pool = if server.engine.cluster().check().is_ok() {
+        server.settings.async_pending_load_task_pool_size
+    } else {
+        0
+    };
     let mut running = jobs.values().filter(|job| job.is_running).count();
     for job in queued.into_iter().filter(|job| job.state == State::Pending) {
         let (tracked, timeout) = (jobs.entry(job.id).or_default(), job.details.timeout);
@@ -121,7 +178,10 @@ fn start_due(server: &Arc<Server>, jobs: &mut HashMap<i64, Tracked>) -> Result<(
             continue;
         }
         if chrono::Utc::now().timestamp_millis() - job.details.created >= timeout as i64 * 1000 {
-            let error = Error::new(ErrorKind::Timeout, format_args!("it still waited at its timeout of {timeout} s"));
+            let error = Error::new(
+                ErrorKind::Timeout,
+                format_args!("it still waited at its timeout of {timeout} s"),
+            );
             server.engine.warehouse.fail_queued(job.id, &error)?;
         } else if running < pool && tracked.not_before.is_none_or(|time| time <= Instant::now()) {
             let own = tracked.clone();
@@ -139,7 +199,11 @@ fn attempt(server: &Server, job: &LoadRecord, tracked: Tracked) {
         failures => (failures, &[Cluster, Interrupted]),
     };
     log::info("job_started", json!({ "job": job.id }));
-    let mut job_log = JobLog { server, job: job.id, has_reported: false };
+    let mut job_log = JobLog {
+        server,
+        job: job.id,
+        has_reported: false,
+    };
     let outcome = guarded(|| {
         let (request, session) = plan(server, job, tracked)?;
         job::run_queued(job, request, retried, &session, &mut job_log)
@@ -160,8 +224,10 @@ fn attempt(server: &Server, job: &LoadRecord, tracked: Tracked) {
     let tracked = jobs.entry(job.id).or_default();
     (tracked.is_running, tracked.is_reported) = (false, job_log.has_reported);
     if outcome.is_err_and(|error| error.kind != Cluster) {
-        (tracked.failures, tracked.not_before) =
-            (failures + 1, Some(Instant::now() + FIRST_PAUSE * (1 << failures.min(RETRIES))));
+        (tracked.failures, tracked.not_before) = (
+            failures + 1,
+            Some(Instant::now() + FIRST_PAUSE * (1 << failures.min(RETRIES))),
+        );
     }
     server.queue.wake();
 }
@@ -169,23 +235,51 @@ fn attempt(server: &Server, job: &LoadRecord, tracked: Tracked) {
 /// In a session like the one that submitted it.
 fn plan(server: &Server, job: &LoadRecord, tracked: Tracked) -> Result<(Request, Session)> {
     let submission = job.details.submission.clone().unwrap_or_default();
-    let again =
-        |cause: &str| Error::statement(format_args!("{cause}. Submit it again: it will go on from its sealed epochs"));
-    let stored =
-        submission.statement.as_deref().map(parse_text).transpose()?.and_then(|mut statements| statements.pop());
-    let load = match (tracked.statement, stored) {
-        (Some(load), _) | (_, Some(Located { statement: Statement::Load(load), .. })) => load,
-        _ => return Err(again("the server restarted, and the job's credentials were never stored")),
+    let again = |cause: &str| {
+        Error::statement(format_args!(
+            "{cause}. Submit it again: it will go on from its sealed epochs"
+        ))
     };
-    if submission.directory.is_some_and(|directory| std::env::current_dir().ok() != Some(directory)) {
-        return Err(again("the server restarted in another directory, and the job has a relative path"));
+    let stored = submission
+        .statement
+        .as_deref()
+        .map(parse_text)
+        .transpose()?
+        .and_then(|mut statements| statements.pop());
+    let load = match (tracked.statement, stored) {
+        (Some(load), _)
+        | (
+            _,
+            Some(Located {
+                statement: Statement::Load(load),
+                ..
+            }),
+        ) => load,
+        _ => {
+            return Err(again(
+                "the server restarted, and the job's credentials were never stored",
+            ));
+        }
+    };
+    if submission
+        .directory
+        .is_some_and(|directory| std::env::current_dir().ok() != Some(directory))
+    {
+        return Err(again(
+            "the server restarted in another directory, and the job has a relative path",
+        ));
     }
     let mut settings = Settings::default();
     settings.setter = Setter::Operator;
-    submission.settings.iter().try_for_each(|(name, value)| settings.set(name, value).map(drop))?;
+    submission
+        .settings
+        .iter()
+        .try_for_each(|(name, value)| settings.set(name, value).map(drop))?;
     // These describe the workers of this server, which may not be the one that took the job.
-    (settings.slow_worker, settings.slow_worker_factor) =
-        (server.settings.slow_worker, server.settings.slow_worker_factor);
+    (settings.slow_worker, settings.slow_worker_factor) = (
+        server.settings.slow_worker,
+        server.settings.slow_worker_factor,
+    );
     let mut session = Session::new(server.engine.clone(), settings, server.stop.clone());
     session.database = submission.database;
     tracked.lent.iter().for_each(|store| session.lend(store));

@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
 use bytes::BufMut;
 use mysql_common::constants::{ColumnFlags, ColumnType as Sent, StatusFlags};
 use mysql_common::io::BufMutExt;
+use tideload_base::{ColumnType, Error, ErrorKind, Result};
 use tideload_formats::convert::{Zone, to_text};
-use tideload_formats::{ColumnType, Error, ErrorKind, Result};
 
 use super::Server;
 use super::wire::{Code, Wire};
@@ -38,7 +38,8 @@ pub(super) struct Reply<'a> {
 
 /// Our errors are classed by what the user does next. MySQL's clients also want to know what was missing.
 fn code_of(error: &Error) -> Code {
-    let says = |start: &str, rest: &str| error.message.starts_with(start) && error.message.contains(rest);
+    let says =
+        |start: &str, rest: &str| error.message.starts_with(start) && error.message.contains(rest);
     match error.kind {
         ErrorKind::Syntax => Code(1064, "42000"),
         ErrorKind::Interrupted | ErrorKind::Cancelled => Code(1317, "70100"),
@@ -50,10 +51,14 @@ fn code_of(error: &Error) -> Code {
         ErrorKind::Statement if says("connection ", " does not exist") => Code(1094, "HY000"),
         ErrorKind::Statement if says("table ", " already exists") => Code(1050, "42S01"),
         ErrorKind::Statement if says("database ", " already exists") => Code(1007, "HY000"),
-        ErrorKind::Statement if says("", "no column") || says("", "No field named") => Code(1054, "42S22"),
+        ErrorKind::Statement if says("", "no column") || says("", "No field named") => {
+            Code(1054, "42S22")
+        }
         ErrorKind::Statement if says("unknown setting", "") => Code(1193, "HY000"),
         ErrorKind::Statement if says("ROLLBACK", "") => Code(1196, "HY000"),
-        ErrorKind::Statement if says("", "--local-root") || says("", "--trusted-endpoint") => Code(1290, "HY000"),
+        ErrorKind::Statement if says("", "--local-root") || says("", "--trusted-endpoint") => {
+            Code(1290, "HY000")
+        }
         _ => Code(1105, "HY000"),
     }
 }
@@ -69,9 +74,11 @@ fn sent_as(kind: &DataType) -> (Sent, u32, u8) {
         DataType::Int64 => (Sent::MYSQL_TYPE_LONGLONG, 20, 0),
         DataType::Float32 => (Sent::MYSQL_TYPE_FLOAT, 12, FLOATING),
         DataType::Float64 => (Sent::MYSQL_TYPE_DOUBLE, 22, FLOATING),
-        DataType::Decimal128(digits, scale) => {
-            (Sent::MYSQL_TYPE_NEWDECIMAL, u32::from(digits) + 1 + u32::from(scale > 0), scale.max(0) as u8)
-        }
+        DataType::Decimal128(digits, scale) => (
+            Sent::MYSQL_TYPE_NEWDECIMAL,
+            u32::from(digits) + 1 + u32::from(scale > 0),
+            scale.max(0) as u8,
+        ),
         DataType::Date32 => (Sent::MYSQL_TYPE_DATE, 10, 0),
         DataType::Timestamp(_, None) => (Sent::MYSQL_TYPE_DATETIME, 26, 6),
         DataType::Timestamp(..) => (Sent::MYSQL_TYPE_TIMESTAMP, 26, 6),
@@ -82,12 +89,25 @@ fn sent_as(kind: &DataType) -> (Sent, u32, u8) {
 
 /// mysql_common can write this packet, but with the collation and the width in each other's places.
 fn definition(field: &Field) -> Vec<u8> {
-    let ((kind, width, scale), name, mut packet) = (sent_as(field.data_type()), field.name().as_str(), Vec::new());
+    let ((kind, width, scale), name, mut packet) = (
+        sent_as(field.data_type()),
+        field.name().as_str(),
+        Vec::new(),
+    );
     let is_text = kind == Sent::MYSQL_TYPE_VAR_STRING;
-    let mut flags = if is_text { ColumnFlags::empty() } else { ColumnFlags::BINARY_FLAG };
-    flags.set(ColumnFlags::UNSIGNED_FLAG, field.data_type().is_unsigned_integer());
+    let mut flags = if is_text {
+        ColumnFlags::empty()
+    } else {
+        ColumnFlags::BINARY_FLAG
+    };
+    flags.set(
+        ColumnFlags::UNSIGNED_FLAG,
+        field.data_type().is_unsigned_integer(),
+    );
     // The catalog, the database, the table and the column, the last two with and without their aliases.
-    ["def", "", "", "", name, name].iter().for_each(|text| packet.put_lenenc_str(text.as_bytes()));
+    ["def", "", "", "", name, name]
+        .iter()
+        .for_each(|text| packet.put_lenenc_str(text.as_bytes()));
     packet.put_slice(&[12, if is_text { UTF8MB4 } else { BINARY }, 0]);
     packet.put_u32_le(width);
     packet.put_u8(kind as u8);
@@ -100,19 +120,37 @@ fn values(column: &ArrayRef, zone: Zone) -> Result<Vec<Option<Vec<u8>>>> {
     let kind = sent_as(column.data_type()).0;
     if kind == Sent::MYSQL_TYPE_BLOB {
         let bytes = cast(column, &DataType::LargeBinary)?;
-        return Ok(bytes.as_binary::<i64>().iter().map(|value| value.map(Vec::from)).collect());
+        return Ok(bytes
+            .as_binary::<i64>()
+            .iter()
+            .map(|value| value.map(Vec::from))
+            .collect());
     }
     let texts = match kind {
         Sent::MYSQL_TYPE_TINY => to_text(&cast(column, &DataType::Int8)?, zone),
         Sent::MYSQL_TYPE_TIMESTAMP => {
             let is_in_nanoseconds = ColumnType::exactly(column.data_type()).is_in_nanoseconds();
-            let unit = if is_in_nanoseconds { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
-            to_text(&cast(column, &DataType::Timestamp(unit, Some(String::from(zone).into())))?, zone)
+            let unit = if is_in_nanoseconds {
+                TimeUnit::Nanosecond
+            } else {
+                TimeUnit::Microsecond
+            };
+            to_text(
+                &cast(
+                    column,
+                    &DataType::Timestamp(unit, Some(String::from(zone).into())),
+                )?,
+                zone,
+            )
         }
         _ => to_text(column, zone),
     };
     // A TIMESTAMP is in the connection's zone, which MySQL leaves unsaid.
-    let unsaid = if kind == Sent::MYSQL_TYPE_TIMESTAMP { "+00:00".len() } else { 0 };
+    let unsaid = if kind == Sent::MYSQL_TYPE_TIMESTAMP {
+        "+00:00".len()
+    } else {
+        0
+    };
     let bytes = |text: String| {
         let mut bytes = text.into_bytes();
         bytes.truncate(bytes.len().saturating_sub(unsaid));
@@ -122,16 +160,30 @@ fn values(column: &ArrayRef, zone: Zone) -> Result<Vec<Option<Vec<u8>>>> {
 }
 
 fn unsent(error: io::Error) -> Error {
-    Error::new(ErrorKind::Interrupted, format_args!("the client does not read its result: {error}"))
+    Error::new(
+        ErrorKind::Interrupted,
+        format_args!("the client does not read its result: {error}"),
+    )
 }
 
 impl<'a> Reply<'a> {
     pub(super) fn new(server: &'a Server, wire: &'a mut Wire, status: StatusFlags) -> Self {
-        Self { server, wire, status, zone: None, report: None, warnings: Vec::new() }
+        Self {
+            server,
+            wire,
+            status,
+            zone: None,
+            report: None,
+            warnings: Vec::new(),
+        }
     }
 
     /// Sends the last packet, which may be an error in the middle of rows. `status` is that after the statement.
-    pub(super) fn finish(mut self, outcome: &Result<()>, status: StatusFlags) -> io::Result<Vec<Warning>> {
+    pub(super) fn finish(
+        mut self,
+        outcome: &Result<()>,
+        status: StatusFlags,
+    ) -> io::Result<Vec<Warning>> {
         let warnings = self.warnings.len().try_into().unwrap_or(u16::MAX);
         match (outcome, &self.report) {
             (Err(error), _) => {
@@ -139,9 +191,23 @@ impl<'a> Reply<'a> {
                 self.wire.send_error(code_of(error), &error.message)
             }
             _ if self.zone.is_some() => self.wire.send_eof(status, warnings),
-            (_, Some(Report { label, job_id, rows, replayed, .. })) => {
+            (
+                _,
+                Some(Report {
+                    label,
+                    job_id,
+                    rows,
+                    replayed,
+                    ..
+                }),
+            ) => {
                 let info = format!("{{'label':'{label}', 'status':'VISIBLE', 'txnId':'{job_id}'}}");
-                self.wire.send_ok(if *replayed { 0 } else { rows.loaded }, status, warnings, &info)
+                self.wire.send_ok(
+                    if *replayed { 0 } else { rows.loaded },
+                    status,
+                    warnings,
+                    &info,
+                )
             }
             _ => self.wire.send_ok(0, status, warnings, ""),
         }?;
@@ -160,7 +226,10 @@ impl Listener for Reply<'_> {
 
     fn report(&mut self, report: &Report) -> Result<()> {
         if report.replayed {
-            self.note(&format!("job {} has already loaded this label. Nothing was loaded now", report.job_id));
+            self.note(&format!(
+                "job {} has already loaded this label. Nothing was loaded now",
+                report.job_id
+            ));
         }
         self.server.record(self.report.insert(report.clone()));
         Ok(())
@@ -170,7 +239,8 @@ impl Listener for Reply<'_> {
         let mut count = Vec::new();
         count.put_lenenc_int(schema.fields().len() as u64);
         self.zone = Some(zone);
-        let mut packets = std::iter::once(count).chain(schema.fields().iter().map(|field| definition(field)));
+        let mut packets =
+            std::iter::once(count).chain(schema.fields().iter().map(|field| definition(field)));
         packets
             .try_for_each(|packet| self.wire.send(&packet))
             .and_then(|()| self.wire.send_eof(self.status, 0))
@@ -179,7 +249,11 @@ impl Listener for Reply<'_> {
 
     fn rows(&mut self, batch: &RecordBatch) -> Result<()> {
         let zone = self.zone.unwrap_or(Zone::UTC);
-        let columns = batch.columns().iter().map(|column| values(column, zone)).collect::<Result<Vec<_>>>()?;
+        let columns = batch
+            .columns()
+            .iter()
+            .map(|column| values(column, zone))
+            .collect::<Result<Vec<_>>>()?;
         let mut packet = Vec::new();
         for row in 0..batch.num_rows() {
             packet.clear();

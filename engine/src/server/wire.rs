@@ -30,9 +30,10 @@ pub(super) enum Hangup {
 impl From<io::Error> for Hangup {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::WouldBlock => {
-                Self::Refused(Code(4031, "HY000"), "the connection was idle for too long".into())
-            }
+            io::ErrorKind::WouldBlock => Self::Refused(
+                Code(4031, "HY000"),
+                "the connection was idle for too long".into(),
+            ),
             _ => Self::Gone,
         }
     }
@@ -50,7 +51,11 @@ struct Socket {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.early.is_empty() { (&*self.stream).read(buffer) } else { (&mut self.early).reader().read(buffer) }
+        if self.early.is_empty() {
+            (&*self.stream).read(buffer)
+        } else {
+            (&mut self.early).reader().read(buffer)
+        }
     }
 }
 
@@ -78,13 +83,28 @@ pub(super) struct Wire {
 
 impl Wire {
     pub(super) fn new(socket: Arc<TcpStream>) -> Self {
-        let transport = Box::new(Socket { early: BytesMut::new(), stream: socket.clone() });
-        Self { socket, transport, codec: PacketCodec::default(), received: BytesMut::new(), unsent: BytesMut::new() }
+        let transport = Box::new(Socket {
+            early: BytesMut::new(),
+            stream: socket.clone(),
+        });
+        Self {
+            socket,
+            transport,
+            codec: PacketCodec::default(),
+            received: BytesMut::new(),
+            unsent: BytesMut::new(),
+        }
     }
 
     pub(super) fn start_tls(&mut self, config: Arc<ServerConfig>) -> io::Result<()> {
-        let socket = Socket { early: self.received.split(), stream: self.socket.clone() };
-        self.transport = Box::new(StreamOwned::new(ServerConnection::new(config).map_err(io::Error::other)?, socket));
+        let socket = Socket {
+            early: self.received.split(),
+            stream: self.socket.clone(),
+        };
+        self.transport = Box::new(StreamOwned::new(
+            ServerConnection::new(config).map_err(io::Error::other)?,
+            socket,
+        ));
         Ok(())
     }
 
@@ -104,7 +124,10 @@ impl Wire {
                 Ok(true) => return Ok(packet),
                 Ok(false) => {}
                 Err(PacketCodecError::PacketTooLarge) => {
-                    break Hangup::Refused(Code(1153, "08S01"), format!("a packet is at most {most_bytes} bytes long"));
+                    break Hangup::Refused(
+                        Code(1153, "08S01"),
+                        format!("a packet is at most {most_bytes} bytes long"),
+                    );
                 }
                 Err(error) => break malformed(error),
             }
@@ -122,8 +145,14 @@ impl Wire {
 
     pub(super) fn send(&mut self, mut packet: &[u8]) -> io::Result<()> {
         self.codec.max_allowed_packet = usize::MAX;
-        self.codec.encode(&mut packet, &mut self.unsent).map_err(io::Error::other)?;
-        if self.unsent.len() >= FLUSH_BYTES { self.flush() } else { Ok(()) }
+        self.codec
+            .encode(&mut packet, &mut self.unsent)
+            .map_err(io::Error::other)?;
+        if self.unsent.len() >= FLUSH_BYTES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn send_value(&mut self, value: &impl MySerialize) -> io::Result<()> {
@@ -132,10 +161,20 @@ impl Wire {
         self.send(&packet)
     }
 
-    pub(super) fn send_ok(&mut self, rows: u64, status: StatusFlags, warnings: u16, info: &str) -> io::Result<()> {
+    pub(super) fn send_ok(
+        &mut self,
+        rows: u64,
+        status: StatusFlags,
+        warnings: u16,
+        info: &str,
+    ) -> io::Result<()> {
         let mut packet = vec![0];
-        [rows, 0].into_iter().for_each(|number| packet.put_lenenc_int(number));
-        [status.bits(), warnings].into_iter().for_each(|number| packet.put_u16_le(number));
+        [rows, 0]
+            .into_iter()
+            .for_each(|number| packet.put_lenenc_int(number));
+        [status.bits(), warnings]
+            .into_iter()
+            .for_each(|number| packet.put_u16_le(number));
         if !info.is_empty() {
             packet.put_lenenc_str(info.as_bytes());
         }
@@ -143,20 +182,45 @@ impl Wire {
     }
 
     pub(super) fn send_eof(&mut self, status: StatusFlags, warnings: u16) -> io::Result<()> {
-        self.send(&[&[0xfe][..], &warnings.to_le_bytes(), &status.bits().to_le_bytes()].concat())
+        self.send(
+            &[
+                &[0xfe][..],
+                &warnings.to_le_bytes(),
+                &status.bits().to_le_bytes(),
+            ]
+            .concat(),
+        )
     }
 
-    pub(super) fn send_error(&mut self, Code(number, state): Code, message: &str) -> io::Result<()> {
-        self.send(&[&[0xff][..], &number.to_le_bytes(), b"#", state.as_bytes(), message.as_bytes()].concat())
+    pub(super) fn send_error(
+        &mut self,
+        Code(number, state): Code,
+        message: &str,
+    ) -> io::Result<()> {
+        self.send(
+            &[
+                &[0xff][..],
+                &number.to_le_bytes(),
+                b"#",
+                state.as_bytes(),
+                message.as_bytes(),
+            ]
+            .concat(),
+        )
     }
 
     /// In place of a greeting. The client does not know yet that we send a SQLSTATE.
     pub(super) fn send_early_error(&mut self, number: u16, message: &str) -> io::Result<()> {
-        self.send(&[&[0xff][..], &number.to_le_bytes(), message.as_bytes()].concat()).and_then(|()| self.flush())
+        self.send(&[&[0xff][..], &number.to_le_bytes(), message.as_bytes()].concat())
+            .and_then(|()| self.flush())
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
-        if let Err(error) = self.transport.write_all(&self.unsent.split()).and_then(|()| self.transport.flush()) {
+        if let Err(error) = self
+            .transport
+            .write_all(&self.unsent.split())
+            .and_then(|()| self.transport.flush())
+        {
             // Part of a packet may have gone, so nothing may follow it.
             _ = self.socket.shutdown(Shutdown::Both);
             return Err(io::Error::other(error));
@@ -167,7 +231,9 @@ impl Wire {
     /// Closing a socket with unread bytes resets it, and the client would lose the error.
     pub(super) fn refuse(&mut self, code: Code, message: &str) -> io::Result<()> {
         let (patience, began) = (Duration::from_secs(1), Instant::now());
-        self.socket.set_write_timeout(Some(patience)).and_then(|()| self.socket.set_read_timeout(Some(patience)))?;
+        self.socket
+            .set_write_timeout(Some(patience))
+            .and_then(|()| self.socket.set_read_timeout(Some(patience)))?;
         self.send_error(code, message)
             .and_then(|()| self.flush())
             .and_then(|()| self.socket.shutdown(Shutdown::Write))?;

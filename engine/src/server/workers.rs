@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result};
 
 use super::{Server, TICK, log};
 use crate::cluster::{Cluster, WorkerFlags};
@@ -17,7 +17,10 @@ fn form(flags: &WorkerFlags, is_first: bool) -> Result<Cluster> {
     loop {
         match Cluster::start(flags) {
             Ok(cluster) => {
-                log::info("cluster_formed", json!({ "processes": cluster.resources().processes }));
+                log::info(
+                    "cluster_formed",
+                    json!({ "processes": cluster.resources().processes }),
+                );
                 return Ok(cluster);
             }
             Err(error) if is_first && error.kind != ErrorKind::Cluster => return Err(error),
@@ -44,7 +47,9 @@ pub(super) fn supervise(server: &Arc<Server>, flags: &WorkerFlags) {
     while let (Err(error), Ok(())) = (server.engine.cluster().ended(), server.stop.check()) {
         log::failure("cluster_lost", &error);
         server.engine.cluster().finish(Some(&error));
-        let Ok(cluster) = form(flags, false) else { return };
+        let Ok(cluster) = form(flags, false) else {
+            return;
+        };
         server.engine.replace_cluster(cluster);
         server.queue.wake();
     }
@@ -54,7 +59,8 @@ pub(super) fn supervise(server: &Arc<Server>, flags: &WorkerFlags) {
 pub(super) fn follow(flags: &WorkerFlags) -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         // It holds nothing that a job cannot do without.
-        signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into())).map_err(Error::internal)?;
+        signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into()))
+            .map_err(Error::internal)?;
     }
     if flags.is_spawned() {
         return Cluster::start(flags)?.follow();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
 pub(crate) struct Interruption {
@@ -21,7 +21,11 @@ pub(crate) struct Guard<'a>(&'a Interruption);
 impl Interruption {
     /// One that no signal raises.
     pub(crate) fn by(cause: &'static str) -> Self {
-        Self { is_raised: Arc::default(), is_fatal: Arc::new(AtomicBool::new(true)), cause }
+        Self {
+            is_raised: Arc::default(),
+            is_fatal: Arc::new(AtomicBool::new(true)),
+            cause,
+        }
     }
 
     /// Under a [`Guard`] the first Ctrl-C or SIGTERM raises it. At any other time, or a second time, the signal does
@@ -40,7 +44,9 @@ impl Interruption {
     /// Ctrl-C raises it, and never ends the process.
     pub(crate) fn on_ctrl_c() -> Result<Self> {
         let this = Self::by("Ctrl-C");
-        flag::register(SIGINT, this.is_raised.clone()).map(|_| this).map_err(Error::internal)
+        flag::register(SIGINT, this.is_raised.clone())
+            .map(|_| this)
+            .map_err(Error::internal)
     }
 
     pub(crate) fn guard(&self) -> Guard<'_> {
@@ -54,7 +60,10 @@ impl Interruption {
 
     pub(crate) fn check(&self) -> Result<()> {
         match self.is_raised.load(Ordering::SeqCst) {
-            true => Err(Error::new(ErrorKind::Interrupted, format_args!("it was interrupted by {}", self.cause))),
+            true => Err(Error::new(
+                ErrorKind::Interrupted,
+                format_args!("it was interrupted by {}", self.cause),
+            )),
             false => Ok(()),
         }
     }

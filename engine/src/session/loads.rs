@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use serde_json::json;
+use tideload_base::{DatabaseName, Error, ErrorKind, Result};
 use tideload_catalog::{LoadRecord, State};
-use tideload_formats::{Error, ErrorKind, Result};
-use tideload_planner::ast::{DatabaseName, WarningsOf};
+use tideload_planner::ast::WarningsOf;
 use tideload_planner::expr::Clock;
 
 use super::Session;
@@ -21,7 +21,10 @@ fn progress(load: &LoadRecord) -> String {
         State::Cancelled | State::Partial => "ETL:N/A; LOAD:N/A".to_owned(),
         State::Finished => "ETL:100%; LOAD:100%".to_owned(),
         _ if details.started.is_none() => "ETL:0%; LOAD:0%".to_owned(),
-        _ => format!("ETL:100%; LOAD:{}%", (details.bytes_read * 100 / details.input_bytes.max(1)).min(99)),
+        _ => format!(
+            "ETL:100%; LOAD:{}%",
+            (details.bytes_read * 100 / details.input_bytes.max(1)).min(99)
+        ),
     }
 }
 
@@ -63,23 +66,43 @@ fn job_details(load: &LoadRecord) -> String {
 }
 
 impl Session {
-    fn load_records(&self, database: Option<&DatabaseName>, label: Option<&str>) -> Result<Vec<LoadRecord>> {
+    fn load_records(
+        &self,
+        database: Option<&DatabaseName>,
+        label: Option<&str>,
+    ) -> Result<Vec<LoadRecord>> {
         let database = self.database.complete(database);
         if database.external().is_none() {
             self.catalog(&database)?.require_database(&database.name)?;
         }
-        self.engine.warehouse.loads(Some(&database.to_string()), label)
+        self.engine
+            .warehouse
+            .loads(Some(&database.to_string()), label)
     }
 
-    pub(crate) fn loads(&self, database: Option<&DatabaseName>, label: Option<&str>) -> Result<RecordBatch> {
+    pub(crate) fn loads(
+        &self,
+        database: Option<&DatabaseName>,
+        label: Option<&str>,
+    ) -> Result<RecordBatch> {
         let loads = self.load_records(database, label)?;
         let text = |value: &dyn Fn(&LoadRecord) -> String| texts(&loads, |load| Some(value(load)));
         let time = |of: fn(&LoadRecord) -> Option<i64>| {
             texts(&loads, |load| {
-                Some(Clock { micros: of(load)? * 1000, zone: self.zone() }.wall_clock().format("%F %T").to_string())
+                Some(
+                    Clock {
+                        micros: of(load)? * 1000,
+                        zone: self.zone(),
+                    }
+                    .wall_clock()
+                    .format("%F %T")
+                    .to_string(),
+                )
             })
         };
-        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(loads.iter().map(|load| load.id)));
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(
+            loads.iter().map(|load| load.id),
+        ));
         let task = |load: &LoadRecord| {
             format!(
                 "cluster:N/A; timeout(s):{}; max_filter_ratio:{:?}",
@@ -91,7 +114,17 @@ impl Session {
             ("Label", text(&|load| load.label.clone())),
             ("State", text(&|load| load.state.to_string())),
             ("Progress", text(&progress)),
-            ("Type", text(&|load| if load.details.is_insert { "INSERT" } else { "BROKER" }.into())),
+            (
+                "Type",
+                text(&|load| {
+                    if load.details.is_insert {
+                        "INSERT"
+                    } else {
+                        "BROKER"
+                    }
+                    .into()
+                }),
+            ),
             ("EtlInfo", texts(&loads, row_counts)),
             ("TaskInfo", text(&task)),
             ("ErrorMsg", texts(&loads, error_message)),
@@ -100,12 +133,23 @@ impl Session {
             ("EtlFinishTime", time(|load| load.details.started)),
             ("LoadStartTime", time(|load| load.details.started)),
             ("LoadFinishTime", time(|load| load.details.finished)),
-            ("URL", texts(&loads, |load| load.details.rejects.as_ref().map(|path| format!("file://{path}")))),
+            (
+                "URL",
+                texts(&loads, |load| {
+                    load.details
+                        .rejects
+                        .as_ref()
+                        .map(|path| format!("file://{path}"))
+                }),
+            ),
             ("JobDetails", text(&job_details)),
             ("TransactionId", ids),
             ("ErrorTablets", text(&|_| "{}".into())),
             ("User", text(&|_| "root".into())),
-            ("Comment", text(&|load| load.details.comment.clone().unwrap_or_default())),
+            (
+                "Comment",
+                text(&|load| load.details.comment.clone().unwrap_or_default()),
+            ),
         ])?)
     }
 
@@ -123,21 +167,49 @@ impl Session {
         let is_chosen = |load: &&LoadRecord| match of {
             WarningsOf::Label(label) => load.label == *label,
             WarningsOf::Job(id) => load.id == *id,
-            WarningsOf::Url(url) => load.details.rejects.as_deref() == Some(url.trim_start_matches("file://")),
+            WarningsOf::Url(url) => {
+                load.details.rejects.as_deref() == Some(url.trim_start_matches("file://"))
+            }
         };
         let load = loads
             .iter()
             .rfind(is_chosen)
             .ok_or_else(|| Error::statement("job is not exist: SHOW LOAD lists the jobs"))?;
-        let mut lines = load.details.rejects.as_deref().map(read_rejects).transpose()?.unwrap_or_default();
+        let mut lines = load
+            .details
+            .rejects
+            .as_deref()
+            .map(read_rejects)
+            .transpose()?
+            .unwrap_or_default();
         let is_url = matches!(of, WarningsOf::Url(_));
         // The last warning only points to the rejected rows.
-        let is_pointer = |warning: &String| load.details.rejects.as_ref().is_some_and(|path| warning.contains(path));
-        lines.extend(load.details.warnings.iter().filter(|warning| !is_url && !is_pointer(warning)).cloned());
+        let is_pointer = |warning: &String| {
+            load.details
+                .rejects
+                .as_ref()
+                .is_some_and(|path| warning.contains(path))
+        };
+        lines.extend(
+            load.details
+                .warnings
+                .iter()
+                .filter(|warning| !is_url && !is_pointer(warning))
+                .cloned(),
+        );
         lines.truncate(limit.unwrap_or(if is_url { usize::MAX } else { DEFAULT_WARNINGS }));
         Ok(RecordBatch::try_from_iter([
-            ("JobId", Arc::new(Int64Array::from_value(if is_url { -1 } else { load.id }, lines.len())) as ArrayRef),
-            ("Label", texts(&lines, |_| (!is_url).then(|| load.label.clone()))),
+            (
+                "JobId",
+                Arc::new(Int64Array::from_value(
+                    if is_url { -1 } else { load.id },
+                    lines.len(),
+                )) as ArrayRef,
+            ),
+            (
+                "Label",
+                texts(&lines, |_| (!is_url).then(|| load.label.clone())),
+            ),
             ("ErrorMsgDetail", texts(&lines, |line| Some(line.clone()))),
         ])?)
     }

@@ -16,13 +16,13 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use tideload_base::{DatabaseName, Error, INTERNAL, Properties, Result, TableName, catch_panic};
 use tideload_catalog::{Catalog, StoredTable, Warehouse};
 use tideload_formats::convert::Zone;
-use tideload_formats::{Error, Result, catch_panic};
 use tideload_operators::Progress;
-use tideload_planner::ast::{DatabaseName, INTERNAL, Statement, TableName};
+use tideload_planner::ast::Statement;
 use tideload_planner::expr::Clock;
-use tideload_planner::{Properties, Query, Settings};
+use tideload_planner::{Query, Settings};
 
 pub(crate) use self::interruption::Interruption;
 pub(crate) use self::show::texts;
@@ -39,7 +39,10 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(warehouse: Warehouse, cluster: Arc<Cluster>) -> Arc<Self> {
-        Arc::new(Self { warehouse, cluster: Mutex::new(cluster) })
+        Arc::new(Self {
+            warehouse,
+            cluster: Mutex::new(cluster),
+        })
     }
 
     /// A broken one stays until the server has formed another.
@@ -118,7 +121,10 @@ impl Session {
     }
 
     pub(crate) fn clock(zone: Zone) -> Clock {
-        Clock { micros: chrono::Utc::now().timestamp_micros(), zone }
+        Clock {
+            micros: chrono::Utc::now().timestamp_micros(),
+            zone,
+        }
     }
 
     pub(crate) fn lend(&self, store: &Properties) {
@@ -138,19 +144,33 @@ impl Session {
 
     /// The catalog of a database whose name is complete.
     pub(crate) fn catalog(&self, database: &DatabaseName) -> Result<Arc<Catalog>> {
-        let connect = || self.engine.warehouse.catalog(database.external(), &self.lent.borrow()).map(Arc::new);
-        let Some(name) = database.external() else { return connect() };
+        let connect = || {
+            self.engine
+                .warehouse
+                .catalog(database.external(), &self.lent.borrow())
+                .map(Arc::new)
+        };
+        let Some(name) = database.external() else {
+            return connect();
+        };
         match self.connected.borrow_mut().entry(name.to_owned()) {
             Entry::Occupied(known) => Ok(known.get().clone()),
             Entry::Vacant(new) => Ok(new.insert(connect()?).clone()),
         }
     }
 
-    pub(crate) fn execute(&mut self, statement: &Statement, listener: &mut dyn Listener) -> Result<()> {
+    pub(crate) fn execute(
+        &mut self,
+        statement: &Statement,
+        listener: &mut dyn Listener,
+    ) -> Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.begin(listener)?;
         }
-        if matches!(statement, Statement::DropTable { .. } | Statement::Vacuum { .. }) {
+        if matches!(
+            statement,
+            Statement::DropTable { .. } | Statement::Vacuum { .. }
+        ) {
             self.finish_deletions(listener)?;
         }
         let batch = match statement {
@@ -165,37 +185,63 @@ impl Session {
                 self.database = DatabaseName::initial(catalog);
                 return Ok(());
             }
-            Statement::CreateCatalog { name, if_not_exists, properties } => {
+            Statement::CreateCatalog {
+                name,
+                if_not_exists,
+                properties,
+            } => {
                 return self.create_catalog(name, *if_not_exists, properties, listener);
             }
-            Statement::DropCatalog { name, if_exists } => return self.drop_catalog(name, *if_exists),
+            Statement::DropCatalog { name, if_exists } => {
+                return self.drop_catalog(name, *if_exists);
+            }
             Statement::AlterTable(name, alteration) => return self.alter_table(name, alteration),
             Statement::CancelLoad(query) => return self.cancel_loads(query, listener),
             Statement::CleanLabel { label, database } => {
                 return self.clean_labels(label.as_deref(), database.as_ref(), listener);
             }
             Statement::Optimize(name) => return self.optimize(name, listener),
-            Statement::Vacuum { table, retain_hours } => self.vacuum(table, *retain_hours),
+            Statement::Vacuum {
+                table,
+                retain_hours,
+            } => self.vacuum(table, *retain_hours),
             Statement::Truncate(name, choice) => return self.truncate(name, choice),
             Statement::Set(pairs) => return self.set(pairs, listener),
             Statement::Transaction(transaction) => return self.mark(*transaction),
-            Statement::Client(_) => return Err(Error::statement("this statement is for clients of tideload serve")),
-            Statement::CreateDatabase { name, if_not_exists } => return self.create_database(name, *if_not_exists),
-            Statement::DropDatabase { name, if_exists } => return self.drop_database(name, *if_exists),
+            Statement::Client(_) => {
+                return Err(Error::statement(
+                    "this statement is for clients of tideload serve",
+                ));
+            }
+            Statement::CreateDatabase {
+                name,
+                if_not_exists,
+            } => return self.create_database(name, *if_not_exists),
+            Statement::DropDatabase { name, if_exists } => {
+                return self.drop_database(name, *if_exists);
+            }
             Statement::CreateTable(create) => return self.create_table(create, listener),
             Statement::DropTable { name, if_exists } => return self.drop_table(name, *if_exists),
             Statement::Load(_) | Statement::LoadData(_) | Statement::Insert(_) => {
                 let request = with_notes(listener, |notes| self.request(statement, notes))?;
                 return job::execute(&request, self, listener).map(|_| self.note_write());
             }
-            Statement::Select(query) | Statement::ShowLoad(query) => return self.select(query, listener),
-            Statement::ExplainShape(statement) => {
-                show::lines(with_notes(listener, |notes| job::explain(&self.request(statement, notes)?, self, notes))?)
+            Statement::Select(query) | Statement::ShowLoad(query) => {
+                return self.select(query, listener);
             }
+            Statement::ExplainShape(statement) => show::lines(with_notes(listener, |notes| {
+                job::explain(&self.request(statement, notes)?, self, notes)
+            })?),
             Statement::ExplainAnalyze(statement) => {
                 let request = with_notes(listener, |notes| self.request(statement, notes))?;
                 let shape = job::explain(&request, self, &mut Vec::new())?;
-                show::lines([shape, job::analysis(&job::execute(&request, self, listener)?)].concat())
+                show::lines(
+                    [
+                        shape,
+                        job::analysis(&job::execute(&request, self, listener)?),
+                    ]
+                    .concat(),
+                )
             }
             Statement::ExplainSelect(query) => show::lines(self.plan(query, listener)?.lines()),
             Statement::Describe(name) => describe::table(&self.table(name)?.definition),
@@ -204,9 +250,13 @@ impl Session {
                 describe::columns(&self.columns_of(query, listener)?, &Default::default())
             }
             Statement::ShowPartitions(name) => show::partitions(&self.table(name)?),
-            Statement::ShowCatalogs => show::catalogs(&self.engine.warehouse.catalogs()?, &self.database),
+            Statement::ShowCatalogs => {
+                show::catalogs(&self.engine.warehouse.catalogs()?, &self.database)
+            }
             Statement::ShowDatabases { catalog, like } => {
-                let database = catalog.as_deref().map_or(self.database.clone(), DatabaseName::initial);
+                let database = catalog
+                    .as_deref()
+                    .map_or(self.database.clone(), DatabaseName::initial);
                 show::names("Database", self.catalog(&database)?.databases()?, like)
             }
             Statement::ShowTables { database, like } => {
@@ -218,7 +268,11 @@ impl Session {
                 )
             }
             Statement::ShowCreateTable(name) => show::create_table(&self.table(name)?),
-            Statement::ShowLoadWarnings { database, of, limit } => self.load_warnings(database.as_ref(), of, *limit),
+            Statement::ShowLoadWarnings {
+                database,
+                of,
+                limit,
+            } => self.load_warnings(database.as_ref(), of, *limit),
         }?;
         listener.start_rows(&batch.schema(), self.zone())?;
         listener.rows(&batch)?;
@@ -236,10 +290,19 @@ impl Session {
 
     fn plan(&self, query: &Query, listener: &mut dyn Listener) -> Result<Planned> {
         let relations = with_notes(listener, |notes| {
-            query.relations.iter().map(|relation| Resolved::new(relation, self, notes)).collect()
+            query
+                .relations
+                .iter()
+                .map(|relation| Resolved::new(relation, self, notes))
+                .collect()
         })?;
         let query = query.with_session_values(|name| self.value_of(name))?;
-        query::plan(&query, relations, Self::clock(self.zone()), self.engine.cluster().resources())
+        query::plan(
+            &query,
+            relations,
+            Self::clock(self.zone()),
+            self.engine.cluster().resources(),
+        )
     }
 
     fn select(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
-use tideload_catalog::store::without_secrets;
+use tideload_base::{DatabaseName, Error, Result};
 use tideload_catalog::{StoredTable, TableFile};
-use tideload_formats::{Error, Result};
-use tideload_planner::ast::DatabaseName;
+use tideload_stores::without_secrets;
 
 pub(crate) fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
     Arc::new(rows.iter().map(value).collect::<StringArray>())
@@ -18,18 +17,39 @@ pub(super) fn lines(lines: Vec<String>) -> Result<RecordBatch> {
 }
 
 pub(super) fn names(title: &str, names: Vec<String>, like: &Option<String>) -> Result<RecordBatch> {
-    let (names, pattern) = (StringArray::from(names), StringArray::new_scalar(like.as_deref().unwrap_or("%")));
-    let matching = arrow::compute::filter(&names, &arrow::compute::kernels::comparison::ilike(&names, &pattern)?)?;
+    let (names, pattern) = (
+        StringArray::from(names),
+        StringArray::new_scalar(like.as_deref().unwrap_or("%")),
+    );
+    let matching = arrow::compute::filter(
+        &names,
+        &arrow::compute::kernels::comparison::ilike(&names, &pattern)?,
+    )?;
     Ok(RecordBatch::try_from_iter([(title, matching)])?)
 }
 
-pub(super) fn catalogs(catalogs: &[(String, String)], current: &DatabaseName) -> Result<RecordBatch> {
+pub(super) fn catalogs(
+    catalogs: &[(String, String)],
+    current: &DatabaseName,
+) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter([
-        ("CatalogName", texts(catalogs, |(name, _)| Some(name.clone()))),
+        (
+            "CatalogName",
+            texts(catalogs, |(name, _)| Some(name.clone())),
+        ),
         ("Type", texts(catalogs, |(_, kind)| Some(kind.clone()))),
         (
             "IsCurrent",
-            texts(catalogs, |(name, _)| Some(if current.catalog.as_ref() == Some(name) { "Yes" } else { "No" }.into())),
+            texts(catalogs, |(name, _)| {
+                Some(
+                    if current.catalog.as_ref() == Some(name) {
+                        "Yes"
+                    } else {
+                        "No"
+                    }
+                    .into(),
+                )
+            }),
         ),
     ])?)
 }
@@ -38,7 +58,10 @@ pub(super) fn catalogs(catalogs: &[(String, String)], current: &DatabaseName) ->
 pub(super) fn partitions(stored: &StoredTable) -> Result<RecordBatch> {
     let (table, files) = (&stored.definition, stored.files(&[])?);
     if !table.is_partitioned() {
-        return Err(Error::statement(format_args!("table {} is not partitioned", table.name)));
+        return Err(Error::statement(format_args!(
+            "table {} is not partitioned",
+            table.name
+        )));
     }
     let mut with_files = BTreeMap::<_, Vec<&TableFile>>::new();
     for file in &files {
@@ -52,16 +75,35 @@ pub(super) fn partitions(stored: &StoredTable) -> Result<RecordBatch> {
     if table.hive.is_some() {
         return names("partition", with_files.into_keys().collect(), &None);
     }
-    let declared = table.named_partitions().into_iter().flat_map(|named| &named.declared);
+    let declared = table
+        .named_partitions()
+        .into_iter()
+        .flat_map(|named| &named.declared);
     let mut rows: Vec<_> = declared
-        .map(|one| (one.name.clone(), Some(one.values.to_string()), with_files.remove(&one.name).unwrap_or_default()))
+        .map(|one| {
+            (
+                one.name.clone(),
+                Some(one.values.to_string()),
+                with_files.remove(&one.name).unwrap_or_default(),
+            )
+        })
         .collect();
-    rows.extend(with_files.into_iter().map(|(name, files)| (name, None, files)));
+    rows.extend(
+        with_files
+            .into_iter()
+            .map(|(name, files)| (name, None, files)),
+    );
     let sum = |of: fn(&TableFile) -> u64| {
-        Arc::new(UInt64Array::from_iter_values(rows.iter().map(|(.., files)| files.iter().map(|file| of(file)).sum())))
+        Arc::new(UInt64Array::from_iter_values(
+            rows.iter()
+                .map(|(.., files)| files.iter().map(|file| of(file)).sum()),
+        ))
     };
     Ok(RecordBatch::try_from_iter([
-        ("PartitionName", texts(&rows, |(name, ..)| Some(name.clone()))),
+        (
+            "PartitionName",
+            texts(&rows, |(name, ..)| Some(name.clone())),
+        ),
         ("Range", texts(&rows, |(_, values, _)| values.clone())),
         ("FileCount", sum(|_| 1)),
         ("DataSize", sum(|file| file.file.size)),
@@ -71,16 +113,25 @@ pub(super) fn partitions(stored: &StoredTable) -> Result<RecordBatch> {
 pub(super) fn create_table(table: &StoredTable) -> Result<RecordBatch> {
     let mut definition = table.definition.clone();
     if definition.name.database().external().is_none() {
-        definition.properties.fill_from(&without_secrets(table.stores().properties()));
+        definition
+            .properties
+            .fill_from(&without_secrets(table.stores().properties()));
     }
-    definition.properties.0.insert("location".into(), table.location().into());
     definition
         .properties
         .0
-        .extend(table.metadata_location().map(|location| ("metadata_location".into(), location.into())));
+        .insert("location".into(), table.location().into());
+    definition.properties.0.extend(
+        table
+            .metadata_location()
+            .map(|location| ("metadata_location".into(), location.into())),
+    );
     let row = [definition];
     Ok(RecordBatch::try_from_iter([
         ("Table", texts(&row, |table| Some(table.name.table.clone()))),
-        ("Create Table", texts(&row, |table| Some(table.create_statement()))),
+        (
+            "Create Table",
+            texts(&row, |table| Some(table.create_statement())),
+        ),
     ])?)
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::Int64Type;
-use tideload_formats::{Error, Result};
+use tideload_base::{DatabaseName, Error, Result, TableName};
 use tideload_planner::Query;
-use tideload_planner::ast::{DatabaseName, TableName};
 
 use super::{Listener, Session};
 use crate::job::{self, Request};
@@ -14,20 +13,26 @@ use crate::job::{self, Request};
 impl Session {
     pub(super) fn cancel_loads(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
         let (mut ids, mut has_cancelled) = (Vec::<i64>::new(), false);
-        self.plan(query, listener)?.for_each(&self.interruption, |batch| {
-            ids.extend(batch.column(0).as_primitive::<Int64Type>().values());
-            Ok(())
-        })?;
+        self.plan(query, listener)?
+            .for_each(&self.interruption, |batch| {
+                ids.extend(batch.column(0).as_primitive::<Int64Type>().values());
+                Ok(())
+            })?;
         for id in ids {
-            let Some(unpublished) = self.engine.warehouse.cancel(id)? else { continue };
+            let Some(unpublished) = self.engine.warehouse.cancel(id)? else {
+                continue;
+            };
             has_cancelled = true;
-            job::discard_sealed(self, unpublished)
-                .unwrap_or_else(|error| listener.warn(&format!("files are left for VACUUM: {error}")));
+            job::discard_sealed(self, unpublished).unwrap_or_else(|error| {
+                listener.warn(&format!("files are left for VACUUM: {error}"))
+            });
         }
         if has_cancelled {
             Ok(())
         } else {
-            Err(Error::statement("there is nothing to cancel: no such load is unfinished. See SHOW LOAD"))
+            Err(Error::statement(
+                "there is nothing to cancel: no such load is unfinished. See SHOW LOAD",
+            ))
         }
     }
 
@@ -42,7 +47,9 @@ impl Session {
         if database.external().is_some() {
             listener.note("in another catalog a label stays taken while a snapshot has it");
         }
-        self.engine.warehouse.clean_labels(&database.to_string(), label)
+        self.engine
+            .warehouse
+            .clean_labels(&database.to_string(), label)
     }
 
     /// Deletes the files that a DROP TABLE left when it was cut off.
@@ -59,7 +66,10 @@ impl Session {
             listener.warn(&displaced.message);
         }
         // The keys that a deletion needs may come with a later statement, so a failure is not worth a warning yet.
-        self.engine.warehouse.finish_deletions(&self.lent()).map(drop)
+        self.engine
+            .warehouse
+            .finish_deletions(&self.lent())
+            .map(drop)
     }
 
     pub(super) fn optimize(&self, name: &TableName, listener: &mut dyn Listener) -> Result<()> {
@@ -70,15 +80,22 @@ impl Session {
         job::execute(&request, self, listener).map(drop)
     }
 
-    pub(super) fn vacuum(&self, name: &TableName, retain_hours: Option<u64>) -> Result<RecordBatch> {
+    pub(super) fn vacuum(
+        &self,
+        name: &TableName,
+        retain_hours: Option<u64>,
+    ) -> Result<RecordBatch> {
         let table = self.table(name)?;
         let done = self
             .catalog(table.definition.name.database())?
             .vacuum(&table, retain_hours.map(|hours| hours as i64 * 3_600_000))?;
-        let columns =
-            [("ExpiredSnapshots", done.snapshots), ("DeletedFiles", done.files), ("DeletedBytes", done.bytes)];
-        Ok(RecordBatch::try_from_iter(
-            columns.map(|(name, count)| (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)),
-        )?)
+        let columns = [
+            ("ExpiredSnapshots", done.snapshots),
+            ("DeletedFiles", done.files),
+            ("DeletedBytes", done.bytes),
+        ];
+        Ok(RecordBatch::try_from_iter(columns.map(|(name, count)| {
+            (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)
+        }))?)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
-use tideload_formats::{Error, Result};
+use tideload_base::{Error, Result};
 use tideload_planner::MAX_SCRIPT_BYTES;
 use tideload_planner::ast::Transaction;
 
@@ -51,10 +51,16 @@ pub(super) struct Unit {
 }
 
 impl Session {
-    pub(super) fn set(&mut self, pairs: &[(String, String)], listener: &mut dyn Listener) -> Result<()> {
+    pub(super) fn set(
+        &mut self,
+        pairs: &[(String, String)],
+        listener: &mut dyn Listener,
+    ) -> Result<()> {
         let mut settings = self.settings.clone();
         with_notes(listener, |notes| {
-            pairs.iter().try_for_each(|(name, value)| settings.set(name, value).map(|note| notes.extend(note)))
+            pairs.iter().try_for_each(|(name, value)| {
+                settings.set(name, value).map(|note| notes.extend(note))
+            })
         })?;
         self.unit.has_written &= settings.autocommit == self.settings.autocommit;
         self.settings = settings;
@@ -63,16 +69,31 @@ impl Session {
 
     fn named_values(&self) -> BTreeMap<String, String> {
         let mut values = self.settings.listed();
-        let own = [("time_zone", values["timezone"].clone()), ("max_allowed_packet", MAX_SCRIPT_BYTES.to_string())];
+        let own = [
+            ("time_zone", values["timezone"].clone()),
+            ("max_allowed_packet", MAX_SCRIPT_BYTES.to_string()),
+        ];
         let facts = FACTS.iter().map(|(name, value)| (*name, value.to_string()));
-        values.extend(facts.chain(own).chain(self.of_connection.clone()).map(|(name, value)| (name.to_owned(), value)));
+        values.extend(
+            facts
+                .chain(own)
+                .chain(self.of_connection.clone())
+                .map(|(name, value)| (name.to_owned(), value)),
+        );
         values
     }
 
     pub(crate) fn variables(&self) -> Result<RecordBatch> {
-        let rows: Vec<_> = self.named_values().into_iter().filter(|(name, _)| !name.ends_with("()")).collect();
+        let rows: Vec<_> = self
+            .named_values()
+            .into_iter()
+            .filter(|(name, _)| !name.ends_with("()"))
+            .collect();
         Ok(RecordBatch::try_from_iter([
-            ("Variable_name", texts(&rows, |(name, _)| Some(name.clone()))),
+            (
+                "Variable_name",
+                texts(&rows, |(name, _)| Some(name.clone())),
+            ),
             ("Value", texts(&rows, |(_, value)| Some(value.clone()))),
         ])?)
     }
@@ -88,10 +109,21 @@ impl Session {
     }
 
     pub(super) fn mark(&mut self, transaction: Transaction) -> Result<()> {
-        let next = Unit { has_begun: transaction == Transaction::Begin, has_written: false };
-        let Unit { has_begun, has_written } = std::mem::replace(&mut self.unit, next);
-        match transaction == Transaction::Rollback && has_written && (has_begun || !self.settings.autocommit) {
-            true => Err(Error::statement("ROLLBACK undoes nothing: each load and insert commits by itself")),
+        let next = Unit {
+            has_begun: transaction == Transaction::Begin,
+            has_written: false,
+        };
+        let Unit {
+            has_begun,
+            has_written,
+        } = std::mem::replace(&mut self.unit, next);
+        match transaction == Transaction::Rollback
+            && has_written
+            && (has_begun || !self.settings.autocommit)
+        {
+            true => Err(Error::statement(
+                "ROLLBACK undoes nothing: each load and insert commits by itself",
+            )),
             false => Ok(()),
         }
     }

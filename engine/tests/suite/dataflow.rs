@@ -5,14 +5,22 @@ use std::fmt::Write;
 use crate::sandbox::Sandbox;
 
 const CREATE: &str = "CREATE TABLE t (id INT, p INT, note STRING) PARTITION BY LIST (p) ();";
-const LOAD: &str =
-    r#"LOAD LABEL l (DATA INFILE("in/*") INTO TABLE t COLUMNS TERMINATED BY "," FORMAT AS "csv_with_names");"#;
-const SHAPES: [&str; 4] = ["-w 1", "-w 3", "--spawn 2 -w 2", "--spawn 3 -w 1 --set wire=arrow_lz4"];
+const LOAD: &str = r#"LOAD LABEL l (DATA INFILE("in/*") INTO TABLE t COLUMNS TERMINATED BY "," FORMAT AS "csv_with_names");"#;
+const SHAPES: [&str; 4] = [
+    "-w 1",
+    "-w 3",
+    "--spawn 2 -w 2",
+    "--spawn 3 -w 1 --set wire=arrow_lz4",
+];
 
 /// Three files whose quoted values look like whole rows, so that splits guess wrong. Returns the rows as TSV.
 fn write_input(sandbox: &Sandbox, seed: u64, rows: usize, partitions: usize) -> Vec<String> {
     let (mut random, mut expected) = (fastrand::Rng::with_seed(seed), Vec::new());
-    for (file, ids) in (0..rows).collect::<Vec<_>>().chunks(rows.div_ceil(3)).enumerate() {
+    for (file, ids) in (0..rows)
+        .collect::<Vec<_>>()
+        .chunks(rows.div_ceil(3))
+        .enumerate()
+    {
         let mut text = "id,p,note\n".to_owned();
         for id in ids {
             let note = match random.u8(..8) {
@@ -20,8 +28,18 @@ fn write_input(sandbox: &Sandbox, seed: u64, rows: usize, partitions: usize) -> 
                 1 => format!("say \"{id}\""),
                 kind => format!("kind {kind}"),
             };
-            writeln!(text, "{id},{},\"{}\"", id % partitions, note.replace('"', "\"\"")).unwrap();
-            expected.push(format!("{id}\t{}\t{}", id % partitions, note.replace('\n', "\\n")));
+            writeln!(
+                text,
+                "{id},{},\"{}\"",
+                id % partitions,
+                note.replace('"', "\"\"")
+            )
+            .unwrap();
+            expected.push(format!(
+                "{id}\t{}\t{}",
+                id % partitions,
+                note.replace('\n', "\\n")
+            ));
         }
         sandbox.write(&format!("in/{file}.csv"), text);
     }
@@ -33,11 +51,20 @@ fn any_workers_and_splits_give_the_same_rows_in_one_file_for_each_partition() {
     for (seed, shape) in (0..).zip(SHAPES) {
         let sandbox = Sandbox::new();
         let expected = write_input(&sandbox, seed, 1500, 13);
-        let flags = format!("{shape} --set min_bytes_per_broker_scanner=1 --set split_bytes={}", 97 << seed);
+        let flags = format!(
+            "{shape} --set min_bytes_per_broker_scanner=1 --set split_bytes={}",
+            97 << seed
+        );
         sandbox.run(&flags, &format!("{CREATE} {LOAD}")).ok();
-        assert_eq!(sandbox.rows("SELECT * FROM t ORDER BY id"), expected, "{shape}");
+        assert_eq!(
+            sandbox.rows("SELECT * FROM t ORDER BY id"),
+            expected,
+            "{shape}"
+        );
         assert_eq!(sandbox.data_files(), 13, "{shape}");
-        let crossed = sandbox.last_report()["exchange"]["bytes_between_processes"].as_u64().unwrap();
+        let crossed = sandbox.last_report()["exchange"]["bytes_between_processes"]
+            .as_u64()
+            .unwrap();
         assert_eq!(crossed > 0, shape.contains("spawn"));
     }
 }
@@ -47,10 +74,19 @@ fn epochs_by_size_and_by_time_hold_every_row_once_and_make_one_snapshot() {
     for cut in ["epoch_bytes=20000", "epoch_seconds=0.002"] {
         let sandbox = Sandbox::new();
         let expected = write_input(&sandbox, 9, 3000, 2);
-        let flags = format!("--spawn 2 -w 2 --set min_bytes_per_broker_scanner=1 --set split_bytes=300 --set {cut}");
+        let flags = format!(
+            "--spawn 2 -w 2 --set min_bytes_per_broker_scanner=1 --set split_bytes=300 --set {cut}"
+        );
         sandbox.run(&flags, &format!("{CREATE} {LOAD}")).ok();
-        assert!(sandbox.last_report()["epochs"]["total"].as_u64().unwrap() > 1, "{cut}");
-        assert_eq!(sandbox.rows("SELECT * FROM t ORDER BY id"), expected, "{cut}");
+        assert!(
+            sandbox.last_report()["epochs"]["total"].as_u64().unwrap() > 1,
+            "{cut}"
+        );
+        assert_eq!(
+            sandbox.rows("SELECT * FROM t ORDER BY id"),
+            expected,
+            "{cut}"
+        );
         assert_eq!(sandbox.rows("SELECT count(*) FROM t$snapshots"), ["1"]);
     }
 }
@@ -60,12 +96,22 @@ fn the_first_bad_row_is_named_by_its_line_and_nothing_is_left() {
     for shape in SHAPES {
         let sandbox = Sandbox::new();
         let row = |id| {
-            if [700, 701, 950].contains(&id) { format!("x{id},1,\"a\nb\"\n") } else { format!("{id},{id},\"a\nb\"\n") }
+            if [700, 701, 950].contains(&id) {
+                format!("x{id},1,\"a\nb\"\n")
+            } else {
+                format!("{id},{id},\"a\nb\"\n")
+            }
         };
-        sandbox.write("in/a.csv", format!("id,p,note\n{}", (0..1000).map(row).collect::<String>()));
-        let flags =
-            format!("{shape} --set min_bytes_per_broker_scanner=1 --set split_bytes=200 --set epoch_bytes=5000");
-        sandbox.run(&flags, &format!("{CREATE} {LOAD}")).fails(1, "a.csv, line 1402, column id: \"x700\"");
+        sandbox.write(
+            "in/a.csv",
+            format!("id,p,note\n{}", (0..1000).map(row).collect::<String>()),
+        );
+        let flags = format!(
+            "{shape} --set min_bytes_per_broker_scanner=1 --set split_bytes=200 --set epoch_bytes=5000"
+        );
+        sandbox
+            .run(&flags, &format!("{CREATE} {LOAD}"))
+            .fails(1, "a.csv, line 1402, column id: \"x700\"");
         assert_eq!(sandbox.files("warehouse/default/t/data"), [""; 0]);
         assert_eq!(sandbox.rows("SELECT count(*) FROM t"), ["0"]);
     }
@@ -75,7 +121,9 @@ fn the_first_bad_row_is_named_by_its_line_and_nothing_is_left() {
 fn rows_beyond_the_memory_budget_spill_and_make_no_more_files() {
     let sandbox = Sandbox::new();
     let insert = r#"INSERT INTO t SELECT number, number % 300, concat(repeat('x', 60), number) FROM numbers("number" = "200000")"#;
-    sandbox.run("-w 2 --memory 16MiB", &format!("{CREATE} {insert}")).ok();
+    sandbox
+        .run("-w 2 --memory 16MiB", &format!("{CREATE} {insert}"))
+        .ok();
     assert!(sandbox.last_report()["spilled_bytes"].as_u64().unwrap() > 0);
     assert_eq!(sandbox.data_files(), 300);
     let check = "SELECT count(DISTINCT id), count(*) FROM t WHERE p = id % 300 AND note = concat(repeat('x', 60), id)";
@@ -88,13 +136,22 @@ fn a_hot_partition_is_encoded_early_beside_small_ones_and_rolls_at_the_target_si
     let create = r#"CREATE TABLE t (id INT, p INT, note STRING) PARTITION BY LIST (p) ()
         PROPERTIES ("write.target-file-size-bytes" = "400000");"#;
     let insert = r#"INSERT INTO t SELECT number, if(number % 50 = 0, number % 7 + 1, 0), md5(concat(number)) FROM numbers("number" = "120000")"#;
-    sandbox.run("-w 1 --memory 8MiB", &format!("{create} {insert}")).ok();
+    sandbox
+        .run("-w 1 --memory 8MiB", &format!("{create} {insert}"))
+        .ok();
     assert_eq!(
         sandbox.rows("SELECT count(DISTINCT id), count(*) FROM t WHERE note = md5(concat(id))"),
         ["120000\t120000"]
     );
     let files = "SELECT count(*), count(CASE WHEN file_size_in_bytes < 400000 THEN 1 END), max(file_size_in_bytes) < 700000 FROM t$files";
-    let [summary] = &sandbox.rows(files)[..] else { panic!() };
-    let [all, small, bounded] = summary.split('\t').collect::<Vec<_>>()[..] else { panic!() };
-    assert!(all.parse::<u32>().unwrap() > 10 && small.parse::<u32>().unwrap() <= 8 && bounded == "true", "{summary}");
+    let [summary] = &sandbox.rows(files)[..] else {
+        panic!()
+    };
+    let [all, small, bounded] = summary.split('\t').collect::<Vec<_>>()[..] else {
+        panic!()
+    };
+    assert!(
+        all.parse::<u32>().unwrap() > 10 && small.parse::<u32>().unwrap() <= 8 && bounded == "true",
+        "{summary}"
+    );
 }

@@ -4,7 +4,8 @@ use crate::failpoints::{at_every_fault, crash_at, freeze_at, thaw};
 use crate::sandbox::Sandbox;
 
 const ICEBERG: &str = "CREATE TABLE IF NOT EXISTS t (id INT, zone INT) PARTITIONED BY (zone)";
-const HIVE: &str = "CREATE TABLE IF NOT EXISTS t (id INT) PARTITIONED BY (zone INT) STORED AS TEXTFILE";
+const HIVE: &str =
+    "CREATE TABLE IF NOT EXISTS t (id INT) PARTITIONED BY (zone INT) STORED AS TEXTFILE";
 const DROP_POINTS: &[&str] = &["drop.before", "drop.after", "drop.between", "drop.forget"];
 const TOTAL: &str = "SELECT count(*), sum(id) FROM t";
 const WHOLE: &str = "6\t6";
@@ -14,7 +15,16 @@ const EMPTY: &str = "0\t\\N";
 fn sandbox_with(create: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     let rows = |id| format!(r#"SELECT {id}, number FROM numbers("number" = "6")"#);
-    sandbox.run("", &format!("{create}; INSERT INTO t {}; INSERT OVERWRITE TABLE t {}", rows(9), rows(1))).ok();
+    sandbox
+        .run(
+            "",
+            &format!(
+                "{create}; INSERT INTO t {}; INSERT OVERWRITE TABLE t {}",
+                rows(9),
+                rows(1)
+            ),
+        )
+        .ok();
     sandbox
 }
 
@@ -31,26 +41,50 @@ fn a_drop_survives() {
                 assert_eq!(sandbox.rows(TOTAL), [WHOLE], "{fault}");
             } else {
                 assert_eq!(files_of_t(sandbox), [""; 0], "{fault}");
-                assert_eq!(sandbox.rows(&format!("{create}; {TOTAL}")), [EMPTY], "{fault}");
+                assert_eq!(
+                    sandbox.rows(&format!("{create}; {TOTAL}")),
+                    [EMPTY],
+                    "{fault}"
+                );
             }
         };
-        at_every_fault(DROP_POINTS, || sandbox_with(create), |sandbox| sandbox.prepare("", "DROP TABLE t"), check);
+        at_every_fault(
+            DROP_POINTS,
+            || sandbox_with(create),
+            |sandbox| sandbox.prepare("", "DROP TABLE t"),
+            check,
+        );
     }
 }
 
 #[test]
 fn a_truncate_survives() {
-    let of_both = ["truncate.before", "commit.before", "commit.after", "truncate.after"];
+    let of_both = [
+        "truncate.before",
+        "commit.before",
+        "commit.after",
+        "truncate.after",
+    ];
     let of_iceberg = ["sync.before", "sync.after"];
     let of_hive = ["move.after", "move.forget"];
     for (create, own_points) in [(ICEBERG, of_iceberg), (HIVE, of_hive)] {
         let check = |sandbox: &Sandbox, fault: &str| {
-            assert!([[WHOLE], [EMPTY]].iter().any(|rows| sandbox.rows(TOTAL) == rows), "{fault}");
+            assert!(
+                [[WHOLE], [EMPTY]]
+                    .iter()
+                    .any(|rows| sandbox.rows(TOTAL) == rows),
+                "{fault}"
+            );
             let again = format!("TRUNCATE TABLE t; INSERT INTO t VALUES (7, 0); {TOTAL}");
             assert_eq!(sandbox.rows(&again), ["1\t7"], "{fault}");
         };
         let points = [&of_both[..], &own_points].concat();
-        at_every_fault(&points, || sandbox_with(create), |sandbox| sandbox.prepare("", "TRUNCATE TABLE t"), check);
+        at_every_fault(
+            &points,
+            || sandbox_with(create),
+            |sandbox| sandbox.prepare("", "TRUNCATE TABLE t"),
+            check,
+        );
     }
 }
 
@@ -62,8 +96,19 @@ fn a_vacuum_survives() {
         sandbox.run("", vacuum).ok();
         assert_eq!(sandbox.data_files(), 6, "{fault}");
     };
-    let points = ["vacuum.before", "commit.before", "commit.after", "vacuum.between", "vacuum.after"];
-    at_every_fault(&points, || sandbox_with(ICEBERG), |sandbox| sandbox.prepare("", vacuum), check);
+    let points = [
+        "vacuum.before",
+        "commit.before",
+        "commit.after",
+        "vacuum.between",
+        "vacuum.after",
+    ];
+    at_every_fault(
+        &points,
+        || sandbox_with(ICEBERG),
+        |sandbox| sandbox.prepare("", vacuum),
+        check,
+    );
 }
 
 #[test]
@@ -71,7 +116,14 @@ fn a_hive_table_of_3000_files_starts_empty_after_its_drop_was_killed() {
     let sandbox = Sandbox::new();
     sandbox.run("", HIVE).ok();
     for file in 0..3000 {
-        sandbox.write(&format!("warehouse/default/t/zone={}/{:06}_0", file / 100, file % 100), "1\n");
+        sandbox.write(
+            &format!(
+                "warehouse/default/t/zone={}/{:06}_0",
+                file / 100,
+                file % 100
+            ),
+            "1\n",
+        );
     }
     crash_at(&sandbox, "drop.between:1", "", "DROP TABLE t");
     assert_eq!(files_of_t(&sandbox).len(), 2999);
@@ -86,7 +138,11 @@ fn a_paused_drop_leaves_the_next_table_of_its_name_alone() {
             let sandbox = sandbox_with(create);
             let paused = freeze_at(&sandbox, point, "", "DROP TABLE t");
             let refill = r#"INSERT INTO t SELECT 100, number FROM numbers("number" = "6")"#;
-            assert_eq!(sandbox.rows(&format!("{create}; {refill}; {TOTAL}")), ["6\t600"], "{point}");
+            assert_eq!(
+                sandbox.rows(&format!("{create}; {refill}; {TOTAL}")),
+                ["6\t600"],
+                "{point}"
+            );
             thaw(paused).ok();
             assert_eq!(sandbox.rows(TOTAL), ["6\t600"], "{point}");
         }
@@ -97,7 +153,12 @@ fn a_paused_drop_leaves_the_next_table_of_its_name_alone() {
 fn a_drop_that_is_overtaken_drops_only_the_table_that_it_meant() {
     let sandbox = sandbox_with(ICEBERG);
     let paused = freeze_at(&sandbox, "drop.before:1", "", "DROP TABLE t");
-    sandbox.run("", &format!("DROP TABLE t; {ICEBERG}; INSERT INTO t VALUES (7, 0)")).ok();
+    sandbox
+        .run(
+            "",
+            &format!("DROP TABLE t; {ICEBERG}; INSERT INTO t VALUES (7, 0)"),
+        )
+        .ok();
     thaw(paused).ok();
     assert_eq!(sandbox.rows(TOTAL), ["1\t7"]);
 
@@ -117,6 +178,9 @@ fn a_hive_drop_spares_the_tables_inside_it_and_files_that_came_later() {
     sandbox.run("", tables).ok();
     crash_at(&sandbox, "drop.after:1", "", "DROP TABLE t");
     sandbox.write("lake/000000_0", "another engine's\n");
-    assert_eq!(sandbox.rows("SELECT * FROM inner_hive UNION ALL SELECT * FROM inner_iceberg ORDER BY 1"), ["2", "3"]);
+    assert_eq!(
+        sandbox.rows("SELECT * FROM inner_hive UNION ALL SELECT * FROM inner_iceberg ORDER BY 1"),
+        ["2", "3"]
+    );
     assert!(sandbox.path("lake/000000_0").exists());
 }

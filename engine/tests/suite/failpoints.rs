@@ -7,7 +7,11 @@ use std::time::{Duration, Instant};
 use crate::sandbox::{Outcome, Sandbox, wait};
 
 pub fn start_with(sandbox: &Sandbox, failpoint: &str, flags: &str, sql: &str) -> Child {
-    sandbox.prepare(flags, sql).env("TIDELOAD_FAILPOINT", failpoint).spawn().unwrap()
+    sandbox
+        .prepare(flags, sql)
+        .env("TIDELOAD_FAILPOINT", failpoint)
+        .spawn()
+        .unwrap()
 }
 
 pub fn run_with(sandbox: &Sandbox, failpoint: &str, flags: &str, sql: &str) -> Outcome {
@@ -17,7 +21,11 @@ pub fn run_with(sandbox: &Sandbox, failpoint: &str, flags: &str, sql: &str) -> O
 #[track_caller]
 pub fn crash_at(sandbox: &Sandbox, failpoint: &str, flags: &str, sql: &str) {
     let outcome = run_with(sandbox, failpoint, flags, sql);
-    assert_eq!(outcome.signal, Some(libc::SIGKILL), "{failpoint}: {outcome:?}");
+    assert_eq!(
+        outcome.signal,
+        Some(libc::SIGKILL),
+        "{failpoint}: {outcome:?}"
+    );
 }
 
 pub fn signal(child: &Child, signal: i32) {
@@ -29,7 +37,10 @@ pub fn signal(child: &Child, signal: i32) {
 pub fn freeze_at(sandbox: &Sandbox, failpoint: &str, flags: &str, sql: &str) -> Child {
     let child = start_with(sandbox, &format!("{failpoint}:freeze"), flags, sql);
     let deadline = Instant::now() + Duration::from_secs(60);
-    while !std::fs::read_to_string(format!("/proc/{}/stat", child.id())).unwrap().contains(") T ") {
+    while !std::fs::read_to_string(format!("/proc/{}/stat", child.id()))
+        .unwrap()
+        .contains(") T ")
+    {
         assert!(Instant::now() < deadline, "it did not reach {failpoint}");
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -51,7 +62,12 @@ pub fn at_every_fault(
 ) {
     let run = |fault: &str| {
         let sandbox = set_up();
-        let outcome = wait(command(&sandbox).env("TIDELOAD_FAILPOINT", fault).spawn().unwrap());
+        let outcome = wait(
+            command(&sandbox)
+                .env("TIDELOAD_FAILPOINT", fault)
+                .spawn()
+                .unwrap(),
+        );
         (sandbox, outcome)
     };
     let mut passed = BTreeSet::new();
@@ -83,7 +99,9 @@ pub fn at_every_fault(
 #[test]
 fn a_failpoint_that_does_not_exist_is_refused() {
     let sandbox = Sandbox::new();
-    run_with(&sandbox, "comit.before:1", "", "SELECT 1").fails(2, "there is no failpoint \"comit.before\"");
-    run_with(&sandbox, "commit.before:1:melt", "", "SELECT 1").fails(2, "there is no action \"melt\"");
+    run_with(&sandbox, "comit.before:1", "", "SELECT 1")
+        .fails(2, "there is no failpoint \"comit.before\"");
+    run_with(&sandbox, "commit.before:1:melt", "", "SELECT 1")
+        .fails(2, "there is no action \"melt\"");
     run_with(&sandbox, "commit.before:0", "", "SELECT 1").fails(2, "no number from 1 up");
 }

@@ -4,22 +4,31 @@ use crate::cluster::hosts;
 use crate::failpoints::{at_every_fault, crash_at, freeze_at, run_with, signal, start_with, thaw};
 use crate::sandbox::{Sandbox, wait};
 
-const OF_EVERY_LOAD: &[&str] =
-    &["claim.before", "claim.after", "sync.before", "sync.after", "commit.before", "commit.after"];
+const OF_EVERY_LOAD: &[&str] = &[
+    "claim.before",
+    "claim.after",
+    "sync.before",
+    "sync.after",
+    "commit.before",
+    "commit.after",
+];
 const SEALS: &[&str] = &["seal.before", "seal.after"];
 const MOVES: &[&str] = &["move.between", "move.after", "move.forget"];
 /// Three epochs of the input.
 const EPOCHS: &str = "--set split_bytes=150 --set epoch_bytes=300";
-const PLAIN: &str =
-    "CREATE TABLE t (k INT, v INT) PARTITION BY LIST (bucket(2, k)) (); INSERT INTO t VALUES (0, 1000);";
-const SUMMED: &str = "CREATE TABLE t (k INT, v INT SUM) AGGREGATE KEY (k); INSERT INTO t VALUES (0, 1000);";
+const PLAIN: &str = "CREATE TABLE t (k INT, v INT) PARTITION BY LIST (bucket(2, k)) (); INSERT INTO t VALUES (0, 1000);";
+const SUMMED: &str =
+    "CREATE TABLE t (k INT, v INT SUM) AGGREGATE KEY (k); INSERT INTO t VALUES (0, 1000);";
 const LOAD: &str = r#"LOAD LABEL l (DATA INFILE("in.csv") INTO TABLE t)"#;
 const TOTAL: &str = "SELECT sum(v) FROM t";
 
 /// A table that sums to 1000, and 140 rows of 1 to add.
 fn sandbox_with(tables: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("in.csv", (0..140).map(|k| format!("{k}\t1\n")).collect::<String>());
+    sandbox.write(
+        "in.csv",
+        (0..140).map(|k| format!("{k}\t1\n")).collect::<String>(),
+    );
     sandbox.run("", tables).ok();
     sandbox
 }
@@ -37,11 +46,25 @@ fn survives_every_fault(
         let again = format!("{query}; VACUUM t RETAIN 0 HOURS; {load}; VACUUM t; {query}");
         let rerun = sandbox.run(&format!("{flags} -w 2"), &again).ok();
         let lines: Vec<&str> = rerun.stdout.lines().collect();
-        assert!([before, after].contains(&lines[1]) && lines.last() == Some(&after), "{fault}: {rerun:?}");
-        assert!(!sandbox.files("warehouse/default/t").iter().any(|name| name.contains("stag")), "{fault}");
+        assert!(
+            [before, after].contains(&lines[1]) && lines.last() == Some(&after),
+            "{fault}: {rerun:?}"
+        );
+        assert!(
+            !sandbox
+                .files("warehouse/default/t")
+                .iter()
+                .any(|name| name.contains("stag")),
+            "{fault}"
+        );
     };
     let command = |sandbox: &Sandbox| sandbox.prepare(&format!("{flags} -w 1"), load);
-    at_every_fault(&[OF_EVERY_LOAD, more_points].concat(), || sandbox_with(tables), command, check);
+    at_every_fault(
+        &[OF_EVERY_LOAD, more_points].concat(),
+        || sandbox_with(tables),
+        command,
+        check,
+    );
 }
 
 #[test]
@@ -62,42 +85,74 @@ fn a_staged_upsert_survives() {
 #[test]
 fn a_hive_overwrite_survives() {
     let table = "CREATE TABLE t (k INT, v INT) CLUSTERED BY (k) INTO 3 BUCKETS; INSERT INTO t VALUES (0, 500); INSERT INTO t VALUES (1, 500);";
-    survives_every_fault(table, "--set write_mode=overwrite", LOAD, MOVES, (TOTAL, "1000", "140"));
+    survives_every_fault(
+        table,
+        "--set write_mode=overwrite",
+        LOAD,
+        MOVES,
+        (TOTAL, "1000", "140"),
+    );
 }
 
 #[test]
 fn a_load_into_an_iceberg_and_a_hive_table_survives() {
     let tables = format!("{PLAIN} CREATE TABLE h (k INT, v INT) STORED AS PARQUET;");
-    let load = r#"LOAD LABEL l (DATA INFILE("in.csv") INTO TABLE t, DATA INFILE("in.csv") INTO TABLE h)"#;
+    let load =
+        r#"LOAD LABEL l (DATA INFILE("in.csv") INTO TABLE t, DATA INFILE("in.csv") INTO TABLE h)"#;
     let both = "SELECT sum(v) FROM (SELECT v FROM t UNION ALL SELECT v FROM h) AS q";
-    survives_every_fault(&tables, "--set epoch_bytes=300", load, &[SEALS, MOVES].concat(), (both, "1000", "1280"));
+    survives_every_fault(
+        &tables,
+        "--set epoch_bytes=300",
+        load,
+        &[SEALS, MOVES].concat(),
+        (both, "1000", "1280"),
+    );
 }
 
 #[test]
 fn a_load_resumes_on_other_workers_with_its_own_clock_and_splits() {
-    let sandbox = sandbox_with("CREATE TABLE t (k INT, v INT, at DATETIME DEFAULT CURRENT_TIMESTAMP);");
+    let sandbox =
+        sandbox_with("CREATE TABLE t (k INT, v INT, at DATETIME DEFAULT CURRENT_TIMESTAMP);");
     let load = r#"LOAD LABEL l (DATA INFILE("in.csv") INTO TABLE t (k, v))"#;
     crash_at(&sandbox, "seal.after:2", &format!("{EPOCHS} -w 1"), load);
     assert!(sandbox.rows("SHOW LOAD WHERE LABEL = 'l'")[0].contains("CANCELLED"));
-    sandbox.run("--spawn 2 -w 2 --set min_bytes_per_broker_scanner=1", load).ok();
-    assert_eq!(sandbox.last_report()["epochs"], serde_json::json!({"total": 3, "resumed": 2}));
-    assert_eq!(sandbox.rows("SELECT count(*), count(DISTINCT k), count(DISTINCT at) FROM t"), ["140\t140\t1"]);
+    sandbox
+        .run("--spawn 2 -w 2 --set min_bytes_per_broker_scanner=1", load)
+        .ok();
+    assert_eq!(
+        sandbox.last_report()["epochs"],
+        serde_json::json!({"total": 3, "resumed": 2})
+    );
+    assert_eq!(
+        sandbox.rows("SELECT count(*), count(DISTINCT k), count(DISTINCT at) FROM t"),
+        ["140\t140\t1"]
+    );
 }
 
 #[test]
 fn changed_sources_start_a_load_again_unless_rows_are_published() {
     for publish in ["atomic", "each_epoch"] {
-        let (sandbox, flags) = (sandbox_with(PLAIN), format!("{EPOCHS} --set publish={publish}"));
+        let (sandbox, flags) = (
+            sandbox_with(PLAIN),
+            format!("{EPOCHS} --set publish={publish}"),
+        );
         crash_at(&sandbox, "seal.after:2", &flags, LOAD);
         sandbox.write("in.csv", "1\t7\n");
         let again = sandbox.run(&flags, LOAD);
-        assert!(again.stderr.contains("the source files have changed"), "{again:?}");
+        assert!(
+            again.stderr.contains("the source files have changed"),
+            "{again:?}"
+        );
         if publish == "atomic" {
             assert_eq!(sandbox.rows(TOTAL), ["1007"]);
         } else {
             again.fails(1, "rows are published");
-            sandbox.run("", &format!("{LOAD} PROPERTIES ('strict_mode' = 'false')")).fails(1, "has already been used");
-            sandbox.run("", &format!("CLEAN LABEL l FROM default; {LOAD}")).ok();
+            sandbox
+                .run("", &format!("{LOAD} PROPERTIES ('strict_mode' = 'false')"))
+                .fails(1, "has already been used");
+            sandbox
+                .run("", &format!("CLEAN LABEL l FROM default; {LOAD}"))
+                .ok();
         }
     }
 }
@@ -105,10 +160,16 @@ fn changed_sources_start_a_load_again_unless_rows_are_published() {
 #[test]
 fn each_epoch_is_a_snapshot_that_is_never_loaded_twice() {
     for tables in [PLAIN, SUMMED] {
-        let (sandbox, flags) = (sandbox_with(tables), format!("{EPOCHS} --set publish=each_epoch"));
+        let (sandbox, flags) = (
+            sandbox_with(tables),
+            format!("{EPOCHS} --set publish=each_epoch"),
+        );
         run_with(&sandbox, "commit.before:2:full", &flags, LOAD).fails(75, "PARTIAL");
         assert_eq!(
-            (sandbox.rows(TOTAL), &sandbox.last_report()["rows"]["loaded"]),
+            (
+                sandbox.rows(TOTAL),
+                &sandbox.last_report()["rows"]["loaded"]
+            ),
             (vec!["1062".to_owned()], &62.into())
         );
         assert!(sandbox.rows("SHOW LOAD WHERE LABEL = 'l'")[0].contains("PARTIAL"));
@@ -123,19 +184,35 @@ fn a_signal_keeps_sealed_epochs_and_cancel_load_discards_them() {
     for stop in [Some(libc::SIGTERM), Some(libc::SIGINT), None] {
         let sandbox = sandbox_with(PLAIN);
         let load = freeze_at(&sandbox, "seal.after:1", EPOCHS, LOAD);
-        assert!(sandbox.rows("VACUUM t; SHOW LOAD WHERE LABEL = 'l'").last().unwrap().contains("LOADING"));
-        stop.map_or_else(|| _ = sandbox.run("", "CANCEL LOAD WHERE LABEL = 'l'").ok(), |stop| signal(&load, stop));
+        assert!(
+            sandbox
+                .rows("VACUUM t; SHOW LOAD WHERE LABEL = 'l'")
+                .last()
+                .unwrap()
+                .contains("LOADING")
+        );
+        stop.map_or_else(
+            || _ = sandbox.run("", "CANCEL LOAD WHERE LABEL = 'l'").ok(),
+            |stop| signal(&load, stop),
+        );
         signal(&load, libc::SIGCONT);
         let sealed: usize = if stop.is_some() {
             // One more epoch may be sealed while another thread handles the signal.
-            let said = wait(load).fails(75, " epoch(s) are sealed: run it again").stderr;
-            said.lines().find_map(|line| line.split_once(" epoch(s)")?.0.trim().parse().ok()).unwrap()
+            let said = wait(load)
+                .fails(75, " epoch(s) are sealed: run it again")
+                .stderr;
+            said.lines()
+                .find_map(|line| line.split_once(" epoch(s)")?.0.trim().parse().ok())
+                .unwrap()
         } else {
             wait(load).fails(1, "a user cancelled it");
             0
         };
         assert_eq!(sealed > 0, stop.is_some());
-        assert_eq!((sandbox.rows(TOTAL), sandbox.data_files()), (vec!["1000".to_owned()], 1 + 2 * sealed));
+        assert_eq!(
+            (sandbox.rows(TOTAL), sandbox.data_files()),
+            (vec!["1000".to_owned()], 1 + 2 * sealed)
+        );
     }
 }
 
@@ -145,21 +222,42 @@ fn an_owner_that_froze_before_its_commit_loses_its_label_and_commits_nothing() {
     let first = freeze_at(&sandbox, "commit.before:1", EPOCHS, LOAD);
     sandbox.run(EPOCHS, LOAD).ok();
     thaw(first).fails(75, "stopped responding");
-    assert_eq!(sandbox.rows("VACUUM t RETAIN 0 HOURS; SELECT count(*), sum(v) FROM t").last().unwrap(), "141\t1140");
+    assert_eq!(
+        sandbox
+            .rows("VACUUM t RETAIN 0 HOURS; SELECT count(*), sum(v) FROM t")
+            .last()
+            .unwrap(),
+        "141\t1140"
+    );
 }
 
 #[test]
 fn a_dead_frozen_or_panicking_worker_is_named_by_every_process() {
-    for (action, status, saying) in
-        [("crash", 75, "has ended unexpectedly"), ("freeze", 75, "frozen"), ("panic", 1, "panicked: failpoint")]
-    {
-        let sandbox = sandbox_with("CREATE TABLE t (k INT, v INT) PARTITION BY LIST (bucket(9, k)) ();");
+    for (action, status, saying) in [
+        ("crash", 75, "has ended unexpectedly"),
+        ("freeze", 75, "frozen"),
+        ("panic", 1, "panicked: failpoint"),
+    ] {
+        let sandbox =
+            sandbox_with("CREATE TABLE t (k INT, v INT) PARTITION BY LIST (bucket(9, k)) ();");
         hosts(&sandbox, 3);
-        let start =
-            |process, fault: &str| start_with(&sandbox, fault, &format!("-n 3 -w 1 -h hosts -p {process}"), LOAD);
-        let (healthy, mut faulty) = ([start(0, ""), start(1, "")], start(2, &format!("sync.before:1:{action}")));
+        let start = |process, fault: &str| {
+            start_with(
+                &sandbox,
+                fault,
+                &format!("-n 3 -w 1 -h hosts -p {process}"),
+                LOAD,
+            )
+        };
+        let (healthy, mut faulty) = (
+            [start(0, ""), start(1, "")],
+            start(2, &format!("sync.before:1:{action}")),
+        );
         for outcome in healthy.map(wait) {
-            assert!(outcome.stderr.contains("process 2") && outcome.stderr.lines().count() == 1, "{outcome:?}");
+            assert!(
+                outcome.stderr.contains("process 2") && outcome.stderr.lines().count() == 1,
+                "{outcome:?}"
+            );
             outcome.fails(status, saying);
         }
         _ = faulty.kill().and_then(|()| faulty.wait());

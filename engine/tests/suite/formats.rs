@@ -23,7 +23,10 @@ impl LaidOut {
         lock.lock().unwrap();
         let home = PathBuf::from(format!("/tmp/tideload-format-{version}"));
         _ = fs::remove_dir_all(&home);
-        copy(&repository().join(format!("fixtures/warehouses/{version}")), &home);
+        copy(
+            &repository().join(format!("fixtures/warehouses/{version}")),
+            &home,
+        );
         Self { home, _lock: lock }
     }
 }
@@ -50,7 +53,12 @@ fn a_copy_of_each_version_changes_nothing_until_it_is_adopted() {
         let sandbox = Sandbox::new();
         copy(&fixture.home, &sandbox.path("warehouse"));
         let before = sandbox.contents(original);
-        for statement in ["DROP TABLE events", "DROP TABLE visits", "OPTIMIZE TABLE accounts", "VACUUM events"] {
+        for statement in [
+            "DROP TABLE events",
+            "DROP TABLE visits",
+            "OPTIMIZE TABLE accounts",
+            "VACUUM events",
+        ] {
             sandbox.run("", statement).fails(1, "tideload adopt");
         }
         adopt(&sandbox, "").ok();
@@ -64,7 +72,12 @@ fn takes_more(sandbox: &Sandbox, warehouse: &Path, resumed_epochs: u64) {
     let flags = format!("--warehouse {}", warehouse.display());
     let run = |sql: &str| sandbox.run(&flags, sql).ok().stdout;
     let script = std::fs::read_to_string(repository().join("fixtures/warehouses/1.sql")).unwrap();
-    let statement = |label: &str| script.split(';').find(|statement| statement.contains(label)).unwrap();
+    let statement = |label: &str| {
+        script
+            .split(';')
+            .find(|statement| statement.contains(label))
+            .unwrap()
+    };
 
     run(statement("LABEL finished"));
     assert_eq!(sandbox.last_report()["replayed"], true);
@@ -77,8 +90,14 @@ fn takes_more(sandbox: &Sandbox, warehouse: &Path, resumed_epochs: u64) {
         run("SELECT count(*) AS n, sum(id) AS ids, min(tag) AS tag FROM events"),
         "n\tids\ttag\n103\t4952\tnone\n"
     );
-    assert_eq!(run("SELECT id, owner FROM accounts ORDER BY id"), "id\towner\n1\tsecond\n2\tnew\n");
-    assert_eq!(run("SELECT * FROM visits ORDER BY id"), "id\tpage\tday\n1\ta,b\ta\n9\tx\tb\n");
+    assert_eq!(
+        run("SELECT id, owner FROM accounts ORDER BY id"),
+        "id\towner\n1\tsecond\n2\tnew\n"
+    );
+    assert_eq!(
+        run("SELECT * FROM visits ORDER BY id"),
+        "id\tpage\tday\n1\ta,b\ta\n9\tx\tb\n"
+    );
 }
 
 #[test]

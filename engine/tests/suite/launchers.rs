@@ -10,9 +10,15 @@ fn srun(sandbox: &Sandbox, arguments: impl Fn(usize) -> String) -> Vec<Outcome> 
     hosts(sandbox, RANKS);
     let start = |rank: usize| {
         let mut command = sandbox.command();
-        command.env("SLURM_STEP_NODELIST", "localhost").env("SLURM_STEP_TASKS_PER_NODE", RANKS.to_string());
+        command
+            .env("SLURM_STEP_NODELIST", "localhost")
+            .env("SLURM_STEP_TASKS_PER_NODE", RANKS.to_string());
         command.env("SLURM_PROCID", rank.to_string());
-        command.args(["run", "-w", "1"]).args(arguments(rank).split_whitespace()).spawn().unwrap()
+        command
+            .args(["run", "-w", "1"])
+            .args(arguments(rank).split_whitespace())
+            .spawn()
+            .unwrap()
     };
     let ranks: Vec<_> = (0..RANKS).map(start).collect();
     ranks.into_iter().map(wait).collect()
@@ -22,7 +28,10 @@ fn sandbox_with_parts() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run("", "CREATE TABLE t (part INT)").ok();
     for rank in 0..RANKS {
-        sandbox.write(&format!("part{rank}.sql"), format!("INSERT INTO t VALUES ({rank})"));
+        sandbox.write(
+            &format!("part{rank}.sql"),
+            format!("INSERT INTO t VALUES ({rank})"),
+        );
         sandbox.write(&format!("same{rank}.sql"), "INSERT INTO t VALUES (7)");
     }
     sandbox.write("any.sql", "INSERT INTO t VALUES (${part})");
@@ -35,11 +44,22 @@ fn different_scripts_are_refused_with_the_way_out() {
     let differing: [fn(usize) -> String; 3] = [
         |rank| format!("-h hosts part{rank}.sql"),
         |rank| format!("-h hosts any.sql --var part={rank}"),
-        |rank| format!("-h hosts {}", if rank == 2 { "missing.sql" } else { "part0.sql" }),
+        |rank| {
+            format!(
+                "-h hosts {}",
+                if rank == 2 {
+                    "missing.sql"
+                } else {
+                    "part0.sql"
+                }
+            )
+        },
     ];
     for arguments in differing {
         for outcome in srun(&sandbox, arguments) {
-            outcome.fails(2, "were given different scripts").fails(2, "add -n 1");
+            outcome
+                .fails(2, "were given different scripts")
+                .fails(2, "add -n 1");
         }
     }
     assert_eq!(sandbox.rows("SELECT count(*) FROM t"), ["0"]);
@@ -47,7 +67,10 @@ fn different_scripts_are_refused_with_the_way_out() {
     for outcome in srun(&sandbox, |rank| format!("-n 1 part{rank}.sql")) {
         outcome.ok();
     }
-    assert_eq!(sandbox.rows("SELECT part FROM t ORDER BY 1"), ["0", "1", "2", "3"]);
+    assert_eq!(
+        sandbox.rows("SELECT part FROM t ORDER BY 1"),
+        ["0", "1", "2", "3"]
+    );
 }
 
 #[test]

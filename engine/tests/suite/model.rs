@@ -29,7 +29,9 @@ fn apply(table: &str, model: &mut Model, rows: &[Row]) {
         match (table, stored.first().copied()) {
             ("latest", Some((sequence, _))) if sequence > row.sequence => {}
             ("latest", _) => (*stored, _) = (vec![new], deleted.insert(row.key, row.is_delete)),
-            ("sums", Some((sequence, sum))) => *stored = vec![(sequence.max(row.sequence), sum + row.value)],
+            ("sums", Some((sequence, sum))) => {
+                *stored = vec![(sequence.max(row.sequence), sum + row.value)]
+            }
             _ => stored.push(new),
         }
     }
@@ -38,8 +40,11 @@ fn apply(table: &str, model: &mut Model, rows: &[Row]) {
 
 #[test]
 fn tables_agree_with_the_model() {
-    let (sandbox, mut random, mut models) =
-        (Sandbox::new(), fastrand::Rng::with_seed(11), BTreeMap::<&str, Model>::new());
+    let (sandbox, mut random, mut models) = (
+        Sandbox::new(),
+        fastrand::Rng::with_seed(11),
+        BTreeMap::<&str, Model>::new(),
+    );
     sandbox.run("", TABLES).ok();
     for round in 0..45 {
         let table = ["latest", "plain", "sums", "latest"][round % 4];
@@ -49,7 +54,9 @@ fn tables_agree_with_the_model() {
             _ => ("APPEND", ""),
         };
         let mode = if action == "APPEND" {
-            ["overwrite", "overwrite_partitions"].get(random.usize(..8)).unwrap_or(&"append")
+            ["overwrite", "overwrite_partitions"]
+                .get(random.usize(..8))
+                .unwrap_or(&"append")
         } else {
             "append"
         };
@@ -63,17 +70,35 @@ fn tables_agree_with_the_model() {
         let rows: Vec<Row> = (0..count).map(row).collect();
         for (file, rows) in rows.chunks(50).enumerate() {
             let line = |row: &Row| {
-                format!("{}\t{}\t{}\t{}\t{}\n", row.key.0, row.key.1, row.sequence, row.value, u8::from(row.is_delete))
+                format!(
+                    "{}\t{}\t{}\t{}\t{}\n",
+                    row.key.0,
+                    row.key.1,
+                    row.sequence,
+                    row.value,
+                    u8::from(row.is_delete)
+                )
             };
-            sandbox.write(&format!("{round}/{file}"), rows.iter().map(line).collect::<String>());
+            sandbox.write(
+                &format!("{round}/{file}"),
+                rows.iter().map(line).collect::<String>(),
+            );
         }
         let model = models.entry(table).or_default();
-        model.retain(|(p, _), _| mode == "append" || (mode != "overwrite" && rows.iter().all(|row| row.key.0 != *p)));
+        model.retain(|(p, _), _| {
+            mode == "append" || (mode != "overwrite" && rows.iter().all(|row| row.key.0 != *p))
+        });
         apply(table, model, &rows);
 
-        let shape = ["-w 1", "-w 3", "--spawn 2 -w 2", "-w 2 --set epoch_bytes=400"][random.usize(..4)];
-        let flags =
-            format!("{shape} --set split_bytes=90 --set min_bytes_per_broker_scanner=1 --set write_mode={mode}");
+        let shape = [
+            "-w 1",
+            "-w 3",
+            "--spawn 2 -w 2",
+            "-w 2 --set epoch_bytes=400",
+        ][random.usize(..4)];
+        let flags = format!(
+            "{shape} --set split_bytes=90 --set min_bytes_per_broker_scanner=1 --set write_mode={mode}"
+        );
         let upkeep = if round % 7 == 6 {
             format!("OPTIMIZE TABLE {table}; VACUUM {table} RETAIN 0 HOURS;")
         } else {

@@ -35,7 +35,14 @@ pub fn wait(child: Child) -> Outcome {
 
 /// As `cp -a` does.
 pub fn copy(from: &Path, to: &Path) {
-    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg("-a")
+            .args([from, to])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 impl Outcome {
@@ -47,7 +54,10 @@ impl Outcome {
 
     #[track_caller]
     pub fn fails(self, status: i32, saying: &str) -> Self {
-        assert!(self.status == Some(status) && self.stderr.contains(saying), "{self:#?}");
+        assert!(
+            self.status == Some(status) && self.stderr.contains(saying),
+            "{self:#?}"
+        );
         self
     }
 }
@@ -68,17 +78,23 @@ impl Sandbox {
 
     /// With an empty environment, so that no credential or endpoint of the developer's is ever used.
     pub fn command(&self) -> Command {
-        let mut command =
-            Command::new(std::env::var_os("TIDELOAD_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tideload").into()));
+        let mut command = Command::new(
+            std::env::var_os("TIDELOAD_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tideload").into()),
+        );
         command.env_clear().current_dir(self.0.path());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     /// `tideload run`, which prints TSV unless the flags say otherwise, and reports to `report.jsonl`.
     pub fn prepare(&self, flags: &str, sql: &str) -> Command {
         let mut command = self.command();
-        command.args(["run", "--report", "report.jsonl", "-e", sql]).args(flags.split_whitespace());
+        command
+            .args(["run", "--report", "report.jsonl", "-e", sql])
+            .args(flags.split_whitespace());
         command.args((!flags.contains("--format")).then_some("--format=tsv"));
         command
     }
@@ -94,12 +110,24 @@ impl Sandbox {
     /// The rows of a result, without its header.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {
-        self.run("", sql).ok().stdout.lines().skip(1).map(str::to_owned).collect()
+        self.run("", sql)
+            .ok()
+            .stdout
+            .lines()
+            .skip(1)
+            .map(str::to_owned)
+            .collect()
     }
 
     pub fn last_report(&self) -> Value {
-        serde_json::from_str(std::fs::read_to_string(self.path("report.jsonl")).unwrap().lines().last().unwrap())
-            .unwrap()
+        serde_json::from_str(
+            std::fs::read_to_string(self.path("report.jsonl"))
+                .unwrap()
+                .lines()
+                .last()
+                .unwrap(),
+        )
+        .unwrap()
     }
 
     /// The files below a directory, relative to it, in order.
@@ -107,7 +135,12 @@ impl Sandbox {
         let (root, mut files) = (self.path(directory), Vec::new());
         let mut pending = vec![root.clone()];
         while let Some(next) = pending.pop() {
-            for path in std::fs::read_dir(next).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            for path in std::fs::read_dir(next)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+            {
                 match path.is_dir() {
                     true => pending.push(path),
                     false => files.push(path.strip_prefix(&root).unwrap().display().to_string()),
@@ -120,11 +153,19 @@ impl Sandbox {
 
     /// The files below a directory, each with its bytes.
     pub fn contents(&self, directory: &str) -> BTreeMap<String, Vec<u8>> {
-        let read = |name: String| (name.clone(), std::fs::read(self.path(directory).join(name)).unwrap());
+        let read = |name: String| {
+            (
+                name.clone(),
+                std::fs::read(self.path(directory).join(name)).unwrap(),
+            )
+        };
         self.files(directory).into_iter().map(read).collect()
     }
 
     pub fn data_files(&self) -> usize {
-        self.files("warehouse").iter().filter(|name| name.ends_with(".parquet")).count()
+        self.files("warehouse")
+            .iter()
+            .filter(|name| name.ends_with(".parquet"))
+            .count()
     }
 }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use arrow::array::RecordBatch;
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_formats::encode::Slice;
-use tideload_formats::{Error, ErrorKind, Result};
 
 use crate::gather::size_of_batch;
 use crate::ipc;
@@ -35,7 +35,13 @@ impl Held {
     pub(crate) fn in_memory(batch: RecordBatch, meter: &Meter) -> Rc<Self> {
         let (rows, bytes) = (batch.num_rows() as u32, size_of_batch(&batch));
         meter.update(|total| total + bytes);
-        Rc::new(Self { batch: batch.into(), place: Place::Memory(meter.clone()), rows, bytes, live_rows: Cell::new(0) })
+        Rc::new(Self {
+            batch: batch.into(),
+            place: Place::Memory(meter.clone()),
+            rows,
+            bytes,
+            live_rows: Cell::new(0),
+        })
     }
 
     pub(crate) fn spilled(batch: &RecordBatch, file: &Rc<SpillFile>) -> Result<Rc<Self>> {
@@ -79,7 +85,11 @@ pub(crate) struct Piece {
 impl Piece {
     pub(crate) fn new(held: &Rc<Held>, offset: u32, rows: u32) -> Self {
         held.live_rows.update(|live| live + rows);
-        Self { held: held.clone(), offset, rows }
+        Self {
+            held: held.clone(),
+            offset,
+            rows,
+        }
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -87,12 +97,20 @@ impl Piece {
     }
 
     pub(crate) fn slice(&self) -> Result<Slice<'_>> {
-        Ok(Slice { batch: self.held.batch()?, offset: self.offset as usize, rows: self.rows as usize })
+        Ok(Slice {
+            batch: self.held.batch()?,
+            offset: self.offset as usize,
+            rows: self.rows as usize,
+        })
     }
 
     /// Cuts off the first rows, which are fewer than it has.
     pub(crate) fn take_front(&mut self, rows: u32) -> Self {
-        let front = Self { held: self.held.clone(), offset: self.offset, rows };
+        let front = Self {
+            held: self.held.clone(),
+            offset: self.offset,
+            rows,
+        };
         (self.offset, self.rows) = (self.offset + rows, self.rows - rows);
         front
     }
@@ -113,26 +131,44 @@ pub(crate) struct SpillFile {
 
 impl SpillFile {
     pub(crate) fn create(directory: &Path) -> Result<Rc<Self>> {
-        let file = tempfile::tempfile_in(directory).map_err(|error| spill_error(directory, error))?;
-        Ok(Rc::new(Self { file, directory: directory.to_owned(), length: Cell::new(0) }))
+        let file =
+            tempfile::tempfile_in(directory).map_err(|error| spill_error(directory, error))?;
+        Ok(Rc::new(Self {
+            file,
+            directory: directory.to_owned(),
+            length: Cell::new(0),
+        }))
     }
 
     pub(crate) fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
         let range = self.length.get()..self.length.get() + bytes.len() as u64;
-        self.file.write_all_at(bytes, range.start).map_err(|error| spill_error(&self.directory, error))?;
+        self.file
+            .write_all_at(bytes, range.start)
+            .map_err(|error| spill_error(&self.directory, error))?;
         self.length.set(range.end);
         Ok(range)
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.file.read_exact_at(&mut bytes, range.start).map_err(|error| spill_error(&self.directory, error))?;
+        self.file
+            .read_exact_at(&mut bytes, range.start)
+            .map_err(|error| spill_error(&self.directory, error))?;
         Ok(bytes)
     }
 }
 
 fn spill_error(directory: &Path, error: std::io::Error) -> Error {
-    let kind =
-        if error.kind() == std::io::ErrorKind::StorageFull { ErrorKind::Unavailable } else { ErrorKind::Storage };
-    Error::new(kind, format_args!("cannot spill to {}: {error}. Change --spill-dir or --memory", directory.display()))
+    let kind = if error.kind() == std::io::ErrorKind::StorageFull {
+        ErrorKind::Unavailable
+    } else {
+        ErrorKind::Storage
+    };
+    Error::new(
+        kind,
+        format_args!(
+            "cannot spill to {}: {error}. Change --spill-dir or --memory",
+            directory.display()
+        ),
+    )
 }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use arrow::array::UInt32Array;
 use arrow::compute::take_record_batch;
 use foldhash::HashMap;
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_routing::{PartitionKey, Rows};
 
 pub(crate) use self::group_size::{EARLY_GROUP, GroupSize};
@@ -25,7 +25,10 @@ pub(crate) struct Amount {
 }
 
 impl Amount {
-    pub(crate) const ALL: Self = Self { rows: usize::MAX, bytes: usize::MAX };
+    pub(crate) const ALL: Self = Self {
+        rows: usize::MAX,
+        bytes: usize::MAX,
+    };
 
     pub(crate) fn reaches(self, limit: Self) -> bool {
         self.rows >= limit.rows || self.bytes >= limit.bytes
@@ -64,16 +67,28 @@ impl Partition {
     pub(crate) fn take(&mut self, limit: Amount) -> Vec<Piece> {
         let (mut taken, mut amount) = (Vec::new(), Amount::default());
         while let Some(first) = self.pieces.front_mut().filter(|_| !amount.reaches(limit)) {
-            let by_bytes = (limit.bytes - amount.bytes).div_ceil((first.held.bytes / first.held.rows as usize).max(1));
+            let by_bytes = (limit.bytes - amount.bytes)
+                .div_ceil((first.held.bytes / first.held.rows as usize).max(1));
             let room = (limit.rows - amount.rows).min(by_bytes);
-            let piece =
-                (room < first.rows as usize).then(|| first.take_front(room as u32)).or_else(|| self.pieces.pop_front());
+            let piece = (room < first.rows as usize)
+                .then(|| first.take_front(room as u32))
+                .or_else(|| self.pieces.pop_front());
             let piece = piece.expect("there is a first piece");
-            amount = Amount { rows: amount.rows + piece.rows as usize, bytes: amount.bytes + piece.bytes() };
+            amount = Amount {
+                rows: amount.rows + piece.rows as usize,
+                bytes: amount.bytes + piece.bytes(),
+            };
             taken.push(piece);
         }
-        let bytes = if self.pieces.is_empty() { 0 } else { self.in_memory.bytes.saturating_sub(amount.bytes) };
-        self.in_memory = Amount { rows: self.in_memory.rows.saturating_sub(amount.rows), bytes };
+        let bytes = if self.pieces.is_empty() {
+            0
+        } else {
+            self.in_memory.bytes.saturating_sub(amount.bytes)
+        };
+        self.in_memory = Amount {
+            rows: self.in_memory.rows.saturating_sub(amount.rows),
+            bytes,
+        };
         taken
     }
 
@@ -87,7 +102,12 @@ impl Partition {
 
 impl Buffers {
     pub(crate) fn new(meter: &Meter) -> Self {
-        Self { partitions: Vec::new(), numbers: HashMap::default(), meter: meter.clone(), spill_file: None }
+        Self {
+            partitions: Vec::new(),
+            numbers: HashMap::default(),
+            meter: meter.clone(),
+            spill_file: None,
+        }
     }
 
     pub(crate) fn find(&self, key: &PartitionKey) -> Option<usize> {
@@ -97,14 +117,18 @@ impl Buffers {
     pub(crate) fn number(&mut self, key: &PartitionKey) -> usize {
         self.find(key).unwrap_or_else(|| {
             self.numbers.insert(key.clone(), self.partitions.len());
-            self.partitions.push(Partition { key: key.clone(), ..Partition::default() });
+            self.partitions.push(Partition {
+                key: key.clone(),
+                ..Partition::default()
+            });
             self.partitions.len() - 1
         })
     }
 
     /// Returns the partitions that now have `full` in memory.
     pub(crate) fn add(&mut self, rows: Rows, full: Amount) -> Vec<usize> {
-        let (held, mut offset, mut filled) = (Held::in_memory(rows.batch, &self.meter), 0, Vec::new());
+        let (held, mut offset, mut filled) =
+            (Held::in_memory(rows.batch, &self.meter), 0, Vec::new());
         for run in rows.runs {
             let (number, piece) = (self.number(&run.key), Piece::new(&held, offset, run.rows));
             let partition = &mut self.partitions[number];
@@ -118,16 +142,31 @@ impl Buffers {
     /// Copies what is left of mostly encoded batches, which a few rows of small partitions would otherwise pin.
     pub(crate) fn compact(&mut self) -> Result<()> {
         let mut sparse: HashMap<*const Held, Vec<&mut Piece>> = HashMap::default();
-        for piece in self.partitions.iter_mut().flat_map(|partition| &mut partition.pieces) {
+        for piece in self
+            .partitions
+            .iter_mut()
+            .flat_map(|partition| &mut partition.pieces)
+        {
             if piece.held.live_rows.get() <= piece.held.rows / 2 {
-                sparse.entry(Rc::as_ptr(&piece.held)).or_default().push(piece);
+                sparse
+                    .entry(Rc::as_ptr(&piece.held))
+                    .or_default()
+                    .push(piece);
             }
         }
         for pieces in sparse.into_values() {
-            let rows =
-                UInt32Array::from_iter_values(pieces.iter().flat_map(|piece| piece.offset..piece.offset + piece.rows));
-            let (held, mut offset) =
-                (Held::in_memory(take_record_batch(pieces[0].held.batch()?, &rows)?, &self.meter), 0);
+            let rows = UInt32Array::from_iter_values(
+                pieces
+                    .iter()
+                    .flat_map(|piece| piece.offset..piece.offset + piece.rows),
+            );
+            let (held, mut offset) = (
+                Held::in_memory(
+                    take_record_batch(pieces[0].held.batch()?, &rows)?,
+                    &self.meter,
+                ),
+                0,
+            );
             for piece in pieces {
                 *piece = Piece::new(&held, offset, piece.rows);
                 offset += piece.rows;
@@ -138,13 +177,19 @@ impl Buffers {
 
     /// Moves all rows to the disk, sorted by partition, in batches of about `batch_bytes`. Returns the bytes written.
     pub(crate) fn spill(&mut self, directory: &Path, batch_bytes: usize) -> Result<u64> {
-        let file = self.spill_file.clone().map_or_else(|| SpillFile::create(directory), Ok)?;
+        let file = self
+            .spill_file
+            .clone()
+            .map_or_else(|| SpillFile::create(directory), Ok)?;
         self.spill_file = Some(file.clone());
         let (before, mut next) = (file.length.get(), 0);
         while next < self.partitions.len() {
             let (mut pieces, mut shares, mut room) = (Vec::new(), Vec::new(), batch_bytes);
             while let Some(partition) = self.partitions.get_mut(next).filter(|_| room > 0) {
-                let taken = partition.take(Amount { bytes: room, ..Amount::ALL });
+                let taken = partition.take(Amount {
+                    bytes: room,
+                    ..Amount::ALL
+                });
                 room = room.saturating_sub(taken.iter().map(Piece::bytes).sum());
                 shares.push((next, taken.iter().map(|piece| piece.rows).sum::<u32>()));
                 pieces.extend(taken);
@@ -153,10 +198,15 @@ impl Buffers {
             if pieces.is_empty() {
                 break;
             }
-            let slices = pieces.iter().map(Piece::slice).collect::<Result<Vec<_>>>()?;
+            let slices = pieces
+                .iter()
+                .map(Piece::slice)
+                .collect::<Result<Vec<_>>>()?;
             let (held, mut offset) = (Held::spilled(&gather(&slices)?, &file)?, 0);
             for (number, rows) in shares.into_iter().filter(|(_, rows)| *rows > 0) {
-                self.partitions[number].spilled.push_back(Piece::new(&held, offset, rows));
+                self.partitions[number]
+                    .spilled
+                    .push_back(Piece::new(&held, offset, rows));
                 offset += rows;
             }
         }

@@ -17,19 +17,38 @@ impl Chain {
     /// Also returns the starts that follow from a plan that begins in the middle of a file.
     pub(super) fn new(plan: &LoadPlan) -> (Self, Vec<Position>) {
         let mut chain = Self::default();
-        let Some(split) = plan.splits.get(plan.start.split).filter(|split| split.range.start > 0) else {
+        let Some(split) = plan
+            .splits
+            .get(plan.start.split)
+            .filter(|split| split.range.start > 0)
+        else {
             return (chain, Vec::new());
         };
         chain.cursors.insert(split.input, plan.start);
-        let starts = [plan.start].into_iter().chain(chain.advance(plan, split.input)).collect();
+        let starts = [plan.start]
+            .into_iter()
+            .chain(chain.advance(plan, split.input))
+            .collect();
         (chain, starts)
     }
 
     /// Returns the starts that are now known.
-    pub(super) fn record(&mut self, plan: &LoadPlan, split: usize, bounds: SplitBounds) -> Vec<Position> {
+    pub(super) fn record(
+        &mut self,
+        plan: &LoadPlan,
+        split: usize,
+        bounds: SplitBounds,
+    ) -> Vec<Position> {
         let input = plan.splits[split].input;
         if plan.splits[split].range.start == 0 {
-            self.cursors.insert(input, Position { split, offset: 0, lines: 0 });
+            self.cursors.insert(
+                input,
+                Position {
+                    split,
+                    offset: 0,
+                    lines: 0,
+                },
+            );
         }
         self.read.insert(split, bounds);
         self.advance(plan, input)
@@ -38,7 +57,11 @@ impl Chain {
     fn advance(&mut self, plan: &LoadPlan, input: usize) -> Vec<Position> {
         let mut starts = Vec::new();
         while let Some(cursor) = self.cursors.get_mut(&input) {
-            if plan.splits.get(cursor.split + 1).is_none_or(|next| next.input != input) {
+            if plan
+                .splits
+                .get(cursor.split + 1)
+                .is_none_or(|next| next.input != input)
+            {
                 self.cursors.remove(&input);
                 break;
             }

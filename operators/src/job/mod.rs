@@ -12,9 +12,9 @@ use std::task::Poll;
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
-use tideload_formats::encode::Output;
-use tideload_formats::{Result, SourceFile, SplitBounds};
-use tideload_planner::{FileVersion, LoadPlan, Position};
+use tideload_base::{FileVersion, Output, Result, SourceFile};
+use tideload_formats::SplitBounds;
+use tideload_planner::{LoadPlan, Position};
 use timely::scheduling::SyncActivator;
 
 use self::chain::Chain;
@@ -24,7 +24,12 @@ use crate::{Epoch, Event};
 /// What the engine does for the operators: all I/O, and talking to other processes outside the dataflow.
 pub trait Host: Send + Sync {
     /// `ahead` is what will be read first.
-    fn open(&self, store: StoreOf, file: &FileVersion, ahead: Range<u64>) -> Result<Arc<dyn SourceFile>>;
+    fn open(
+        &self,
+        store: StoreOf,
+        file: &FileVersion,
+        ahead: Range<u64>,
+    ) -> Result<Arc<dyn SourceFile>>;
 
     /// Whether the file is far enough away to be worth asking for early.
     fn is_remote(&self, file: &FileVersion) -> bool;
@@ -99,7 +104,11 @@ impl std::ops::Add for Progress {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { splits: self.splits + other.splits, bytes: self.bytes + other.bytes, rows: self.rows + other.rows }
+        Self {
+            splits: self.splits + other.splits,
+            bytes: self.bytes + other.bytes,
+            rows: self.rows + other.rows,
+        }
     }
 }
 
@@ -128,17 +137,28 @@ impl Job {
         let state = State {
             queue: SplitQueue::new(&plan, resources.process),
             chain,
-            starts: starts.into_iter().map(|start| (start.split, start)).collect(),
+            starts: starts
+                .into_iter()
+                .map(|start| (start.split, start))
+                .collect(),
             wanted: 0..plan.splits.len(),
             paused: None,
             progress: Progress::default(),
             operators: Vec::new(),
         };
-        Self { plan, host, resources, is_stopped: AtomicBool::new(false), state: Mutex::new(state) }
+        Self {
+            plan,
+            host,
+            resources,
+            is_stopped: AtomicBool::new(false),
+            state: Mutex::new(state),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.state
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     /// Of this process.
@@ -148,7 +168,10 @@ impl Job {
 
     /// Has every operator look at the job again.
     pub fn wake(&self) {
-        self.state().operators.iter().for_each(|operator| _ = operator.activate());
+        self.state()
+            .operators
+            .iter()
+            .for_each(|operator| _ = operator.activate());
     }
 
     /// Ends the job on every worker, soon.
@@ -182,28 +205,44 @@ impl Job {
             Notice::Read(split, bounds) => {
                 let starts = state.chain.record(&self.plan, split, bounds);
                 replies.extend(
-                    starts.into_iter().map(|start| (self.plan.splits[start.split].process, Notice::Start(start))),
+                    starts
+                        .into_iter()
+                        .map(|start| (self.plan.splits[start.split].process, Notice::Start(start))),
                 );
             }
             Notice::Start(start) => _ = state.starts.insert(start.split, start),
             Notice::Stop(still) => {
                 self.is_stopped.store(true, Ordering::SeqCst);
                 state.wanted = state.wanted.start.max(still.start)..state.wanted.end.min(still.end);
-                let others = if self.resources.process == 0 { 1..self.resources.processes } else { 0..0 };
+                let others = if self.resources.process == 0 {
+                    1..self.resources.processes
+                } else {
+                    0..0
+                };
                 others.for_each(|process| self.host.notify(process, Notice::Stop(still.clone())));
             }
             Notice::Pause => replies.push((0, Notice::Paused(state.queue.pause()))),
             Notice::Paused(untaken) => {
-                state.paused.iter_mut().for_each(|answers| answers.push(untaken));
-                if let Some(answers) = state.paused.take_if(|answers| answers.len() == self.plan.scanners) {
+                state
+                    .paused
+                    .iter_mut()
+                    .for_each(|answers| answers.push(untaken));
+                if let Some(answers) = state
+                    .paused
+                    .take_if(|answers| answers.len() == self.plan.scanners)
+                {
                     let split = answers.into_iter().max().unwrap_or(0);
-                    replies.extend((0..self.plan.scanners).map(|process| (process, Notice::Cut(split))));
+                    replies.extend(
+                        (0..self.plan.scanners).map(|process| (process, Notice::Cut(split))),
+                    );
                 }
             }
             Notice::Cut(split) => state.queue.cut(&self.plan, split),
         }
         drop(state);
-        replies.into_iter().for_each(|(process, notice)| self.send(process, notice));
+        replies
+            .into_iter()
+            .for_each(|(process, notice)| self.send(process, notice));
         if is_news {
             self.wake();
         }
@@ -236,7 +275,8 @@ impl Job {
     /// Of this process's input.
     pub(crate) fn unread_share(&self) -> f64 {
         let state = self.state();
-        state.queue.total_bytes.saturating_sub(state.progress.bytes) as f64 / state.queue.total_bytes.max(1) as f64
+        state.queue.total_bytes.saturating_sub(state.progress.bytes) as f64
+            / state.queue.total_bytes.max(1) as f64
     }
 
     pub(crate) fn take_start(&self, split: usize) -> Option<Position> {

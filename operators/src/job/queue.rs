@@ -27,15 +27,27 @@ pub(super) struct SplitQueue {
 impl SplitQueue {
     pub(super) fn new(plan: &LoadPlan, process: usize) -> Self {
         let first = plan.start.split;
-        let left: VecDeque<_> =
-            (first..plan.splits.len()).filter(|split| plan.splits[*split].process == process).collect();
+        let left: VecDeque<_> = (first..plan.splits.len())
+            .filter(|split| plan.splits[*split].process == process)
+            .collect();
         let total_bytes = left.iter().map(|split| plan.split_bytes(*split)).sum();
-        Self { left, total_bytes, is_paused: false, decided: first, cuts: Vec::new(), bytes: None }
+        Self {
+            left,
+            total_bytes,
+            is_paused: false,
+            decided: first,
+            cuts: Vec::new(),
+            bytes: None,
+        }
     }
 
     fn decide_before(&mut self, plan: &LoadPlan, end: usize) {
         for split in self.decided..end {
-            if self.bytes.zip(plan.settings.epoch_bytes).is_some_and(|(bytes, limit)| bytes >= limit) {
+            if self
+                .bytes
+                .zip(plan.settings.epoch_bytes)
+                .is_some_and(|(bytes, limit)| bytes >= limit)
+            {
                 self.cuts.push(split);
                 self.bytes = None;
             }
@@ -49,12 +61,20 @@ impl SplitQueue {
     }
 
     pub(super) fn next_epoch(&self, wanted: &Range<usize>) -> Option<Epoch> {
-        self.left.front().filter(|next| **next < wanted.end && !wanted.is_empty()).map(|next| self.epoch_of(*next))
+        self.left
+            .front()
+            .filter(|next| **next < wanted.end && !wanted.is_empty())
+            .map(|next| self.epoch_of(*next))
     }
 
-    pub(super) fn claim(&mut self, plan: &LoadPlan, wanted: &Range<usize>) -> Option<(usize, Epoch)> {
+    pub(super) fn claim(
+        &mut self,
+        plan: &LoadPlan,
+        wanted: &Range<usize>,
+    ) -> Option<(usize, Epoch)> {
         self.next_epoch(wanted).filter(|_| !self.is_paused)?;
-        self.left.drain(..self.left.partition_point(|split| *split < wanted.start));
+        self.left
+            .drain(..self.left.partition_point(|split| *split < wanted.start));
         let split = self.left.pop_front_if(|split| wanted.contains(split))?;
         self.decide_before(plan, split + 1);
         Some((split, self.epoch_of(split)))

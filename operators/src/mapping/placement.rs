@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array};
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_formats::convert::{Change, Issue, widen};
 use tideload_planner::{HIVE_NULL_PARTITION, Locator, SourcePlan, StoredAs, Table};
 
@@ -17,16 +17,29 @@ pub(super) fn empty_partitions_to_null<'a>(
     columns: &mut [ArrayRef],
     noted: &mut Vec<Noted<'a>>,
 ) -> Result<()> {
-    for (column, array) in
-        table.columns.iter().zip(columns).skip(table.stored_columns()).filter(|(column, _)| column.kind.is_text())
+    for (column, array) in table
+        .columns
+        .iter()
+        .zip(columns)
+        .skip(table.stored_columns())
+        .filter(|(column, _)| column.kind.is_text())
     {
         let text = widen(array)?;
-        let is_lost: BooleanArray =
-            text.as_string::<i32>().iter().map(|text| Some(matches!(text, Some("" | HIVE_NULL_PARTITION)))).collect();
+        let is_lost: BooleanArray = text
+            .as_string::<i32>()
+            .iter()
+            .map(|text| Some(matches!(text, Some("" | HIVE_NULL_PARTITION))))
+            .collect();
         if is_lost.true_count() > 0 {
-            let issues =
-                is_lost.values().set_indices().map(|row| Issue { row, change: Change::Invalid, value: String::new() });
-            noted.push(Noted { column: &column.name, issues: issues.collect() });
+            let issues = is_lost.values().set_indices().map(|row| Issue {
+                row,
+                change: Change::Invalid,
+                value: String::new(),
+            });
+            noted.push(Noted {
+                column: &column.name,
+                issues: issues.collect(),
+            });
             *array = arrow::compute::nullif(&text, &is_lost)?;
         }
     }
@@ -42,9 +55,23 @@ impl Mapper {
         verdicts: &mut Verdicts,
     ) -> Result<Option<ArrayRef>> {
         let (table, clock) = (&self.plan.tables[source.table].table, self.plan.clock);
-        let pick = |chosen: &[usize]| chosen.iter().map(|column| columns[*column].clone()).collect::<Vec<_>>();
-        if let Some(hive) = table.hive.as_ref().filter(|hive| hive.stored_as == StoredAs::TextFile) {
-            for (column, array) in table.columns.iter().zip(columns).take(table.stored_columns()) {
+        let pick = |chosen: &[usize]| {
+            chosen
+                .iter()
+                .map(|column| columns[*column].clone())
+                .collect::<Vec<_>>()
+        };
+        if let Some(hive) = table
+            .hive
+            .as_ref()
+            .filter(|hive| hive.stored_as == StoredAs::TextFile)
+        {
+            for (column, array) in table
+                .columns
+                .iter()
+                .zip(columns)
+                .take(table.stored_columns())
+            {
                 for (row, value, cause) in hive.text.unwritable(array)? {
                     verdicts.reject(row, Some(&column.name), || format!("{value:?} {cause}"));
                 }
@@ -52,9 +79,13 @@ impl Mapper {
         }
         if let Some(bucketing) = table.bucketing() {
             let buckets = bucketing.assign(table, &pick(&bucketing.columns))?;
-            return Ok(Some(Arc::new(Int32Array::from_iter_values(buckets.into_iter().map(|bucket| bucket as i32)))));
+            return Ok(Some(Arc::new(Int32Array::from_iter_values(
+                buckets.into_iter().map(|bucket| bucket as i32),
+            ))));
         }
-        let Some(partitions) = table.named_partitions() else { return Ok(None) };
+        let Some(partitions) = table.named_partitions() else {
+            return Ok(None);
+        };
         let locator = match self.locators.entry(source.table) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Locator::new(table, partitions, clock)?),
@@ -71,11 +102,15 @@ impl Mapper {
             };
             let reason = || match name {
                 Some(name) => {
-                    format!("({}) belongs in partition {name}, which the PARTITION clause leaves out", shown())
+                    format!(
+                        "({}) belongs in partition {name}, which the PARTITION clause leaves out",
+                        shown()
+                    )
                 }
                 None => format!("there is no partition for this tuple: ({})", shown()),
             };
-            if name.is_none_or(|name| !only.is_empty() && !only.iter().any(|listed| listed == name)) {
+            if name.is_none_or(|name| !only.is_empty() && !only.iter().any(|listed| listed == name))
+            {
                 verdicts.reject(row, Some(&partitions.columns[0]), reason);
             }
         }

@@ -40,27 +40,43 @@ pub fn route<'scope>(
     let (worker, address) = (scope.worker(), builder.operator_info().address);
     let (credits, mut returned) = worker.allocate(worker.new_identifier(), address.clone());
     let (mut tell, mut told) = worker.allocate::<Control>(worker.new_identifier(), address.clone());
-    let (flow, mut router, alarm) = (flow.clone(), Router::new(flow), scope.activator_for(address));
+    let (flow, mut router, alarm) = (
+        flow.clone(),
+        Router::new(flow),
+        scope.activator_for(address),
+    );
     builder.build(move |_| {
         move |frontiers| {
             let _timer = flow.enter(Stage::Route);
-            while let Some(Bincode::<(usize, usize)> { payload: (worker, bytes) }) = returned.recv() {
+            while let Some(Bincode::<(usize, usize)> {
+                payload: (worker, bytes),
+            }) = returned.recv()
+            {
                 router.outboxes.credit(worker, bytes);
             }
-            while let Some(Bincode { payload: (from, table, message) }) = told.recv() {
+            while let Some(Bincode {
+                payload: (from, table, message),
+            }) = told.recv()
+            {
                 flow.attempt(|| router.deliver(from, table, &message));
             }
             let mut has_moved = false;
             input.for_each(|time, batches: &mut Vec<Shaped>| {
                 for shaped in batches.drain(..) {
-                    flow.attempt(|| router.add(shaped, time.retain_least(0).expect("a message has a time")));
+                    flow.attempt(|| {
+                        router.add(shaped, time.retain_least(0).expect("a message has a time"))
+                    });
                 }
                 has_moved |= flow.is_batch_underway.replace(false);
             });
             flow.attempt(|| {
                 let is_read = |epoch| !frontiers[0].less_equal(&epoch);
-                let give = |capability: &_, mut parcel| output.activate().give(capability, &mut parcel);
-                router.send(is_read, give)?.into_iter().for_each(|delay| alarm.activate_after(delay));
+                let give =
+                    |capability: &_, mut parcel| output.activate().give(capability, &mut parcel);
+                router
+                    .send(is_read, give)?
+                    .into_iter()
+                    .for_each(|delay| alarm.activate_after(delay));
                 for (table, (worker, message)) in router.letters.drain(..) {
                     tell[worker].send((flow.worker, table, message).into());
                     tell[worker].done();

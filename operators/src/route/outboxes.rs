@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_routing::Rows;
 
 use crate::gather::{gather, size_of_batch, whole};
@@ -33,8 +33,15 @@ pub(super) struct Outboxes {
 
 impl Outboxes {
     pub(super) fn new(flow: &Rc<Flow>) -> Self {
-        let in_flight = vec![Default::default(); flow.job.resources.threads * flow.job.resources.processes];
-        Self { flow: flow.clone(), waiting: BTreeMap::new(), bytes: 0, in_flight, link_free_at: Instant::now() }
+        let in_flight =
+            vec![Default::default(); flow.job.resources.threads * flow.job.resources.processes];
+        Self {
+            flow: flow.clone(),
+            waiting: BTreeMap::new(),
+            bytes: 0,
+            in_flight,
+            link_free_at: Instant::now(),
+        }
     }
 
     /// Of waiting bytes.
@@ -51,7 +58,10 @@ impl Outboxes {
     }
 
     pub(super) fn has(&self, epoch: Epoch) -> bool {
-        self.waiting.range((epoch, 0)..(epoch + 1, 0)).next().is_some()
+        self.waiting
+            .range((epoch, 0)..(epoch + 1, 0))
+            .next()
+            .is_some()
     }
 
     pub(super) fn clear(&mut self) {
@@ -60,7 +70,10 @@ impl Outboxes {
 
     /// The workers, in order, for which a full message could not be sent.
     pub(super) fn backed_up(&self) -> Vec<usize> {
-        let full = self.waiting.iter().filter(|(_, outbox)| outbox.bytes >= MESSAGE_BYTES);
+        let full = self
+            .waiting
+            .iter()
+            .filter(|(_, outbox)| outbox.bytes >= MESSAGE_BYTES);
         let mut workers: Vec<usize> = full.map(|((_, worker), _)| *worker).collect();
         workers.sort_unstable();
         workers
@@ -101,29 +114,58 @@ impl Outboxes {
         let window = (2 * self.limit() / self.in_flight.len()).max(MESSAGE_BYTES);
         for (epoch, worker) in self.waiting.keys().copied().collect::<Vec<_>>() {
             let is_local = worker / resources.threads == resources.process;
-            let is_due =
-                is_local || is_crowded || self.waiting[&(epoch, worker)].bytes >= MESSAGE_BYTES || is_read(epoch);
+            let is_due = is_local
+                || is_crowded
+                || self.waiting[&(epoch, worker)].bytes >= MESSAGE_BYTES
+                || is_read(epoch);
             if !is_due || self.in_flight[worker].0 >= window {
                 continue;
             }
-            if let Some(busy) = self.link_free_at.checked_duration_since(Instant::now()).filter(|_| !is_local) {
+            if let Some(busy) = self
+                .link_free_at
+                .checked_duration_since(Instant::now())
+                .filter(|_| !is_local)
+            {
                 wait = Some(busy);
                 continue;
             }
-            let Outbox { items, bytes, opened } = self.waiting.remove(&(epoch, worker)).expect("it is waiting");
+            let Outbox {
+                items,
+                bytes,
+                opened,
+            } = self
+                .waiting
+                .remove(&(epoch, worker))
+                .expect("it is waiting");
             self.in_flight[worker].0 += bytes;
             self.in_flight[worker].1.push_back(opened);
             self.bytes -= bytes;
             let is_fragmented = !is_local && bytes / items.len() < MESSAGE_BYTES / 8;
-            let mut parcel =
-                Parcel::new(flow.worker, worker, bytes, if is_fragmented { coalesce(items)? } else { items });
-            let packed = if is_local { 0 } else { parcel.pack(settings.wire)? };
+            let mut parcel = Parcel::new(
+                flow.worker,
+                worker,
+                bytes,
+                if is_fragmented {
+                    coalesce(items)?
+                } else {
+                    items
+                },
+            );
+            let packed = if is_local {
+                0
+            } else {
+                parcel.pack(settings.wire)?
+            };
             let mut tally = flow.tally(epoch);
-            tally.bytes_between_workers += if worker == flow.worker { 0 } else { bytes as u64 };
+            tally.bytes_between_workers += if worker == flow.worker {
+                0
+            } else {
+                bytes as u64
+            };
             tally.bytes_between_processes += packed as u64;
             if let Some(rate) = settings.link_bytes_per_second.filter(|_| !is_local) {
-                self.link_free_at =
-                    Instant::now() + Duration::from_secs_f64((packed * resources.threads) as f64 / rate as f64);
+                self.link_free_at = Instant::now()
+                    + Duration::from_secs_f64((packed * resources.threads) as f64 / rate as f64);
             }
             give(epoch, parcel);
         }
@@ -140,9 +182,13 @@ fn coalesce(items: Vec<Item>) -> Result<Vec<Item>> {
         }
         let batch = gather(&all().map(|rows| whole(&rows.batch)).collect::<Vec<_>>())?;
         let runs = all().flat_map(|rows| rows.runs.iter().cloned()).collect();
-        Ok(Item { table: items[0].table, cargo: Cargo::Rows(Rows { batch, runs }) })
+        Ok(Item {
+            table: items[0].table,
+            cargo: Cargo::Rows(Rows { batch, runs }),
+        })
     };
-    let are_alike =
-        |one: &Item, other: &Item| one.table == other.table && one.cargo.rows().and(other.cargo.rows()).is_some();
+    let are_alike = |one: &Item, other: &Item| {
+        one.table == other.table && one.cargo.rows().and(other.cargo.rows()).is_some()
+    };
     items.chunk_by(are_alike).map(join).collect()
 }

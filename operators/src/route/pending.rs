@@ -2,7 +2,7 @@
 //! every later step would pay for each of those runs.
 
 use arrow::array::RecordBatch;
-use tideload_formats::Result;
+use tideload_base::Result;
 
 use crate::gather::{concatenate, size_of_batch};
 
@@ -22,10 +22,19 @@ pub(super) struct Pending {
 
 impl Pending {
     /// `numbers` are below `known`.
-    pub(super) fn push(&mut self, batch: RecordBatch, (numbers, known): (Vec<u32>, usize), input_bytes: u64) {
+    pub(super) fn push(
+        &mut self,
+        batch: RecordBatch,
+        (numbers, known): (Vec<u32>, usize),
+        input_bytes: u64,
+    ) {
         let mut is_present = vec![false; known];
-        numbers.iter().for_each(|number| is_present[*number as usize] = true);
-        self.partitions = self.partitions.max(is_present.into_iter().filter(|is| *is).count());
+        numbers
+            .iter()
+            .for_each(|number| is_present[*number as usize] = true);
+        self.partitions = self
+            .partitions
+            .max(is_present.into_iter().filter(|is| *is).count());
         self.bytes += size_of_batch(&batch);
         self.input_bytes += input_bytes;
         self.numbers.extend(numbers);
@@ -42,7 +51,12 @@ impl Pending {
 
     /// One batch, the partitions of its rows, and how much input they came from.
     pub(super) fn take(&mut self) -> Result<(RecordBatch, Vec<u32>, u64)> {
-        let Self { batches, numbers, input_bytes, .. } = std::mem::take(self);
+        let Self {
+            batches,
+            numbers,
+            input_bytes,
+            ..
+        } = std::mem::take(self);
         Ok((concatenate(batches)?, numbers, input_bytes))
     }
 }

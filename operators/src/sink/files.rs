@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tideload_formats::encode::{EncodedGroup, FileFormat, FileMetrics, OpenFile, Output, TableEncoder};
+use tideload_base::{FileVersion, Output, Result};
+use tideload_formats::encode::{EncodedGroup, FileFormat, FileMetrics, OpenFile, TableEncoder};
 use tideload_formats::table::{InTable, positions, vector};
-use tideload_formats::{FileVersion, Result};
 use tideload_planner::{TablePlan, WrittenFile};
 use tideload_routing::PartitionKey;
 
@@ -27,7 +27,10 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn new(job: &Arc<Job>, (epoch, worker, table): (Epoch, usize, usize)) -> Result<Self> {
+    pub(super) fn new(
+        job: &Arc<Job>,
+        (epoch, worker, table): (Epoch, usize, usize),
+    ) -> Result<Self> {
         Ok(Self {
             job: job.clone(),
             table,
@@ -49,7 +52,12 @@ impl Files {
     }
 
     fn new_location(&self, key: &PartitionKey, ending: &str) -> String {
-        format!("{}/{}-{}{ending}", self.plan().directory(key), self.stem, self.written.len() + self.open.len())
+        format!(
+            "{}/{}-{}{ending}",
+            self.plan().directory(key),
+            self.stem,
+            self.written.len() + self.open.len()
+        )
     }
 
     /// Adds a row group, if there are any pieces.
@@ -63,29 +71,53 @@ impl Files {
         let mut bytes = Vec::new();
         if !pieces.is_empty() {
             let file = self.file(key, encoder)?;
-            bytes = encoder.append(file, &pieces.iter().map(Piece::slice).collect::<Result<Vec<_>>>()?)?;
-            self.rows_encoded += pieces.iter().map(|piece| u64::from(piece.rows)).sum::<u64>();
-            self.size.learn(&pieces, bytes.iter().map(|part| part.len() as u64).sum());
+            bytes = encoder.append(
+                file,
+                &pieces
+                    .iter()
+                    .map(Piece::slice)
+                    .collect::<Result<Vec<_>>>()?,
+            )?;
+            self.rows_encoded += pieces
+                .iter()
+                .map(|piece| u64::from(piece.rows))
+                .sum::<u64>();
+            self.size
+                .learn(&pieces, bytes.iter().map(|part| part.len() as u64).sum());
         }
         self.append(key, bytes, is_last)
     }
 
     /// Adds a row group that route has encoded, on this worker or another.
-    pub(super) fn stitch(&mut self, key: &PartitionKey, group: EncodedGroup, encoder: &TableEncoder) -> Result<()> {
+    pub(super) fn stitch(
+        &mut self,
+        key: &PartitionKey,
+        group: EncodedGroup,
+        encoder: &TableEncoder,
+    ) -> Result<()> {
         let bytes = self.file(key, encoder)?.append_group(group)?;
         self.append(key, bytes, false)
     }
 
     fn file(&mut self, key: &PartitionKey, encoder: &TableEncoder) -> Result<&mut OpenFile> {
         if !self.open.contains_key(key) {
-            let ending = if let FileFormat::Parquet = self.plan().write.format { ".parquet" } else { "" };
-            self.open.insert(key.clone(), (self.new_location(key, ending), encoder.new_file()?));
+            let ending = if let FileFormat::Parquet = self.plan().write.format {
+                ".parquet"
+            } else {
+                ""
+            };
+            self.open.insert(
+                key.clone(),
+                (self.new_location(key, ending), encoder.new_file()?),
+            );
         }
         Ok(&mut self.open.get_mut(key).expect("it is open").1)
     }
 
     fn append(&mut self, key: &PartitionKey, mut bytes: Vec<Bytes>, is_last: bool) -> Result<()> {
-        let Some((location, file)) = self.open.get(key) else { return Ok(()) };
+        let Some((location, file)) = self.open.get(key) else {
+            return Ok(());
+        };
         if !is_last && file.length() < self.plan().target_file_bytes {
             return self.output.append(location, bytes, false);
         }
@@ -102,26 +134,51 @@ impl Files {
         let data_file = &replaced.file.file.location;
         let (bytes, metrics) = positions::write(&[(data_file, &replaced.rows)])?;
         let written = self.describe(key, self.new_location(key, "-deletes.parquet"), metrics);
-        self.close(bytes, WrittenFile { deletes_from: Some(data_file.clone()), ..written })
+        self.close(
+            bytes,
+            WrittenFile {
+                deletes_from: Some(data_file.clone()),
+                ..written
+            },
+        )
     }
 
     /// A data file has one deletion vector at most, so the new one takes in all earlier deletes by position.
     fn write_vector(&mut self, key: &PartitionKey, replaced: &Replaced) -> Result<()> {
         let data_file = &replaced.file.file.location;
         let open = |file: &FileVersion| self.job.host.open(StoreOf::Table(self.table), file, 0..0);
-        let mut rows = positions::deleted(InTable { location: data_file, entry: &replaced.file.entry, open: &open })?;
+        let mut rows = positions::deleted(InTable {
+            location: data_file,
+            entry: &replaced.file.entry,
+            open: &open,
+        })?;
         rows.extend(replaced.rows.iter().copied());
         let file = vector::write(data_file, &rows)?;
-        let metrics = FileMetrics { rows: rows.len(), bytes: file.bytes.len() as u64, ..FileMetrics::default() };
+        let metrics = FileMetrics {
+            rows: rows.len(),
+            bytes: file.bytes.len() as u64,
+            ..FileMetrics::default()
+        };
         let written = self.describe(key, self.new_location(key, "-deletes.puffin"), metrics);
         self.close(
             vec![file.bytes],
-            WrittenFile { deletes_from: Some(data_file.clone()), vector: Some(file.blob), ..written },
+            WrittenFile {
+                deletes_from: Some(data_file.clone()),
+                vector: Some(file.blob),
+                ..written
+            },
         )
     }
 
     fn describe(&self, key: &PartitionKey, location: String, metrics: FileMetrics) -> WrittenFile {
-        WrittenFile { table: self.table, location, partition: key.clone(), metrics, deletes_from: None, vector: None }
+        WrittenFile {
+            table: self.table,
+            location,
+            partition: key.clone(),
+            metrics,
+            deletes_from: None,
+            vector: None,
+        }
     }
 
     fn close(&mut self, last_bytes: Vec<Bytes>, file: WrittenFile) -> Result<()> {

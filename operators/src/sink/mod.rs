@@ -13,7 +13,7 @@ use std::collections::btree_map::Entry;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_formats::encode::TableEncoder;
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::DistributorPact;
@@ -51,18 +51,30 @@ pub fn sink<'scope>(
 ) -> Stream<'scope, Epoch, Vec<Report>> {
     let index = parcels.scope().index();
     let mut builder = flow.operator("sink", parcels.scope());
-    let again = parcels.scope().activator_for(builder.operator_info().address);
+    let again = parcels
+        .scope()
+        .activator_for(builder.operator_info().address);
     let mut input = builder.new_input(parcels, DistributorPact(|_| ByAddress));
     let (mut output, stream) = builder.new_output();
     let flow = flow.clone();
     let (encoders, writers, meter) = Default::default();
-    let mut sink = Sink { flow: flow.clone(), index, encoders, writers, meter, threshold: 0 };
+    let mut sink = Sink {
+        flow: flow.clone(),
+        index,
+        encoders,
+        writers,
+        meter,
+        threshold: 0,
+    };
     builder.build(move |mut capabilities| {
         let (mut capability, mut has_said_stopped) = (capabilities.pop(), false);
         move |frontiers| {
             let _timer = flow.enter(Stage::Sink);
             input.for_each(|time, parcel: &mut Parcel| {
-                let (mut parcel, epoch) = (std::mem::take(parcel), *time.least().expect("a message has a time"));
+                let (mut parcel, epoch) = (
+                    std::mem::take(parcel),
+                    *time.least().expect("a message has a time"),
+                );
                 flow.attempt(|| sink.add(epoch, parcel.open()?));
                 credits[parcel.from].send((index, parcel.bytes).into());
                 credits[parcel.from].done();
@@ -70,7 +82,9 @@ pub fn sink<'scope>(
             let Some(held) = &mut capability else { return };
             let frontier = frontiers[0].frontier().first().copied();
             loop {
-                let next = sink.first_epoch().filter(|epoch| frontier.is_none_or(|frontier| *epoch < frontier));
+                let next = sink
+                    .first_epoch()
+                    .filter(|epoch| frontier.is_none_or(|frontier| *epoch < frontier));
                 if next.is_some_and(|epoch| sink.finish_some(epoch)) {
                     return again.activate();
                 }
@@ -80,11 +94,16 @@ pub fn sink<'scope>(
                     sink.writers.clear();
                     let errors = flow.errors.take();
                     if !std::mem::replace(&mut has_said_stopped, true) || !errors.is_empty() {
-                        output.activate().give(&*held, &mut vec![Report::Stopped(errors)]);
+                        output
+                            .activate()
+                            .give(&*held, &mut vec![Report::Stopped(errors)]);
                     }
                 }
                 if closed.is_some() || frontier != Some(*held.time()) {
-                    output.activate().give(&*held, &mut vec![Report::Measured(flow.take_measures().into())]);
+                    output.activate().give(
+                        &*held,
+                        &mut vec![Report::Measured(flow.take_measures().into())],
+                    );
                 }
                 let Some((epoch, report)) = closed else { break };
                 held.downgrade(&epoch);
@@ -106,14 +125,19 @@ impl Sink {
 
     fn first_epoch(&self) -> Option<Epoch> {
         let written = self.writers.keys().next().map(|(epoch, _)| *epoch);
-        written.into_iter().chain(self.flow.tallies.borrow().keys().next().copied()).min()
+        written
+            .into_iter()
+            .chain(self.flow.tallies.borrow().keys().next().copied())
+            .min()
     }
 
     fn add(&mut self, epoch: Epoch, items: Vec<Item>) -> Result<()> {
         let job = &self.flow.job;
         for Item { table, cargo } in items {
             if job.plan.settings.discards {
-                let (Some(rows), mut tally) = (cargo.rows(), self.flow.tally(epoch)) else { continue };
+                let (Some(rows), mut tally) = (cargo.rows(), self.flow.tally(epoch)) else {
+                    continue;
+                };
                 *tally.rows_encoded.entry(self.index).or_default() += rows.batch.num_rows() as u64;
                 tally.add_to_checksum(whole(&rows.batch), &job.plan.tables[table].table)?;
                 continue;
@@ -124,7 +148,11 @@ impl Sink {
             };
             let writer = match self.writers.entry((epoch, table)) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(TableWriter::new(job, (epoch, self.index, table), &self.meter)?),
+                Entry::Vacant(new) => new.insert(TableWriter::new(
+                    job,
+                    (epoch, self.index, table),
+                    &self.meter,
+                )?),
             };
             writer.add(cargo, encoder)?;
         }
@@ -136,7 +164,11 @@ impl Sink {
 
     fn make_room(&mut self) -> Result<()> {
         for ((_, table), writer) in &mut self.writers {
-            writer.encode_early(self.encoders.get_mut(table).expect("a writer has its encoder"))?;
+            writer.encode_early(
+                self.encoders
+                    .get_mut(table)
+                    .expect("a writer has its encoder"),
+            )?;
         }
         if self.meter.get() > self.budget() / 4 * 3 {
             for ((epoch, _), writer) in &mut self.writers {
@@ -152,8 +184,12 @@ impl Sink {
         let (deadline, mut has_more) = (Instant::now() + TURN, false);
         for ((_, table), writer) in self.writers.range_mut((epoch, 0)..(epoch + 1, 0)) {
             self.flow.attempt(|| {
-                has_more |=
-                    writer.finish_until(deadline, self.encoders.get_mut(table).expect("a writer has its encoder"))?;
+                has_more |= writer.finish_until(
+                    deadline,
+                    self.encoders
+                        .get_mut(table)
+                        .expect("a writer has its encoder"),
+                )?;
                 Ok(())
             });
         }
@@ -161,10 +197,19 @@ impl Sink {
     }
 
     fn close(&mut self, epoch: Epoch) -> Report {
-        let mut tally = self.flow.tallies.borrow_mut().remove(&epoch).unwrap_or_default();
+        let mut tally = self
+            .flow
+            .tallies
+            .borrow_mut()
+            .remove(&epoch)
+            .unwrap_or_default();
         let mut files = Vec::new();
         for ((_, table), writer) in self.writers.extract_if(.., |(own, _), _| *own == epoch) {
-            match writer.close(self.encoders.get_mut(&table).expect("a writer has its encoder")) {
+            match writer.close(
+                self.encoders
+                    .get_mut(&table)
+                    .expect("a writer has its encoder"),
+            ) {
                 Ok((written, rows)) => {
                     files.extend(written);
                     *tally.rows_encoded.entry(self.index).or_default() += rows;
@@ -172,7 +217,9 @@ impl Sink {
                 Err(error) => self.flow.fail(error),
             }
         }
-        tally.micros = tally.opened.map_or(0, |opened| opened.elapsed().as_micros() as u64);
+        tally.micros = tally
+            .opened
+            .map_or(0, |opened| opened.elapsed().as_micros() as u64);
         Report::Closed(self.index, files, Box::new(tally))
     }
 }

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, take_record_batch};
 use arrow::row::{RowConverter, Rows, SortField};
-use tideload_formats::Result;
+use tideload_base::Result;
 use tideload_formats::convert::widen;
 use tideload_planner::{SortKey, Table};
 use tideload_routing::{Partitioner, Transform, Value};
 
 use crate::Job;
-use crate::buffers::{Amount, Partition};
-use crate::buffers::{Held, Piece, SpillFile};
+use crate::buffers::{Amount, Held, Partition, Piece, SpillFile};
 use crate::gather::{gather, size_of_batch, whole};
 
 pub(super) struct Sorter<'a> {
@@ -40,7 +39,9 @@ fn transformed(table: &Table, key: &SortKey, batch: &RecordBatch) -> Result<Arra
     }
     let mut partitioner = Partitioner::new(&[table.as_run(&key.field)]);
     let numbers = partitioner.assign(batch)?;
-    let values = numbers.iter().map(|number| &partitioner.keys()[*number as usize].0[0]);
+    let values = numbers
+        .iter()
+        .map(|number| &partitioner.keys()[*number as usize].0[0]);
     let is_text = matches!(key.field.transform, Transform::Truncate(_))
         && !batch.column(key.field.column).data_type().is_numeric();
     let number = |value: &Value| match *value {
@@ -51,7 +52,13 @@ fn transformed(table: &Table, key: &SortKey, batch: &RecordBatch) -> Result<Arra
     Ok(match is_text {
         true => Arc::new(
             values
-                .map(|value| if let Value::Bytes(bytes) = value { Some(bytes) } else { None })
+                .map(|value| {
+                    if let Value::Bytes(bytes) = value {
+                        Some(bytes)
+                    } else {
+                        None
+                    }
+                })
                 .collect::<BinaryArray>(),
         ),
         false => Arc::new(values.map(number).collect::<Decimal128Array>()),
@@ -61,13 +68,26 @@ fn transformed(table: &Table, key: &SortKey, batch: &RecordBatch) -> Result<Arra
 /// Each row's sort key, as bytes that compare as it does.
 pub(super) fn sort_keys(order: &[SortKey], columns: Vec<ArrayRef>) -> Result<Rows> {
     let field = |(key, array): (&SortKey, &ArrayRef)| {
-        SortField::new_with_options(array.data_type().clone(), SortOptions::new(key.is_descending, key.are_nulls_first))
+        SortField::new_with_options(
+            array.data_type().clone(),
+            SortOptions::new(key.is_descending, key.are_nulls_first),
+        )
     };
-    Ok(RowConverter::new(order.iter().zip(&columns).map(field).collect())?.convert_columns(&columns)?)
+    Ok(
+        RowConverter::new(order.iter().zip(&columns).map(field).collect())?
+            .convert_columns(&columns)?,
+    )
 }
 
 pub(super) fn keys_of(table: &Table, batch: &RecordBatch) -> Result<Rows> {
-    sort_keys(&table.order, table.order.iter().map(|key| transformed(table, key, batch)).collect::<Result<_>>()?)
+    sort_keys(
+        &table.order,
+        table
+            .order
+            .iter()
+            .map(|key| transformed(table, key, batch))
+            .collect::<Result<_>>()?,
+    )
 }
 
 fn sort(table: &Table, batch: RecordBatch) -> Result<RecordBatch> {
@@ -77,14 +97,24 @@ fn sort(table: &Table, batch: RecordBatch) -> Result<RecordBatch> {
     }
     let mut order: Vec<(&[u8], u32)> = keys.iter().map(|key| key.data()).zip(0..).collect();
     order.sort_by_key(|(key, _)| *key);
-    Ok(take_record_batch(&batch, &UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)))?)
+    Ok(take_record_batch(
+        &batch,
+        &UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)),
+    )?)
 }
 
 impl Run {
     fn start(table: &Table, mut batches: VecDeque<Rc<Held>>) -> Result<Option<Self>> {
-        let Some(first) = batches.pop_front() else { return Ok(None) };
+        let Some(first) = batches.pop_front() else {
+            return Ok(None);
+        };
         let batch = first.batch()?.clone();
-        Ok(Some(Self { keys: keys_of(table, &batch)?, batch, taken: 0, rest: batches }))
+        Ok(Some(Self {
+            keys: keys_of(table, &batch)?,
+            batch,
+            taken: 0,
+            rest: batches,
+        }))
     }
 }
 
@@ -93,24 +123,44 @@ impl<'a> Sorter<'a> {
     pub(super) fn new(job: &'a Job, table: usize, partition: &mut Partition) -> Result<Self> {
         let (table, resources) = (&job.plan.tables[table].table, &job.resources);
         // A batch is in memory three times while it is sorted.
-        let mut sorter = Self { table, limit: (resources.memory() / 8).min(512 << 20), only: None, runs: Vec::new() };
+        let mut sorter = Self {
+            table,
+            limit: (resources.memory() / 8).min(512 << 20),
+            only: None,
+            runs: Vec::new(),
+        };
         let mut file = None;
         while !partition.is_empty() && !job.is_stopped() {
-            let pieces = partition.take(Amount { rows: u32::MAX as usize, bytes: sorter.limit });
-            let batch = gather(&pieces.iter().map(Piece::slice).collect::<Result<Vec<_>>>()?)?;
+            let pieces = partition.take(Amount {
+                rows: u32::MAX as usize,
+                bytes: sorter.limit,
+            });
+            let batch = gather(
+                &pieces
+                    .iter()
+                    .map(Piece::slice)
+                    .collect::<Result<Vec<_>>>()?,
+            )?;
             drop(pieces);
             let batch = sort(table, batch)?;
             if partition.is_empty() && file.is_none() {
                 sorter.only = Some(batch);
                 break;
             }
-            let file = file.insert(file.clone().map_or_else(|| SpillFile::create(&resources.scratch), Ok)?);
-            let step = (batch.num_rows() * resources.spill_batch_bytes() / size_of_batch(&batch)).max(1);
+            let file = file.insert(
+                file.clone()
+                    .map_or_else(|| SpillFile::create(&resources.scratch), Ok)?,
+            );
+            let step =
+                (batch.num_rows() * resources.spill_batch_bytes() / size_of_batch(&batch)).max(1);
             let (keys, mut start, mut batches) = (keys_of(table, &batch)?, 0, VecDeque::new());
             while start < batch.num_rows() {
                 // Rows with equal keys stay together, if they are to be merged.
-                let is_cut = |row: &usize| table.keyed().is_none() || keys.row(row - 1) != keys.row(*row);
-                let end = (start + step..batch.num_rows()).find(is_cut).unwrap_or(batch.num_rows());
+                let is_cut =
+                    |row: &usize| table.keyed().is_none() || keys.row(row - 1) != keys.row(*row);
+                let end = (start + step..batch.num_rows())
+                    .find(is_cut)
+                    .unwrap_or(batch.num_rows());
                 batches.push_back(Held::spilled(&batch.slice(start, end - start), file)?);
                 start = end;
             }
@@ -123,13 +173,18 @@ impl<'a> Sorter<'a> {
     pub(super) fn next(&mut self) -> Result<Option<RecordBatch>> {
         let (mut parts, mut bytes) = (Vec::new(), 0);
         // No run has a row below the least of the last keys in memory, beyond those in memory.
-        while let Some(mark) =
-            self.runs.iter().filter_map(|run| run.keys.iter().next_back()).min().filter(|_| bytes < self.limit)
+        while let Some(mark) = self
+            .runs
+            .iter()
+            .filter_map(|run| run.keys.iter().next_back())
+            .min()
+            .filter(|_| bytes < self.limit)
         {
             let mark = mark.data().to_vec();
             for mut run in std::mem::take(&mut self.runs) {
-                let count =
-                    (run.taken..run.batch.num_rows()).take_while(|row| run.keys.row(*row).data() <= &mark[..]).count();
+                let count = (run.taken..run.batch.num_rows())
+                    .take_while(|row| run.keys.row(*row).data() <= &mark[..])
+                    .count();
                 if count > 0 {
                     parts.push(run.batch.slice(run.taken, count));
                     bytes += size_of_batch(&parts[parts.len() - 1]);
@@ -145,6 +200,10 @@ impl<'a> Sorter<'a> {
         if parts.is_empty() {
             return Ok(self.only.take());
         }
-        sort(self.table, gather(&parts.iter().map(whole).collect::<Vec<_>>())?).map(Some)
+        sort(
+            self.table,
+            gather(&parts.iter().map(whole).collect::<Vec<_>>())?,
+        )
+        .map(Some)
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tideload_base::{Error, Result};
 use tideload_formats::encode::TableEncoder;
-use tideload_formats::{Error, Result};
 use tideload_planner::{TablePlan, WrittenFile};
 
 use super::files::Files;
@@ -51,16 +51,27 @@ impl TableWriter {
                 vec![self.buffers.number(&key)]
             }
         };
-        if let Some(limit) =
-            self.job.plan.settings.max_open_partitions.filter(|limit| self.buffers.partitions.len() > *limit)
+        if let Some(limit) = self
+            .job
+            .plan
+            .settings
+            .max_open_partitions
+            .filter(|limit| self.buffers.partitions.len() > *limit)
         {
             return Err(Error::statement(format_args!(
                 "Too many open partitions {limit}: one writer of {} has more. Raise max_open_partitions, or add workers",
                 self.plan().table.name
             )));
         }
-        for number in filled.into_iter().filter(|_| self.job.plan.tables[self.table].table.order.is_empty()) {
-            write_full_groups(&mut self.buffers.partitions[number], &mut self.files, encoder)?;
+        for number in filled
+            .into_iter()
+            .filter(|_| self.job.plan.tables[self.table].table.order.is_empty())
+        {
+            write_full_groups(
+                &mut self.buffers.partitions[number],
+                &mut self.files,
+                encoder,
+            )?;
         }
         Ok(())
     }
@@ -70,7 +81,11 @@ impl TableWriter {
         if self.is_sorted() {
             return Ok(());
         }
-        for partition in self.buffers.partitions.iter_mut().filter(|partition| partition.in_memory.reaches(EARLY_GROUP))
+        for partition in self
+            .buffers
+            .partitions
+            .iter_mut()
+            .filter(|partition| partition.in_memory.reaches(EARLY_GROUP))
         {
             let pieces = partition.take(self.files.full_group());
             self.files.write(&partition.key, pieces, false, encoder)?;
@@ -79,11 +94,18 @@ impl TableWriter {
     }
 
     pub(super) fn spill(&mut self) -> Result<u64> {
-        self.buffers.spill(&self.job.resources.scratch, self.job.resources.spill_batch_bytes())
+        self.buffers.spill(
+            &self.job.resources.scratch,
+            self.job.resources.spill_batch_bytes(),
+        )
     }
 
     /// Finishes partitions of an epoch that has all its rows, until the deadline. Returns whether any are left for that.
-    pub(super) fn finish_until(&mut self, deadline: Instant, encoder: &mut TableEncoder) -> Result<bool> {
+    pub(super) fn finish_until(
+        &mut self,
+        deadline: Instant,
+        encoder: &mut TableEncoder,
+    ) -> Result<bool> {
         while !self.is_sorted() && self.finished < self.buffers.partitions.len() {
             if Instant::now() > deadline {
                 return Ok(true);
@@ -115,8 +137,9 @@ impl TableWriter {
             if is_sorted {
                 let mut sorter = Sorter::new(&job, self.table, &mut partition)?;
                 while let Some(batch) = sorter.next()?.filter(|_| !job.is_stopped()) {
-                    let batch =
-                        merger.as_mut().map_or(Ok(batch.clone()), |merger| merger.merge(&partition.key, &batch))?;
+                    let batch = merger.as_mut().map_or(Ok(batch.clone()), |merger| {
+                        merger.merge(&partition.key, &batch)
+                    })?;
                     let held = Held::in_memory(batch, &Meter::default());
                     if held.rows > 0 {
                         partition.push(Piece::new(&held, 0, held.rows));
@@ -132,11 +155,19 @@ impl TableWriter {
                 self.files.write_deletes(&partition.key, &replaced)?;
             }
         }
-        if job.is_stopped() { Ok(Default::default()) } else { self.files.sync() }
+        if job.is_stopped() {
+            Ok(Default::default())
+        } else {
+            self.files.sync()
+        }
     }
 }
 
-fn write_full_groups(partition: &mut Partition, files: &mut Files, encoder: &mut TableEncoder) -> Result<()> {
+fn write_full_groups(
+    partition: &mut Partition,
+    files: &mut Files,
+    encoder: &mut TableEncoder,
+) -> Result<()> {
     while partition.in_memory.reaches(files.full_group()) {
         let pieces = partition.take(files.full_group());
         files.write(&partition.key, pieces, false, encoder)?;

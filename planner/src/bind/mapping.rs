@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use chrono::Timelike;
 use sqlparser::ast::{Expr, FunctionArguments};
-use tideload_formats::{ColumnType, Error, Field, FieldFilter, Format, ReadSpec, Result, Wanted};
+use tideload_base::{ColumnType, Error, Result, suggestion};
+use tideload_formats::{Field, FieldFilter, Format, ReadSpec, Wanted};
 
 use super::partitions::Chosen;
 use super::pushdown::field_filters;
@@ -12,7 +13,7 @@ use crate::ast::{Action, DataInfile};
 use crate::expr::{Clock, Expression, printable};
 use crate::parse::parse_expr;
 use crate::table::{quote_text, same_name};
-use crate::{Column, ColumnDefault, Feed, KeyModel, Mapping, SimpleSelect, Step, Table, suggestion};
+use crate::{Column, ColumnDefault, Feed, KeyModel, Mapping, SimpleSelect, Step, Table};
 
 /// A mapping, with what it needs of the decoder.
 #[derive(Default)]
@@ -35,19 +36,29 @@ impl Bound {
                 "jsonpaths has {paths} paths for {fields} fields: they pair up by position"
             )));
         }
-        Ok(ReadSpec { fields: self.fields.clone(), wanted: self.wanted.clone(), filters: self.filters.clone(), ..spec })
+        Ok(ReadSpec {
+            fields: self.fields.clone(),
+            wanted: self.wanted.clone(),
+            filters: self.filters.clone(),
+            ..spec
+        })
     }
 
     fn field(&self, name: &str) -> Option<usize> {
-        self.fields.iter().position(|field| same_name(&field.name, name))
+        self.fields
+            .iter()
+            .position(|field| same_name(&field.name, name))
     }
 
     fn want(&mut self, field: usize, kind: Option<ColumnType>) -> usize {
         let wanted = Wanted { field, kind };
-        self.wanted.iter().position(|known| *known == wanted).unwrap_or_else(|| {
-            self.wanted.push(wanted);
-            self.wanted.len() - 1
-        })
+        self.wanted
+            .iter()
+            .position(|known| *known == wanted)
+            .unwrap_or_else(|| {
+                self.wanted.push(wanted);
+                self.wanted.len() - 1
+            })
     }
 
     /// Has the fields that an expression reads decoded. `kinds` gives their types, if they are known.
@@ -58,7 +69,9 @@ impl Bound {
         kinds: &[ColumnType],
     ) -> Result<()> {
         for name in expression.columns().iter().filter(|name| !is_defined(name)) {
-            if self.mapping.path_keys.contains(name) || self.mapping.named.iter().any(|(known, _)| known == name) {
+            if self.mapping.path_keys.contains(name)
+                || self.mapping.named.iter().any(|(known, _)| known == name)
+            {
                 continue;
             }
             let field = self.field(name).ok_or_else(|| {
@@ -83,18 +96,35 @@ impl Bound {
 
     /// Starts with every column at its default.
     fn new(table: &Table, fields: Vec<Field>, path_keys: &[String], clock: Clock) -> Self {
-        let feeds = table.columns.iter().map(|column| Feed::Constant(default_text(column, clock))).collect();
+        let feeds = table
+            .columns
+            .iter()
+            .map(|column| Feed::Constant(default_text(column, clock)))
+            .collect();
         let path_keys = path_keys.iter().map(|key| key.to_lowercase()).collect();
-        Self { fields, mapping: Mapping { feeds, path_keys, ..Mapping::default() }, ..Self::default() }
+        Self {
+            fields,
+            mapping: Mapping {
+                feeds,
+                path_keys,
+                ..Mapping::default()
+            },
+            ..Self::default()
+        }
     }
 
     /// Applies the PARTITION clause, and checks that every column that needs a value has one.
     pub fn finish(mut self, table: &Table, chosen: &Chosen) -> Result<Self> {
         self.mapping.only_partitions = chosen.names.clone();
-        chosen.values.iter().for_each(|(column, value)| self.mapping.feeds[*column] = Feed::Constant(value.clone()));
+        chosen.values.iter().for_each(|(column, value)| {
+            self.mapping.feeds[*column] = Feed::Constant(value.clone())
+        });
         let doris = table.doris.clone().unwrap_or_default();
-        for (column, _) in
-            table.columns.iter().zip(&self.mapping.feeds).filter(|(_, feed)| **feed == Feed::Constant(None))
+        for (column, _) in table
+            .columns
+            .iter()
+            .zip(&self.mapping.feeds)
+            .filter(|(_, feed)| **feed == Feed::Constant(None))
         {
             let (name, is_key) = (&column.name, doris.keys.contains(&column.name));
             let fault = match self.mapping.action {
@@ -104,7 +134,9 @@ impl Bound {
                         table.name
                     )
                 }
-                Action::Delete if is_key => format!("a DELETE needs every key, but nothing feeds {name}"),
+                Action::Delete if is_key => {
+                    format!("a DELETE needs every key, but nothing feeds {name}")
+                }
                 Action::Delete => continue,
                 _ if column.is_nullable => continue,
                 _ => format!("column {name} is NOT NULL and has no default, but nothing feeds it"),
@@ -122,28 +154,48 @@ pub(super) fn default_text(column: &Column, clock: Clock) -> Option<String> {
         (ColumnDefault::CurrentDate, _) | (_, ColumnType::Date) => now.date().to_string(),
         (_, ColumnType::DateTime(digits)) => {
             let unit = 10u32.pow(9 - u32::from(*digits));
-            now.with_nanosecond(now.nanosecond() / unit * unit)?.to_string()
+            now.with_nanosecond(now.nanosecond() / unit * unit)?
+                .to_string()
         }
         _ => now.to_string(),
     })
 }
 
-pub(super) fn refuse_repeats<'a>(names: impl Iterator<Item = &'a String>, among: &str) -> Result<()> {
+pub(super) fn refuse_repeats<'a>(
+    names: impl Iterator<Item = &'a String>,
+    among: &str,
+) -> Result<()> {
     let mut seen = HashSet::new();
-    let repeated = names.into_iter().find(|name| !seen.insert(name.to_lowercase()));
-    repeated.map_or(Ok(()), |name| Err(Error::statement(format_args!("{name} appears twice in {among}"))))
+    let repeated = names
+        .into_iter()
+        .find(|name| !seen.insert(name.to_lowercase()));
+    repeated.map_or(Ok(()), |name| {
+        Err(Error::statement(format_args!(
+            "{name} appears twice in {among}"
+        )))
+    })
 }
 
 /// `replace_value(old[, new])` swaps a value of the column that it is assigned to.
-fn expand_replace_value(target: &str, expression: &Expression, default: Option<String>) -> Result<Expression> {
-    let Expr::Function(call) = expression.parsed()? else { return Ok(expression.clone()) };
-    let (true, FunctionArguments::List(list)) =
-        (call.name.to_string().eq_ignore_ascii_case("replace_value"), printable(&call.args))
-    else {
+fn expand_replace_value(
+    target: &str,
+    expression: &Expression,
+    default: Option<String>,
+) -> Result<Expression> {
+    let Expr::Function(call) = expression.parsed()? else {
+        return Ok(expression.clone());
+    };
+    let (true, FunctionArguments::List(list)) = (
+        call.name.to_string().eq_ignore_ascii_case("replace_value"),
+        printable(&call.args),
+    ) else {
         return Ok(expression.clone());
     };
     let (old, new) = match &list.args[..] {
-        [old] => (old, default.map_or("NULL".to_owned(), |text| quote_text(&text))),
+        [old] => (
+            old,
+            default.map_or("NULL".to_owned(), |text| quote_text(&text)),
+        ),
         [old, new] => (old, new.to_string()),
         _ => {
             return Err(Error::statement(
@@ -152,14 +204,20 @@ fn expand_replace_value(target: &str, expression: &Expression, default: Option<S
         }
     };
     let column = Expression::column(target);
-    Ok(Expression::new(&parse_expr(&format!("if({0} <=> {old}, {new}, {0})", column.sql()))?))
+    Ok(Expression::new(&parse_expr(&format!(
+        "if({0} <=> {old}, {new}, {0})",
+        column.sql()
+    ))?))
 }
 
 /// Checks the clauses that need keys, and makes ORDER BY into an assignment.
 fn with_sequence(infile: &DataInfile, table: &Table) -> Result<DataInfile> {
     let (doris, mut infile) = (table.doris.clone().unwrap_or_default(), infile.clone());
     let needs = |what: &str, needed: &str| {
-        Err(Error::statement(format_args!("{what} needs {needed}, which {} is not", table.name)))
+        Err(Error::statement(format_args!(
+            "{what} needs {needed}, which {} is not",
+            table.name
+        )))
     };
     match (&infile.action, doris.model) {
         (Action::Append, _)
@@ -169,15 +227,18 @@ fn with_sequence(infile: &DataInfile, table: &Table) -> Result<DataInfile> {
         _ => return needs("MERGE or DELETE", "a UNIQUE KEY table"),
     }
     if infile.action == Action::Negative
-        && doris.aggregates.values().any(|aggregate| *aggregate != crate::Aggregate::Sum)
+        && doris
+            .aggregates
+            .values()
+            .any(|aggregate| *aggregate != crate::Aggregate::Sum)
     {
         return needs("NEGATIVE", "a table whose aggregates are all SUM");
     }
     match (infile.order_by.take(), doris.sequence) {
         (Some(_), None) => return needs("ORDER BY", "a table with a sequence column"),
-        (Some(field), Some(column)) if column == crate::SEQUENCE_COLUMN => {
-            infile.assignments.push((column, Expression::column(&field)))
-        }
+        (Some(field), Some(column)) if column == crate::SEQUENCE_COLUMN => infile
+            .assignments
+            .push((column, Expression::column(&field))),
         (Some(field), Some(column)) if !same_name(&field, &column) => {
             return Err(Error::statement(format_args!(
                 "ORDER BY names {field}, but the sequence column of {} is {column}",
@@ -198,7 +259,11 @@ pub fn bind_infile(
 ) -> Result<Bound> {
     let infile = &with_sequence(infile, table)?;
     let is_path_key = |name: &str| infile.path_keys.iter().any(|key| same_name(key, name));
-    let default_of = |name: &str| table.position(name).and_then(|column| default_text(&table.columns[column], clock));
+    let default_of = |name: &str| {
+        table
+            .position(name)
+            .and_then(|column| default_text(&table.columns[column], clock))
+    };
     let names = infile.fields.clone().unwrap_or_else(|| {
         chosen
             .open_columns(table)
@@ -206,7 +271,10 @@ pub fn bind_infile(
             .filter(|name| !is_path_key(name))
             .collect()
     });
-    refuse_repeats(names.iter().chain(&infile.path_keys), "the field list and the path keys")?;
+    refuse_repeats(
+        names.iter().chain(&infile.path_keys),
+        "the field list and the path keys",
+    )?;
     refuse_repeats(infile.assignments.iter().map(|(target, _)| target), "SET")?;
     let fields = names.into_iter().map(|name| Field {
         default: default_of(&name),
@@ -222,31 +290,44 @@ pub fn bind_infile(
     }
     let mut assigned = HashSet::new();
     let read_later = |name: &str| {
-        infile
-            .assignments
-            .iter()
-            .any(|(target, value)| value.columns().iter().any(|read| read == name) && !same_name(target, name))
+        infile.assignments.iter().any(|(target, value)| {
+            value.columns().iter().any(|read| read == name) && !same_name(target, name)
+        })
     };
     for (target, expression) in &infile.assignments {
         let (name, column) = (target.to_lowercase(), table.position(target));
         let expression = expand_replace_value(target, expression, default_of(target))?;
-        let source = expression.as_column().filter(|source| !assigned.contains(*source));
+        let source = expression
+            .as_column()
+            .filter(|source| !assigned.contains(*source));
         // A field under another name is still parsed straight into its column.
-        if let (Some(field), Some(column), false) =
-            (source.and_then(|source| bound.field(source)), column, read_later(&name))
-        {
-            bound.mapping.feeds[column] = Feed::Decoded(bound.want(field, Some(table.columns[column].kind.clone())));
+        if let (Some(field), Some(column), false) = (
+            source.and_then(|source| bound.field(source)),
+            column,
+            read_later(&name),
+        ) {
+            bound.mapping.feeds[column] =
+                Feed::Decoded(bound.want(field, Some(table.columns[column].kind.clone())));
         } else {
             bound.provide(&expression, |read| assigned.contains(read), &[])?;
-            bound.add_step(Step { name: name.clone(), is_strict: source.is_some(), expression, column });
+            bound.add_step(Step {
+                name: name.clone(),
+                is_strict: source.is_some(),
+                expression,
+                column,
+            });
         }
         assigned.insert(name);
     }
-    for (index, column) in
-        table.columns.iter().enumerate().filter(|(_, column)| !assigned.contains(&column.name.to_lowercase()))
+    for (index, column) in table
+        .columns
+        .iter()
+        .enumerate()
+        .filter(|(_, column)| !assigned.contains(&column.name.to_lowercase()))
     {
         if let Some(field) = bound.field(&column.name) {
-            bound.mapping.feeds[index] = Feed::Decoded(bound.want(field, Some(column.kind.clone())));
+            bound.mapping.feeds[index] =
+                Feed::Decoded(bound.want(field, Some(column.kind.clone())));
         } else if is_path_key(&column.name) {
             let step = Step {
                 name: String::new(),
@@ -258,25 +339,43 @@ pub fn bind_infile(
         }
     }
     if let Some(filter) = &infile.filter {
-        bound.provide(filter, |name| assigned.contains(name) || table.position(name).is_some(), &[])?;
-        let converted = field_filters(filter, |name| match bound.mapping.feeds[table.position(name)?] {
-            Feed::Decoded(wanted) => Some((bound.wanted[wanted].field, bound.wanted[wanted].kind.clone())),
-            _ => None,
+        bound.provide(
+            filter,
+            |name| assigned.contains(name) || table.position(name).is_some(),
+            &[],
+        )?;
+        let converted = field_filters(filter, |name| {
+            match bound.mapping.feeds[table.position(name)?] {
+                Feed::Decoded(wanted) => Some((
+                    bound.wanted[wanted].field,
+                    bound.wanted[wanted].kind.clone(),
+                )),
+                _ => None,
+            }
         })?;
         bound.filters.extend(converted);
     }
     if let Action::Merge(condition) = &infile.action {
-        bound.provide(condition, |name| assigned.contains(name) || table.position(name).is_some(), &[])?;
+        bound.provide(
+            condition,
+            |name| assigned.contains(name) || table.position(name).is_some(),
+            &[],
+        )?;
     }
     bound.mapping.action = infile.action.clone();
-    (bound.mapping.preceding_filter, bound.mapping.filter) = (infile.preceding_filter.clone(), infile.filter.clone());
+    (bound.mapping.preceding_filter, bound.mapping.filter) =
+        (infile.preceding_filter.clone(), infile.filter.clone());
     note_near_misses(infile, table, &bound, notes);
     bound.finish(table, chosen)
 }
 
 /// A misspelt name is a scratch field or a temporary, and leaves its column empty. That deserves a word.
 fn note_near_misses(infile: &DataInfile, table: &Table, bound: &Bound, notes: &mut Vec<String>) {
-    let unfed = table.columns.iter().zip(&bound.mapping.feeds).filter(|(_, feed)| matches!(feed, Feed::Constant(_)));
+    let unfed = table
+        .columns
+        .iter()
+        .zip(&bound.mapping.feeds)
+        .filter(|(_, feed)| matches!(feed, Feed::Constant(_)));
     let unfed: Vec<&str> = unfed.map(|(column, _)| column.name.as_str()).collect();
     let expressions = infile
         .assignments
@@ -294,8 +393,14 @@ fn note_near_misses(infile: &DataInfile, table: &Table, bound: &Bound, notes: &m
         .chain(infile.assignments.iter().map(|(target, _)| target))
     {
         let hint = suggestion(name, unfed.iter().copied());
-        if table.position(name).is_none() && !read.contains(&name.to_lowercase()) && !hint.is_empty() {
-            notes.push(format!("{name} is not a column of {}, and nothing reads it{hint}", table.name));
+        if table.position(name).is_none()
+            && !read.contains(&name.to_lowercase())
+            && !hint.is_empty()
+        {
+            notes.push(format!(
+                "{name} is not a column of {}, and nothing reads it{hint}",
+                table.name
+            ));
         }
     }
 }
@@ -304,13 +409,24 @@ fn note_near_misses(infile: &DataInfile, table: &Table, bound: &Bound, notes: &m
 pub type Targets<'a> = (Option<&'a [String]>, &'a Chosen);
 
 /// The columns that an insert gives values for, in order.
-pub fn insert_targets(table: &Table, (listed, chosen): Targets, values: usize) -> Result<Vec<usize>> {
+pub fn insert_targets(
+    table: &Table,
+    (listed, chosen): Targets,
+    values: usize,
+) -> Result<Vec<usize>> {
     refuse_repeats(listed.into_iter().flatten(), "the column list")?;
     let targets: Vec<usize> = match listed {
-        Some(names) => names.iter().map(|name| table.require(name)).collect::<Result<_>>()?,
+        Some(names) => names
+            .iter()
+            .map(|name| table.require(name))
+            .collect::<Result<_>>()?,
         None => chosen.open_columns(table).collect(),
     };
-    if let Some((column, _)) = chosen.values.iter().find(|(column, _)| targets.contains(column)) {
+    if let Some((column, _)) = chosen
+        .values
+        .iter()
+        .find(|(column, _)| targets.contains(column))
+    {
         return Err(Error::statement(format_args!(
             "{} is in both the PARTITION clause and the column list",
             table.columns[*column].name
@@ -327,11 +443,20 @@ pub fn insert_targets(table: &Table, (listed, chosen): Targets, values: usize) -
 }
 
 /// For batches whose columns are the targets, in order.
-pub fn bind_positional(table: &Table, targets: &[usize], chosen: &Chosen, clock: Clock) -> Result<Bound> {
-    let fields = targets.iter().map(|target| Field::named(&table.columns[*target].name)).collect();
+pub fn bind_positional(
+    table: &Table,
+    targets: &[usize],
+    chosen: &Chosen,
+    clock: Clock,
+) -> Result<Bound> {
+    let fields = targets
+        .iter()
+        .map(|target| Field::named(&table.columns[*target].name))
+        .collect();
     let mut bound = Bound::new(table, fields, &[], clock);
     for (field, &target) in targets.iter().enumerate() {
-        bound.mapping.feeds[target] = Feed::Decoded(bound.want(field, Some(table.columns[target].kind.clone())));
+        bound.mapping.feeds[target] =
+            Feed::Decoded(bound.want(field, Some(table.columns[target].kind.clone())));
     }
     bound.finish(table, chosen)
 }
@@ -355,8 +480,11 @@ pub fn bind_select(
             .map(|name| Expression::column(name))
             .collect()
     };
-    let items: Vec<Expression> =
-        select.items.iter().flat_map(|item| item.clone().map_or_else(all, |item| vec![item])).collect();
+    let items: Vec<Expression> = select
+        .items
+        .iter()
+        .flat_map(|item| item.clone().map_or_else(all, |item| vec![item]))
+        .collect();
     let mut bound = Bound::new(table, fields.to_vec(), &path_keys, clock);
     bound.mapping.path_kinds = path_kinds;
     if let Some(filter) = &select.filter {
@@ -364,20 +492,28 @@ pub fn bind_select(
         bound.filters = field_filters(filter, |name| Some((bound.field(name)?, None)))?;
         bound.mapping.preceding_filter = Some(filter.clone());
     }
-    for (column, expression) in insert_targets(table, (listed, chosen), items.len())?.into_iter().zip(items) {
+    for (column, expression) in insert_targets(table, (listed, chosen), items.len())?
+        .into_iter()
+        .zip(items)
+    {
         match expression.as_column().and_then(|name| bound.field(name)) {
             // A declared type is applied first, unless it is plain text.
             Some(field)
-                if kinds
-                    .get(field)
-                    .is_none_or(|kind| *kind == ColumnType::String || *kind == table.columns[column].kind) =>
+                if kinds.get(field).is_none_or(|kind| {
+                    *kind == ColumnType::String || *kind == table.columns[column].kind
+                }) =>
             {
                 bound.mapping.feeds[column] =
                     Feed::Decoded(bound.want(field, Some(table.columns[column].kind.clone())));
             }
             _ => {
                 bound.provide(&expression, |_| false, kinds)?;
-                bound.add_step(Step { name: String::new(), expression, column: Some(column), is_strict: true });
+                bound.add_step(Step {
+                    name: String::new(),
+                    expression,
+                    column: Some(column),
+                    is_strict: true,
+                });
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Finds the parts of a filter that a file's statistics can answer.
 
 use sqlparser::ast::{BinaryOperator, Expr, Value};
-use tideload_formats::{ColumnType, Comparison, FieldFilter, Result};
+use tideload_base::{ColumnType, Result};
+use tideload_formats::{Comparison, FieldFilter};
 
 use crate::expr::{Expression, literal_text};
 
@@ -12,7 +13,9 @@ pub fn field_filters(
     resolve: impl Fn(&str) -> Option<(usize, Option<ColumnType>)>,
 ) -> Result<Vec<FieldFilter>> {
     let compare = |column: &Expr, comparison: Comparison, value: &Expr| {
-        let Expr::Identifier(name) = column else { return None };
+        let Expr::Identifier(name) = column else {
+            return None;
+        };
         let (field, converted_to) = resolve(&name.value)?;
         let (literal, is_number) = match value {
             Expr::TypedString(typed) if typed.data_type.to_string() == "DATE" => {
@@ -23,7 +26,13 @@ pub fn field_filters(
             }
             number => (literal_text(number)?, true),
         };
-        Some(FieldFilter { field, comparison, literal, is_number, converted_to })
+        Some(FieldFilter {
+            field,
+            comparison,
+            literal,
+            is_number,
+            converted_to,
+        })
     };
     let parsed = filter.parsed()?;
     let (mut pending, mut filters) = (vec![&parsed], Vec::new());
@@ -31,10 +40,20 @@ pub fn field_filters(
         use Comparison::*;
         match part {
             Expr::Nested(inner) => pending.push(inner),
-            Expr::BinaryOp { left, op: BinaryOperator::And, right } => pending.extend([&**left, &**right]),
-            Expr::Between { expr, negated: false, low, high } => {
-                filters.extend([compare(expr, GreaterOrEqual, low), compare(expr, LessOrEqual, high)])
-            }
+            Expr::BinaryOp {
+                left,
+                op: BinaryOperator::And,
+                right,
+            } => pending.extend([&**left, &**right]),
+            Expr::Between {
+                expr,
+                negated: false,
+                low,
+                high,
+            } => filters.extend([
+                compare(expr, GreaterOrEqual, low),
+                compare(expr, LessOrEqual, high),
+            ]),
             Expr::BinaryOp { left, op, right } => {
                 let (comparison, mirrored) = match op {
                     BinaryOperator::Lt => (Less, Greater),
@@ -44,7 +63,9 @@ pub fn field_filters(
                     BinaryOperator::Gt => (Greater, Less),
                     _ => continue,
                 };
-                filters.push(compare(left, comparison, right).or_else(|| compare(right, mirrored, left)));
+                filters.push(
+                    compare(left, comparison, right).or_else(|| compare(right, mirrored, left)),
+                );
             }
             _ => {}
         }

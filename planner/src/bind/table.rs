@@ -1,12 +1,12 @@
 //! Checks CREATE TABLE.
 
+use tideload_base::{ColumnType, Error, Result, TableName};
 use tideload_formats::convert::{ColumnBuilder, Zone};
-use tideload_formats::{ColumnType, Error, Result};
 use tideload_routing::{PartitionField, Transform};
 
 use super::mapping::refuse_repeats;
 use super::write_options::unread_properties;
-use crate::ast::{CreateTable, TableName};
+use crate::ast::CreateTable;
 use crate::{Column, ColumnDefault, SortKey, Table};
 
 /// `columns` are those declared, or those of the query. Properties that are acted on here and need no storing are
@@ -28,15 +28,36 @@ pub fn define_table(
         doris: None,
         hive: None,
     };
-    table.columns.extend(create.hive.iter().flat_map(|hive| &hive.partition_columns).cloned());
-    refuse_repeats(table.columns.iter().map(|column| &column.name), "the table's columns")?;
+    table.columns.extend(
+        create
+            .hive
+            .iter()
+            .flat_map(|hive| &hive.partition_columns)
+            .cloned(),
+    );
+    refuse_repeats(
+        table.columns.iter().map(|column| &column.name),
+        "the table's columns",
+    )?;
     table.columns.iter().try_for_each(check_default)?;
-    notes.extend(create.without_effect.iter().map(|clause| format!("{clause} has no effect in Tideload")));
-    table.partitioning =
-        create.partitioning.iter().map(|field| transformed(&table, field, "partition")).collect::<Result<_>>()?;
+    notes.extend(
+        create
+            .without_effect
+            .iter()
+            .map(|clause| format!("{clause} has no effect in Tideload")),
+    );
+    table.partitioning = create
+        .partitioning
+        .iter()
+        .map(|field| transformed(&table, field, "partition"))
+        .collect::<Result<_>>()?;
     for key in &create.order {
         let field = transformed(&table, &key.field, "sort")?;
-        table.order.push(SortKey { field, is_descending: key.is_descending, are_nulls_first: key.are_nulls_first });
+        table.order.push(SortKey {
+            field,
+            is_descending: key.is_descending,
+            are_nulls_first: key.are_nulls_first,
+        });
     }
     match (&create.hive, &create.doris) {
         (Some(_), Some(_)) => {
@@ -50,7 +71,9 @@ pub fn define_table(
     }
     choose_format_version(&mut table, notes)?;
     for key in unread_properties(&table)? {
-        notes.push(format!("the property {key} is stored with the table, and has no effect in Tideload"));
+        notes.push(format!(
+            "the property {key} is stored with the table, and has no effect in Tideload"
+        ));
     }
     Ok(table)
 }
@@ -65,11 +88,20 @@ fn choose_format_version(table: &mut Table, notes: &mut Vec<String>) -> Result<(
         return Ok(());
     }
     match version {
-        Some("2") => return Err(Error::statement("a column in nanoseconds needs format-version 3")),
+        Some("2") => {
+            return Err(Error::statement(
+                "a column in nanoseconds needs format-version 3",
+            ));
+        }
         Some(_) => {}
         None => {
-            notes.push("the table has format-version 3, which a column in nanoseconds needs".to_owned());
-            table.properties.0.insert("format-version".to_owned(), "3".to_owned());
+            notes.push(
+                "the table has format-version 3, which a column in nanoseconds needs".to_owned(),
+            );
+            table
+                .properties
+                .0
+                .insert("format-version".to_owned(), "3".to_owned());
         }
     }
     Ok(())
@@ -81,7 +113,10 @@ pub(super) fn transformed(
     (name, transform): &(String, Transform),
     purpose: &str,
 ) -> Result<PartitionField> {
-    let field = PartitionField { column: table.require(name)?, transform: *transform };
+    let field = PartitionField {
+        column: table.require(name)?,
+        transform: *transform,
+    };
     let kind = &table.columns[field.column].kind;
     let applies = match transform {
         Transform::Identity | Transform::Void => !kind.is_nested(),
@@ -107,13 +142,18 @@ fn check_default(column: &Column) -> Result<()> {
     let fits = match &column.default {
         None => true,
         Some(ColumnDefault::Value(value)) => {
-            ColumnBuilder::single(&column.kind, Zone::UTC, Some(value)).issues.is_empty()
+            ColumnBuilder::single(&column.kind, Zone::UTC, Some(value))
+                .issues
+                .is_empty()
         }
         Some(_) => column.kind.is_temporal(),
     };
     if fits {
         Ok(())
     } else {
-        Err(Error::statement(format_args!("the default of column {} is not a valid {}", column.name, column.kind)))
+        Err(Error::statement(format_args!(
+            "the default of column {} is not a valid {}",
+            column.name, column.kind
+        )))
     }
 }

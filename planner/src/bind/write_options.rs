@@ -2,13 +2,17 @@
 
 use std::num::NonZeroU64;
 
+use tideload_base::{Error, Properties, Result};
 use tideload_formats::encode::Codec;
-use tideload_formats::{Error, Result};
 
-use crate::{Properties, Table};
+use crate::Table;
 
-const READ_FOR_HIVE: [&str; 4] =
-    ["bucketing_version", "skip.header.line.count", "serialization.escape.crlf", "transactional"];
+const READ_FOR_HIVE: [&str; 4] = [
+    "bucketing_version",
+    "skip.header.line.count",
+    "serialization.escape.crlf",
+    "transactional",
+];
 const READ_FOR_ICEBERG: [&str; 8] = [
     "format-version",
     "gc.enabled",
@@ -32,18 +36,25 @@ impl WriteOptions {
     pub fn take(properties: &mut Properties) -> Result<Self> {
         let codec = take_codec(properties)?;
         for key in ["write.format.default", "write-format"] {
-            if properties.take(key).is_some_and(|value| !value.eq_ignore_ascii_case("parquet")) {
+            if properties
+                .take(key)
+                .is_some_and(|value| !value.eq_ignore_ascii_case("parquet"))
+            {
                 return Err(Error::statement(format_args!("{key} can only be parquet")));
             }
         }
-        let row_group_rows: Option<NonZeroU64> = properties.take_number("write.parquet.row-group-limit")?;
-        let target_file_bytes: Option<NonZeroU64> = properties.take_number("write.target-file-size-bytes")?;
+        let row_group_rows: Option<NonZeroU64> =
+            properties.take_number("write.parquet.row-group-limit")?;
+        let target_file_bytes: Option<NonZeroU64> =
+            properties.take_number("write.target-file-size-bytes")?;
         Ok(Self {
             codec,
             row_group_rows: row_group_rows.map_or(128 << 10, u64::from).min(16 << 20) as usize,
             target_file_bytes: target_file_bytes.map_or(512 << 20, u64::from),
             // Impala and older versions of Iceberg's Spark reader refuse delta pages.
-            allows_delta: properties.take_flag("write.parquet.delta-encoding")?.unwrap_or(false),
+            allows_delta: properties
+                .take_flag("write.parquet.delta-encoding")?
+                .unwrap_or(false),
         })
     }
 }
@@ -56,7 +67,9 @@ fn take_codec(properties: &mut Properties) -> Result<Codec> {
             "write.parquet.compression-level is from 1 to {greatest} for this codec"
         ))),
     };
-    let name = properties.take("write.parquet.compression-codec").unwrap_or("zstd".into());
+    let name = properties
+        .take("write.parquet.compression-codec")
+        .unwrap_or("zstd".into());
     match name.to_lowercase().as_str() {
         "zstd" => Ok(Codec::Zstd(level(1, 22)?)),
         "gzip" => Ok(Codec::Gzip(level(6, 9)? as u32)),
@@ -74,10 +87,16 @@ fn take_codec(properties: &mut Properties) -> Result<Codec> {
 pub(super) fn unread_properties(table: &Table) -> Result<Vec<String>> {
     let mut unread = table.properties.clone();
     WriteOptions::take(&mut unread)?;
-    let read: &[&str] = if table.hive.is_some() { &READ_FOR_HIVE } else { &READ_FOR_ICEBERG };
+    let read: &[&str] = if table.hive.is_some() {
+        &READ_FOR_HIVE
+    } else {
+        &READ_FOR_ICEBERG
+    };
     unread.take_if(|key| read.contains(&key));
     if table.doris.is_some() {
-        unread.take_if(|key| key.starts_with("dynamic_partition.") || key.starts_with("function_column."));
+        unread.take_if(|key| {
+            key.starts_with("dynamic_partition.") || key.starts_with("function_column.")
+        });
     }
     Ok(unread.0.into_keys().collect())
 }
@@ -89,5 +108,9 @@ pub fn ignored_by_writer(table: &Table) -> Result<Option<String>> {
     if ignored.is_empty() {
         return Ok(None);
     }
-    Ok(Some(format!("Tideload ignores these properties of table {}: {}", table.name, ignored.join(", "))))
+    Ok(Some(format!(
+        "Tideload ignores these properties of table {}: {}",
+        table.name,
+        ignored.join(", ")
+    )))
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::*;
-use tideload_formats::ColumnType;
+use tideload_base::ColumnType;
 use tideload_formats::convert::{Change, WORKING_DECIMAL, Zone, convert_array, widen};
 
 use crate::parse::parse_type;
@@ -21,7 +21,7 @@ pub(super) const NUMBER: &str = "as_number";
 pub(super) const SUMMAND: &str = "as_summand";
 pub(super) const SUMMED: &str = "as_sum";
 
-pub(super) fn external(error: tideload_formats::Error) -> DataFusionError {
+pub(super) fn external(error: tideload_base::Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
@@ -49,21 +49,35 @@ impl std::hash::Hash for Conversions {
 
 impl Conversions {
     pub fn new(zone: Zone) -> Self {
-        Self { zone, lost: Arc::default() }
+        Self {
+            zone,
+            lost: Arc::default(),
+        }
     }
 
     pub(super) fn count_lost(&self, by: &str, count: usize, example: impl FnOnce() -> String) {
         if let (1.., Ok(mut lost)) = (count, self.lost.lock()) {
-            lost.entry(by.to_owned()).or_insert_with(|| (0, example())).0 += count;
+            lost.entry(by.to_owned())
+                .or_insert_with(|| (0, example()))
+                .0 += count;
         }
     }
 
     pub(super) fn convert(&self, array: &ArrayRef, kind: &ColumnType) -> Result<ArrayRef> {
         let converted = convert_array(array, kind, self.zone).map_err(external)?;
-        let mut lost = converted.issues.iter().filter(|issue| issue.change == Change::Invalid);
-        self.count_lost(&format!("conversion to {kind}"), lost.clone().count(), || {
-            lost.next().map(|issue| issue.value.clone()).unwrap_or_default()
-        });
+        let mut lost = converted
+            .issues
+            .iter()
+            .filter(|issue| issue.change == Change::Invalid);
+        self.count_lost(
+            &format!("conversion to {kind}"),
+            lost.clone().count(),
+            || {
+                lost.next()
+                    .map(|issue| issue.value.clone())
+                    .unwrap_or_default()
+            },
+        );
         widen(&converted.array).map_err(external)
     }
 
@@ -71,16 +85,25 @@ impl Conversions {
         let warn = |(by, (count, example)): (&String, &(usize, String))| {
             format!("{count} value(s) were made NULL by {by}, such as {example:?}")
         };
-        self.lost.lock().map(|lost| lost.iter().map(warn).collect()).unwrap_or_default()
+        self.lost
+            .lock()
+            .map(|lost| lost.iter().map(warn).collect())
+            .unwrap_or_default()
     }
 
     pub(super) fn function(&self, name: &'static str) -> ScalarUDF {
         let signature = Signature::any(if name == CONVERT { 2 } else { 1 }, Volatility::Immutable);
-        Convert { name, conversions: self.clone(), signature }.into()
+        Convert {
+            name,
+            conversions: self.clone(),
+            signature,
+        }
+        .into()
     }
 
     pub(super) fn call(&self, value: Expr, kind: &ColumnType) -> Expr {
-        self.function(CONVERT).call(vec![value, lit(kind.to_string())])
+        self.function(CONVERT)
+            .call(vec![value, lit(kind.to_string())])
     }
 }
 
@@ -126,23 +149,45 @@ impl ScalarUDFImpl for Convert {
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let own = call.arg_fields[0].data_type();
         let target = self.target(own, call.scalar_arguments.get(1).copied().flatten())?;
-        Ok(Arc::new(Field::new(self.name, target.map_or(own.clone(), |kind| kind.arrow_type()), true)))
+        Ok(Arc::new(Field::new(
+            self.name,
+            target.map_or(own.clone(), |kind| kind.arrow_type()),
+            true,
+        )))
     }
 
-    fn simplify(&self, mut arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        Ok(match self.name != CONVERT && self.target(&context.get_data_type(&arguments[0])?, None)?.is_none() {
-            true => ExprSimplifyResult::Simplified(arguments.remove(0)),
-            false => ExprSimplifyResult::Original(arguments),
-        })
+    fn simplify(
+        &self,
+        mut arguments: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
+        Ok(
+            match self.name != CONVERT
+                && self
+                    .target(&context.get_data_type(&arguments[0])?, None)?
+                    .is_none()
+            {
+                true => ExprSimplifyResult::Simplified(arguments.remove(0)),
+                false => ExprSimplifyResult::Original(arguments),
+            },
+        )
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let named = if let Some(ColumnarValue::Scalar(name)) = call.args.get(1) { Some(name) } else { None };
-        let Some(target) = self.target(&call.args[0].data_type(), named)? else { return Ok(call.args[0].clone()) };
+        let named = if let Some(ColumnarValue::Scalar(name)) = call.args.get(1) {
+            Some(name)
+        } else {
+            None
+        };
+        let Some(target) = self.target(&call.args[0].data_type(), named)? else {
+            return Ok(call.args[0].clone());
+        };
         let array = call.args[0].to_array(call.number_rows)?;
         let converted = self.conversions.convert(&array, &target)?;
         if self.name == SUMMED && converted.null_count() > array.null_count() {
-            return datafusion::common::exec_err!("a sum overflows BIGINT: sum cast(.. AS LARGEINT) instead");
+            return datafusion::common::exec_err!(
+                "a sum overflows BIGINT: sum cast(.. AS LARGEINT) instead"
+            );
         }
         Ok(converted.into())
     }

@@ -30,9 +30,8 @@ fn translate(format: &str, is_for_parsing: bool) -> String {
             continue;
         };
         match code {
-            'Y' | 'y' | 'm' | 'd' | 'H' | 'I' | 'S' | 'T' | 'p' | 'b' | 'a' | 'j' | 'w' | 'U' | '%' => {
-                translated.extend(['%', code])
-            }
+            'Y' | 'y' | 'm' | 'd' | 'H' | 'I' | 'S' | 'T' | 'p' | 'b' | 'a' | 'j' | 'w' | 'U'
+            | '%' => translated.extend(['%', code]),
             // A fraction may have any number of digits.
             'f' if is_for_parsing && translated.ends_with('.') => {
                 translated.replace_range(translated.len() - 1.., "%.f")
@@ -65,7 +64,9 @@ fn translate(format: &str, is_for_parsing: bool) -> String {
 
 pub(super) fn format_has_time(format: &str) -> bool {
     let translated = translate(format, false).replace("%%", "");
-    ["%H", "%-H", "%I", "%-I", "%M", "%S", "%T", "%6f"].iter().any(|code| translated.contains(code))
+    ["%H", "%-H", "%I", "%-I", "%M", "%S", "%T", "%6f"]
+        .iter()
+        .any(|code| translated.contains(code))
 }
 
 pub(super) fn format(time: NaiveDateTime, format: &str) -> Option<String> {
@@ -79,31 +80,50 @@ pub(super) fn format(time: NaiveDateTime, format: &str) -> Option<String> {
 /// The whole text must match. A missing day is the first, and a missing time is midnight.
 pub(super) fn parse(text: &str, format: &str) -> Option<NaiveDateTime> {
     let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(&translate(format, true))).ok()?;
+    chrono::format::parse(
+        &mut parsed,
+        text.trim(),
+        StrftimeItems::new(&translate(format, true)),
+    )
+    .ok()?;
     if parsed.month().is_some() && parsed.day().is_none() {
         parsed.set_day(1).ok()?;
     }
     if parsed.hour_div_12().is_none() {
-        parsed.set_hour(parsed.hour_mod_12().unwrap_or(0).into()).ok()?;
+        parsed
+            .set_hour(parsed.hour_mod_12().unwrap_or(0).into())
+            .ok()?;
     }
     if parsed.minute().is_none() {
         parsed.set_minute(0).ok()?;
     }
     // `%Y` would take the 24 of 1/2/24 for the year 24.
     let is_plausible = parsed.second() != Some(60)
-        && parsed.year().is_none_or(|year| year >= 100 || text.contains(&format!("{year:04}")));
-    parsed.to_naive_datetime_with_offset(0).ok().filter(|_| is_plausible)
+        && parsed
+            .year()
+            .is_none_or(|year| year >= 100 || text.contains(&format!("{year:04}")));
+    parsed
+        .to_naive_datetime_with_offset(0)
+        .ok()
+        .filter(|_| is_plausible)
 }
 
 pub(super) fn truncate(time: NaiveDateTime, unit: &str) -> Option<NaiveDateTime> {
     let date = time.date();
     let at = |hour, minute, second| date.and_hms_opt(hour, minute, second);
-    let first_of = |month0| date.with_day(1)?.with_month0(month0).map(NaiveDateTime::from);
+    let first_of = |month0| {
+        date.with_day(1)?
+            .with_month0(month0)
+            .map(NaiveDateTime::from)
+    };
     match unit.to_lowercase().as_str() {
         "year" => first_of(0),
         "quarter" => first_of(date.month0() / 3 * 3),
         "month" => first_of(date.month0()),
-        "week" => date.week(chrono::Weekday::Mon).checked_first_day().map(NaiveDateTime::from),
+        "week" => date
+            .week(chrono::Weekday::Mon)
+            .checked_first_day()
+            .map(NaiveDateTime::from),
         "day" => at(0, 0, 0),
         "hour" => at(time.hour(), 0, 0),
         "minute" => at(time.hour(), time.minute(), 0),
@@ -115,9 +135,14 @@ pub(super) fn truncate(time: NaiveDateTime, unit: &str) -> Option<NaiveDateTime>
 pub(super) fn add(time: NaiveDateTime, count: i64, unit: &str) -> Option<NaiveDateTime> {
     let months = |each: i64| {
         let months = Months::new(count.checked_mul(each)?.unsigned_abs().try_into().ok()?);
-        if count < 0 { time.checked_sub_months(months) } else { time.checked_add_months(months) }
+        if count < 0 {
+            time.checked_sub_months(months)
+        } else {
+            time.checked_add_months(months)
+        }
     };
-    let seconds = |each: i64| time.checked_add_signed(TimeDelta::try_seconds(count.checked_mul(each)?)?);
+    let seconds =
+        |each: i64| time.checked_add_signed(TimeDelta::try_seconds(count.checked_mul(each)?)?);
     match unit {
         "year" => months(12),
         "quarter" => months(3),

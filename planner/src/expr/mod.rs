@@ -22,8 +22,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use serde::{Deserialize, Serialize};
 use sqlparser::ast::{self as sql, Expr, Value, VisitMut};
+use tideload_base::{Error, Result};
 use tideload_formats::convert::{Zone, widen};
-use tideload_formats::{Error, Result};
 
 pub use self::coerce::Arithmetic;
 use self::coerce::Operators;
@@ -64,7 +64,10 @@ pub(crate) fn literal_text(expr: &Expr) -> Option<String> {
             Value::Boolean(flag) => Some(flag.to_string()),
             _ => None,
         },
-        Expr::UnaryOp { op: sql::UnaryOperator::Minus, expr } if matches!(&**expr, Expr::Value(value) if matches!(value.value, Value::Number(..))) => {
+        Expr::UnaryOp {
+            op: sql::UnaryOperator::Minus,
+            expr,
+        } if matches!(&**expr, Expr::Value(value) if matches!(value.value, Value::Number(..))) => {
             Some(format!("-{expr}"))
         }
         _ => None,
@@ -92,9 +95,14 @@ impl Expression {
             match part {
                 Expr::Identifier(name) => columns.push(name.value.to_lowercase()),
                 Expr::CompoundIdentifier(names) => columns.push(names[0].value.to_lowercase()),
-                Expr::Case { else_result: None, .. } | Expr::CompoundFieldAccess { .. } => intends_null = true,
+                Expr::Case {
+                    else_result: None, ..
+                }
+                | Expr::CompoundFieldAccess { .. } => intends_null = true,
                 Expr::Value(literal) => intends_null |= literal.value == Value::Null,
-                Expr::Function(call) => intends_null |= call.name.to_string().eq_ignore_ascii_case("nullif"),
+                Expr::Function(call) => {
+                    intends_null |= call.name.to_string().eq_ignore_ascii_case("nullif")
+                }
                 _ => {}
             }
             ControlFlow::<()>::Continue(())
@@ -102,11 +110,15 @@ impl Expression {
         let _ = sql::visit_expressions(expr, |part| {
             // The unit of timestampdiff is spelt as a name.
             if let Expr::Function(call) = part
-                && let (true, sql::FunctionArguments::List(list)) =
-                    (call.name.to_string().eq_ignore_ascii_case("timestampdiff"), &call.args)
-                && let Some(at) = columns
-                    .iter()
-                    .position(|name| list.args.first().is_some_and(|unit| unit.to_string().eq_ignore_ascii_case(name)))
+                && let (true, sql::FunctionArguments::List(list)) = (
+                    call.name.to_string().eq_ignore_ascii_case("timestampdiff"),
+                    &call.args,
+                )
+                && let Some(at) = columns.iter().position(|name| {
+                    list.args
+                        .first()
+                        .is_some_and(|unit| unit.to_string().eq_ignore_ascii_case(name))
+                })
             {
                 columns.remove(at);
             }
@@ -114,7 +126,12 @@ impl Expression {
         });
         columns.sort();
         columns.dedup();
-        Self { sql: printable(expr).to_string(), columns, is_column: matches!(expr, Expr::Identifier(_)), intends_null }
+        Self {
+            sql: printable(expr).to_string(),
+            columns,
+            is_column: matches!(expr, Expr::Identifier(_)),
+            intends_null,
+        }
     }
 
     pub fn column(name: &str) -> Self {
@@ -154,20 +171,34 @@ pub fn session(
         .set_bool("datafusion.sql_parser.parse_float_as_decimal", true)
         .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false);
     let config = config.set_str("datafusion.sql_parser.default_null_ordering", "nulls_min");
-    let operators = Arc::new(Operators { conversions: conversions.clone(), arithmetic });
+    let operators = Arc::new(Operators {
+        conversions: conversions.clone(),
+        arithmetic,
+    });
     let mut planners = SessionStateDefaults::default_expr_planners();
     planners.insert(0, operators.clone());
-    let mut builder =
-        SessionStateBuilder::new().with_config(config).with_default_features().with_expr_planners(planners);
-    let converters = [convert::CONVERT, convert::NUMBER, convert::SUMMAND, convert::SUMMED]
-        .map(|name| Arc::new(conversions.function(name)));
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_expr_planners(planners);
+    let converters = [
+        convert::CONVERT,
+        convert::NUMBER,
+        convert::SUMMAND,
+        convert::SUMMED,
+    ]
+    .map(|name| Arc::new(conversions.function(name)));
     // Ours come last, and so replace DataFusion's of the same name.
-    builder
-        .scalar_functions()
-        .get_or_insert_default()
-        .extend(functions::all(clock, conversions).chain(converters).chain(mixed::functions(conversions)));
+    builder.scalar_functions().get_or_insert_default().extend(
+        functions::all(clock, conversions)
+            .chain(converters)
+            .chain(mixed::functions(conversions)),
+    );
     if arithmetic == Arithmetic::AsWritten {
-        builder.analyzer().get_or_insert_default().add_function_rewrite(operators);
+        builder
+            .analyzer()
+            .get_or_insert_default()
+            .add_function_rewrite(operators);
     }
     builder
 }
@@ -176,10 +207,24 @@ pub fn session(
 pub fn query_error(error: DataFusionError) -> Error {
     Error::find_in(&error).unwrap_or_else(|| {
         let text = error.find_root().strip_backtrace();
-        let text = text.split("\n\tCandidate functions").next().unwrap_or_default();
-        let text = text.find("No function matches").map_or(text, |start| &text[start..]);
-        let prefixes = ["Error during planning: ", "Schema error: ", "Execution error: ", "Arrow error: "];
-        Error::statement(prefixes.iter().fold(text, |text, prefix| text.trim_start_matches(prefix)))
+        let text = text
+            .split("\n\tCandidate functions")
+            .next()
+            .unwrap_or_default();
+        let text = text
+            .find("No function matches")
+            .map_or(text, |start| &text[start..]);
+        let prefixes = [
+            "Error during planning: ",
+            "Schema error: ",
+            "Execution error: ",
+            "Arrow error: ",
+        ];
+        Error::statement(
+            prefixes
+                .iter()
+                .fold(text, |text, prefix| text.trim_start_matches(prefix)),
+        )
     })
 }
 
@@ -192,7 +237,11 @@ pub struct Evaluator {
 
 impl Evaluator {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, sessions: [None, None], compiled: HashMap::new() }
+        Self {
+            clock,
+            sessions: [None, None],
+            compiled: HashMap::new(),
+        }
     }
 
     /// `inputs` has an array for each of the expression's columns. `in_doubles` says that the result is wanted as a float.
@@ -210,35 +259,70 @@ impl Evaluator {
             .zip(&inputs)
             .map(|(name, array)| Field::new(name, array.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let key = (expression.sql.clone(), in_doubles, inputs.iter().map(|array| array.data_type().clone()).collect());
+        let key = (
+            expression.sql.clone(),
+            in_doubles,
+            inputs
+                .iter()
+                .map(|array| array.data_type().clone())
+                .collect(),
+        );
         if !self.compiled.contains_key(&key) {
             // A load counts what its expressions lose row by row, so these counts are not read.
-            let arithmetic = if in_doubles { Arithmetic::InDoubles } else { Arithmetic::Exact };
-            let operators = Operators { conversions: Conversions::new(self.clock.zone), arithmetic };
+            let arithmetic = if in_doubles {
+                Arithmetic::InDoubles
+            } else {
+                Arithmetic::Exact
+            };
+            let operators = Operators {
+                conversions: Conversions::new(self.clock.zone),
+                arithmetic,
+            };
             let state = self.sessions[usize::from(in_doubles)].get_or_insert_with(|| {
-                session(self.clock, SessionConfig::new(), arithmetic, &operators.conversions).build()
+                session(
+                    self.clock,
+                    SessionConfig::new(),
+                    arithmetic,
+                    &operators.conversions,
+                )
+                .build()
             });
             let mut expr = expression.parsed()?;
             rewrite(&mut expr)?;
             let compile = || {
                 let schema = DFSchema::try_from(schema.clone())?;
-                let logical =
-                    state.create_logical_expr_from_sql_expr(sql::ExprWithAlias { expr, alias: None }, &schema)?;
+                let logical = state.create_logical_expr_from_sql_expr(
+                    sql::ExprWithAlias { expr, alias: None },
+                    &schema,
+                )?;
                 if logical.exists(|part| {
-                    Ok(matches!(part, LogicalExpr::AggregateFunction(_) | LogicalExpr::WindowFunction(_)))
+                    Ok(matches!(
+                        part,
+                        LogicalExpr::AggregateFunction(_) | LogicalExpr::WindowFunction(_)
+                    ))
                 })? {
-                    return datafusion::common::plan_err!("an expression of a load sees one row, and cannot aggregate");
+                    return datafusion::common::plan_err!(
+                        "an expression of a load sees one row, and cannot aggregate"
+                    );
                 }
                 state.create_physical_expr(operators.simplify(logical, &schema)?, &schema)
             };
             self.compiled.insert(
                 key.clone(),
-                compile().map_err(|error| query_error(error).at(format_args!("in {}", expression.sql)))?,
+                compile().map_err(|error| {
+                    query_error(error).at(format_args!("in {}", expression.sql))
+                })?,
             );
         }
-        let batch =
-            RecordBatch::try_new_with_options(schema, inputs, &RecordBatchOptions::new().with_row_count(Some(rows)))?;
-        Ok(Prepared { expr: self.compiled[&key].clone(), batch })
+        let batch = RecordBatch::try_new_with_options(
+            schema,
+            inputs,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?;
+        Ok(Prepared {
+            expr: self.compiled[&key].clone(),
+            batch,
+        })
     }
 }
 
@@ -250,12 +334,17 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn data_type(&self) -> Result<DataType> {
-        self.expr.data_type(&self.batch.schema()).map_err(query_error)
+        self.expr
+            .data_type(&self.batch.schema())
+            .map_err(query_error)
     }
 
     /// Fails if the expression fails on any of the rows.
     pub fn evaluate(&self, rows: std::ops::Range<usize>) -> Result<ArrayRef> {
         let batch = self.batch.slice(rows.start, rows.len());
-        self.expr.evaluate(&batch).and_then(|value| value.into_array(rows.len())).map_err(query_error)
+        self.expr
+            .evaluate(&batch)
+            .and_then(|value| value.into_array(rows.len()))
+            .map_err(query_error)
     }
 }

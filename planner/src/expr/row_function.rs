@@ -4,12 +4,14 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringBuilder, TimestampMicrosecondArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, StringBuilder, TimestampMicrosecondArray,
+};
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimestampMicrosecondType};
 use chrono::NaiveDateTime;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::*;
-use tideload_formats::ColumnType;
+use tideload_base::ColumnType;
 use tideload_formats::convert::to_text;
 
 use super::dates::{format_has_time, time_of};
@@ -55,11 +57,21 @@ impl Row<'_> {
     }
 
     pub(super) fn int(&self, index: usize) -> Option<i64> {
-        Some(self.columns.get(index)?.as_primitive::<Int64Type>().value(self.row))
+        Some(
+            self.columns
+                .get(index)?
+                .as_primitive::<Int64Type>()
+                .value(self.row),
+        )
     }
 
     pub(super) fn time(&self, index: usize) -> Option<NaiveDateTime> {
-        time_of(self.columns.get(index)?.as_primitive::<TimestampMicrosecondType>().value(self.row))
+        time_of(
+            self.columns
+                .get(index)?
+                .as_primitive::<TimestampMicrosecondType>()
+                .value(self.row),
+        )
     }
 }
 
@@ -77,7 +89,10 @@ pub(super) struct RowFunction {
 }
 
 static SIGNATURE: std::sync::LazyLock<Signature> = std::sync::LazyLock::new(|| {
-    Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable)
+    Signature::one_of(
+        vec![TypeSignature::Nullary, TypeSignature::VariadicAny],
+        Volatility::Immutable,
+    )
 });
 
 impl ScalarUDFImpl for RowFunction {
@@ -95,7 +110,11 @@ impl ScalarUDFImpl for RowFunction {
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         if !self.arity.contains(&call.arg_fields.len()) {
-            return plan_err!("{} cannot take {} arguments", self.name, call.arg_fields.len());
+            return plan_err!(
+                "{} cannot take {} arguments",
+                self.name,
+                call.arg_fields.len()
+            );
         }
         for (index, text) in call
             .scalar_arguments
@@ -107,7 +126,13 @@ impl ScalarUDFImpl for RowFunction {
                 return plan_err!("in {}: {text:?} {fault}", self.name);
             }
         }
-        let date_if = |is_date| if is_date { ColumnType::Date } else { ColumnType::DateTime(6) };
+        let date_if = |is_date| {
+            if is_date {
+                ColumnType::Date
+            } else {
+                ColumnType::DateTime(6)
+            }
+        };
         let kind = match &self.gives {
             Gives::Type(kind) => kind.clone(),
             Gives::LikeFirst => date_if(*call.arg_fields[0].data_type() == DataType::Date32),
@@ -132,17 +157,32 @@ impl ScalarUDFImpl for RowFunction {
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let is_whole = |row: &usize| columns.iter().all(|column| column.is_valid(*row));
-        let call_on = |row| is_whole(&row).then(|| (self.body)(&Row { columns: &columns, row, clock: self.clock }))?;
+        let call_on = |row| {
+            is_whole(&row).then(|| {
+                (self.body)(&Row {
+                    columns: &columns,
+                    row,
+                    clock: self.clock,
+                })
+            })?
+        };
         let outcomes: Vec<_> = (0..call.number_rows).map(call_on).collect();
-        let mut lost = (0..call.number_rows).filter(|row| outcomes[*row].is_none() && is_whole(row));
-        self.conversions.count_lost(&self.name, lost.clone().count(), || {
-            let first = columns
-                .first()
-                .zip(lost.next())
-                .and_then(|(column, row)| to_text(&column.slice(row, 1), self.clock.zone).ok()?.pop()?);
-            tideload_formats::abridge(first.unwrap_or_default().as_bytes())
-        });
-        Ok(convert(&collect(outcomes), &ColumnType::holding(call.return_field.data_type()))?.into())
+        let mut lost =
+            (0..call.number_rows).filter(|row| outcomes[*row].is_none() && is_whole(row));
+        self.conversions
+            .count_lost(&self.name, lost.clone().count(), || {
+                let first = columns.first().zip(lost.next()).and_then(|(column, row)| {
+                    to_text(&column.slice(row, 1), self.clock.zone)
+                        .ok()?
+                        .pop()?
+                });
+                tideload_formats::abridge(first.unwrap_or_default().as_bytes())
+            });
+        Ok(convert(
+            &collect(outcomes),
+            &ColumnType::holding(call.return_field.data_type()),
+        )?
+        .into())
     }
 }
 
@@ -160,9 +200,13 @@ fn collect(outcomes: Vec<Option<Outcome>>) -> ArrayRef {
         Some(Outcome::Time(_)) => Arc::new(numbers().collect::<TimestampMicrosecondArray>()),
         _ => {
             let mut texts = StringBuilder::new();
-            texts.extend(
-                outcomes.iter().map(|outcome| if let Some(Outcome::Text(text)) = outcome { Some(text) } else { None }),
-            );
+            texts.extend(outcomes.iter().map(|outcome| {
+                if let Some(Outcome::Text(text)) = outcome {
+                    Some(text)
+                } else {
+                    None
+                }
+            }));
             Arc::new(texts.finish())
         }
     }

@@ -17,21 +17,35 @@ pub(super) fn client_statement(cursor: &mut Cursor) -> Parsed<Option<Statement>>
         Statement::Transaction(Transaction::Rollback)
     } else if cursor.eat("KILL") {
         let is_query = !cursor.eat("CONNECTION") && cursor.eat("QUERY");
-        Statement::Client(ClientStatement::Kill { connection: cursor.number(0..=u32::MAX.into())? as u32, is_query })
+        Statement::Client(ClientStatement::Kill {
+            connection: cursor.number(0..=u32::MAX.into())? as u32,
+            is_query,
+        })
     } else if cursor.eat("SHOW WARNINGS") {
         Statement::Client(ClientStatement::ShowWarnings)
     } else if cursor.eat("SHOW PROCESSLIST") || cursor.eat("SHOW FULL PROCESSLIST") {
         Statement::Client(ClientStatement::ShowProcesslist)
     } else if cursor.eat("SHOW VARIABLES") || cursor.eat("SHOW SESSION VARIABLES") {
-        let filter = if cursor.is_at("LIKE") { " WHERE variable_name" } else { "" };
-        Statement::Select(cursor.query_after(&format!("SELECT * FROM variables{filter}"))?.over(Listing::Variables))
+        let filter = if cursor.is_at("LIKE") {
+            " WHERE variable_name"
+        } else {
+            ""
+        };
+        Statement::Select(
+            cursor
+                .query_after(&format!("SELECT * FROM variables{filter}"))?
+                .over(Listing::Variables),
+        )
     } else {
         return Ok(None);
     }))
 }
 
 fn assignment(cursor: &mut Cursor) -> Parsed<(String, String)> {
-    cursor.refuse(&["GLOBAL"], "a setting lasts for one connection. Give the server its own with --set")?;
+    cursor.refuse(
+        &["GLOBAL"],
+        "a setting lasts for one connection. Give the server its own with --set",
+    )?;
     _ = cursor.eat("SESSION") || cursor.eat("LOCAL");
     if cursor.eat("NAMES") || cursor.eat("CHARACTER SET") {
         let name = cursor.text_or_bare("a character set")?;

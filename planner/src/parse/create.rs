@@ -15,7 +15,11 @@ pub(super) fn create_table(cursor: &mut Cursor) -> Parsed<CreateTable> {
     let is_external = cursor.eat("EXTERNAL");
     cursor.expect("TABLE")?;
     let (if_not_exists, name) = (cursor.eat("IF NOT EXISTS"), cursor.table_name()?);
-    let mut table = CreateTable { name, if_not_exists, ..CreateTable::default() };
+    let mut table = CreateTable {
+        name,
+        if_not_exists,
+        ..CreateTable::default()
+    };
     if is_external {
         table.hive.get_or_insert_default().is_external = true;
     }
@@ -38,7 +42,10 @@ pub(super) fn create_table(cursor: &mut Cursor) -> Parsed<CreateTable> {
             _ => first_word,
         };
         if seen.contains(&clause) {
-            return Err(Fault { place, message: format!("the table has two {clause} clauses") });
+            return Err(Fault {
+                place,
+                message: format!("the table has two {clause} clauses"),
+            });
         }
         seen.push(clause);
     }
@@ -70,7 +77,8 @@ fn common_clause(cursor: &mut Cursor, table: &mut CreateTable) -> Parsed<bool> {
         let is_typed = matches!(cursor.peek(2), Token::Word(_));
         match is_typed {
             true => {
-                table.hive.get_or_insert_default().partition_columns = cursor.list(|cursor| Ok(column(cursor)?.0))?
+                table.hive.get_or_insert_default().partition_columns =
+                    cursor.list(|cursor| Ok(column(cursor)?.0))?
             }
             false => table.partitioning = cursor.list(partition_field)?,
         }
@@ -92,7 +100,10 @@ fn doris_clause(cursor: &mut Cursor, table: &mut CreateTable) -> Parsed<bool> {
         ("UNIQUE KEY", KeyModel::Unique),
         ("AGGREGATE KEY", KeyModel::Aggregate),
     ];
-    cursor.refuse(&["ROLLUP", "CLUSTER BY"], "a table is stored once, in the order of its key")?;
+    cursor.refuse(
+        &["ROLLUP", "CLUSTER BY"],
+        "a table is stored once, in the order of its key",
+    )?;
     if let Some((_, model)) = models.into_iter().find(|(words, _)| cursor.eat(words)) {
         let doris = &mut table.doris.get_or_insert_default().definition;
         (doris.model, doris.keys) = (model, cursor.list(Cursor::name)?);
@@ -103,7 +114,11 @@ fn doris_clause(cursor: &mut Cursor, table: &mut CreateTable) -> Parsed<bool> {
             doris.hashed_by = cursor.list(Cursor::name)?;
         }
         let is_given = cursor.eat("BUCKETS") && !cursor.eat("AUTO");
-        doris.buckets = Some(if is_given { cursor.number(1..=MAX_BUCKETS)? as u32 } else { 10 });
+        doris.buckets = Some(if is_given {
+            cursor.number(1..=MAX_BUCKETS)? as u32
+        } else {
+            10
+        });
     } else {
         return Ok(false);
     }
@@ -123,34 +138,51 @@ fn partition_by(cursor: &mut Cursor, table: &mut CreateTable) -> Parsed<()> {
         cursor.expect_token(Token::LParen)?;
         let column = cursor.name()?;
         cursor.expect_token(Token::Comma)?;
-        unit =
-            Some(Unit::named(&cursor.text()?).ok_or_else(|| cursor.fault("the unit is one from 'second' to 'year'"))?);
-        cursor.expect_token(Token::RParen).map(|()| (column, Transform::Identity))
+        unit = Some(
+            Unit::named(&cursor.text()?)
+                .ok_or_else(|| cursor.fault("the unit is one from 'second' to 'year'"))?,
+        );
+        cursor
+            .expect_token(Token::RParen)
+            .map(|()| (column, Transform::Identity))
     })?;
     let declare = |cursor: &mut Cursor| match cursor.eat("FROM") {
         true => partition_series(cursor),
-        false => cursor.expect("PARTITION").and_then(|()| named_partition(cursor)).map(|one| vec![one]),
+        false => cursor
+            .expect("PARTITION")
+            .and_then(|()| named_partition(cursor))
+            .map(|one| vec![one]),
     };
     let declared: Vec<DeclaredPartition> =
-        match *cursor.peek(0) == Token::LParen && !cursor.is_at_query() && !cursor.eat_empty_list() {
+        match *cursor.peek(0) == Token::LParen && !cursor.is_at_query() && !cursor.eat_empty_list()
+        {
             true => cursor.list(declare)?.concat(),
             false => Vec::new(),
         };
-    let are_columns = fields.iter().all(|(_, transform)| *transform == Transform::Identity);
+    let are_columns = fields
+        .iter()
+        .all(|(_, transform)| *transform == Transform::Identity);
     let is_olap = table.doris.as_ref().is_some_and(|doris| doris.is_olap);
     if !(is_auto || is_range || !declared.is_empty() || (is_olap && are_columns)) {
         table.partitioning = fields;
         return Ok(());
     }
-    if !are_columns || (is_range && (is_auto || unit.is_some()) && (unit.is_none() || fields.len() > 1)) {
+    if !are_columns
+        || (is_range && (is_auto || unit.is_some()) && (unit.is_none() || fields.len() > 1))
+    {
         let message =
             "named partitions are by columns, and automatic ranges by one date_trunc(column, 'unit')".to_owned();
         return Err(Fault { place, message });
     }
     let doris = table.doris.get_or_insert_default();
     let partitions = doris.definition.partitions.get_or_insert_default();
-    (partitions.columns, partitions.is_range) = (fields.into_iter().map(|(column, _)| column).collect(), is_range);
-    partitions.on_demand = unit.map(OnDemand::AutoRange).or(is_auto.then_some(OnDemand::AutoList));
+    (partitions.columns, partitions.is_range) = (
+        fields.into_iter().map(|(column, _)| column).collect(),
+        is_range,
+    );
+    partitions.on_demand = unit
+        .map(OnDemand::AutoRange)
+        .or(is_auto.then_some(OnDemand::AutoList));
     doris.declared = declared;
     Ok(())
 }
@@ -162,23 +194,44 @@ fn hive_clause(cursor: &mut Cursor, table: &mut CreateTable) -> Parsed<bool> {
     )?;
     if cursor.eat("CLUSTERED BY") {
         let columns = cursor.list(Cursor::name)?;
-        table.order = cursor.after("SORTED BY", |cursor| cursor.list(order_key))?.unwrap_or_default();
+        table.order = cursor
+            .after("SORTED BY", |cursor| cursor.list(order_key))?
+            .unwrap_or_default();
         cursor.expect("INTO")?;
-        table.hive.get_or_insert_default().clustering =
-            Some(Clustering { columns, buckets: cursor.number(1..=MAX_BUCKETS)? as u32 });
+        table.hive.get_or_insert_default().clustering = Some(Clustering {
+            columns,
+            buckets: cursor.number(1..=MAX_BUCKETS)? as u32,
+        });
         cursor.expect("BUCKETS")?;
     } else if cursor.eat("ROW FORMAT DELIMITED") {
         let text = &mut table.hive.get_or_insert_default().text;
-        text.separator = cursor.after("FIELDS TERMINATED BY", hive_byte)?.unwrap_or(text.separator);
+        text.separator = cursor
+            .after("FIELDS TERMINATED BY", hive_byte)?
+            .unwrap_or(text.separator);
         text.escape = cursor.after("ESCAPED BY", hive_byte)?;
-        cursor.refuse(&["COLLECTION ITEMS", "MAP KEYS"], "a text table has no nested columns")?;
+        cursor.refuse(
+            &["COLLECTION ITEMS", "MAP KEYS"],
+            "a text table has no nested columns",
+        )?;
         let place = cursor.place();
-        if cursor.after("LINES TERMINATED BY", hive_byte)?.is_some_and(|byte| byte != b'\n') {
-            return Err(Fault { place, message: "the lines of a Hive table end with '\\n'".into() });
+        if cursor
+            .after("LINES TERMINATED BY", hive_byte)?
+            .is_some_and(|byte| byte != b'\n')
+        {
+            return Err(Fault {
+                place,
+                message: "the lines of a Hive table end with '\\n'".into(),
+            });
         }
-        text.null = cursor.after("NULL DEFINED AS", Cursor::text)?.unwrap_or(text.null.clone());
+        text.null = cursor
+            .after("NULL DEFINED AS", Cursor::text)?
+            .unwrap_or(text.null.clone());
     } else if cursor.eat("STORED AS") {
-        let formats = [("TEXTFILE", StoredAs::TextFile), ("PARQUET", StoredAs::Parquet), ("ORC", StoredAs::Orc)];
+        let formats = [
+            ("TEXTFILE", StoredAs::TextFile),
+            ("PARQUET", StoredAs::Parquet),
+            ("ORC", StoredAs::Orc),
+        ];
         let format = formats
             .into_iter()
             .find(|(name, _)| cursor.eat(name))
@@ -195,17 +248,27 @@ fn hive_byte(cursor: &mut Cursor) -> Parsed<u8> {
     let (place, text) = (cursor.place(), cursor.text()?);
     let code = match text.strip_prefix("\\u").or(text.strip_prefix("\\x")) {
         Some(hex) => u8::from_str_radix(hex, 16).ok(),
-        None => text.parse().ok().or(text.bytes().next().filter(|_| text.len() == 1)),
+        None => text
+            .parse()
+            .ok()
+            .or(text.bytes().next().filter(|_| text.len() == 1)),
     };
-    code.filter(u8::is_ascii)
-        .ok_or(Fault { place, message: "expected one ASCII character, such as ',' or '\\001'".into() })
+    code.filter(u8::is_ascii).ok_or(Fault {
+        place,
+        message: "expected one ASCII character, such as ',' or '\\001'".into(),
+    })
 }
 
 fn order_key(cursor: &mut Cursor) -> Parsed<OrderKey> {
     let field = partition_field(cursor)?;
     let is_descending = !cursor.eat("ASC") && cursor.eat("DESC");
-    let are_nulls_first = cursor.eat("NULLS FIRST") || (!cursor.eat("NULLS LAST") && !is_descending);
-    Ok(OrderKey { field, is_descending, are_nulls_first })
+    let are_nulls_first =
+        cursor.eat("NULLS FIRST") || (!cursor.eat("NULLS LAST") && !is_descending);
+    Ok(OrderKey {
+        field,
+        is_descending,
+        are_nulls_first,
+    })
 }
 
 fn partition_field(cursor: &mut Cursor) -> Parsed<(String, Transform)> {
@@ -235,13 +298,20 @@ fn partition_field(cursor: &mut Cursor) -> Parsed<(String, Transform)> {
         }
     };
     let column = cursor.name()?;
-    cursor.expect_token(Token::RParen).map(|()| (column, transform))
+    cursor
+        .expect_token(Token::RParen)
+        .map(|()| (column, transform))
 }
 
 fn column_or_index(cursor: &mut Cursor, table: &mut CreateTable) -> Parsed<Option<Column>> {
-    if cursor.is_at("INDEX") && *cursor.peek(2) == Token::LParen && matches!(cursor.peek(3), Token::Word(_)) {
+    if cursor.is_at("INDEX")
+        && *cursor.peek(2) == Token::LParen
+        && matches!(cursor.peek(3), Token::Word(_))
+    {
         cursor.advance();
-        table.without_effect.push(format!("INDEX {}", cursor.name()?));
+        table
+            .without_effect
+            .push(format!("INDEX {}", cursor.name()?));
         cursor.list(Cursor::name)?;
         cursor.after("USING", Cursor::name)?;
         cursor.after("PROPERTIES", Cursor::properties)?;
@@ -249,7 +319,12 @@ fn column_or_index(cursor: &mut Cursor, table: &mut CreateTable) -> Parsed<Optio
     }
     let (column, aggregate) = column(cursor)?;
     if let Some(aggregate) = aggregate {
-        table.doris.get_or_insert_default().definition.aggregates.insert(column.name.clone(), aggregate);
+        table
+            .doris
+            .get_or_insert_default()
+            .definition
+            .aggregates
+            .insert(column.name.clone(), aggregate);
     }
     Ok(Some(column))
 }
@@ -260,7 +335,10 @@ fn column(cursor: &mut Cursor) -> Parsed<(Column, Option<Aggregate>)> {
         &["HLL_UNION", "BITMAP_UNION", "QUANTILE_UNION"],
         "the aggregates are SUM, MIN, MAX, REPLACE and REPLACE_IF_NOT_NULL",
     )?;
-    let aggregate = Aggregate::NAMES.into_iter().find(|(name, _)| cursor.eat(name)).map(|(_, aggregate)| aggregate);
+    let aggregate = Aggregate::NAMES
+        .into_iter()
+        .find(|(name, _)| cursor.eat(name))
+        .map(|(_, aggregate)| aggregate);
     loop {
         cursor.refuse(
             &["AUTO_INCREMENT", "GENERATED ALWAYS", "AS", "ON UPDATE"],
@@ -278,7 +356,9 @@ fn column(cursor: &mut Cursor) -> Parsed<(Column, Option<Aggregate>)> {
                 _ = cursor.eat_empty_list() || size(cursor, 0..=6)?.is_some();
                 Some(ColumnDefault::CurrentTimestamp)
             } else {
-                Some(ColumnDefault::Value(cursor.text_or_bare("a default value")?))
+                Some(ColumnDefault::Value(
+                    cursor.text_or_bare("a default value")?,
+                ))
             };
         } else if cursor.eat("COMMENT") {
             column.comment = Some(cursor.text()?);

@@ -20,8 +20,13 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
     if label.is_none() {
         label = cursor.after("WITH LABEL", Cursor::label)?;
     }
-    if label.as_ref().is_some_and(|(database, _)| database.is_some()) {
-        return Err(cursor.fault("an insert's label belongs to its table's database, and cannot name one"));
+    if label
+        .as_ref()
+        .is_some_and(|(database, _)| database.is_some())
+    {
+        return Err(
+            cursor.fault("an insert's label belongs to its table's database, and cannot name one")
+        );
     }
     let rows = if cursor.eat("VALUES") {
         InsertRows::Values(cursor.separated(|cursor| cursor.list(value))?)
@@ -31,22 +36,36 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
         return Err(cursor.expected("VALUES or SELECT"));
     };
     let label = label.map(|(_, label)| label);
-    Ok(Insert { is_overwrite, partitions, detects_partitions, table, label, columns, rows })
+    Ok(Insert {
+        is_overwrite,
+        partitions,
+        detects_partitions,
+        table,
+        label,
+        columns,
+        rows,
+    })
 }
 
 fn value(cursor: &mut Cursor) -> Parsed<InsertValue> {
     let (value, tokens) = match (cursor.peek(0), cursor.peek(1), cursor.peek(2)) {
-        (Token::Number(digits, _), ..) | (Token::Minus, Token::Number(digits, _), _) if is_small_power(digits) => {
+        (Token::Number(digits, _), ..) | (Token::Minus, Token::Number(digits, _), _)
+            if is_small_power(digits) =>
+        {
             (InsertValue::Computed(cursor.expression()?), 0)
         }
-        (Token::SingleQuotedString(text) | Token::Number(text, _), Token::Comma | Token::RParen, _) => {
-            (InsertValue::Literal(text.clone()), 1)
-        }
+        (
+            Token::SingleQuotedString(text) | Token::Number(text, _),
+            Token::Comma | Token::RParen,
+            _,
+        ) => (InsertValue::Literal(text.clone()), 1),
         (Token::Minus, Token::Number(digits, _), Token::Comma | Token::RParen) => {
             (InsertValue::Literal(format!("-{digits}")), 2)
         }
         (_, Token::Comma | Token::RParen, _) if cursor.is_at("NULL") => (InsertValue::Null, 1),
-        (_, Token::Comma | Token::RParen, _) if cursor.is_at("DEFAULT") => (InsertValue::Default, 1),
+        (_, Token::Comma | Token::RParen, _) if cursor.is_at("DEFAULT") => {
+            (InsertValue::Default, 1)
+        }
         _ => (InsertValue::Computed(cursor.expression()?), 0),
     };
     (0..tokens).for_each(|_| cursor.advance());
@@ -55,5 +74,8 @@ fn value(cursor: &mut Cursor) -> Parsed<InsertValue> {
 
 /// A whole number with an exponent, which an integer column takes as a value though not as text.
 fn is_small_power(digits: &str) -> bool {
-    digits.contains(['e', 'E']) && digits.parse::<f64>().is_ok_and(|number| number.fract() == 0.0 && number < 1e15)
+    digits.contains(['e', 'E'])
+        && digits
+            .parse::<f64>()
+            .is_ok_and(|number| number.fract() == 0.0 && number < 1e15)
 }

@@ -12,7 +12,7 @@ mod show;
 mod types;
 
 use sqlparser::tokenizer::{Span, Token};
-use tideload_formats::{ColumnType, Error, Result};
+use tideload_base::{ColumnType, Error, Result};
 
 use self::cursor::{Cursor, Parsed};
 pub use self::qualifiers::Qualifier;
@@ -35,15 +35,25 @@ pub fn parse_text(text: &str) -> Result<Vec<Located>> {
 /// Whether the text is empty or ends with a semicolon, outside strings and comments.
 pub fn is_complete(text: &str) -> bool {
     match Script::verbatim(text).tokens() {
-        Ok(tokens) => tokens.last().is_none_or(|last| last.token == Token::SemiColon),
-        Err(error) => !["unterminated", "eof", "close delimiter"].iter().any(|sign| error.message.contains(sign)),
+        Ok(tokens) => tokens
+            .last()
+            .is_none_or(|last| last.token == Token::SemiColon),
+        Err(error) => !["unterminated", "eof", "close delimiter"]
+            .iter()
+            .any(|sign| error.message.contains(sign)),
     }
 }
 
 pub fn check_label(label: &str) -> Result<()> {
-    match (1..=128).contains(&label.len()) && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c)) {
+    match (1..=128).contains(&label.len())
+        && label
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_:".contains(c))
+    {
         true => Ok(()),
-        false => Err(Error::statement("a label is 1 to 128 letters, digits, hyphens, underscores and colons")),
+        false => Err(Error::statement(
+            "a label is 1 to 128 letters, digits, hyphens, underscores and colons",
+        )),
     }
 }
 
@@ -51,9 +61,14 @@ fn parse_all(script: &Script) -> Result<Vec<Located>> {
     let statements = script.statements()?.into_iter().map(|tokens| {
         let span = Span::new(tokens[0].span.start, tokens[tokens.len() - 1].span.end);
         let mut cursor = Cursor::new(tokens);
-        let statement = statement(&mut cursor).and_then(|statement| cursor.expect_end().map(|()| statement));
+        let statement =
+            statement(&mut cursor).and_then(|statement| cursor.expect_end().map(|()| statement));
         statement
-            .map(|statement| Located { line: span.start.line, statement, span })
+            .map(|statement| Located {
+                line: span.start.line,
+                statement,
+                span,
+            })
             .map_err(|fault| script.explain(fault))
     });
     statements.collect()
@@ -63,19 +78,23 @@ fn parse_all(script: &Script) -> Result<Vec<Located>> {
 fn parse_fragment<T>(text: &str, parse: impl FnOnce(&mut Cursor) -> Parsed<T>) -> Result<T> {
     let script = Script::verbatim(text);
     let mut cursor = Cursor::new(script.tokens()?);
-    parse(&mut cursor).and_then(|parsed| cursor.expect_end().map(|()| parsed)).map_err(|fault| script.explain(fault))
+    parse(&mut cursor)
+        .and_then(|parsed| cursor.expect_end().map(|()| parsed))
+        .map_err(|fault| script.explain(fault))
 }
 
 pub fn parse_type(text: &str) -> Result<ColumnType> {
     parse_fragment(text, types::column_type)
 }
 
-pub(crate) fn parse_table_name(text: &str) -> Result<crate::ast::TableName> {
+pub fn parse_table_name(text: &str) -> Result<tideload_base::TableName> {
     parse_fragment(text, Cursor::table_name)
 }
 
 pub(crate) fn parse_expr(text: &str) -> Result<sqlparser::ast::Expr> {
-    parse_fragment(text, |cursor| cursor.with_parser(|parser| parser.parse_expr()))
+    parse_fragment(text, |cursor| {
+        cursor.with_parser(|parser| parser.parse_expr())
+    })
 }
 
 fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
@@ -93,9 +112,16 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         let (if_not_exists, name) = (cursor.eat("IF NOT EXISTS"), cursor.lower_name()?);
         cursor.after("COMMENT", Cursor::text)?;
         cursor.expect("PROPERTIES")?;
-        Statement::CreateCatalog { name, if_not_exists, properties: cursor.properties()? }
+        Statement::CreateCatalog {
+            name,
+            if_not_exists,
+            properties: cursor.properties()?,
+        }
     } else if cursor.eat("DROP CATALOG") {
-        Statement::DropCatalog { if_exists: cursor.eat("IF EXISTS"), name: cursor.lower_name()? }
+        Statement::DropCatalog {
+            if_exists: cursor.eat("IF EXISTS"),
+            name: cursor.lower_name()?,
+        }
     } else if cursor.eat("SWITCH") {
         Statement::Switch(cursor.lower_name()?)
     } else if cursor.eat("ALTER TABLE") {
@@ -111,16 +137,25 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         }
     } else if cursor.eat("CREATE") {
         if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
-            Statement::CreateDatabase { if_not_exists: cursor.eat("IF NOT EXISTS"), name: cursor.database_name()? }
+            Statement::CreateDatabase {
+                if_not_exists: cursor.eat("IF NOT EXISTS"),
+                name: cursor.database_name()?,
+            }
         } else {
             Statement::CreateTable(create::create_table(cursor)?.into())
         }
     } else if cursor.eat("DROP") {
         if cursor.eat("DATABASE") || cursor.eat("SCHEMA") {
-            Statement::DropDatabase { if_exists: cursor.eat("IF EXISTS"), name: cursor.database_name()? }
+            Statement::DropDatabase {
+                if_exists: cursor.eat("IF EXISTS"),
+                name: cursor.database_name()?,
+            }
         } else {
             cursor.expect("TABLE")?;
-            let drop = Statement::DropTable { if_exists: cursor.eat("IF EXISTS"), name: cursor.table_name()? };
+            let drop = Statement::DropTable {
+                if_exists: cursor.eat("IF EXISTS"),
+                name: cursor.table_name()?,
+            };
             // A table is always dropped with its files.
             _ = cursor.eat("FORCE") || cursor.eat("PURGE");
             drop

@@ -28,32 +28,49 @@ fn qualifier(cursor: &mut Cursor) -> Parsed<Option<Qualifier>> {
         cursor.expect("BUCKET")?;
         let bucket = cursor.number(1..=i32::MAX as u64)?;
         cursor.expect("OUT OF")?;
-        let (of, on) =
-            (cursor.number(bucket..=i32::MAX as u64)?, cursor.after("ON", |cursor| cursor.separated(Cursor::name))?);
+        let (of, on) = (
+            cursor.number(bucket..=i32::MAX as u64)?,
+            cursor.after("ON", |cursor| cursor.separated(Cursor::name))?,
+        );
         cursor.expect_token(Token::RParen)?;
-        return Ok(Some(Qualifier::Sample { bucket: bucket as u32, of: of as u32, on: on.unwrap_or_default() }));
+        return Ok(Some(Qualifier::Sample {
+            bucket: bucket as u32,
+            of: of as u32,
+            on: on.unwrap_or_default(),
+        }));
     }
     cursor.eat("FOR");
-    Ok(if cursor.eat("VERSION AS OF") || cursor.eat("SYSTEM_VERSION AS OF") {
-        Some(Qualifier::Version(cursor.text_or_bare("a snapshot's id, a tag or a branch")?))
-    } else if ["TIME AS OF", "TIMESTAMP AS OF", "SYSTEM_TIME AS OF"].iter().any(|words| cursor.eat(words)) {
-        cursor.eat("TIMESTAMP");
-        Some(Qualifier::Time(cursor.text()?))
-    } else {
-        None
-    })
+    Ok(
+        if cursor.eat("VERSION AS OF") || cursor.eat("SYSTEM_VERSION AS OF") {
+            Some(Qualifier::Version(
+                cursor.text_or_bare("a snapshot's id, a tag or a branch")?,
+            ))
+        } else if ["TIME AS OF", "TIMESTAMP AS OF", "SYSTEM_TIME AS OF"]
+            .iter()
+            .any(|words| cursor.eat(words))
+        {
+            cursor.eat("TIMESTAMP");
+            Some(Qualifier::Time(cursor.text()?))
+        } else {
+            None
+        },
+    )
 }
 
 pub(super) fn fold_qualifiers(tokens: &[TokenWithSpan]) -> Parsed<Vec<TokenWithSpan>> {
     let is_word = |at: usize, wanted: &str| matches!(tokens.get(at).map(|token| &token.token), Some(Token::Word(word)) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
     let (mut folded, mut at) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), 0);
     while at < tokens.len() {
-        let may_start = is_word(at, "TABLESAMPLE") || is_word(at + 2 + usize::from(is_word(at, "FOR")), "OF");
-        if let (true, Some(Token::Word(name))) = (may_start, folded.last_mut().map(|token| &mut token.token)) {
+        let may_start =
+            is_word(at, "TABLESAMPLE") || is_word(at + 2 + usize::from(is_word(at, "FOR")), "OF");
+        if let (true, Some(Token::Word(name))) =
+            (may_start, folded.last_mut().map(|token| &mut token.token))
+        {
             let mut cursor = Cursor::new(tokens[at..tokens.len().min(at + WINDOW)].to_vec());
             if let Some(qualifier) = qualifier(&mut cursor)? {
                 name.value += &format!("\0{}", serde_json::json!(qualifier));
-                (name.quote_style, name.keyword) = (Some('`'), sqlparser::keywords::Keyword::NoKeyword);
+                (name.quote_style, name.keyword) =
+                    (Some('`'), sqlparser::keywords::Keyword::NoKeyword);
                 at += cursor.taken();
                 continue;
             }

@@ -3,11 +3,10 @@
 use sqlparser::dialect::MySqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-use tideload_formats::{Error, ErrorKind, Result};
+use tideload_base::{Error, ErrorKind, Result, is_secret};
 
 use super::cursor::Fault;
 use super::qualifiers::fold_qualifiers;
-use crate::is_secret;
 
 pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
 /// Planning recurses into each operator of a chain such as `a + b + c`, and each level of brackets.
@@ -19,7 +18,9 @@ pub(super) struct Script {
 
 impl Script {
     pub(super) fn verbatim(text: &str) -> Self {
-        Self { text: text.to_owned() }
+        Self {
+            text: text.to_owned(),
+        }
     }
 
     pub(super) fn new(text: &str) -> Result<Self> {
@@ -27,7 +28,9 @@ impl Script {
             let limit = MAX_SCRIPT_BYTES >> 20;
             return Err(Error::new(
                 ErrorKind::Syntax,
-                format_args!("the script is longer than the limit of {limit} MiB. Load rows from a file"),
+                format_args!(
+                    "the script is longer than the limit of {limit} MiB. Load rows from a file"
+                ),
             ));
         }
         Ok(Self::verbatim(text))
@@ -44,25 +47,39 @@ impl Script {
         while let Some(next) = rest.chars().next() {
             let is_comment = matches!(closer, Some("\n" | "*/"));
             let mut step = next.len_utf8();
-            if let Some((name, after)) =
-                rest.strip_prefix("${").filter(|_| !is_comment).and_then(|inside| inside.split_once('}'))
+            if let Some((name, after)) = rest
+                .strip_prefix("${")
+                .filter(|_| !is_comment)
+                .and_then(|inside| inside.split_once('}'))
             {
                 let fault = |message: String| {
                     let before = &self.text[..self.text.len() - rest.len()];
                     let column = before.chars().rev().take_while(|c| *c != '\n').count();
                     self.explain(Fault {
-                        place: Location::new(before.matches('\n').count() as u64 + 1, column as u64 + 1),
+                        place: Location::new(
+                            before.matches('\n').count() as u64 + 1,
+                            column as u64 + 1,
+                        ),
                         message,
                     })
                 };
                 let (_, value) = variables
                     .iter()
                     .rfind(|(known, _)| known == name)
-                    .ok_or_else(|| fault(format!("${{{name}}} has no value: give one with --var {name}=VALUE")))?;
-                let is_word = !value.contains("--") && value.chars().all(|c| c.is_alphanumeric() || "_.:-".contains(c));
+                    .ok_or_else(|| {
+                        fault(format!(
+                            "${{{name}}} has no value: give one with --var {name}=VALUE"
+                        ))
+                    })?;
+                let is_word = !value.contains("--")
+                    && value
+                        .chars()
+                        .all(|c| c.is_alphanumeric() || "_.:-".contains(c));
                 text += &match closer {
                     Some("`") => value.replace('`', "``"),
-                    Some(quote) => value.replace('\\', "\\\\").replace(quote, &format!("\\{quote}")),
+                    Some(quote) => value
+                        .replace('\\', "\\\\")
+                        .replace(quote, &format!("\\{quote}")),
                     None if is_word => value.clone(),
                     None => {
                         return Err(fault(format!(
@@ -74,12 +91,23 @@ impl Script {
                 continue;
             }
             match closer {
-                Some("'" | "\"") if next == '\\' => step += rest[1..].chars().next().map_or(0, char::len_utf8),
+                Some("'" | "\"") if next == '\\' => {
+                    step += rest[1..].chars().next().map_or(0, char::len_utf8)
+                }
                 Some(end) if rest.starts_with(end) => (closer, step) = (None, end.len()),
                 Some(_) => {}
                 None => {
-                    let pairs = [("'", "'"), ("\"", "\""), ("`", "`"), ("--", "\n"), ("#", "\n"), ("/*", "*/")];
-                    if let Some((start, end)) = pairs.into_iter().find(|(start, _)| rest.starts_with(start)) {
+                    let pairs = [
+                        ("'", "'"),
+                        ("\"", "\""),
+                        ("`", "`"),
+                        ("--", "\n"),
+                        ("#", "\n"),
+                        ("/*", "*/"),
+                    ];
+                    if let Some((start, end)) =
+                        pairs.into_iter().find(|(start, _)| rest.starts_with(start))
+                    {
                         (closer, step) = (Some(end), start.len());
                     }
                 }
@@ -92,21 +120,39 @@ impl Script {
 
     /// Every string comes out single-quoted and unescaped, and white space is dropped.
     pub(super) fn tokens(&self) -> Result<Vec<TokenWithSpan>> {
-        let tokens = Tokenizer::new(&MySqlDialect {}, &self.text).with_unescape(false).tokenize_with_location();
-        let mut tokens = tokens
-            .map_err(|error| self.explain(Fault { place: error.location, message: error.message.to_lowercase() }))?;
+        let tokens = Tokenizer::new(&MySqlDialect {}, &self.text)
+            .with_unescape(false)
+            .tokenize_with_location();
+        let mut tokens = tokens.map_err(|error| {
+            self.explain(Fault {
+                place: error.location,
+                message: error.message.to_lowercase(),
+            })
+        })?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         for index in 0..tokens.len() {
             let is_option = match &tokens[..index] {
-                [.., TokenWithSpan { token: Token::Word(word), .. }] => word.value.eq_ignore_ascii_case("by"),
-                [.., name, equals] => equals.token == Token::Eq && matches!(name.token, Token::SingleQuotedString(_)),
+                [
+                    ..,
+                    TokenWithSpan {
+                        token: Token::Word(word),
+                        ..
+                    },
+                ] => word.value.eq_ignore_ascii_case("by"),
+                [.., name, equals] => {
+                    equals.token == Token::Eq && matches!(name.token, Token::SingleQuotedString(_))
+                }
                 _ => false,
             };
             let token = &mut tokens[index].token;
             match token {
                 Token::SingleQuotedString(raw) => *raw = unescape(raw, '\'', is_option),
-                Token::DoubleQuotedString(raw) => *token = Token::SingleQuotedString(unescape(raw, '"', is_option)),
-                Token::Word(word) if word.quote_style.is_some() => word.value = word.value.replace("``", "`"),
+                Token::DoubleQuotedString(raw) => {
+                    *token = Token::SingleQuotedString(unescape(raw, '"', is_option))
+                }
+                Token::Word(word) if word.quote_style.is_some() => {
+                    word.value = word.value.replace("``", "`")
+                }
                 _ => {}
             }
         }
@@ -116,7 +162,9 @@ impl Script {
     /// The tokens of each statement that is not empty, with an end mark that has a place.
     pub(super) fn statements(&self) -> Result<Vec<Vec<TokenWithSpan>>> {
         let tokens = self.tokens()?;
-        let statements = tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
+        let statements = tokens
+            .split(|token| token.token == Token::SemiColon)
+            .filter(|tokens| !tokens.is_empty());
         let finish = |tokens: &[TokenWithSpan]| {
             check_depth(tokens).map_err(|fault| self.explain(fault))?;
             let end = tokens[tokens.len() - 1].span.end;
@@ -128,17 +176,32 @@ impl Script {
 
     /// Shows the line with a caret, unless the script holds credentials: a slip may have put one anywhere.
     pub(super) fn explain(&self, Fault { place, mut message }: Fault) -> Error {
-        let mut error = format!("syntax error at line {}, column {}: ", place.line, place.column);
-        let line = self.text.lines().nth((place.line as usize).saturating_sub(1)).unwrap_or_default();
+        let mut error = format!(
+            "syntax error at line {}, column {}: ",
+            place.line, place.column
+        );
+        let line = self
+            .text
+            .lines()
+            .nth((place.line as usize).saturating_sub(1))
+            .unwrap_or_default();
         if is_secret(&self.text) {
             message.truncate(message.find(", found").unwrap_or(message.len()));
             error += &message;
         } else {
             let column = (place.column as usize).saturating_sub(1);
             let skipped = column.saturating_sub(80);
-            let shown: String =
-                line.chars().skip(skipped).take(120).map(|c| if c.is_control() { ' ' } else { c }).collect();
-            error += &format!("{message:.400}\n  {shown}\n  {:>width$}", "^", width = column - skipped + 1);
+            let shown: String = line
+                .chars()
+                .skip(skipped)
+                .take(120)
+                .map(|c| if c.is_control() { ' ' } else { c })
+                .collect();
+            error += &format!(
+                "{message:.400}\n  {shown}\n  {:>width$}",
+                "^",
+                width = column - skipped + 1
+            );
         }
         Error::new(ErrorKind::Syntax, error)
     }
@@ -158,7 +221,10 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), Fault> {
             Token::RParen | Token::RBracket => depth = open.pop().unwrap_or(0),
             Token::Comma => depth = open.last().map_or(0, |outside| outside + MAX_CHAIN / 50),
             Token::Word(word)
-                if matches!(word.keyword, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN) =>
+                if matches!(
+                    word.keyword,
+                    Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN
+                ) =>
             {
                 unions += 1
             }
@@ -170,7 +236,10 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), Fault> {
             let message = format!(
                 "the expression is too deep: the limit is about {MAX_CHAIN} chained operators, or 45 levels of brackets"
             );
-            return Err(Fault { place: token.span.start, message });
+            return Err(Fault {
+                place: token.span.start,
+                message,
+            });
         }
     }
     Ok(())

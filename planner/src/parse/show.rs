@@ -1,12 +1,15 @@
 //! SHOW, DESCRIBE, and the short statements about jobs and upkeep.
 
 use sqlparser::tokenizer::Token;
+use tideload_base::DatabaseName;
 
 use super::cursor::{Cursor, Parsed};
-use crate::ast::{DatabaseName, Statement, WarningsOf};
+use crate::ast::{Statement, WarningsOf};
 
 fn database(cursor: &mut Cursor) -> Parsed<Option<DatabaseName>> {
-    (cursor.eat("FROM") || cursor.eat("IN")).then(|| cursor.database_name()).transpose()
+    (cursor.eat("FROM") || cursor.eat("IN"))
+        .then(|| cursor.database_name())
+        .transpose()
 }
 
 pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
@@ -21,7 +24,10 @@ pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
         cursor.eat("FROM");
         Statement::ShowPartitions(cursor.table_name()?)
     } else if cursor.eat("TABLES") {
-        Statement::ShowTables { database: database(cursor)?, like: cursor.after("LIKE", Cursor::text)? }
+        Statement::ShowTables {
+            database: database(cursor)?,
+            like: cursor.after("LIKE", Cursor::text)?,
+        }
     } else if cursor.eat("CREATE TABLE") {
         Statement::ShowCreateTable(cursor.table_name()?)
     } else if cursor.eat("COLUMNS FROM") {
@@ -29,12 +35,21 @@ pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
     } else if cursor.eat("LOAD WARNINGS") {
         let (database, of) = (database(cursor)?, warnings_of(cursor)?);
         let limit = cursor.after("LIMIT", |cursor| cursor.number(0..=u32::MAX.into()))?;
-        Statement::ShowLoadWarnings { database, of, limit: limit.map(|limit| limit as usize) }
+        Statement::ShowLoadWarnings {
+            database,
+            of,
+            limit: limit.map(|limit| limit as usize),
+        }
     } else if cursor.eat("LOAD") {
         let database = database(cursor)?;
-        Statement::ShowLoad(cursor.query_after("SELECT * FROM loads")?.over_loads(database))
+        Statement::ShowLoad(
+            cursor
+                .query_after("SELECT * FROM loads")?
+                .over_loads(database),
+        )
     } else {
-        return Err(cursor.expected("CATALOGS, DATABASES, TABLES, PARTITIONS, CREATE TABLE, VARIABLES or LOAD"));
+        return Err(cursor
+            .expected("CATALOGS, DATABASES, TABLES, PARTITIONS, CREATE TABLE, VARIABLES or LOAD"));
     })
 }
 
@@ -58,7 +73,10 @@ fn warnings_of(cursor: &mut Cursor) -> Parsed<WarningsOf> {
 pub(super) fn describe(cursor: &mut Cursor) -> Parsed<Statement> {
     Ok(match cursor.eat("FUNCTION") {
         true => Statement::DescribeFunction(cursor.query_after("SELECT * FROM")?),
-        false if matches!(cursor.peek(1), Token::Word(_)) && (cursor.eat("FORMATTED") || cursor.eat("EXTENDED")) => {
+        false
+            if matches!(cursor.peek(1), Token::Word(_))
+                && (cursor.eat("FORMATTED") || cursor.eat("EXTENDED")) =>
+        {
             Statement::DescribeFormatted(cursor.table_name()?)
         }
         false => Statement::Describe(cursor.table_name()?),
@@ -71,22 +89,38 @@ pub(super) fn upkeep(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
         if !cursor.is_at("WHERE") {
             return Err(cursor.expected("WHERE with a LABEL or a STATE"));
         }
-        Statement::CancelLoad(cursor.query_after("SELECT jobid FROM loads")?.over_loads(database))
+        Statement::CancelLoad(
+            cursor
+                .query_after("SELECT jobid FROM loads")?
+                .over_loads(database),
+        )
     } else if cursor.eat("CLEAN LABEL") {
-        let (own, label) = (!cursor.is_at("FROM") && !cursor.is_at("IN")).then(|| cursor.label()).transpose()?.unzip();
-        Statement::CleanLabel { label, database: database(cursor)?.or(own.flatten()) }
+        let (own, label) = (!cursor.is_at("FROM") && !cursor.is_at("IN"))
+            .then(|| cursor.label())
+            .transpose()?
+            .unzip();
+        Statement::CleanLabel {
+            label,
+            database: database(cursor)?.or(own.flatten()),
+        }
     } else if cursor.eat("OPTIMIZE") {
         cursor.eat("TABLE");
         Statement::Optimize(cursor.table_name()?)
     } else if cursor.eat("VACUUM") {
         cursor.eat("TABLE");
-        let (table, retained) = (cursor.table_name()?, cursor.after("RETAIN", |cursor| cursor.number(0..=1_000_000))?);
+        let (table, retained) = (
+            cursor.table_name()?,
+            cursor.after("RETAIN", |cursor| cursor.number(0..=1_000_000))?,
+        );
         let hours = |count| match () {
             () if cursor.eat("HOURS") || cursor.eat("HOUR") => Ok(count),
             () if cursor.eat("DAYS") || cursor.eat("DAY") => Ok(count * 24),
             () => Err(cursor.expected("HOURS or DAYS")),
         };
-        Statement::Vacuum { table, retain_hours: retained.map(hours).transpose()? }
+        Statement::Vacuum {
+            table,
+            retain_hours: retained.map(hours).transpose()?,
+        }
     } else {
         return Ok(None);
     }))

@@ -7,13 +7,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tideload_base::{Error, Result, parse_flag, suggestion};
 use tideload_formats::convert::Zone;
-use tideload_formats::{Error, Result};
 use tideload_routing::exchange::{Definition, definitions};
 
 use self::table::{ALIASES, OF_OPERATOR, OF_SERVER, SETTINGS, WITHOUT_EFFECT};
 pub use self::values::parse_size;
-use crate::properties::{parse_flag, suggestion};
 
 /// Which of the server's waiting jobs starts first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -136,51 +135,104 @@ impl Settings {
     /// Returns a note if the name is known but has no effect.
     pub fn set(&mut self, name: &str, value: &str) -> Result<Option<String>> {
         let lower = name.trim().to_ascii_lowercase();
-        let name = ALIASES.iter().find(|(alias, _)| *alias == lower).map_or(lower.as_str(), |(_, ours)| ours);
-        let refused = |expects: &str| Error::statement(format_args!("{name} cannot be {value:?}: it takes {expects}"));
-        let (strategies, is_default) = (definitions(), value.trim().eq_ignore_ascii_case("default"));
-        if self.setter == Setter::Client && (OF_SERVER.contains(&name) || OF_OPERATOR.contains(&name)) {
-            return Err(Error::statement(format_args!("{name} is set by whoever starts the server, with --set")));
+        let name = ALIASES
+            .iter()
+            .find(|(alias, _)| *alias == lower)
+            .map_or(lower.as_str(), |(_, ours)| ours);
+        let refused = |expects: &str| {
+            Error::statement(format_args!(
+                "{name} cannot be {value:?}: it takes {expects}"
+            ))
+        };
+        let (strategies, is_default) =
+            (definitions(), value.trim().eq_ignore_ascii_case("default"));
+        if self.setter == Setter::Client
+            && (OF_SERVER.contains(&name) || OF_OPERATOR.contains(&name))
+        {
+            return Err(Error::statement(format_args!(
+                "{name} is set by whoever starts the server, with --set"
+            )));
         }
         if let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) {
-            let names = strategies.iter().map(|strategy| strategy.name).collect::<Vec<_>>().join(", ");
-            let expects = if name == "exchange" { &format!("{}: {names}", setting.expects) } else { setting.expects };
-            let value = if is_default { setting.default } else { value.trim() };
+            let names = strategies
+                .iter()
+                .map(|strategy| strategy.name)
+                .collect::<Vec<_>>()
+                .join(", ");
+            let expects = if name == "exchange" {
+                &format!("{}: {names}", setting.expects)
+            } else {
+                setting.expects
+            };
+            let value = if is_default {
+                setting.default
+            } else {
+                value.trim()
+            };
             (setting.set)(self, value).ok_or_else(|| refused(expects))?;
             self.given.insert(name.to_owned(), value.to_owned());
-            let is_idle = self.setter == Setter::Script && (name == "priority" || OF_SERVER.contains(&name));
+            let is_idle =
+                self.setter == Setter::Script && (name == "priority" || OF_SERVER.contains(&name));
             return Ok(is_idle.then(|| format!("{name} has no effect outside tideload serve")));
         }
         if ["names", "character_set_client", "character_set_connection"].contains(&name) {
             let is_utf8 = is_default || value.to_ascii_lowercase().starts_with("utf8");
-            return if is_utf8 { Ok(None) } else { Err(refused("utf8mb4, since all text is UTF-8")) };
+            return if is_utf8 {
+                Ok(None)
+            } else {
+                Err(refused("utf8mb4, since all text is UTF-8"))
+            };
         }
         let declared = || strategies.iter().flat_map(|strategy| &strategy.settings);
         if let Some(setting) = declared().find(|setting| setting.name == name) {
-            let number = value.trim().parse().ok().or(parse_size(value).map(|size| size as f64));
-            let number = if is_default { Some(setting.default) } else { number };
+            let number = value
+                .trim()
+                .parse()
+                .ok()
+                .or(parse_size(value).map(|size| size as f64));
+            let number = if is_default {
+                Some(setting.default)
+            } else {
+                number
+            };
             let expects = || {
                 refused(
-                    &format!("a number from {} to {:e}", setting.range.start(), setting.range.end()).replace("e0", ""),
+                    &format!(
+                        "a number from {} to {:e}",
+                        setting.range.start(),
+                        setting.range.end()
+                    )
+                    .replace("e0", ""),
                 )
             };
-            let number = number.filter(|number| setting.range.contains(number)).ok_or_else(expects)?;
+            let number = number
+                .filter(|number| setting.range.contains(number))
+                .ok_or_else(expects)?;
             self.of_strategies.insert(name.to_owned(), number);
             self.given.insert(name.to_owned(), number.to_string());
             return Ok(None);
         }
         let is_off = name == "partial_columns" && parse_flag(value) == Some(false);
-        if WITHOUT_EFFECT.contains(&name) || is_off || name.starts_with("hive.") || name.starts_with("mapreduce.") {
+        if WITHOUT_EFFECT.contains(&name)
+            || is_off
+            || name.starts_with("hive.")
+            || name.starts_with("mapreduce.")
+        {
             return Ok(Some(format!("{name} has no effect in Tideload")));
         }
         if name == "partial_columns" {
-            return Err(Error::statement("partial_columns is not supported: a load writes whole rows"));
+            return Err(Error::statement(
+                "partial_columns is not supported: a load writes whole rows",
+            ));
         }
         Err(Error::statement(format_args!(
             "unknown setting {name}{}",
             suggestion(
                 name,
-                SETTINGS.iter().map(|setting| setting.name).chain(declared().map(|setting| &*setting.name))
+                SETTINGS
+                    .iter()
+                    .map(|setting| setting.name)
+                    .chain(declared().map(|setting| &*setting.name))
             )
         )))
     }
@@ -189,7 +241,9 @@ impl Settings {
     pub fn listed(&self) -> BTreeMap<String, String> {
         let strategies = definitions();
         let declared = strategies.iter().flat_map(|strategy| &strategy.settings);
-        let own = SETTINGS.iter().map(|setting| (setting.name.to_owned(), setting.default.to_owned()));
+        let own = SETTINGS
+            .iter()
+            .map(|setting| (setting.name.to_owned(), setting.default.to_owned()));
         own.chain(declared.map(|setting| (setting.name.to_string(), setting.default.to_string())))
             .chain(self.given.clone())
             .collect()
@@ -197,14 +251,21 @@ impl Settings {
 
     /// Fails in a process that has not registered it.
     pub fn strategy(&self) -> Result<Arc<Definition>> {
-        let known = definitions().into_iter().find(|known| known.name == self.exchange);
+        let known = definitions()
+            .into_iter()
+            .find(|known| known.name == self.exchange);
         known.ok_or_else(|| {
-            Error::statement(format_args!("exchange {} is not registered in every process", self.exchange))
+            Error::statement(format_args!(
+                "exchange {} is not registered in every process",
+                self.exchange
+            ))
         })
     }
 
     pub fn max_filter_ratio(&self) -> f64 {
-        format!("{}e-18", self.max_filter_ratio).parse().expect("a float's spelling")
+        format!("{}e-18", self.max_filter_ratio)
+            .parse()
+            .expect("a float's spelling")
     }
 
     pub fn tolerates_bad_rows(&self) -> bool {
@@ -234,23 +295,47 @@ mod tests {
     fn wrong_names_and_values_are_explained() {
         let mut settings = Settings::default();
         assert!(
-            settings.set("max_filter_ration", "1").unwrap_err().message.ends_with("Did you mean max_filter_ratio?")
+            settings
+                .set("max_filter_ration", "1")
+                .unwrap_err()
+                .message
+                .ends_with("Did you mean max_filter_ratio?")
         );
-        assert!(settings.set("max_filter_ratio", "1.5").unwrap_err().message.contains("from 0 to 1"));
-        assert!(settings.set("exec_mem_limit", "1").unwrap().unwrap().contains("no effect"));
+        assert!(
+            settings
+                .set("max_filter_ratio", "1.5")
+                .unwrap_err()
+                .message
+                .contains("from 0 to 1")
+        );
+        assert!(
+            settings
+                .set("exec_mem_limit", "1")
+                .unwrap()
+                .unwrap()
+                .contains("no effect")
+        );
     }
 
     #[test]
     fn the_listed_defaults_are_the_real_ones() {
         let mut settings = Settings::default();
-        SETTINGS.iter().for_each(|setting| _ = settings.set(setting.name, "DEFAULT").unwrap());
+        SETTINGS
+            .iter()
+            .for_each(|setting| _ = settings.set(setting.name, "DEFAULT").unwrap());
         settings.given.clear();
-        assert_eq!(serde_json::json!(settings), serde_json::json!(Settings::default()));
+        assert_eq!(
+            serde_json::json!(settings),
+            serde_json::json!(Settings::default())
+        );
     }
 
     #[test]
     fn sizes() {
-        assert_eq!(["7", "1KB", "1.5 MiB", "2g"].map(parse_size), [7, 1024, 3 << 19, 2 << 30].map(Some));
+        assert_eq!(
+            ["7", "1KB", "1.5 MiB", "2g"].map(parse_size),
+            [7, 1024, 3 << 19, 2 << 30].map(Some)
+        );
         assert_eq!(["0", "-1", "MiB", "1x", ""].map(parse_size), [None; 5]);
     }
 }

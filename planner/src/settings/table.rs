@@ -1,11 +1,11 @@
 //! Every setting, with its default and how its value is read.
 
+use tideload_base::parse_flag;
 use tideload_formats::convert::Zone;
 use tideload_routing::exchange::definitions;
 
 use super::values::{choice, count, or_none, parse_size, ratio, seconds, variant};
 use super::{Settings, WriteMode};
-use crate::properties::parse_flag;
 
 pub(super) struct Setting {
     pub name: &'static str,
@@ -36,30 +36,71 @@ const COUNT_OR_NONE: &str = "a whole number above 0, or none";
 pub(super) const SETTINGS: &[Setting] = &[
     setting!(exchange = "auto", "the name of a strategy", strategy),
     setting!(wire = "arrow", "arrow, arrow_lz4 or abomonation", variant),
-    setting!(sink as discards = "table", "table or discard", |value| choice(
-        value,
-        &[("table", false), ("discard", true)]
-    )),
-    setting!(slow_worker = "none", "the index of a worker, or none", |value| or_none(value, |index| index
-        .parse()
-        .ok())),
+    setting!(sink as discards = "table", "table or discard", |value| {
+        choice(value, &[("table", false), ("discard", true)])
+    }),
+    setting!(
+        slow_worker = "none",
+        "the index of a worker, or none",
+        |value| or_none(value, |index| index.parse().ok())
+    ),
     setting!(slow_worker_factor = "3", "a number from 1 to 100", slowdown),
-    setting!(link_bytes_per_second = "none", SIZE_OR_NONE, |value| or_none(value, parse_size)),
-    setting!(publish as publishes_each_epoch = "atomic", "atomic or each_epoch", is_each_epoch),
-    setting!(label_keep_max_second = "none", COUNT_OR_NONE, |value| or_none(value, count)),
-    setting!(write_mode = "append", "append, overwrite_partitions or overwrite", variant),
+    setting!(link_bytes_per_second = "none", SIZE_OR_NONE, |value| {
+        or_none(value, parse_size)
+    }),
+    setting!(
+        publish as publishes_each_epoch = "atomic",
+        "atomic or each_epoch",
+        is_each_epoch
+    ),
+    setting!(label_keep_max_second = "none", COUNT_OR_NONE, |value| {
+        or_none(value, count)
+    }),
+    setting!(
+        write_mode = "append",
+        "append, overwrite_partitions or overwrite",
+        variant
+    ),
     setting!(overwrite_scope = "partitions", "partitions or table", scope),
-    setting!(epoch_seconds = "adaptive", "a number of seconds above 0, or adaptive", epoch_seconds),
-    setting!(epoch_bytes = "none", SIZE_OR_NONE, |value| or_none(value, parse_size)),
-    setting!(split_bytes = "tuned", "a size such as 8MiB, or tuned", split_bytes),
-    setting!(max_open_partitions = "none", COUNT_OR_NONE, |value| or_none(value, count)),
+    setting!(
+        epoch_seconds = "adaptive",
+        "a number of seconds above 0, or adaptive",
+        epoch_seconds
+    ),
+    setting!(epoch_bytes = "none", SIZE_OR_NONE, |value| or_none(
+        value, parse_size
+    )),
+    setting!(
+        split_bytes = "tuned",
+        "a size such as 8MiB, or tuned",
+        split_bytes
+    ),
+    setting!(
+        max_open_partitions = "none",
+        COUNT_OR_NONE,
+        |value| or_none(value, count)
+    ),
     setting!(min_bytes_per_broker_scanner = "64MiB", SIZE, parse_size),
-    setting!(max_bytes_per_broker_scanner = "none", SIZE_OR_NONE, |value| or_none(value, parse_size)),
-    setting!(max_broker_concurrency = "none", COUNT_OR_NONE, |value| or_none(value, count)),
+    setting!(
+        max_bytes_per_broker_scanner = "none",
+        SIZE_OR_NONE,
+        |value| or_none(value, parse_size)
+    ),
+    setting!(max_broker_concurrency = "none", COUNT_OR_NONE, |value| {
+        or_none(value, count)
+    }),
     setting!(max_filter_ratio = "0", "a number from 0 to 1", ratio),
     setting!(strict_mode = "true", "true or false", parse_flag),
-    setting!(timeout = "14400", "a whole number of seconds from 1 to 259200", timeout),
-    setting!(timezone = "UTC", "an offset such as +08:00, or a name such as Europe/Oslo", zone),
+    setting!(
+        timeout = "14400",
+        "a whole number of seconds from 1 to 259200",
+        timeout
+    ),
+    setting!(
+        timezone = "UTC",
+        "an offset such as +08:00, or a name such as Europe/Oslo",
+        zone
+    ),
     setting!(priority = "normal", "high, normal or low", variant),
     setting!(async_pending_load_task_pool_size = "10", COUNT, count),
     setting!(desired_max_waiting_jobs = "100", COUNT, count),
@@ -67,7 +108,10 @@ pub(super) const SETTINGS: &[Setting] = &[
 ];
 
 /// They say how the server's queue works.
-pub(super) const OF_SERVER: &[&str] = &["async_pending_load_task_pool_size", "desired_max_waiting_jobs"];
+pub(super) const OF_SERVER: &[&str] = &[
+    "async_pending_load_task_pool_size",
+    "desired_max_waiting_jobs",
+];
 
 /// They reach beyond one job, so a client may not set them.
 pub(super) const OF_OPERATOR: &[&str] = &["slow_worker", "slow_worker_factor"];
@@ -112,7 +156,10 @@ pub(super) const WITHOUT_EFFECT: &[&str] = &[
 ];
 
 fn strategy(value: &str) -> Option<String> {
-    definitions().into_iter().find(|known| known.name.eq_ignore_ascii_case(value)).map(|known| known.name.to_owned())
+    definitions()
+        .into_iter()
+        .find(|known| known.name.eq_ignore_ascii_case(value))
+        .map(|known| known.name.to_owned())
 }
 
 /// MySQL's clients ask for SYSTEM to undo their own choice.
@@ -121,7 +168,10 @@ fn zone(value: &str) -> Option<Zone> {
 }
 
 fn slowdown(value: &str) -> Option<f64> {
-    value.parse().ok().filter(|factor| (1.0..=100.0).contains(factor))
+    value
+        .parse()
+        .ok()
+        .filter(|factor| (1.0..=100.0).contains(factor))
 }
 
 fn is_each_epoch(value: &str) -> Option<bool> {
@@ -129,7 +179,13 @@ fn is_each_epoch(value: &str) -> Option<bool> {
 }
 
 fn scope(value: &str) -> Option<WriteMode> {
-    choice(value, &[("partitions", WriteMode::OverwritePartitions), ("table", WriteMode::Overwrite)])
+    choice(
+        value,
+        &[
+            ("partitions", WriteMode::OverwritePartitions),
+            ("table", WriteMode::Overwrite),
+        ],
+    )
 }
 
 fn epoch_seconds(value: &str) -> Option<Option<f64>> {
@@ -141,5 +197,8 @@ fn split_bytes(value: &str) -> Option<Option<u64>> {
 }
 
 fn timeout(value: &str) -> Option<u64> {
-    value.parse().ok().filter(|seconds| (1..=259_200).contains(seconds))
+    value
+        .parse()
+        .ok()
+        .filter(|seconds| (1..=259_200).contains(seconds))
 }

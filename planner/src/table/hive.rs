@@ -2,9 +2,10 @@
 
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
+use tideload_base::{ColumnType, Result};
 use tideload_formats::convert::widen;
 use tideload_formats::encode::DelimitedText;
-use tideload_formats::{ColumnType, Format, Header, Result};
+use tideload_formats::{Format, Header};
 use tideload_routing::{HashedAs, hive_hashes};
 
 use super::Table;
@@ -52,7 +53,12 @@ impl Bucketing {
             };
             Ok((widen(array)?, hashed_as))
         };
-        let columns = self.columns.iter().zip(values).map(column).collect::<Result<Vec<_>>>()?;
+        let columns = self
+            .columns
+            .iter()
+            .zip(values)
+            .map(column)
+            .collect::<Result<Vec<_>>>()?;
         Ok(hive_hashes(&columns, self.version)?
             .into_iter()
             .map(|hash| (hash & i32::MAX) as u32 % self.buckets)
@@ -63,7 +69,12 @@ impl Bucketing {
 impl Table {
     /// How many of the columns its files hold.
     pub fn stored_columns(&self) -> usize {
-        self.columns.len() - if self.hive.is_some() { self.partitioning.len() } else { 0 }
+        self.columns.len()
+            - if self.hive.is_some() {
+                self.partitioning.len()
+            } else {
+                0
+            }
     }
 
     /// Whether it is an EXTERNAL Hive table, whose files are not ours to delete.
@@ -72,16 +83,21 @@ impl Table {
     }
 
     pub fn header_lines(&self) -> usize {
-        self.properties.get("skip.header.line.count").and_then(|count| count.trim().parse().ok()).unwrap_or(0)
+        self.properties
+            .get("skip.header.line.count")
+            .and_then(|count| count.trim().parse().ok())
+            .unwrap_or(0)
     }
 
     /// How the files of a Hive table are read.
     pub fn hive_format(&self) -> Option<Format> {
         let hive = self.hive.as_ref()?;
         Some(match hive.stored_as {
-            StoredAs::TextFile => {
-                Format::Text { dialect: hive.text.dialect(), header: Header::None, skip_lines: self.header_lines() }
-            }
+            StoredAs::TextFile => Format::Text {
+                dialect: hive.text.dialect(),
+                header: Header::None,
+                skip_lines: self.header_lines(),
+            },
             StoredAs::Parquet => Format::Parquet,
             StoredAs::Orc => Format::Orc,
         })

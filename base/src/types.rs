@@ -1,0 +1,300 @@
+//! The SQL types of columns, and the Arrow types that carry them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+/// The serialised form is part of the warehouse format: tables store it as a property.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ColumnType {
+    Boolean,
+    TinyInt,
+    SmallInt,
+    Int,
+    BigInt,
+    /// An integer of up to 38 digits, the widest that Iceberg stores.
+    LargeInt,
+    Float,
+    Double,
+    /// Precision and scale.
+    Decimal(u8, u8),
+    Date,
+    /// A wall-clock time with this many digits after the second. More than six are held in nanoseconds.
+    DateTime(u8),
+    /// An instant, in microseconds.
+    TimestampTz,
+    /// An instant, in nanoseconds.
+    TimestampTzNanos,
+    /// A time of day, in microseconds.
+    Time,
+    /// Batches carry it as text in lower case, with hyphens. Files hold its 16 bytes.
+    Uuid,
+    /// Exactly this many bytes.
+    Fixed(u32),
+    /// Text of at most this many bytes.
+    Char(u32),
+    Varchar(u32),
+    String,
+    Binary,
+    Array(Box<ColumnType>),
+    Map(Box<ColumnType>, Box<ColumnType>),
+    Struct(Vec<Member>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub kind: ColumnType,
+}
+
+impl ColumnType {
+    /// The most digits that a decimal carried as a 64-bit integer can have.
+    pub const NARROW_DIGITS: u8 = 18;
+
+    /// The plain Arrow type, as queries and expressions see it. Batches may carry a top-level column more
+    /// compactly, as `Decimal64` or as a dictionary; [`crate::convert::widen`] undoes that.
+    pub fn arrow_type(&self) -> DataType {
+        match self {
+            Self::Boolean => DataType::Boolean,
+            Self::TinyInt | Self::SmallInt | Self::Int => DataType::Int32,
+            Self::BigInt => DataType::Int64,
+            Self::LargeInt => DataType::Decimal128(38, 0),
+            Self::Float => DataType::Float32,
+            Self::Double => DataType::Float64,
+            Self::Decimal(precision, scale) => DataType::Decimal128(*precision, *scale as i8),
+            Self::Date => DataType::Date32,
+            Self::DateTime(..=6) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::DateTime(_) => DataType::Timestamp(TimeUnit::Nanosecond, None),
+            Self::TimestampTzNanos => {
+                DataType::Timestamp(TimeUnit::Nanosecond, Some("+00:00".into()))
+            }
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+            Self::Char(_) | Self::Varchar(_) | Self::String | Self::Uuid => DataType::Utf8,
+            Self::Binary | Self::Fixed(_) => DataType::Binary,
+            Self::Array(element) => {
+                DataType::List(Arc::new(Field::new("element", element.arrow_type(), true)))
+            }
+            Self::Map(key, value) => {
+                let pair = [
+                    Field::new("key", key.arrow_type(), false),
+                    Field::new("value", value.arrow_type(), true),
+                ];
+                DataType::Map(
+                    Arc::new(Field::new(
+                        "key_value",
+                        DataType::Struct(Fields::from_iter(pair)),
+                        false,
+                    )),
+                    false,
+                )
+            }
+            Self::Struct(members) => DataType::Struct(
+                members
+                    .iter()
+                    .map(|member| Field::new(&member.name, member.kind.arrow_type(), true))
+                    .collect(),
+            ),
+        }
+    }
+
+    /// The type that a field of a source file is given. Many writers use nanoseconds for times that have none, so
+    /// those are held in microseconds, which every engine reads. What has no counterpart is held as text.
+    pub fn holding(data_type: &DataType) -> Self {
+        Self::exactly(data_type).with_leaves(&|leaf| match leaf {
+            Self::DateTime(_) => Self::DateTime(6),
+            Self::TimestampTzNanos => Self::TimestampTz,
+            Self::Time => Self::String,
+            other => other.clone(),
+        })
+    }
+
+    /// The same shape, with each type that is not nested replaced.
+    pub fn with_leaves(&self, replace: &dyn Fn(&Self) -> Self) -> Self {
+        match self {
+            Self::Array(element) => Self::Array(Box::new(element.with_leaves(replace))),
+            Self::Map(key, value) => Self::Map(
+                Box::new(key.with_leaves(replace)),
+                Box::new(value.with_leaves(replace)),
+            ),
+            Self::Struct(members) => {
+                let replaced = |member: &Member| Member {
+                    name: member.name.clone(),
+                    kind: member.kind.with_leaves(replace),
+                };
+                Self::Struct(members.iter().map(replaced).collect())
+            }
+            leaf => replace(leaf),
+        }
+    }
+
+    /// Whether the type, or a type at any depth inside it, passes the test.
+    pub fn has_leaf(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        match self {
+            Self::Array(element) => element.has_leaf(test),
+            Self::Map(key, value) => key.has_leaf(test) || value.has_leaf(test),
+            Self::Struct(members) => members.iter().any(|member| member.kind.has_leaf(test)),
+            leaf => test(leaf),
+        }
+    }
+
+    /// The column type that holds the values of an Arrow type without rounding any.
+    pub fn exactly(data_type: &DataType) -> Self {
+        use DataType::*;
+        match data_type {
+            Boolean => Self::Boolean,
+            Int8 => Self::TinyInt,
+            Int16 | UInt8 => Self::SmallInt,
+            Int32 | UInt16 => Self::Int,
+            Int64 | UInt32 => Self::BigInt,
+            UInt64 => Self::Decimal(20, 0),
+            Float16 | Float32 => Self::Float,
+            Float64 => Self::Double,
+            Decimal32(digits, scale)
+            | Decimal64(digits, scale)
+            | Decimal128(digits, scale)
+            | Decimal256(digits, scale)
+                if *digits <= 38 && *scale >= 0 =>
+            {
+                Self::Decimal(*digits, *scale as u8)
+            }
+            Date32 | Date64 => Self::Date,
+            Time64(TimeUnit::Microsecond) => Self::Time,
+            Timestamp(TimeUnit::Nanosecond, None) => Self::DateTime(9),
+            Timestamp(TimeUnit::Nanosecond, Some(_)) => Self::TimestampTzNanos,
+            Timestamp(_, None) => Self::DateTime(6),
+            Timestamp(_, Some(_)) => Self::TimestampTz,
+            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Self::Binary,
+            Dictionary(_, values) => Self::exactly(values),
+            List(element) | LargeList(element) | FixedSizeList(element, _) => {
+                Self::Array(Box::new(Self::exactly(element.data_type())))
+            }
+            Map(entries, _) => match entries.data_type() {
+                Struct(pair) if pair.len() == 2 => Self::Map(
+                    Box::new(Self::exactly(pair[0].data_type())),
+                    Box::new(Self::exactly(pair[1].data_type())),
+                ),
+                _ => Self::String,
+            },
+            Struct(fields) => Self::Struct(
+                fields
+                    .iter()
+                    .map(|field| Member {
+                        name: field.name().clone(),
+                        kind: Self::exactly(field.data_type()),
+                    })
+                    .collect(),
+            ),
+            _ => Self::String,
+        }
+    }
+
+    /// A type that holds the values of both, where there is an obvious one; else this type.
+    pub fn widest(&self, other: &Self) -> Self {
+        let digits = |kind: &Self| match kind {
+            Self::Decimal(precision, scale) => Some((precision - scale, *scale)),
+            _ => kind
+                .integer_range()
+                .map(|(_, greatest)| (greatest.ilog10() as u8 + 1, 0)),
+        };
+        match (
+            self.integer_range().zip(other.integer_range()),
+            digits(self).zip(digits(other)),
+        ) {
+            (Some((own, theirs)), _) => if theirs.1 > own.1 { other } else { self }.clone(),
+            (_, Some((own, theirs))) => Self::Decimal(
+                (own.0.max(theirs.0) + own.1.max(theirs.1)).min(38),
+                own.1.max(theirs.1),
+            ),
+            _ if self != other && self.is_number() && other.is_number() => Self::Double,
+            _ if *self == Self::Date && other.is_temporal() => other.clone(),
+            _ if *self == Self::DateTime(9) && other.is_instant() => Self::TimestampTzNanos,
+            _ if *self == Self::TimestampTz && other.is_in_nanoseconds() => Self::TimestampTzNanos,
+            _ if *self == Self::DateTime(6) && other.is_in_nanoseconds() => Self::DateTime(9),
+            _ => self.clone(),
+        }
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Char(_) | Self::Varchar(_) | Self::String)
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self, Self::Float | Self::Double)
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.integer_range().is_some() || self.is_float() || matches!(self, Self::Decimal(..))
+    }
+
+    pub fn is_temporal(&self) -> bool {
+        matches!(
+            self,
+            Self::Date | Self::DateTime(_) | Self::TimestampTz | Self::TimestampTzNanos
+        )
+    }
+
+    pub fn is_instant(&self) -> bool {
+        matches!(self, Self::TimestampTz | Self::TimestampTzNanos)
+    }
+
+    pub fn is_in_nanoseconds(&self) -> bool {
+        matches!(self, Self::DateTime(7..) | Self::TimestampTzNanos)
+    }
+
+    pub fn is_binary(&self) -> bool {
+        matches!(self, Self::Binary | Self::Fixed(_))
+    }
+
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Map(..) | Self::Struct(_))
+    }
+
+    /// The least and the greatest value of an integer type.
+    pub fn integer_range(&self) -> Option<(i128, i128)> {
+        Some(match self {
+            Self::TinyInt => (i8::MIN.into(), i8::MAX.into()),
+            Self::SmallInt => (i16::MIN.into(), i16::MAX.into()),
+            Self::Int => (i32::MIN.into(), i32::MAX.into()),
+            Self::BigInt => (i64::MIN.into(), i64::MAX.into()),
+            Self::LargeInt => (1 - 10i128.pow(38), 10i128.pow(38) - 1),
+            _ => return None,
+        })
+    }
+
+    /// The most bytes that a text value may have.
+    pub fn max_bytes(&self) -> usize {
+        match self {
+            Self::Char(bytes) | Self::Varchar(bytes) => *bytes as usize,
+            _ => usize::MAX,
+        }
+    }
+}
+
+/// Prints the type as CREATE TABLE takes it.
+impl fmt::Display for ColumnType {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Decimal(precision, scale) => write!(out, "DECIMAL({precision},{scale})"),
+            Self::DateTime(6) => out.write_str("DATETIME"),
+            Self::DateTime(digits) => write!(out, "DATETIME({digits})"),
+            Self::TimestampTzNanos => out.write_str("TIMESTAMPTZ(9)"),
+            Self::Fixed(bytes) => write!(out, "FIXED({bytes})"),
+            Self::Char(bytes) => write!(out, "CHAR({bytes})"),
+            Self::Varchar(bytes) => write!(out, "VARCHAR({bytes})"),
+            Self::Array(element) => write!(out, "ARRAY<{element}>"),
+            Self::Map(key, value) => write!(out, "MAP<{key},{value}>"),
+            Self::Struct(members) => {
+                let members: Vec<_> = members
+                    .iter()
+                    .map(|member| format!("`{}`:{}", member.name.replace('`', "``"), member.kind))
+                    .collect();
+                write!(out, "STRUCT<{}>", members.join(","))
+            }
+            plain => out.write_str(&format!("{plain:?}").to_uppercase()),
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Avro files whose fields are found by their Iceberg ids.
+//!
+//! The Avro library refuses names that other engines write, such as `event-date`, and drops attributes that they
+//! need. So it is shown a plain schema, in which each field is named for its id, and the file keeps the real one.
+
+use std::collections::HashMap;
+use std::io::Read;
+
+use apache_avro::types::Value;
+use apache_avro::{Reader, Schema, Writer, from_avro_datum, to_avro_datum};
+use serde_json::Value as Json;
+use tideload_base::Result;
+
+use crate::iceberg::invalid;
+
+const MAGIC: &[u8] = b"Obj\x01";
+const SCHEMA_KEY: &str = "avro.schema";
+
+type Header = HashMap<String, Value>;
+
+/// The name that a field has in the plain schema.
+pub(super) fn field_name(id: i32) -> String {
+    format!("f{id}")
+}
+
+/// Takes the logical types out of a schema, and renames its fields.
+fn make_plain(schema: &mut Json) {
+    match schema {
+        Json::Array(members) => members.iter_mut().for_each(make_plain),
+        Json::Object(attributes) => {
+            attributes.remove("logicalType");
+            attributes.remove("default");
+            attributes.remove("aliases");
+            if let Some(id) = attributes.get("field-id").and_then(Json::as_i64) {
+                attributes.insert("name".to_owned(), field_name(id as i32).into());
+            }
+            attributes.values_mut().for_each(make_plain);
+        }
+        _ => {}
+    }
+}
+
+/// Returns the header, and the rest of the file.
+fn split_header(file: &[u8]) -> Result<(Header, &[u8])> {
+    let mut rest = file
+        .strip_prefix(MAGIC)
+        .ok_or_else(|| invalid("it is no Avro file"))?;
+    match from_avro_datum(&Schema::map(Schema::Bytes), &mut rest, None).map_err(invalid)? {
+        Value::Map(header) => Ok((header, rest)),
+        _ => Err(invalid("it has no Avro header")),
+    }
+}
+
+fn header_bytes(header: Header) -> Result<Vec<u8>> {
+    let encoded =
+        to_avro_datum(&Schema::map(Schema::Bytes), Value::Map(header)).map_err(invalid)?;
+    Ok([MAGIC, &encoded].concat())
+}
+
+/// Turns each record of a file into a `T`.
+pub(super) fn read<T>(file: &[u8], mut decode: impl FnMut(Record) -> Result<T>) -> Result<Vec<T>> {
+    let (mut header, blocks) = split_header(file)?;
+    let Some(Value::Bytes(schema)) = header.get_mut(SCHEMA_KEY) else {
+        return Err(invalid("it has no Avro schema"));
+    };
+    let mut plain: Json = serde_json::from_slice(schema).map_err(invalid)?;
+    make_plain(&mut plain);
+    *schema = plain.to_string().into_bytes();
+    let header = header_bytes(header)?;
+    let mut decoded = Vec::new();
+    for value in Reader::new(header.as_slice().chain(blocks)).map_err(invalid)? {
+        decoded.push(decode(Record::of(value.map_err(invalid)?)?)?);
+    }
+    Ok(decoded)
+}
+
+pub(super) fn write(
+    schema: &Json,
+    metadata: Vec<(&str, String)>,
+    records: impl Iterator<Item = Result<Value>>,
+) -> Result<Vec<u8>> {
+    let mut plain = schema.clone();
+    make_plain(&mut plain);
+    let plain = Schema::parse(&plain).map_err(invalid)?;
+    let mut writer = Writer::new(&plain, Vec::new());
+    for record in records {
+        writer.append(record?).map_err(invalid)?;
+    }
+    let file = writer.into_inner().map_err(invalid)?;
+    let (mut header, blocks) = split_header(&file)?;
+    header.insert(
+        SCHEMA_KEY.to_owned(),
+        Value::Bytes(schema.to_string().into_bytes()),
+    );
+    header.insert("avro.codec".to_owned(), Value::Bytes(b"null".to_vec()));
+    for (key, value) in metadata {
+        header.insert(key.to_owned(), Value::Bytes(value.into_bytes()));
+    }
+    Ok([&header_bytes(header)?, blocks].concat())
+}
+
+/// `None` for NULL.
+pub(super) fn present(value: Value) -> Option<Value> {
+    match value {
+        Value::Null => None,
+        Value::Union(_, inner) => present(*inner),
+        other => Some(other),
+    }
+}
+
+/// A value of a field that may be NULL.
+pub(super) fn optional(value: Option<impl Into<Value>>) -> Value {
+    match value {
+        Some(value) => Value::Union(1, Box::new(value.into())),
+        None => Value::Union(0, Box::new(Value::Null)),
+    }
+}
+
+/// A record to be written, of fields with these ids.
+pub(super) fn record(fields: impl IntoIterator<Item = (i32, Value)>) -> Value {
+    Value::Record(
+        fields
+            .into_iter()
+            .map(|(id, value)| (field_name(id), value))
+            .collect(),
+    )
+}
+
+/// A record that was read. A field that the file lacks is NULL.
+pub(super) struct Record(Vec<(String, Value)>);
+
+/// A type that a field is read as.
+pub(super) trait FromAvro: Sized {
+    fn from_avro(value: Value) -> Option<Self>;
+}
+
+impl Record {
+    fn of(value: Value) -> Result<Self> {
+        Self::from_avro(value).ok_or_else(|| invalid("it holds no records"))
+    }
+
+    pub(super) fn optional<T: FromAvro>(&mut self, id: i32) -> Result<Option<T>> {
+        let found = self
+            .0
+            .iter_mut()
+            .find(|(name, _)| name.get(1..).and_then(|own| own.parse().ok()) == Some(id));
+        let Some(value) =
+            found.and_then(|(_, value)| present(std::mem::replace(value, Value::Null)))
+        else {
+            return Ok(None);
+        };
+        T::from_avro(value)
+            .map(Some)
+            .ok_or_else(|| invalid(format_args!("field {id} has the wrong type")))
+    }
+
+    pub(super) fn required<T: FromAvro>(&mut self, id: i32) -> Result<T> {
+        self.optional(id)?
+            .ok_or_else(|| invalid(format_args!("field {id} is missing")))
+    }
+
+    /// In the order of the file's schema.
+    pub(super) fn into_values(self) -> Vec<Value> {
+        self.0.into_iter().map(|(_, value)| value).collect()
+    }
+}
+
+impl FromAvro for Record {
+    fn from_avro(value: Value) -> Option<Self> {
+        if let Value::Record(fields) = value {
+            Some(Self(fields))
+        } else {
+            None
+        }
+    }
+}
+
+impl FromAvro for i64 {
+    fn from_avro(value: Value) -> Option<Self> {
+        match value {
+            Value::Int(number) => Some(number.into()),
+            Value::Long(number) => Some(number),
+            _ => None,
+        }
+    }
+}
+
+impl FromAvro for i32 {
+    fn from_avro(value: Value) -> Option<Self> {
+        i64::from_avro(value)?.try_into().ok()
+    }
+}
+
+impl FromAvro for u64 {
+    fn from_avro(value: Value) -> Option<Self> {
+        i64::from_avro(value)?.try_into().ok()
+    }
+}
+
+impl FromAvro for bool {
+    fn from_avro(value: Value) -> Option<Self> {
+        if let Value::Boolean(flag) = value {
+            Some(flag)
+        } else {
+            None
+        }
+    }
+}
+
+impl FromAvro for String {
+    fn from_avro(value: Value) -> Option<Self> {
+        if let Value::String(text) = value {
+            Some(text)
+        } else {
+            None
+        }
+    }
+}
+
+impl FromAvro for Vec<u8> {
+    fn from_avro(value: Value) -> Option<Self> {
+        if let Value::Bytes(bytes) | Value::Fixed(_, bytes) = value {
+            Some(bytes)
+        } else {
+            None
+        }
+    }
+}
+
+/// An Avro array.
+pub(super) struct List<T>(pub Vec<T>);
+
+impl<T: FromAvro> FromAvro for List<T> {
+    fn from_avro(value: Value) -> Option<Self> {
+        let Value::Array(items) = value else {
+            return None;
+        };
+        items
+            .into_iter()
+            .map(|item| T::from_avro(present(item)?))
+            .collect::<Option<_>>()
+            .map(List)
+    }
+}
+
+/// A map from field ids, which Avro holds as an array of pairs.
+pub(super) struct Pairs<T>(pub Vec<(i32, T)>);
+
+impl<T: FromAvro> FromAvro for Pairs<T> {
+    fn from_avro(value: Value) -> Option<Self> {
+        let mut pairs = Vec::new();
+        for pair in List::<Record>::from_avro(value)?.0 {
+            let [key, value] = pair.into_values().try_into().ok()?;
+            pairs.push((i32::from_avro(key)?, T::from_avro(present(value)?)?));
+        }
+        Some(Self(pairs))
+    }
+}
+
+/// The schema of a field that is never NULL.
+pub(super) fn required_field(id: i32, name: &str, kind: impl Into<Json>) -> Json {
+    serde_json::json!({"name": name, "type": kind.into(), "field-id": id})
+}
+
+pub(super) fn optional_field(id: i32, name: &str, kind: impl Into<Json>) -> Json {
+    serde_json::json!({"name": name, "type": ["null", kind.into()], "default": null, "field-id": id})
+}
+
+pub(super) fn record_type(name: &str, fields: Vec<Json>) -> Json {
+    serde_json::json!({"type": "record", "name": name, "fields": fields})
+}
+
+pub(super) fn list_type(element_id: i32, element: impl Into<Json>) -> Json {
+    serde_json::json!({"type": "array", "items": element.into(), "element-id": element_id})
+}
+
+/// Avro's names are narrower than SQL's. This escapes the rest as Iceberg's Java library does.
+pub(crate) fn avro_name(name: &str) -> String {
+    let escape = |(at, letter): (usize, char)| match letter {
+        '0'..='9' if at == 0 => format!("_{letter}"),
+        _ if letter.is_ascii_alphanumeric() || letter == '_' => letter.to_string(),
+        _ => format!("_x{:X}", u32::from(letter)),
+    };
+    name.char_indices().map(escape).collect()
+}

@@ -1,0 +1,362 @@
+//! A manifest: some of the data files or delete files of a table, all of one partition spec.
+
+use apache_avro::types::Value;
+use iceberg::spec::{PartitionSpec, Schema};
+use serde_json::{Value as Json, json};
+use tideload_base::Result;
+use tideload_formats::table::positions::PATH_FIELD_ID;
+use tideload_routing::PartitionKey;
+
+use super::avro::{self, FromAvro, List, Pairs, Record, optional, optional_field, required_field};
+use super::{ManifestFile, PartitionColumn, Tallies, partition};
+use crate::iceberg::invalid;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Existing = 0,
+    Added = 1,
+    Deleted = 2,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Content {
+    #[default]
+    Data = 0,
+    PositionDeletes = 1,
+    EqualityDeletes = 2,
+}
+
+#[derive(Clone)]
+pub(crate) struct ManifestEntry {
+    pub status: Status,
+    pub snapshot_id: i64,
+    /// `None` in an entry that is being added, which inherits both from its snapshot.
+    pub sequence_number: Option<i64>,
+    pub file_sequence_number: Option<i64>,
+    pub file: ContentFile,
+}
+
+/// Each list of pairs is by field id.
+#[derive(Clone, Default)]
+pub(crate) struct ContentFile {
+    pub content: Content,
+    pub path: String,
+    /// In capitals.
+    pub format: String,
+    pub partition: PartitionKey,
+    pub rows: u64,
+    pub bytes: u64,
+    pub column_sizes: Vec<(i32, i64)>,
+    pub value_counts: Vec<(i32, i64)>,
+    pub null_counts: Vec<(i32, i64)>,
+    pub nan_counts: Vec<(i32, i64)>,
+    pub lower_bounds: Vec<(i32, Vec<u8>)>,
+    pub upper_bounds: Vec<(i32, Vec<u8>)>,
+    pub key_metadata: Option<Vec<u8>>,
+    pub split_offsets: Vec<i64>,
+    pub equality_ids: Vec<i32>,
+    pub sort_order_id: Option<i32>,
+    pub first_row_id: Option<i64>,
+    pub referenced_data_file: Option<String>,
+    /// The bytes of a Puffin file that hold a deletion vector.
+    pub vector: Option<std::ops::Range<u64>>,
+}
+
+impl ContentFile {
+    /// The least and the greatest value of a field, in Iceberg's binary form.
+    pub(crate) fn bounds(&self, field_id: i32) -> Option<(&[u8], &[u8])> {
+        let (_, lower) = self.lower_bounds.iter().find(|(id, _)| *id == field_id)?;
+        let (_, upper) = self.upper_bounds.iter().find(|(id, _)| *id == field_id)?;
+        Some((lower, upper))
+    }
+
+    /// The data file that these position deletes are of, if it is known that there is only one.
+    pub(crate) fn only_data_file(&self) -> Option<&str> {
+        if let Some(path) = &self.referenced_data_file {
+            return Some(path);
+        }
+        let (lower, upper) = self.bounds(PATH_FIELD_ID)?;
+        if lower == upper {
+            str::from_utf8(lower).ok()
+        } else {
+            None
+        }
+    }
+
+    /// As [`tideload_formats::table::DeleteFile::identity`] gives it. That of a data file is its path.
+    pub(crate) fn identity(&self) -> String {
+        match &self.vector {
+            Some(range) => format!("{}#{}", self.path, range.start),
+            None => self.path.clone(),
+        }
+    }
+}
+
+fn pairs<T: FromAvro>(record: &mut Record, id: i32) -> Result<Vec<(i32, T)>> {
+    Ok(record
+        .optional(id)?
+        .map_or_else(Vec::new, |pairs: Pairs<T>| pairs.0))
+}
+
+fn list<T: FromAvro>(record: &mut Record, id: i32) -> Result<Vec<T>> {
+    Ok(record
+        .optional(id)?
+        .map_or_else(Vec::new, |list: List<T>| list.0))
+}
+
+fn decode_file(mut record: Record, columns: &[PartitionColumn]) -> Result<ContentFile> {
+    let content = match record.optional::<i32>(134)? {
+        None | Some(0) => Content::Data,
+        Some(1) => Content::PositionDeletes,
+        Some(2) => Content::EqualityDeletes,
+        Some(other) => {
+            return Err(invalid(format_args!(
+                "a file has the unknown content {other}"
+            )));
+        }
+    };
+    let vector_offset: Option<u64> = record.optional(144)?;
+    let vector_size: Option<u64> = record.optional(145)?;
+    Ok(ContentFile {
+        content,
+        path: record.required(100)?,
+        format: record.required::<String>(101)?.to_uppercase(),
+        partition: match record.optional(102)? {
+            None if columns.is_empty() => PartitionKey::default(),
+            None => return Err(invalid("a file has no partition")),
+            Some(values) => partition::decode(values, columns)?,
+        },
+        rows: record.required(103)?,
+        bytes: record.required(104)?,
+        column_sizes: pairs(&mut record, 108)?,
+        value_counts: pairs(&mut record, 109)?,
+        null_counts: pairs(&mut record, 110)?,
+        nan_counts: pairs(&mut record, 137)?,
+        lower_bounds: pairs(&mut record, 125)?,
+        upper_bounds: pairs(&mut record, 128)?,
+        key_metadata: record.optional(131)?,
+        split_offsets: list(&mut record, 132)?,
+        equality_ids: list(&mut record, 135)?,
+        sort_order_id: record.optional(140)?,
+        first_row_id: record.optional(142)?,
+        referenced_data_file: record.optional(143)?,
+        vector: vector_offset
+            .zip(vector_size)
+            .map(|(offset, size)| offset..offset + size),
+    })
+}
+
+/// Every entry, with what it inherits from `manifest` filled in.
+pub(crate) fn read_entries(
+    bytes: &[u8],
+    manifest: &ManifestFile,
+    columns: &[PartitionColumn],
+) -> Result<Vec<ManifestEntry>> {
+    let mut next_row_id = manifest.first_row_id;
+    avro::read(bytes, |mut record| {
+        let status = match record.required::<i32>(0)? {
+            0 => Status::Existing,
+            1 => Status::Added,
+            2 => Status::Deleted,
+            other => {
+                return Err(invalid(format_args!(
+                    "an entry has the unknown status {other}"
+                )));
+            }
+        };
+        let mut file = decode_file(record.required(2)?, columns)?;
+        if status != Status::Deleted && file.content == Content::Data && file.first_row_id.is_none()
+        {
+            file.first_row_id = next_row_id;
+            next_row_id = next_row_id.map(|id| id + file.rows as i64);
+        }
+        Ok(ManifestEntry {
+            status,
+            snapshot_id: record.optional(1)?.unwrap_or(manifest.added_snapshot_id),
+            sequence_number: record.optional(3)?.or(manifest.sequence_number),
+            file_sequence_number: record.optional(4)?.or(manifest.sequence_number),
+            file,
+        })
+    })
+}
+
+/// What all the entries of a new manifest share.
+pub(crate) struct ManifestHeader<'a> {
+    pub format_version: u8,
+    pub snapshot_id: i64,
+    /// One that has the sources of the spec.
+    pub schema: &'a Schema,
+    pub spec: &'a PartitionSpec,
+    pub columns: Vec<PartitionColumn>,
+    pub holds_deletes: bool,
+}
+
+fn map_field(id: i32, name: &str, key_id: i32, value: &str) -> Json {
+    let value_id = key_id + 1;
+    let fields = vec![
+        required_field(key_id, "key", "int"),
+        required_field(value_id, "value", value),
+    ];
+    let pair = avro::record_type(&format!("k{key_id}_v{value_id}"), fields);
+    optional_field(
+        id,
+        name,
+        json!({"type": "array", "logicalType": "map", "items": pair}),
+    )
+}
+
+fn schema(header: &ManifestHeader) -> Json {
+    let mut file = vec![
+        required_field(134, "content", "int"),
+        required_field(100, "file_path", "string"),
+        required_field(101, "file_format", "string"),
+        required_field(102, "partition", partition::schema(&header.columns)),
+        required_field(103, "record_count", "long"),
+        required_field(104, "file_size_in_bytes", "long"),
+        map_field(108, "column_sizes", 117, "long"),
+        map_field(109, "value_counts", 119, "long"),
+        map_field(110, "null_value_counts", 121, "long"),
+        map_field(137, "nan_value_counts", 138, "long"),
+        map_field(125, "lower_bounds", 126, "bytes"),
+        map_field(128, "upper_bounds", 129, "bytes"),
+        optional_field(131, "key_metadata", "bytes"),
+        optional_field(132, "split_offsets", avro::list_type(133, "long")),
+        optional_field(135, "equality_ids", avro::list_type(136, "int")),
+        optional_field(140, "sort_order_id", "int"),
+        optional_field(143, "referenced_data_file", "string"),
+    ];
+    if header.format_version >= 3 {
+        file.push(optional_field(142, "first_row_id", "long"));
+        file.push(optional_field(144, "content_offset", "long"));
+        file.push(optional_field(145, "content_size_in_bytes", "long"));
+    }
+    let entry = vec![
+        required_field(0, "status", "int"),
+        optional_field(1, "snapshot_id", "long"),
+        optional_field(3, "sequence_number", "long"),
+        optional_field(4, "file_sequence_number", "long"),
+        required_field(2, "data_file", avro::record_type("r2", file)),
+    ];
+    avro::record_type("manifest_entry", entry)
+}
+
+fn encode_pairs<T: Clone + Into<Value>>(pairs: &[(i32, T)], key_id: i32) -> Value {
+    let encode = |(key, value): &(i32, T)| {
+        avro::record([
+            (key_id, Value::Int(*key)),
+            (key_id + 1, value.clone().into()),
+        ])
+    };
+    optional(Some(Value::Array(pairs.iter().map(encode).collect())))
+}
+
+fn encode_list<T: Copy + Into<Value>>(items: &[T]) -> Value {
+    optional(
+        (!items.is_empty())
+            .then(|| Value::Array(items.iter().map(|item| (*item).into()).collect())),
+    )
+}
+
+fn encode(entry: &ManifestEntry, header: &ManifestHeader) -> Result<Value> {
+    let file = &entry.file;
+    let mut fields = vec![
+        (134, Value::Int(file.content as i32)),
+        (100, file.path.as_str().into()),
+        (101, file.format.as_str().into()),
+        (102, partition::encode(&file.partition, &header.columns)?),
+        (103, Value::Long(file.rows as i64)),
+        (104, Value::Long(file.bytes as i64)),
+        (108, encode_pairs(&file.column_sizes, 117)),
+        (109, encode_pairs(&file.value_counts, 119)),
+        (110, encode_pairs(&file.null_counts, 121)),
+        (137, encode_pairs(&file.nan_counts, 138)),
+        (125, encode_pairs(&file.lower_bounds, 126)),
+        (128, encode_pairs(&file.upper_bounds, 129)),
+        (131, optional(file.key_metadata.clone())),
+        (132, encode_list(&file.split_offsets)),
+        (135, encode_list(&file.equality_ids)),
+        (140, optional(file.sort_order_id)),
+        (143, optional(file.referenced_data_file.clone())),
+    ];
+    if header.format_version >= 3 {
+        fields.push((142, optional(file.first_row_id)));
+        fields.push((
+            144,
+            optional(file.vector.as_ref().map(|range| range.start as i64)),
+        ));
+        fields.push((
+            145,
+            optional(
+                file.vector
+                    .as_ref()
+                    .map(|range| (range.end - range.start) as i64),
+            ),
+        ));
+    }
+    Ok(avro::record([
+        (0, Value::Int(entry.status as i32)),
+        (1, optional(Some(entry.snapshot_id))),
+        (3, optional(entry.sequence_number)),
+        (4, optional(entry.file_sequence_number)),
+        (2, avro::record(fields)),
+    ]))
+}
+
+/// Returns what a manifest list says of the new manifest, and its bytes.
+pub(crate) fn write_entries(
+    path: String,
+    header: &ManifestHeader,
+    entries: &[ManifestEntry],
+) -> Result<(ManifestFile, Vec<u8>)> {
+    let metadata = vec![
+        (
+            "schema",
+            serde_json::to_string(header.schema).map_err(invalid)?,
+        ),
+        ("schema-id", header.schema.schema_id().to_string()),
+        (
+            "partition-spec",
+            serde_json::to_string(header.spec.fields()).map_err(invalid)?,
+        ),
+        ("partition-spec-id", header.spec.spec_id().to_string()),
+        ("format-version", header.format_version.to_string()),
+        (
+            "content",
+            if header.holds_deletes {
+                "deletes"
+            } else {
+                "data"
+            }
+            .to_owned(),
+        ),
+    ];
+    let bytes = avro::write(
+        &schema(header),
+        metadata,
+        entries.iter().map(|entry| encode(entry, header)),
+    )?;
+    let mut partitions = Vec::new();
+    for (index, column) in header.columns.iter().enumerate() {
+        let values = entries
+            .iter()
+            .filter_map(|entry| entry.file.partition.0.get(index));
+        partitions.push(partition::summarise(values, &column.kind));
+    }
+    let live = entries
+        .iter()
+        .filter(|entry| entry.status != Status::Deleted);
+    let manifest = ManifestFile {
+        path,
+        length: bytes.len() as u64,
+        spec_id: header.spec.spec_id(),
+        holds_deletes: header.holds_deletes,
+        sequence_number: None,
+        min_sequence_number: live.filter_map(|entry| entry.sequence_number).min(),
+        added_snapshot_id: header.snapshot_id,
+        tallies: Some(Tallies::of(entries)),
+        partitions: Some(partitions),
+        is_encrypted: false,
+        first_row_id: None,
+    };
+    Ok((manifest, bytes))
+}

@@ -1,0 +1,237 @@
+//! The values of a partition, as manifests hold them.
+
+use std::cmp::Ordering;
+
+use apache_avro::types::Value as Avro;
+use serde_json::{Value as Json, json};
+use tideload_base::{ColumnType, Result};
+use tideload_routing::{PartitionKey, Value};
+use uuid::Uuid;
+
+use super::avro::{self, Record};
+use super::list::FieldSummary;
+use crate::iceberg::invalid;
+
+/// A field of a partition spec.
+#[derive(Clone)]
+pub(crate) struct PartitionColumn {
+    pub id: i32,
+    pub name: String,
+    /// Of its values today. A manifest that is older than a promotion holds a narrower type.
+    pub kind: ColumnType,
+    /// The field whose value it is, if its transform is the identity.
+    pub identity_of: Option<i32>,
+}
+
+/// The fewest bytes that hold every decimal of a precision.
+fn decimal_size(precision: u8) -> usize {
+    let bits = 128 - (10u128.pow(precision.min(38).into()) - 1).leading_zeros() + 1;
+    bits.div_ceil(8) as usize
+}
+
+fn unscaled(value: &Value) -> Option<i128> {
+    match value {
+        Value::Int(number) => Some((*number).into()),
+        Value::Wide(number) => Some(*number),
+        _ => None,
+    }
+}
+
+fn decode_value(stored: Avro, kind: &ColumnType) -> Option<Value> {
+    let Some(stored) = avro::present(stored) else {
+        return Some(Value::Null);
+    };
+    Some(match (stored, kind) {
+        (Avro::Boolean(flag), _) => Value::Int(flag.into()),
+        (Avro::Int(number), _) => Value::Int(number.into()),
+        (Avro::Long(number), _) => Value::Int(number),
+        (Avro::Float(number), _) => Value::Int(f64::from(number).to_bits() as i64),
+        (Avro::Double(number), _) => Value::Int(number.to_bits() as i64),
+        (Avro::String(text), _) => Value::Bytes(text.into_bytes()),
+        (Avro::Bytes(bytes) | Avro::Fixed(_, bytes), ColumnType::Decimal(precision, _)) => {
+            let sign = if *bytes.first()? < 0x80 { 0 } else { -1 };
+            let number = bytes
+                .iter()
+                .fold(sign, |number: i128, byte| number << 8 | i128::from(*byte));
+            if *precision <= ColumnType::NARROW_DIGITS {
+                Value::Int(number as i64)
+            } else {
+                Value::Wide(number)
+            }
+        }
+        (Avro::Bytes(bytes) | Avro::Fixed(_, bytes), ColumnType::Uuid) => {
+            Value::Bytes(Uuid::from_slice(&bytes).ok()?.to_string().into_bytes())
+        }
+        (Avro::Bytes(bytes) | Avro::Fixed(_, bytes), _) => Value::Bytes(bytes),
+        _ => return None,
+    })
+}
+
+/// Values are matched to columns by their order, since writers disagree on how to spell the names.
+pub(super) fn decode(stored: Record, columns: &[PartitionColumn]) -> Result<PartitionKey> {
+    let stored = stored.into_values();
+    if stored.len() != columns.len() {
+        return Err(invalid(format_args!(
+            "a partition has {} values for {} fields",
+            stored.len(),
+            columns.len()
+        )));
+    }
+    let mut values = Vec::new();
+    for (stored, column) in stored.into_iter().zip(columns) {
+        values.push(decode_value(stored, &column.kind).ok_or_else(|| misfit(column))?);
+    }
+    Ok(PartitionKey(values.into()))
+}
+
+fn misfit(column: &PartitionColumn) -> tideload_base::Error {
+    invalid(format_args!(
+        "a value of partition field {} is no {}",
+        column.name, column.kind
+    ))
+}
+
+fn encode_value(value: &Value, kind: &ColumnType) -> Option<Avro> {
+    Some(match (value, kind) {
+        (Value::Int(flag), ColumnType::Boolean) => Avro::Boolean(*flag != 0),
+        // Truncating the least integers wraps around, as it does in Java.
+        (Value::Int(number), ColumnType::Int | ColumnType::Date) => Avro::Int(*number as i32),
+        (Value::Int(bits), ColumnType::Float) => Avro::Float(f64::from_bits(*bits as u64) as f32),
+        (Value::Int(bits), ColumnType::Double) => Avro::Double(f64::from_bits(*bits as u64)),
+        (_, ColumnType::Decimal(precision, _)) => {
+            let size = decimal_size(*precision);
+            Avro::Fixed(size, unscaled(value)?.to_be_bytes()[16 - size..].to_vec())
+        }
+        (Value::Int(number), _) => Avro::Long(*number),
+        (Value::Bytes(text), ColumnType::String) => {
+            Avro::String(String::from_utf8_lossy(text).into_owned())
+        }
+        (Value::Bytes(text), ColumnType::Uuid) => {
+            Avro::Fixed(16, Uuid::try_parse_ascii(text).ok()?.into())
+        }
+        (Value::Bytes(bytes), ColumnType::Fixed(_)) => Avro::Fixed(bytes.len(), bytes.clone()),
+        (Value::Bytes(bytes), _) => Avro::Bytes(bytes.clone()),
+        _ => return None,
+    })
+}
+
+pub(super) fn encode(key: &PartitionKey, columns: &[PartitionColumn]) -> Result<Avro> {
+    let mut fields = Vec::new();
+    for (value, column) in key.0.iter().zip(columns) {
+        let encoded = match value {
+            Value::Null => None,
+            _ => Some(encode_value(value, &column.kind).ok_or_else(|| misfit(column))?),
+        };
+        fields.push((column.id, avro::optional(encoded)));
+    }
+    Ok(avro::record(fields))
+}
+
+/// Iceberg's binary form of a value. NULL has none.
+pub(crate) fn value_bytes(value: &Value, kind: &ColumnType) -> Option<Vec<u8>> {
+    if let (Some(number), ColumnType::Decimal(..)) = (unscaled(value), kind) {
+        let spare_bits = (number ^ number >> 127).leading_zeros() - 1;
+        return Some(number.to_be_bytes()[spare_bits as usize / 8..].to_vec());
+    }
+    Some(match encode_value(value, kind)? {
+        Avro::Boolean(flag) => vec![flag.into()],
+        Avro::Int(number) => number.to_le_bytes().into(),
+        Avro::Long(number) => number.to_le_bytes().into(),
+        Avro::Float(number) => number.to_le_bytes().into(),
+        Avro::Double(number) => number.to_le_bytes().into(),
+        Avro::String(text) => text.into_bytes(),
+        Avro::Bytes(bytes) | Avro::Fixed(_, bytes) => bytes,
+        _ => return None,
+    })
+}
+
+fn avro_type(column: &PartitionColumn) -> Json {
+    let name = format!("fixed_{}", column.id);
+    let kind = &column.kind;
+    match kind {
+        ColumnType::Boolean => json!("boolean"),
+        ColumnType::Int => json!("int"),
+        ColumnType::BigInt => json!("long"),
+        ColumnType::Float => json!("float"),
+        ColumnType::Double => json!("double"),
+        ColumnType::Date => json!({"type": "int", "logicalType": "date"}),
+        ColumnType::Time => json!({"type": "long", "logicalType": "time-micros"}),
+        _ if kind.is_temporal() => {
+            let unit = if kind.is_in_nanoseconds() {
+                "timestamp-nanos"
+            } else {
+                "timestamp-micros"
+            };
+            json!({"type": "long", "logicalType": unit, "adjust-to-utc": kind.is_instant()})
+        }
+        ColumnType::Decimal(precision, scale) => json!({
+            "type": "fixed", "name": name, "size": decimal_size(*precision),
+            "logicalType": "decimal", "precision": precision, "scale": scale,
+        }),
+        ColumnType::Uuid => {
+            json!({"type": "fixed", "name": name, "size": 16, "logicalType": "uuid"})
+        }
+        ColumnType::Fixed(size) => json!({"type": "fixed", "name": name, "size": size}),
+        ColumnType::Binary => json!("bytes"),
+        _ => json!("string"),
+    }
+}
+
+pub(super) fn schema(columns: &[PartitionColumn]) -> Json {
+    let field = |column: &PartitionColumn| {
+        let name = avro::avro_name(&column.name);
+        let mut field = avro::optional_field(column.id, &name, avro_type(column));
+        if name != column.name {
+            field["iceberg-field-name"] = json!(column.name);
+        }
+        field
+    };
+    avro::record_type("r102", columns.iter().map(field).collect())
+}
+
+/// The range of one partition field over the files of a manifest.
+pub(super) fn summarise<'a>(
+    values: impl Iterator<Item = &'a Value>,
+    kind: &ColumnType,
+) -> FieldSummary {
+    let float = |value: &Value| match value {
+        Value::Int(bits) if kind.is_float() => Some(f64::from_bits(*bits as u64)),
+        _ => None,
+    };
+    let compare = |one: &&Value, other: &&Value| -> Ordering {
+        match (float(one), float(other), one, other) {
+            (Some(one), Some(other), ..) => one.total_cmp(&other),
+            (.., Value::Int(one), Value::Int(other)) if *kind == ColumnType::Int => {
+                (*one as i32).cmp(&(*other as i32))
+            }
+            _ => one.cmp(other),
+        }
+    };
+    let mut summary = FieldSummary {
+        contains_null: false,
+        contains_nan: Some(false),
+        lower: None,
+        upper: None,
+    };
+    let mut ordinary = Vec::new();
+    for value in values {
+        if *value == Value::Null {
+            summary.contains_null = true;
+        } else if float(value).is_some_and(f64::is_nan) {
+            summary.contains_nan = Some(true);
+        } else {
+            ordinary.push(value);
+        }
+    }
+    summary.lower = ordinary
+        .iter()
+        .copied()
+        .min_by(compare)
+        .and_then(|value| value_bytes(value, kind));
+    summary.upper = ordinary
+        .iter()
+        .copied()
+        .max_by(compare)
+        .and_then(|value| value_bytes(value, kind));
+    summary
+}

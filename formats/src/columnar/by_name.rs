@@ -1,0 +1,55 @@
+//! Matches the fields of a statement to the columns of a source file, by their names.
+
+use arrow::datatypes::Fields;
+use tideload_base::{Error, Result};
+
+use crate::{Field, ReadSpec, abridge};
+
+/// The file's column for each field of the spec. Fields of a table are left to their own projection.
+pub(super) fn match_fields(
+    spec: &ReadSpec,
+    columns: &Fields,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Option<usize>>> {
+    if spec.fields.iter().all(|field| field.in_table.is_some()) {
+        return Ok(vec![None; spec.fields.len()]);
+    }
+    let names: Vec<String> = columns
+        .iter()
+        .map(|column| column.name().to_lowercase())
+        .collect();
+    let find = |field: &Field| match columns.find(&field.name) {
+        Some((index, _)) => Some(index),
+        None => names
+            .iter()
+            .position(|name| *name == field.name.to_lowercase()),
+    };
+    let sources: Vec<Option<usize>> = spec.fields.iter().map(find).collect();
+    let matches_none = sources.iter().all(Option::is_none);
+    // Hive once wrote ORC without names.
+    if matches_none
+        && names.len() == sources.len()
+        && names.iter().all(|name| name.starts_with("_col"))
+    {
+        return Ok((0..names.len()).map(Some).collect());
+    }
+    for wanted in &spec.wanted {
+        let field = &spec.fields[wanted.field];
+        if sources[wanted.field].is_some() || field.in_table.is_some() {
+            continue;
+        }
+        if matches_none || !field.optional {
+            let names = abridge(names.join(", ").as_bytes());
+            return Err(Error::source(format_args!(
+                "the file has no column {}. Its columns are {names}",
+                field.name
+            )));
+        }
+        let stand_in = field.default.as_deref().unwrap_or("NULL");
+        notes.push(format!(
+            "there is no column {}, so it is loaded as {stand_in}",
+            field.name
+        ));
+    }
+    Ok(sources)
+}

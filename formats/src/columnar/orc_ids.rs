@@ -1,0 +1,80 @@
+//! The Iceberg field ids of an ORC file. They are attributes of the types in its footer, which orc-rust does not show.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Fields};
+use orc_rust::compression::Decompressor;
+use orc_rust::proto::{Footer, PostScript, Type};
+use orc_rust::reader::ChunkReader;
+use orc_rust::reader::metadata::FileMetadata;
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use prost::Message;
+use tideload_base::{Error, Result};
+
+use super::chunks::Chunks;
+
+/// Marks each field, at any depth, with its id if it has one. orc-rust has read this footer already, so it is sound.
+pub(super) fn with_field_ids(
+    columns: &Fields,
+    tail: &Chunks,
+    metadata: &FileMetadata,
+) -> Result<Fields> {
+    let read = |start: u64, length: u64| tail.get_bytes(start, length).map_err(Error::reading);
+    // The file ends with the footer, the postscript, and one byte for the length of the postscript.
+    let last = tail.len() - 1;
+    let postscript_start = last - u64::from(read(last, 1)?[0]);
+    let postscript = PostScript::decode(read(postscript_start, last - postscript_start)?)
+        .map_err(Error::reading)?;
+    let compressed = read(
+        postscript_start - postscript.footer_length(),
+        postscript.footer_length(),
+    )?;
+    let mut bytes = Vec::new();
+    Decompressor::new(compressed, metadata.compression(), Vec::new())
+        .read_to_end(&mut bytes)
+        .map_err(Error::reading)?;
+    let types = Footer::decode(&bytes[..]).map_err(Error::reading)?.types;
+    Ok(mark_all(columns, &types[0], &types))
+}
+
+fn mark_all(fields: &Fields, parent: &Type, types: &[Type]) -> Fields {
+    fields
+        .iter()
+        .zip(&parent.subtypes)
+        .map(|(field, index)| mark(field, &types[*index as usize], types))
+        .collect()
+}
+
+fn mark(field: &Field, own: &Type, types: &[Type]) -> Field {
+    let data_type = match field.data_type() {
+        DataType::Struct(members) => DataType::Struct(mark_all(members, own, types)),
+        DataType::List(element) => DataType::List(Arc::new(mark(
+            element,
+            &types[own.subtypes[0] as usize],
+            types,
+        ))),
+        DataType::Map(entries, is_sorted) => {
+            let DataType::Struct(pair) = entries.data_type() else {
+                unreachable!("a map's entries are a struct")
+            };
+            let entries = entries
+                .as_ref()
+                .clone()
+                .with_data_type(DataType::Struct(mark_all(pair, own, types)));
+            DataType::Map(Arc::new(entries), *is_sorted)
+        }
+        other => other.clone(),
+    };
+    let mut marked = field.clone().with_data_type(data_type);
+    if let Some(id) = own
+        .attributes
+        .iter()
+        .find(|attribute| attribute.key() == "iceberg.id")
+    {
+        marked
+            .metadata_mut()
+            .insert(PARQUET_FIELD_ID_META_KEY.into(), id.value().into());
+    }
+    marked
+}

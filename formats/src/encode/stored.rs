@@ -1,0 +1,122 @@
+//! How a Parquet file stores the columns of a table, where that differs from how batches carry them.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeBinaryBuilder, ListArray, MapArray, StructArray,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Schema};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::basic::{LogicalType, Type as Physical};
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use tideload_base::{Error, Result};
+
+use crate::convert::widen;
+
+/// The Parquet types that the Iceberg specification asks for.
+pub(super) fn parquet_schema(schema: &Schema, uuid_fields: &[i32]) -> Result<SchemaDescriptor> {
+    let converted = ArrowSchemaConverter::new().convert(schema)?;
+    Ok(SchemaDescriptor::new(mend(
+        &converted.root_schema_ptr(),
+        uuid_fields,
+    )?))
+}
+
+/// The parquet crate leaves a UUID unmarked, and stores a decimal of one digit in 64 bits.
+fn mend(node: &TypePtr, uuid_fields: &[i32]) -> Result<TypePtr> {
+    let info = node.get_basic_info();
+    let id = info.has_id().then(|| info.id());
+    let leaf = |physical| {
+        Type::primitive_type_builder(info.name(), physical)
+            .with_repetition(info.repetition())
+            .with_id(id)
+    };
+    let mended = match &**node {
+        Type::GroupType { fields, .. } => Type::GroupType {
+            basic_info: info.clone(),
+            fields: fields
+                .iter()
+                .map(|field| mend(field, uuid_fields))
+                .collect::<Result<_>>()?,
+        },
+        _ if id.is_some_and(|id| uuid_fields.contains(&id)) => leaf(Physical::FIXED_LEN_BYTE_ARRAY)
+            .with_length(16)
+            .with_logical_type(Some(LogicalType::Uuid))
+            .build()?,
+        Type::PrimitiveType {
+            precision: 1,
+            scale,
+            ..
+        } => leaf(Physical::INT32)
+            .with_logical_type(info.logical_type_ref().cloned())
+            .with_precision(1)
+            .with_scale(*scale)
+            .build()?,
+        _ => return Ok(node.clone()),
+    };
+    Ok(Arc::new(mended))
+}
+
+/// Gives an array the type that the table's schema has. The text of a UUID becomes its bytes, at any depth.
+pub(super) fn to_stored(array: &ArrayRef, stored_type: &DataType) -> Result<ArrayRef> {
+    let nulls = array.nulls().cloned();
+    Ok(match stored_type {
+        DataType::Struct(members) => {
+            let mut columns = Vec::new();
+            for (column, member) in array.as_struct().columns().iter().zip(members) {
+                columns.push(to_stored(column, member.data_type())?);
+            }
+            Arc::new(StructArray::try_new(members.clone(), columns, nulls)?)
+        }
+        DataType::List(element) => {
+            let list = array.as_list::<i32>();
+            let (offsets, values) = own_children(list.offsets(), list.values());
+            Arc::new(ListArray::try_new(
+                element.clone(),
+                offsets,
+                to_stored(&values, element.data_type())?,
+                nulls,
+            )?)
+        }
+        DataType::Map(entries, is_sorted) => {
+            let map = array.as_map();
+            let (offsets, pairs) = own_children(map.offsets(), map.entries());
+            let pairs = to_stored(&pairs, entries.data_type())?.as_struct().clone();
+            Arc::new(MapArray::try_new(
+                entries.clone(),
+                offsets,
+                pairs,
+                nulls,
+                *is_sorted,
+            )?)
+        }
+        DataType::FixedSizeBinary(_) if *array.data_type() != DataType::Binary => {
+            let mut bytes = FixedSizeBinaryBuilder::with_capacity(array.len(), 16);
+            for text in widen(array)?.as_string::<i32>() {
+                match text {
+                    Some(text) => {
+                        bytes.append_value(uuid::Uuid::try_parse(text).map_err(Error::internal)?)?
+                    }
+                    None => bytes.append_null(),
+                }
+            }
+            Arc::new(bytes.finish())
+        }
+        _ => cast(array, stored_type)?,
+    })
+}
+
+/// A slice of a list shares all the children of the whole list. This leaves out those of other rows.
+fn own_children(
+    offsets: &OffsetBuffer<i32>,
+    children: &dyn Array,
+) -> (OffsetBuffer<i32>, ArrayRef) {
+    let first = offsets[0] as usize;
+    let count = offsets[offsets.len() - 1] as usize - first;
+    (
+        OffsetBuffer::from_lengths(offsets.lengths()),
+        children.slice(first, count),
+    )
+}

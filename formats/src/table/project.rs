@@ -1,0 +1,241 @@
+//! The column projection of the Iceberg specification, at every depth.
+//!
+//! A field is the file's column that has its id. Failing that, it is the file's value of an identity partition; then
+//! the column that the name mapping gives it; then its initial default; and then NULL.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, new_null_array};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, Fields, Int64Type};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use tideload_base::{ColumnType, Error, Result};
+
+use super::{
+    Constant, Entry, LAST_UPDATED_SEQUENCE_NUMBER, Lineage, Naming, ROW_ID, TableField,
+    single_value,
+};
+use crate::convert::{Converted, Zone, assemble, convert_array, widen};
+
+/// Where the values of a field come from, in one file.
+pub(crate) enum Source {
+    /// A column of the file, or a member of its struct, by its place among its siblings.
+    Stored { index: usize, children: Vec<Source> },
+    /// An array of one value, which every row has.
+    Constant(ArrayRef),
+}
+
+impl Source {
+    pub(crate) fn index(&self) -> Option<usize> {
+        match self {
+            Self::Stored { index, .. } => Some(*index),
+            Self::Constant(_) => None,
+        }
+    }
+}
+
+/// Finds and reads the fields of a table in one file.
+pub(crate) struct Projection {
+    constants: Vec<Constant>,
+    lineage: Option<Lineage>,
+}
+
+fn id_of(column: &arrow::datatypes::Field) -> Option<i32> {
+    column
+        .metadata()
+        .get(PARQUET_FIELD_ID_META_KEY)?
+        .parse()
+        .ok()
+}
+
+fn position_by_name(field: &TableField, siblings: &Fields) -> Result<Option<usize>> {
+    match &field.naming {
+        Naming::Mapped(names) => Ok(siblings
+            .iter()
+            .position(|column| names.contains(column.name()))),
+        Naming::Unchanged => {
+            let exact = siblings
+                .iter()
+                .position(|column| *column.name() == field.name);
+            let name = field.name.to_lowercase();
+            Ok(exact.or_else(|| {
+                siblings
+                    .iter()
+                    .position(|column| column.name().to_lowercase() == name)
+            }))
+        }
+        Naming::Ambiguous => Err(Error::source(format_args!(
+            "the file has no field ids, and the name {} has not always meant the same column. \
+             Give the table a name mapping, in the property schema.name-mapping.default",
+            field.name
+        ))),
+    }
+}
+
+fn constant(field: &TableField, value: Option<&[u8]>) -> Result<Source> {
+    let Some(bytes) = value else {
+        return Ok(Source::Constant(new_null_array(
+            &field.kind.arrow_type(),
+            1,
+        )));
+    };
+    match single_value(bytes, &field.kind) {
+        Some(array) => Ok(Source::Constant(array)),
+        None => Err(Error::source(format_args!(
+            "the file lacks {}, and the value that the table gives for it cannot be read as {}",
+            field.name, field.kind
+        ))),
+    }
+}
+
+impl Projection {
+    pub(crate) fn new(entry: &Entry) -> Self {
+        Self {
+            constants: entry.constants.clone(),
+            lineage: entry.lineage,
+        }
+    }
+
+    /// Looks for a field among the columns of the file, or among the members of one of its structs.
+    pub(crate) fn find(&self, field: &TableField, siblings: &Fields) -> Result<Source> {
+        let mut index = siblings
+            .iter()
+            .position(|column| id_of(column) == Some(field.id));
+        if index.is_none() {
+            if let Some(known) = self
+                .constants
+                .iter()
+                .find(|known| known.field_id == field.id)
+            {
+                return constant(field, known.value.as_deref());
+            }
+            if siblings.iter().all(|column| id_of(column).is_none()) {
+                index = position_by_name(field, siblings)?;
+            }
+        }
+        match index {
+            Some(index) => self.stored(field, index, siblings[index].data_type()),
+            None => constant(field, field.initial_default.as_deref()),
+        }
+    }
+
+    fn stored(&self, field: &TableField, index: usize, stored_type: &DataType) -> Result<Source> {
+        let mut children = Vec::new();
+        match (&field.kind, stored_type) {
+            (ColumnType::Struct(_), DataType::Struct(members)) => {
+                for child in &field.children {
+                    children.push(self.find(child, members)?);
+                }
+            }
+            (ColumnType::Array(_), DataType::List(element)) => {
+                children.push(self.stored(&field.children[0], 0, element.data_type())?);
+            }
+            (ColumnType::Map(..), DataType::Map(entries, _)) => {
+                let DataType::Struct(pair) = entries.data_type() else {
+                    unreachable!("a map's entries are a struct")
+                };
+                children.push(self.stored(&field.children[0], 0, pair[0].data_type())?);
+                children.push(self.stored(&field.children[1], 1, pair[1].data_type())?);
+            }
+            (kind, _) if kind.is_nested() || stored_type.is_nested() => {
+                return Err(Error::source(format_args!(
+                    "{} is {kind} in the table, but {} in the file",
+                    field.name,
+                    ColumnType::exactly(stored_type)
+                )));
+            }
+            _ => {}
+        }
+        Ok(Source::Stored { index, children })
+    }
+
+    /// Gives `rows` values of a field, in the table's shape and type. `siblings` are the arrays that the indexes of
+    /// `source` count.
+    pub(crate) fn read(
+        field: &TableField,
+        source: &Source,
+        siblings: &dyn Fn(usize) -> ArrayRef,
+        rows: usize,
+    ) -> Result<Converted> {
+        match source {
+            Source::Constant(value) => {
+                let repeated = take(value, &UInt32Array::from_value(0, rows), None)?;
+                convert_array(&repeated, &field.kind, Zone::UTC)
+            }
+            Source::Stored { index, children } if field.kind.is_nested() => {
+                read_nested(field, children, &siblings(*index))
+            }
+            Source::Stored { index, .. } => {
+                let mut array = siblings(*index);
+                // ORC has no type for a time of day, and holds its microseconds in an integer.
+                if field.kind == ColumnType::Time && *array.data_type() == DataType::Int64 {
+                    array = cast(&array, &field.kind.arrow_type())?;
+                }
+                // The table says whether a time is an instant, so no zone may shift it.
+                convert_array(&array, &field.kind, Zone::UTC)
+            }
+        }
+    }
+
+    /// Fills in the lineage of the rows that have none of their own. Any other field stays as it is.
+    pub(crate) fn inherit(
+        &self,
+        field: &TableField,
+        column: &mut Converted,
+        position: &dyn Fn(usize) -> u64,
+    ) -> Result<()> {
+        let Some(lineage) = self.lineage else {
+            return Ok(());
+        };
+        if field.id != ROW_ID && field.id != LAST_UPDATED_SEQUENCE_NUMBER {
+            return Ok(());
+        }
+        let own = widen(&column.array)?;
+        let mut values = Vec::with_capacity(own.len());
+        for (row, value) in own.as_primitive::<Int64Type>().iter().enumerate() {
+            values.push(match value {
+                Some(value) => value,
+                None if field.id == ROW_ID => lineage.first_row_id + position(row) as i64,
+                None => lineage.sequence_number,
+            });
+        }
+        column.array = Arc::new(Int64Array::from(values));
+        Ok(())
+    }
+}
+
+fn read_nested(field: &TableField, sources: &[Source], array: &ArrayRef) -> Result<Converted> {
+    let (offsets, stored_children) = match array.data_type() {
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            (list.offsets().clone(), vec![list.values().clone()])
+        }
+        DataType::Map(..) => {
+            let map = array.as_map();
+            (map.offsets().clone(), map.entries().columns().to_vec())
+        }
+        _ => (
+            OffsetBuffer::from_repeated_length(1, array.len()),
+            array.as_struct().columns().to_vec(),
+        ),
+    };
+    // A slice of a list shares all the children of the whole list.
+    let first = offsets[0] as usize;
+    let child_rows = offsets[offsets.len() - 1] as usize - first;
+    let siblings = |index: usize| stored_children[index].slice(first, child_rows);
+    let mut children = Vec::new();
+    for (child, source) in field.children.iter().zip(sources) {
+        children.push(Projection::read(child, source, &siblings, child_rows)?);
+    }
+    let mut issues = Vec::new();
+    let offsets = OffsetBuffer::from_lengths(offsets.lengths());
+    let array = assemble(
+        &field.kind,
+        offsets,
+        children,
+        array.logical_nulls(),
+        &mut issues,
+    )?;
+    Ok(Converted { array, issues })
+}

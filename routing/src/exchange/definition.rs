@@ -1,0 +1,153 @@
+//! The names under which strategies are known, with their settings and counters.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+
+use super::{Strategy, strategies};
+
+static DEFINITIONS: LazyLock<RwLock<Vec<Arc<Definition>>>> =
+    LazyLock::new(|| RwLock::new(strategies::built_in().into_iter().map(Arc::new).collect()));
+
+/// Makes a strategy known to this process. Fails if its name is taken, or is not a plain word in lower case.
+pub fn register(definition: Definition) -> Result<(), String> {
+    let (name, mut known) = (
+        definition.name,
+        DEFINITIONS.write().unwrap_or_else(PoisonError::into_inner),
+    );
+    if name.is_empty()
+        || !name
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+    {
+        return Err(format!(
+            "the name {name:?} of a strategy must be lower-case letters, digits and _"
+        ));
+    }
+    if known.iter().any(|other| other.name == name) {
+        return Err(format!("there is a strategy named {name} already"));
+    }
+    known.push(Arc::new(definition));
+    Ok(())
+}
+
+/// The built-in strategies, then the registered ones.
+pub fn definitions() -> Vec<Arc<Definition>> {
+    DEFINITIONS
+        .read()
+        .unwrap_or_else(PoisonError::into_inner)
+        .clone()
+}
+
+/// All that the engine knows of a strategy.
+#[non_exhaustive]
+pub struct Definition {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub settings: Vec<Setting>,
+    pub counters: Vec<&'static str>,
+    /// See [`Self::one_writer`].
+    pub has_one_writer: bool,
+    /// See [`Self::stitching`].
+    pub needs_stitching: bool,
+    /// See [`Self::reading_whole_files`].
+    pub reads_whole_files: bool,
+    pub(super) build: Box<Build>,
+}
+
+type Build = dyn Fn(&Setup) -> Box<dyn Strategy> + Send + Sync;
+
+/// A number that users give as they do any setting. It may be written as a size, such as `64MiB`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Setting {
+    /// With the name of its strategy before it: `skewed_threshold`.
+    pub name: String,
+    pub default: f64,
+    pub range: RangeInclusive<f64>,
+}
+
+impl Definition {
+    pub fn new<S: Strategy + 'static>(
+        name: &'static str,
+        summary: &'static str,
+        build: impl Fn(&Setup) -> S + Send + Sync + 'static,
+    ) -> Self {
+        let build: Box<Build> = Box::new(move |setup| Box::new(build(setup)));
+        let (settings, counters, has_one_writer, needs_stitching, reads_whole_files) =
+            Default::default();
+        Self {
+            name,
+            summary,
+            settings,
+            counters,
+            has_one_writer,
+            needs_stitching,
+            reads_whole_files,
+            build,
+        }
+    }
+
+    /// Declares a setting. Users know it as the strategy's name, `_`, and this name.
+    pub fn setting(mut self, name: &str, default: f64, range: RangeInclusive<f64>) -> Self {
+        self.settings.push(Setting {
+            name: format!("{}_{name}", self.name),
+            default,
+            range,
+        });
+        self
+    }
+
+    pub fn counter(mut self, name: &'static str) -> Self {
+        self.counters.push(name);
+        self
+    }
+
+    /// Promises that all workers name the same worker for a partition, which keyed and bucketed tables need.
+    pub fn one_writer(self) -> Self {
+        Self {
+            has_one_writer: true,
+            ..self
+        }
+    }
+
+    /// Has the strategy refused for a table whose files cannot be stitched. Otherwise such a table gets
+    /// [`Stitch`](super::Placement::Stitch) and [`Fill`](super::Placement::Fill) as [`To`](super::Placement::To).
+    pub fn stitching(self) -> Self {
+        Self {
+            needs_stitching: true,
+            ..self
+        }
+    }
+
+    /// Has each process read a stretch of neighbouring files, and not every n-th split.
+    pub fn reading_whole_files(self) -> Self {
+        Self {
+            reads_whole_files: true,
+            ..self
+        }
+    }
+}
+
+/// Where one instance of a strategy runs.
+#[non_exhaustive]
+pub struct Setup {
+    pub worker: usize,
+    pub workers: usize,
+    /// In each process. Worker `w` is in process `w / threads`.
+    pub threads: usize,
+    /// How many processes read input: the first so many.
+    pub scanners: usize,
+    /// How many workers can read at once.
+    pub readers: usize,
+    pub(super) strategy: &'static str,
+    pub(super) values: BTreeMap<String, f64>,
+}
+
+impl Setup {
+    /// The value of a setting, by the name that [`Definition::setting`] was given. Panics on any other.
+    pub fn setting(&self, name: &str) -> f64 {
+        let value = self.values.get(&format!("{}_{name}", self.strategy));
+        *value.unwrap_or_else(|| panic!("{} declares no setting {name}", self.strategy))
+    }
+}

@@ -1,0 +1,127 @@
+//! Each strategy shows the traits that it is known by, in simulation.
+
+use crate::exchange::{PartitionKey, Simulated, Simulation, Value, definitions, simulate};
+
+const ROWS: u32 = 64_000;
+
+fn key(value: usize) -> PartitionKey {
+    PartitionKey([Value::Int(value as i64)].into())
+}
+
+/// Key 0 has `hot` of each hundred rows, and 64 others share the rest.
+fn skew(hot: u32) -> impl Fn(usize) -> Vec<(PartitionKey, u32)> {
+    move |_| {
+        (0..65)
+            .map(|value| {
+                (
+                    key(value),
+                    ROWS / 100 * if value == 0 { hot } else { 100 - hot }
+                        / (value.min(1) as u32 * 63 + 1),
+                )
+            })
+            .collect()
+    }
+}
+
+fn run(
+    strategy: &str,
+    workers: usize,
+    input: impl Fn(usize) -> Vec<(PartitionKey, u32)>,
+) -> Simulated {
+    simulate(
+        &Simulation::new(strategy, workers, 1),
+        64 * workers.min(4),
+        input,
+    )
+    .unwrap()
+}
+
+#[test]
+fn no_strategy_loses_rows_and_one_writer_means_the_fewest_files() {
+    for definition in definitions() {
+        for (workers, hot) in [(1, 0), (3, 50), (256, 90)] {
+            let outcome = run(definition.name, workers, skew(hot));
+            assert_eq!(
+                outcome.rows,
+                u64::from(ROWS) * 64 * workers.min(4) as u64,
+                "{}",
+                definition.name
+            );
+            assert!(
+                !definition.has_one_writer || outcome.files == outcome.bounds.files,
+                "{}",
+                definition.name
+            );
+        }
+    }
+}
+
+#[test]
+fn range_balances_in_at_most_one_more_file_for_each_boundary() {
+    let outcome = run("range", 4, skew(60));
+    assert!(
+        outcome.imbalance < 1.05 && (67..=65 + 3).contains(&outcome.files),
+        "{outcome:?}"
+    );
+    let mut sampling = Simulation::new("range", 4, 1);
+    sampling.settings.insert("range_max_keys".into(), 50.0);
+    let outcome = simulate(&sampling, 64, skew(0)).unwrap();
+    assert!(
+        outcome.imbalance < 1.2
+            && outcome.files == 64
+            && outcome.counters["sampled_assignments"] == 1,
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn two_choices_balances_a_key_only_below_two_shares() {
+    assert!(run("two_choices", 4, skew(40)).imbalance < 1.1);
+    assert!((1.75..1.85).contains(&run("two_choices", 4, skew(90)).imbalance));
+}
+
+#[test]
+fn skewed_adds_a_writer_each_round_and_is_blind_to_three_to_one() {
+    let outcome = run("skewed", 4, skew(90));
+    assert_eq!(
+        (
+            outcome.counters["rounds"],
+            outcome.counters["writers_added"]
+        ),
+        (4, 4)
+    );
+    assert!(outcome.imbalance < run("hash", 4, skew(90)).imbalance * 0.8);
+    let outcome = run("skewed", 2, skew(50));
+    assert_eq!(
+        (outcome.counters["writers_added"], outcome.imbalance),
+        (0, 1.5)
+    );
+}
+
+#[test]
+fn locality_leaves_clusters_where_they_are_and_balances_the_rest() {
+    let outcome = run("locality", 4, |batch| vec![(key(batch / 4), ROWS)]);
+    assert_eq!(
+        (outcome.bytes_between_processes, outcome.imbalance),
+        (0, 1.0)
+    );
+    assert!(run("locality", 4, skew(0)).imbalance <= 1.1);
+}
+
+#[test]
+fn auto_writes_whole_files_where_the_rows_are_read_and_stitches_the_tail() {
+    let outcomes = ["auto", "stitch"].map(|strategy| {
+        let mut simulation = Simulation::new(strategy, 4, 1);
+        simulation.target_file_bytes = 25 << 18;
+        simulate(&simulation, 256, |_| vec![(key(0), ROWS)]).unwrap()
+    });
+    let [auto, stitch] = &outcomes;
+    assert!(
+        auto.files == auto.bounds.files && auto.files > 50 && auto.imbalance < 1.05,
+        "{auto:?}"
+    );
+    assert!(
+        auto.bytes_between_processes < stitch.bytes_between_processes / 5,
+        "{outcomes:?}"
+    );
+}

@@ -1,0 +1,33 @@
+//! Partial key grouping (Nasir et al., arXiv 1510.07623). It cannot balance a key above 2/W of the input.
+
+use crate::exchange::{Arrival, Definition, Placement, Post, Strategy};
+
+pub(super) fn definition() -> Definition {
+    let summary =
+        "a partition has two hashed workers, and a sender picks the one that it has loaded less";
+    Definition::new("two_choices", summary, |setup| TwoChoices {
+        sent: vec![0; setup.workers],
+    })
+    .counter("second_choices")
+}
+
+struct TwoChoices {
+    /// Rows, by worker.
+    sent: Vec<u64>,
+}
+
+impl Strategy for TwoChoices {
+    fn place(&mut self, arrival: &Arrival, post: &mut Post) -> Placement {
+        let workers = self.sent.len();
+        let first = arrival.key.owner(workers);
+        let second = (first + 1 + arrival.key.digest(1) as usize % (workers - 1).max(1)) % workers;
+        let worker = if self.sent[second] < self.sent[first] {
+            second
+        } else {
+            first
+        };
+        post.count("second_choices", (worker != first).into());
+        self.sent[worker] += arrival.rows;
+        Placement::To(worker)
+    }
+}

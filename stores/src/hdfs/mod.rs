@@ -1,0 +1,54 @@
+//! Builds the client of an HDFS cluster, which speaks the native protocol.
+
+mod objects;
+
+use std::sync::Arc;
+
+use hdfs_native::ClientBuilder;
+use tideload_base::{Error, Properties, Result};
+
+use self::objects::HdfsObjects;
+use super::remote::{Client, Moving};
+
+const CONNECTIONS: u16 = 32;
+
+pub(super) fn connect(root: &str, properties: &Properties) -> Result<Client> {
+    let mut config = properties.clone().take_if(|key| key.starts_with("dfs.")).0;
+    // With Hadoop's default of 15, a NameNode that is down takes minutes to report.
+    config
+        .entry("dfs.client.failover.max.attempts".to_owned())
+        .or_insert("4".to_owned());
+    let mut builder = ClientBuilder::new()
+        .with_url(root)
+        .with_config(config)
+        .with_io_runtime(super::runtime().handle().clone());
+    if let Some(user) = properties.get("hadoop.username") {
+        check_user(user)?;
+        builder = builder.with_user(user);
+    }
+    let client = builder.build().map_err(|error| {
+        Error::statement(format_args!(
+            "{root} is not a NameNode's host:port, nor a service that the dfs.ha properties define ({error})"
+        ))
+    })?;
+    Ok(Client::new(
+        Arc::new(HdfsObjects::new(client)),
+        Moving::ByRename,
+        Vec::new(),
+        CONNECTIONS,
+    ))
+}
+
+/// HDFS believes any name that it is given, so a server does not let its clients choose one.
+fn check_user(user: &str) -> Result<()> {
+    if user.contains('\0') {
+        return Err(Error::statement("hadoop.username holds a zero byte"));
+    }
+    let is_own_user = std::env::var("HADOOP_USER_NAME").is_ok_and(|own| own == user);
+    if super::confinement::is_imposed() && !is_own_user {
+        return Err(Error::statement(format_args!(
+            "the server has one HDFS user: start it with HADOOP_USER_NAME={user}"
+        )));
+    }
+    Ok(())
+}

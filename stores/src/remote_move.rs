@@ -1,0 +1,163 @@
+//! Moves a file in a remote store, without replacing a file that someone else made.
+//!
+//! S3 has no move. It copies and then deletes, and a process may die between the two. So each upload carries its own
+//! name as an attribute, which a copy keeps, and which tells our copy from another writer's file.
+
+use std::io::Write;
+
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{
+    Attribute, Attributes, Error as StoreError, GetOptions, ObjectMeta, ObjectStoreExt,
+};
+use tideload_base::{ErrorKind, Result};
+
+use super::remote::{Moving, Remote, version_of};
+use super::remote_output::upload_file;
+use super::{Move, write_error};
+
+/// The most that S3 copies in one request.
+const MAX_COPY_BYTES: u64 = 5 << 30;
+
+fn origin_key() -> Attribute {
+    Attribute::Metadata("tideload-origin".into())
+}
+
+/// The attributes of a file that is uploaded to this path.
+pub(super) fn origin_of(path: &Path) -> Attributes {
+    Attributes::from_iter([(origin_key(), path.filename().unwrap_or_default().to_owned())])
+}
+
+struct Found {
+    meta: ObjectMeta,
+    attributes: Attributes,
+}
+
+fn is_copy_of(target: &Found, source: &Found) -> bool {
+    match source.attributes.get(&origin_key()) {
+        Some(origin) => target.attributes.get(&origin_key()) == Some(origin),
+        // Some stores keep no attributes.
+        None => version_of(&target.meta) == version_of(&source.meta),
+    }
+}
+
+impl Remote {
+    async fn look(&self, path: &Path) -> Result<Option<Found>> {
+        match self
+            .client
+            .store
+            .get_opts(
+                path,
+                GetOptions {
+                    head: true,
+                    ..GetOptions::default()
+                },
+            )
+            .await
+        {
+            Ok(found) => Ok(Some(Found {
+                meta: found.meta,
+                attributes: found.attributes,
+            })),
+            Err(StoreError::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    /// Returns false if someone else's file has the name.
+    pub(super) async fn move_file(&self, step: &Move) -> Result<bool> {
+        let store = &self.client.store;
+        let from = self.path(&step.from)?;
+        let to = self.path(&step.to)?;
+        let Some(source) = self.look(&from).await? else {
+            return store
+                .head(&to)
+                .await
+                .map(|_| true)
+                .map_err(|error| self.explain(error));
+        };
+        let target = self.look(&to).await?;
+        let may_replace = target
+            .as_ref()
+            .is_some_and(|target| step.replaces.admits(&version_of(&target.meta)));
+        if self.client.moving == Moving::ByRename {
+            let renamed = if may_replace {
+                store.rename(&from, &to).await
+            } else {
+                store.rename_if_not_exists(&from, &to).await
+            };
+            return match renamed {
+                Ok(()) => Ok(true),
+                Err(_) if !may_replace && self.look(&to).await?.is_some() => {
+                    Ok(self.look(&from).await?.is_none())
+                }
+                Err(error) => Err(self.explain(error)),
+            };
+        }
+        let is_in_place = match &target {
+            Some(target) if !may_replace => is_copy_of(target, &source),
+            _ => self.copy(&source, &to, may_replace).await?,
+        };
+        if is_in_place {
+            store
+                .delete(&from)
+                .await
+                .map_err(|error| self.explain(error))?;
+        }
+        Ok(is_in_place)
+    }
+
+    /// Returns whether the target is now a copy of the source.
+    async fn copy(&self, source: &Found, to: &Path, may_replace: bool) -> Result<bool> {
+        let store = &self.client.store;
+        let from = &source.meta.location;
+        if source.meta.size <= MAX_COPY_BYTES {
+            let copied = if may_replace {
+                store.copy(from, to).await
+            } else {
+                store.copy_if_not_exists(from, to).await
+            };
+            match copied {
+                Ok(()) => return Ok(true),
+                Err(StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => {}
+                Err(error) => {
+                    // A store may have a lower limit than S3's, or no conditional copy.
+                    let is_unsupported = error.to_string().contains("status code: 501");
+                    let error = self.explain(error);
+                    if error.kind == ErrorKind::Unavailable && !is_unsupported {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        // A request that was sent twice meets its own first copy.
+        if !may_replace && let Some(target) = self.look(to).await? {
+            return Ok(is_copy_of(&target, source));
+        }
+        self.copy_through_disk(from, to).await.map(|()| true)
+    }
+
+    async fn copy_through_disk(&self, from: &Path, to: &Path) -> Result<()> {
+        let _connection = self.client.connections.acquire().await;
+        let unwritable = |error| write_error(&std::env::temp_dir(), error);
+        let mut file = tempfile::Builder::new()
+            .prefix("tideload-upload-")
+            .tempfile()
+            .map_err(unwritable)?;
+        let mut pieces = self
+            .client
+            .store
+            .get(from)
+            .await
+            .map_err(|error| self.explain(error))?
+            .into_stream();
+        while let Some(piece) = pieces
+            .try_next()
+            .await
+            .map_err(|error| self.explain(error))?
+        {
+            file.write_all(&piece).map_err(unwritable)?;
+        }
+        upload_file(self, to, file.path(), origin_of(from)).await
+    }
+}
