@@ -1,7 +1,5 @@
 //! Statements as they were written. Names of databases and tables are in lower case.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::{Location, Span};
 use tideload_base::{DatabaseName, Properties, TableName};

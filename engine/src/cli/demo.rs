@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use tideload_base::{Error, ErrorKind, Result, TableName};
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_planner::{parse_text, quote_text};
 
 use super::launch::Common;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::Schema;
 use futures::StreamExt;
-use tideload_base::{Error, Result, TableName};
+use tideload_base::{Error, Result};
 use tideload_planner::bind::{bind_positional, choose_partitions, insert_targets};
 use tideload_planner::{InputKind, check_label};
 

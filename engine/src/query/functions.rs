@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tideload_base::{ColumnType, Error, Properties, Result, TableName, suggestion};
+use tideload_base::{ColumnType, Error, Properties, Result, suggestion};
 use tideload_formats::{Field, Format, infer_fields};
 use tideload_planner::bind::{FORMAT_PROPERTIES, FormatOptions};
 use tideload_planner::parse_type;

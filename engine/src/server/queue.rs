@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tideload_base::{Error, ErrorKind, Properties, Result, TableName};
+use tideload_base::{Error, ErrorKind, Properties, Result};
 use tideload_catalog::{LoadRecord, State, Submission};
 use tideload_planner::ast::{Load, Located, Statement};
 use tideload_planner::{Setter, Settings, parse_text};

@@ -226,7 +226,6 @@ impl ColumnBuilder {
     }
 
     /// Returns the first row, from `from` on, that needs the full grammar.
-    #[expect(
         clippy::redundant_closure,
         reason = "a parser that is passed by name stays a call for each value"
     )]
