@@ -226,9 +226,6 @@ impl ColumnBuilder {
     }
 
     /// Returns the first row, from `from` on, that needs the full grammar.
-        clippy::redundant_closure,
-        reason = "a parser that is passed by name stays a call for each value"
-    )]
     fn extend_fast(&mut self, cells: &impl Cells, from: usize) -> usize {
         use ColumnType::*;
         let max_bytes = self.kind.max_bytes();
