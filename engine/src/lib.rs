@@ -16,6 +16,7 @@
 
 mod cli;
 mod cluster;
+mod context;
 mod inspect;
 mod job;
 mod loader;

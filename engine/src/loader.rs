@@ -11,8 +11,9 @@ use tideload_formats::convert::Zone;
 use tideload_planner::{Settings, parse_text};
 
 use crate::cluster::{Cluster, WorkerFlags, quieten_reported_panics};
-use crate::job::{self, Report, Request};
-use crate::session::{Engine, Interruption, Listener, Session, guarded};
+use crate::context::{Engine, Interruption};
+use crate::job::{self, Listener, Report, Request};
+use crate::session::{Session, guarded};
 
 /// An open warehouse, with worker threads that live until it is dropped. Like a connection, it has a current
 /// database and settings, which `USE` and `SET` change.
@@ -133,8 +134,9 @@ impl Loader {
     ) -> Result<Report> {
         let (schema, (sender, receiver)) = (batches.schema(), tokio::sync::mpsc::channel(2));
         let load = |session: &mut Session| {
-            let request = Request::of_supplied(table, label, (&schema, receiver), session)?;
-            job::execute(&request, session, &mut Outcome::default())
+            let request =
+                Request::of_supplied(table, label, (&schema, receiver), &session.context)?;
+            job::execute(&request, &session.context, &mut Outcome::default())
         };
         let supply = || {
             // Owned, so that a panic of the reader closes it.
@@ -173,7 +175,7 @@ impl Loader {
 
 impl Drop for Loader {
     fn drop(&mut self) {
-        let cluster = self.session.engine.cluster();
+        let cluster = self.session.context.engine.cluster();
         cluster.finish(cluster.check().err().as_ref());
     }
 }

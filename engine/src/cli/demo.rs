@@ -19,7 +19,7 @@ const QUERY: &str = "SELECT city, count(*) AS trips, sum(fare) AS fares FROM dem
 pub(super) fn demo(common: &Common) -> Result<()> {
     let show = |(), session: &mut Session, terminal: &mut Terminal| {
         let (warehouse, say) = (
-            session.engine.warehouse.directory().to_owned(),
+            session.context.engine.warehouse.directory().to_owned(),
             |text: String| written(writeln!(io::stdout(), "{text}")),
         );
         let folder = warehouse.join(".demo");
@@ -37,7 +37,9 @@ pub(super) fn demo(common: &Common) -> Result<()> {
         parse_text(&script)?
             .iter()
             .try_for_each(|located| session.execute(&located.statement, terminal))?;
-        let table = session.table(&tideload_planner::parse_table_name("demo.trips")?)?;
+        let table = session
+            .context
+            .table(&tideload_planner::parse_table_name("demo.trips")?)?;
         say(next_steps(
             &warehouse,
             table.metadata_location().unwrap_or_default(),

@@ -11,8 +11,9 @@ use tideload_planner::{Setter, Settings};
 use super::results::Format;
 use super::terminal::Terminal;
 use crate::cluster::{Cluster, WorkerFlags, usage};
-use crate::job::ReportFile;
-use crate::session::{Engine, Interruption, Listener, Session, guarded};
+use crate::context::{Engine, Interruption};
+use crate::job::{Listener, ReportFile};
+use crate::session::{Session, guarded};
 
 #[derive(clap::Args)]
 pub(super) struct Common {

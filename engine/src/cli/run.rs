@@ -11,7 +11,8 @@ use super::launch::{Common, Console};
 use super::script::{Sources, Text};
 use super::terminal::Terminal;
 use crate::cluster::Cluster;
-use crate::session::{Interruption, Session};
+use crate::context::Interruption;
+use crate::session::Session;
 
 pub(super) const EXAMPLES: &str = "Examples:
   tideload run load.sql
@@ -39,8 +40,8 @@ struct Script {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let run_all = |scripts: Vec<Script>, session: &mut Session, terminal: &mut Terminal| {
-        exit_when_broken(session.engine.cluster());
-        session.interruption = Interruption::on_signals()?;
+        exit_when_broken(session.context.engine.cluster());
+        session.context.interruption = Interruption::on_signals()?;
         scripts
             .iter()
             .try_for_each(|script| script.run(session, terminal))
@@ -108,6 +109,7 @@ impl Script {
         } in &self.statements
         {
             let outcome = session
+                .context
                 .interruption
                 .check()
                 .and_then(|()| session.execute(statement, terminal));

@@ -10,7 +10,8 @@ use tideload_planner::{is_complete, parse_script};
 use super::launch::{Common, Console};
 use super::terminal::Terminal;
 use crate::cluster::usage;
-use crate::session::{Interruption, Session, guarded};
+use crate::context::Interruption;
+use crate::session::{Session, guarded};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -33,25 +34,28 @@ pub(super) fn shell(arguments: Arguments) -> Result<()> {
         history
             .iter()
             .for_each(|path| _ = editor.load_history(path));
-        session.interruption = Interruption::on_ctrl_c()?;
-        while let Some(text) = read_statements(&mut editor, &format!("{}> ", session.database))? {
+        session.context.interruption = Interruption::on_ctrl_c()?;
+        while let Some(text) =
+            read_statements(&mut editor, &format!("{}> ", session.context.database))?
+        {
             if !is_secret(&text) && editor.add_history_entry(text.trim()).unwrap_or(false) {
                 history
                     .iter()
                     .for_each(|path| _ = editor.append_history(path));
             }
-            session.interruption.set(false);
+            session.context.interruption.set(false);
             let outcome = guarded(|| {
                 parse_script(&text, &arguments.console.variables)?
                     .iter()
                     .try_for_each(|located| {
                         session
+                            .context
                             .interruption
                             .check()
                             .and_then(|()| session.execute(&located.statement, terminal))
                     })
             });
-            session.engine.cluster().check()?;
+            session.context.engine.cluster().check()?;
             outcome.unwrap_or_else(|error| _ = super::complain(&error));
         }
         Ok(())

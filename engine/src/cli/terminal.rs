@@ -9,8 +9,7 @@ use tideload_base::Result;
 use tideload_formats::convert::Zone;
 
 use super::results::{Format, Printer};
-use crate::job::{Report, ReportFile};
-use crate::session::{Listener, Status};
+use crate::job::{Listener, Report, ReportFile, Status};
 
 pub(super) struct Terminal {
     format: Format,

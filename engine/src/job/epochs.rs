@@ -11,7 +11,7 @@ use tideload_planner::{LoadPlan, WrittenFile};
 
 use super::request::{Prepared, digest_of};
 use super::run::Run;
-use crate::session::Session;
+use crate::context::Context;
 
 pub(super) struct Epoch {
     pub files: Vec<WrittenFile>,
@@ -82,7 +82,7 @@ fn account_of(epoch: &Sealed) -> Result<Account> {
 }
 
 /// Deletes the files of epochs that have been taken out of the catalog.
-pub(crate) fn discard_sealed(session: &Session, epochs: Vec<Sealed>) -> Result<()> {
+pub(crate) fn discard_sealed(context: &Context, epochs: Vec<Sealed>) -> Result<()> {
     for epoch in epochs {
         for (index, (name, id)) in account_of(&epoch)?.basis.tables.iter().enumerate() {
             let own: Vec<_> = epoch
@@ -91,7 +91,7 @@ pub(crate) fn discard_sealed(session: &Session, epochs: Vec<Sealed>) -> Result<(
                 .filter(|file| file.table == index)
                 .map(|file| file.location.clone())
                 .collect();
-            session
+            context
                 .table(name)
                 .iter()
                 .filter(|table| table.id() == *id)
@@ -113,7 +113,7 @@ impl Run<'_> {
             (request.clock, request.settings.split_bytes) =
                 (earlier.clock, Some(earlier.split_bytes));
         }
-        let mut prepared = request.prepare(self.session, notes)?;
+        let mut prepared = request.prepare(self.context, notes)?;
         let layout = prepared.plan.tables.iter().map(|plan| {
             let table = &plan.table;
             let fields: Vec<_> = plan.fields.iter().map(field_in_layout).collect();
@@ -147,7 +147,7 @@ impl Run<'_> {
     }
 
     pub(super) fn prepare_or_resume(&mut self) -> Result<Prepared> {
-        let (warehouse, mut notes) = (&self.session.engine.warehouse, Vec::new());
+        let (warehouse, mut notes) = (&self.context.engine.warehouse, Vec::new());
         let sealed = warehouse.sealed(&self.lease)?;
         let accounts = sealed.iter().map(account_of).collect::<Result<Vec<_>>>()?;
         let earlier = accounts.first().map(|account| account.basis.clone());
@@ -207,7 +207,7 @@ impl Run<'_> {
                     self.request.label
                 ));
                 self.work = Default::default();
-                discard_sealed(self.session, warehouse.unseal(&self.lease)?)?;
+                discard_sealed(self.context, warehouse.unseal(&self.lease)?)?;
                 (prepared, basis) = self.prepare(None, &mut Vec::new())?;
             }
         }
@@ -299,7 +299,7 @@ impl Run<'_> {
                 tally: epoch.tally.clone()
             });
             let sealed = self
-                .session
+                .context
                 .engine
                 .warehouse
                 .seal(&self.lease, &epoch.files, &account);

@@ -12,20 +12,20 @@ use tideload_planner::bind::{
 use tideload_planner::{Input, InputKind, Relation, SimpleSelect, Table, WriteMode};
 
 use super::request::{Prepared, Request, Rows, replacement};
+use crate::context::Context;
 use crate::query::{self, Resolved};
-use crate::session::Session;
 
 /// A PARTITION clause that leaves nothing to the rows is replaced even if it gets none.
 pub(super) fn overwritten(
     is_overwrite: bool,
     table: &Table,
     chosen: Chosen,
-    session: &Session,
+    context: &Context,
 ) -> Replace {
     let mode = if chosen.is_complete(table) {
         WriteMode::Overwrite
     } else {
-        session.settings.overwrite_scope
+        context.settings.overwrite_scope
     };
     replacement(
         if is_overwrite {
@@ -39,15 +39,15 @@ pub(super) fn overwritten(
 }
 
 impl Request {
-    pub(crate) fn of_insert(insert: &Insert, session: &Session) -> Result<Self> {
+    pub(crate) fn of_insert(insert: &Insert, context: &Context) -> Result<Self> {
         let mut insert = insert.clone();
         if let InsertRows::Query(query) = &mut insert.rows {
             for relation in &mut query.relations {
                 match relation {
-                    Relation::Table { name, .. } => *name = name.in_database(&session.database),
+                    Relation::Table { name, .. } => *name = name.in_database(&context.database),
                     // The target may need the same keys.
                     Relation::Function { arguments, .. } => {
-                        session.lend(&tideload_stores::take_store_properties(
+                        context.lend(&tideload_stores::take_store_properties(
                             &mut arguments.clone(),
                             &mut Vec::new(),
                         )?);
@@ -56,12 +56,12 @@ impl Request {
                 }
             }
         }
-        let table = session.table(&insert.table)?;
+        let table = context.table(&insert.table)?;
         let chosen = choose_partitions(&table.definition, &insert.partitions)?;
         let replace = if insert.is_overwrite && insert.detects_partitions {
             replacement(WriteMode::OverwritePartitions, &table.definition, chosen)
         } else {
-            overwritten(insert.is_overwrite, &table.definition, chosen, session)
+            overwritten(insert.is_overwrite, &table.definition, chosen, context)
         };
         Ok(Self {
             database: table.definition.name.database().clone(),
@@ -71,8 +71,8 @@ impl Request {
                 .clone()
                 .unwrap_or_else(|| format!("insert_{}", uuid::Uuid::new_v4().simple())),
             comment: None,
-            settings: session.settings.clone(),
-            clock: Session::clock(session.zone()),
+            settings: context.settings.clone(),
+            clock: Context::clock(context.zone()),
             tables: vec![table],
             rows: Rows::Insert(insert),
         })
@@ -81,7 +81,7 @@ impl Request {
 
 pub(super) fn prepare(
     insert: &Insert,
-    session: &Session,
+    context: &Context,
     prepared: &mut Prepared,
     notes: &mut Vec<String>,
 ) -> Result<()> {
@@ -101,7 +101,7 @@ pub(super) fn prepare(
             let relations = query
                 .relations
                 .iter()
-                .map(|relation| Resolved::new(relation, session, notes))
+                .map(|relation| Resolved::new(relation, context, notes))
                 .collect::<Result<Vec<_>>>()?;
             if let Some(select) = query.as_simple()
                 && prepare_scan(&select, &relations[0], listed, prepared)?
@@ -112,7 +112,7 @@ pub(super) fn prepare(
                 query,
                 relations,
                 clock,
-                session.engine.cluster().resources(),
+                context.engine.cluster().resources(),
             )?;
             insert_targets(
                 &table,
@@ -198,13 +198,13 @@ fn prepare_scan(
                 .as_ref()
                 .map(|filter| field_filters(filter, place))
                 .transpose()?;
-            let (files, _, unselected) = set.files(&filters.unwrap_or_default(), clock.zone)?;
+            let selected = set.files(&filters.unwrap_or_default(), clock.zone)?;
             if set.sample.is_some() {
                 return Ok(false);
             }
             prepared.add_source(0, set.stores.properties(), &set.specs, bound)?;
-            prepared.add_files(files);
-            prepared.unselected = unselected;
+            prepared.add_files(selected.files);
+            prepared.unselected = selected.skipped_rows;
             prepared.relation = if set.table().is_some() {
                 "PhysicalFileScan"
             } else {

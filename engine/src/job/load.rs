@@ -13,25 +13,25 @@ use tideload_planner::{StoredAs, Table, WriteMode};
 use tideload_stores::{STORE_PROPERTIES, Stores, take_store_properties};
 
 use super::request::{Prepared, Request, Rows, replacement};
+use crate::context::Context;
 use crate::query::list_files;
-use crate::session::Session;
 
 impl Request {
-    pub(crate) fn of_load(load: &Load, session: &Session, notes: &mut Vec<String>) -> Result<Self> {
+    pub(crate) fn of_load(load: &Load, context: &Context, notes: &mut Vec<String>) -> Result<Self> {
         let (mut with, mut properties) = (load.store.clone(), load.properties.clone());
         // Doris's own examples put format options beside the job's and the store's.
         let mut formats = properties.take_if(|key| FORMAT_PROPERTIES.contains(&key));
         formats.fill_from(&with.take_if(|key| FORMAT_PROPERTIES.contains(&key)));
         let store = take_store_properties(&mut with, notes)?;
         with.refuse_rest("a property of a store", STORE_PROPERTIES)?;
-        session.lend(&store);
+        context.lend(&store);
         let comment = load.comment.clone().or(properties.take("comment"));
-        let mut settings = session.settings.clone();
+        let mut settings = context.settings.clone();
         for (name, value) in &properties.0 {
             notes.extend(settings.set(name, value)?);
         }
-        let database = session.database.complete(load.database.as_ref());
-        session
+        let database = context.database.complete(load.database.as_ref());
+        context
             .catalog(&database)?
             .require_database(&database.name)?;
         let (mut tables, mut sources) = (Vec::<StoredTable>::new(), Vec::new());
@@ -43,7 +43,7 @@ impl Request {
                 .iter()
                 .position(|table| table.definition.name == name);
             if known.is_none() {
-                tables.push(session.table(&name)?);
+                tables.push(context.table(&name)?);
             }
             sources.push((known.unwrap_or(tables.len() - 1), source));
         }
@@ -80,7 +80,7 @@ impl Request {
             .enumerate()
             .map(replace)
             .collect::<Result<_>>()?;
-        let (label, clock) = (load.label.clone(), Session::clock(settings.timezone));
+        let (label, clock) = (load.label.clone(), Context::clock(settings.timezone));
         Ok(Self {
             database,
             label,
@@ -96,10 +96,10 @@ impl Request {
     /// Unlike Hive, it parses the rows and leaves the files where they are.
     pub(crate) fn of_load_data(
         load: &LoadData,
-        session: &Session,
+        context: &Context,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
-        let table = session.table(&load.table)?;
+        let table = context.table(&load.table)?;
         let definition = &table.definition;
         let hive = definition.hive.as_ref();
         let hive = hive.ok_or_else(|| {
@@ -137,13 +137,13 @@ impl Request {
             database: definition.name.database().clone(),
             label: format!("load_data_{}", uuid::Uuid::new_v4().simple()),
             comment: None,
-            settings: session.settings.clone(),
-            clock: Session::clock(session.zone()),
+            settings: context.settings.clone(),
+            clock: Context::clock(context.zone()),
             replace: vec![super::insert::overwritten(
                 load.is_overwrite,
                 definition,
                 chosen,
-                session,
+                context,
             )],
             rows: Rows::LikeTable(
                 DataInfile {

@@ -2,6 +2,7 @@
 
 mod epochs;
 mod insert;
+mod listener;
 mod load;
 mod measures;
 mod optimize;
@@ -21,6 +22,7 @@ use tideload_catalog::{Claim, Details, LoadRecord, State};
 use tideload_planner::shape;
 
 pub(crate) use self::epochs::discard_sealed;
+pub(crate) use self::listener::{Listener, Status, with_notes};
 pub(crate) use self::measures::analysis;
 pub use self::measures::{Measures, Spread, WorkerMeasures};
 pub(crate) use self::outcome::read_rejects;
@@ -29,27 +31,27 @@ pub(crate) use self::report::ReportFile;
 pub use self::report::{Epochs, Exchange, Failure, Report, Rows};
 pub(crate) use self::request::{Request, digest_of};
 use self::run::{Run, announce};
-use crate::session::{Listener, Session};
+use crate::context::Context;
 
 /// Runs a request to its end, or ends as the job that already has its label does.
 pub(crate) fn execute(
     request: &Request,
-    session: &Session,
+    context: &Context,
     listener: &mut dyn Listener,
 ) -> Result<Report> {
-    let (warehouse, began) = (&session.engine.warehouse, Instant::now());
+    let (warehouse, began) = (&context.engine.warehouse, Instant::now());
     warehouse.check_at_home()?;
-    let (details, database) = (request.details(session)?, request.database.to_string());
+    let (details, database) = (request.details(context)?, request.database.to_string());
     request.check_publishing()?;
-    let _loading = session.interruption.guard();
+    let _loading = context.interruption.guard();
     let mut has_waited = false;
     loop {
         match warehouse.claim(&request.label_in(&database), &details)? {
             Claim::Won(lease) => {
-                return Run::new(request.clone(), session, listener, lease, began).finish();
+                return Run::new(request.clone(), context, listener, lease, began).finish();
             }
             Claim::Held(first) if first.state == State::Finished => {
-                return replay(request, session, &first, listener);
+                return replay(request, context, &first, listener);
             }
             Claim::Held(running) => {
                 if !std::mem::replace(&mut has_waited, true) {
@@ -58,7 +60,7 @@ pub(crate) fn execute(
                         request.label, running.id
                     ));
                 }
-                wait_for(&running, request, session, began)?;
+                wait_for(&running, request, context, began)?;
             }
         }
     }
@@ -68,19 +70,19 @@ pub(crate) fn execute(
 fn wait_for(
     running: &LoadRecord,
     request: &Request,
-    session: &Session,
+    context: &Context,
     began: Instant,
 ) -> Result<()> {
     loop {
         std::thread::sleep(Duration::from_millis(100));
-        session.interruption.check()?;
+        context.interruption.check()?;
         if began.elapsed().as_secs() >= request.settings.timeout {
             return Err(Error::new(
                 ErrorKind::Timeout,
                 format_args!("job {} is still running after the timeout", running.id),
             ));
         }
-        match session.engine.warehouse.load(running.id)? {
+        match context.engine.warehouse.load(running.id)? {
             Some(job) if job.state == State::Loading => {}
             // Its error is that of an attempt, and the server will make another.
             Some(job) if job.state == State::Pending => return Ok(()),
@@ -99,12 +101,12 @@ fn wait_for(
 
 fn replay(
     request: &Request,
-    session: &Session,
+    context: &Context,
     first: &LoadRecord,
     listener: &mut dyn Listener,
 ) -> Result<Report> {
     let sources = request
-        .prepare(session, &mut Vec::new())
+        .prepare(context, &mut Vec::new())
         .map(|prepared| prepared.sources);
     if sources.as_ref() != Ok(&first.details.sources) {
         let how = if sources.is_ok() {
@@ -130,10 +132,10 @@ fn replay(
 /// EXPLAIN SHAPE PLAN.
 pub(crate) fn explain(
     request: &Request,
-    session: &Session,
+    context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Vec<String>> {
-    let prepared = request.prepare(session, notes)?;
+    let prepared = request.prepare(context, notes)?;
     Ok(shape(
         &prepared.plan,
         prepared.relation,

@@ -10,8 +10,8 @@ use tideload_planner::expr::Expression;
 use tideload_planner::{Column, OnDemand, Settings, SimpleSelect, TablePlan};
 
 use super::request::{Prepared, Request, Rows};
+use crate::context::Context;
 use crate::query::FileSet;
-use crate::session::Session;
 
 /// Those with deletes or of an older layout, and small ones that have something to join.
 pub(super) fn worth_rewriting(table: &StoredTable) -> Result<HashSet<String>> {
@@ -47,19 +47,19 @@ pub(super) fn worth_rewriting(table: &StoredTable) -> Result<HashSet<String>> {
 
 impl Request {
     /// `None` if there is nothing to do.
-    pub(crate) fn of_optimize(name: &TableName, session: &Session) -> Result<Option<Self>> {
-        session.engine.warehouse.check_at_home()?;
-        let table = session.table(name)?;
+    pub(crate) fn of_optimize(name: &TableName, context: &Context) -> Result<Option<Self>> {
+        context.engine.warehouse.check_at_home()?;
+        let table = context.table(name)?;
         let files = worth_rewriting(&table)?;
         // Whatever the session allows a load, no row may be lost here, and each partition is written once.
         let mut settings = Settings::default();
-        (settings.timeout, settings.wire) = (session.settings.timeout, session.settings.wire);
-        settings.min_bytes_per_broker_scanner = session.settings.min_bytes_per_broker_scanner;
+        (settings.timeout, settings.wire) = (context.settings.timeout, context.settings.wire);
+        settings.min_bytes_per_broker_scanner = context.settings.min_bytes_per_broker_scanner;
         Ok((!files.is_empty()).then(|| Self {
             database: table.definition.name.database().clone(),
             label: format!("optimize_{}", uuid::Uuid::new_v4().simple()),
             comment: None,
-            clock: Session::clock(settings.timezone),
+            clock: Context::clock(settings.timezone),
             settings,
             tables: vec![table],
             replace: vec![Replace::Files(files)],
@@ -141,7 +141,7 @@ pub(super) fn prepare(
         (Some(&names), &Chosen::default()),
         clock,
     )?;
-    let (mut files, ..) = set.files(&[], clock.zone)?;
+    let mut files = set.files(&[], clock.zone)?.files;
     files.retain(|file| chosen.contains(&file.file.location));
     prepared.add_source(0, set.stores.properties(), &set.specs, bound)?;
     prepared.add_files(files);

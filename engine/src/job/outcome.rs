@@ -9,9 +9,9 @@ use tideload_formats::convert::Change;
 use tideload_operators::{MAX_REJECTS, Reject, Tally};
 use tideload_planner::LoadPlan;
 
+use super::Listener;
 use super::request::{Request, Rows};
 use super::run::Work;
-use crate::session::Listener;
 
 /// How many partitions a warning names.
 const NAMED_PARTITIONS: usize = 10;

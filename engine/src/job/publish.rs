@@ -170,7 +170,7 @@ impl Run<'_> {
     }
 
     fn commit(&mut self, load: &LoadPlan, is_last: bool) -> Result<Option<Earlier>> {
-        self.session.interruption.check()?;
+        self.context.interruption.check()?;
         if is_last {
             self.record(None);
         }
@@ -209,7 +209,7 @@ impl Run<'_> {
         } else {
             Publishing::Epochs(&mut self.lease)
         };
-        self.session.engine.warehouse.publish(publishing, &changes)
+        self.context.engine.warehouse.publish(publishing, &changes)
     }
 
     fn merge(&mut self, load: &LoadPlan, staged: &[WrittenFile]) -> Result<()> {
@@ -254,7 +254,7 @@ impl Run<'_> {
             plan.sources
                 .push(staged_source(index, &plan.tables[index], load));
         }
-        plan.cut_splits(self.session.engine.cluster().resources().processes)?;
+        plan.cut_splits(self.context.engine.cluster().resources().processes)?;
         self.name_files(&mut plan);
         self.run(plan, Default::default(), Phase::Merge)
     }

@@ -8,18 +8,18 @@ use tideload_stores::Stores;
 
 use super::request::{Request, Rows};
 use super::run::Run;
-use super::{Report, load};
-use crate::session::{Listener, Session};
+use super::{Listener, Report, load};
+use crate::context::Context;
 
 /// Refuses at once what can be seen to be wrong without asking a store. Returns the job that has the label, and
 /// whether it is new.
 pub(crate) fn submit(
     request: &Request,
     mut submission: Submission,
-    session: &Session,
+    context: &Context,
 ) -> Result<(LoadRecord, bool)> {
     request.check_publishing()?;
-    session.engine.cluster().check_settings(&request.settings)?;
+    context.engine.cluster().check_settings(&request.settings)?;
     if let Rows::Files(sources, store) = &request.rows {
         let stores = Stores::new(store.clone());
         for (table, source) in sources {
@@ -39,13 +39,13 @@ pub(crate) fn submit(
     }
     let details = Details {
         submission: Some(submission),
-        ..request.details(session)?
+        ..request.details(context)?
     };
     let (database, most) = (
         request.database.to_string(),
         request.settings.desired_max_waiting_jobs,
     );
-    session
+    context
         .engine
         .warehouse
         .submit(&request.label_in(&database), &details, most)
@@ -56,13 +56,13 @@ pub(crate) fn run_queued(
     job: &LoadRecord,
     request: Request,
     requeued_by: &'static [ErrorKind],
-    session: &Session,
+    context: &Context,
     listener: &mut dyn Listener,
 ) -> Result<Option<Report>> {
-    let Some(lease) = session
+    let Some(lease) = context
         .engine
         .warehouse
-        .start_queued(job.id, &request.details(session)?)?
+        .start_queued(job.id, &request.details(context)?)?
     else {
         return Ok(None);
     };
@@ -72,7 +72,7 @@ pub(crate) fn run_queued(
     Run {
         waited,
         requeued_by,
-        ..Run::new(request, session, listener, lease, Instant::now())
+        ..Run::new(request, context, listener, lease, Instant::now())
     }
     .finish()
     .map(Some)

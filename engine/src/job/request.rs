@@ -18,8 +18,8 @@ use tideload_stores::take_store_properties;
 
 use super::supplied::Supplied;
 use super::{insert, load, optimize};
+use crate::context::Context;
 use crate::query::{Planned, ScanFile};
-use crate::session::Session;
 
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -147,7 +147,7 @@ impl Request {
     }
 
     /// What is recorded of it before it starts.
-    pub(super) fn details(&self, session: &Session) -> Result<Details> {
+    pub(super) fn details(&self, context: &Context) -> Result<Details> {
         Ok(Details {
             is_insert: self.is_insert(),
             statement: self.fingerprint()?,
@@ -156,7 +156,7 @@ impl Request {
             timeout: self.settings.timeout,
             max_filter_ratio: self.settings.max_filter_ratio(),
             created: self.clock.micros / 1000,
-            processes: session.engine.cluster().resources().processes,
+            processes: context.engine.cluster().resources().processes,
             ..Details::default()
         })
     }
@@ -330,7 +330,7 @@ impl Request {
     }
 
     /// Lists the sources, and checks the statement against them.
-    pub(super) fn prepare(&self, session: &Session, notes: &mut Vec<String>) -> Result<Prepared> {
+    pub(super) fn prepare(&self, context: &Context, notes: &mut Vec<String>) -> Result<Prepared> {
         let plan = LoadPlan {
             clock: self.clock,
             settings: self.settings.clone(),
@@ -346,7 +346,7 @@ impl Request {
             start: Default::default(),
         };
         plan.check_exchange()?;
-        session.engine.cluster().check_settings(&plan.settings)?;
+        context.engine.cluster().check_settings(&plan.settings)?;
         if plan.settings.discards
             && self
                 .replace
@@ -403,12 +403,12 @@ impl Request {
                 };
                 optimize::prepare(&self.tables[0], chosen, &mut prepared)?;
             }
-            Rows::Insert(statement) => insert::prepare(statement, session, &mut prepared, notes)?,
+            Rows::Insert(statement) => insert::prepare(statement, context, &mut prepared, notes)?,
         }
         prepared.sources = sources_digest(&prepared.plan.inputs);
         prepared
             .plan
-            .cut_splits(session.engine.cluster().resources().processes)?;
+            .cut_splits(context.engine.cluster().resources().processes)?;
         Ok(prepared)
     }
 }

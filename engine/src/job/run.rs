@@ -10,14 +10,15 @@ use tideload_operators::Tally;
 use tideload_planner::expr::query_error;
 use tideload_planner::{LoadPlan, WrittenFile};
 
+use super::Listener;
 use super::epochs::{Basis, Epoch, discard_sealed};
 use super::optimize::worth_rewriting;
 use super::outcome::{describe_reject, partitions_left, warnings, write_rejects};
 use super::report::Report;
 use super::request::{Prepared, Request, Rows};
 use super::watch::{Feed, Phase};
+use crate::context::Context;
 use crate::query::Planned;
-use crate::session::{Listener, Session};
 
 /// How often an append is run again because another writer changed what it was planned against.
 pub(super) const RERUNS: u32 = 20;
@@ -25,7 +26,7 @@ const FIRST_EPOCH_SECONDS: f64 = 600.0;
 
 pub(super) struct Run<'a> {
     pub request: Request,
-    pub session: &'a Session,
+    pub context: &'a Context,
     pub listener: &'a mut dyn Listener,
     pub lease: Lease,
     pub began: Instant,
@@ -56,7 +57,7 @@ pub(super) struct Work {
 impl<'a> Run<'a> {
     pub(super) fn new(
         request: Request,
-        session: &'a Session,
+        context: &'a Context,
         listener: &'a mut dyn Listener,
         lease: Lease,
         began: Instant,
@@ -69,7 +70,7 @@ impl<'a> Run<'a> {
         );
         Self {
             request,
-            session,
+            context,
             listener,
             lease,
             began,
@@ -127,7 +128,7 @@ impl<'a> Run<'a> {
                 };
                 let report = self.record(None).of_earlier(&summaries);
                 self.lease.record.details.report = serde_json::json!(report);
-                self.session.engine.warehouse.settle(self.lease)?;
+                self.context.engine.warehouse.settle(self.lease)?;
                 announce(
                     Report {
                         replayed: true,
@@ -171,7 +172,7 @@ impl<'a> Run<'a> {
                     table.definition.keyed().is_some() || !matches!(replace, Replace::Nothing);
                 reads_it
                     && self
-                        .session
+                        .context
                         .table(&table.definition.name)
                         .is_ok_and(|now| table.has_expired_in(&now))
             })
@@ -186,7 +187,7 @@ impl<'a> Run<'a> {
         self.record(Some(&error));
         // Until the catalog says that the load failed, a commit may need the files.
         let recorded = self
-            .session
+            .context
             .engine
             .warehouse
             .give_up(&mut self.lease, self.requeued_by.contains(&error.kind));
@@ -239,7 +240,7 @@ impl<'a> Run<'a> {
             if let Some(plan) = &self.work.plan {
                 let (details, directory) = (
                     &mut self.lease.record.details,
-                    self.session.engine.warehouse.directory(),
+                    self.context.engine.warehouse.directory(),
                 );
                 details.rejects = write_rejects(
                     directory,
@@ -285,7 +286,7 @@ impl<'a> Run<'a> {
     pub(super) fn refresh(&mut self, index: usize) -> Result<()> {
         let table = &mut self.request.tables[index];
         let now =
-            Some(self.session.table(&table.definition.name)?).filter(|now| now.id() == table.id());
+            Some(self.context.table(&table.definition.name)?).filter(|now| now.id() == table.id());
         *table = now.ok_or_else(|| {
             Error::statement(format_args!(
                 "table {} was dropped meanwhile",
@@ -308,8 +309,8 @@ impl<'a> Run<'a> {
         self.delete(&files)?;
         if unseals {
             discard_sealed(
-                self.session,
-                self.session.engine.warehouse.unseal(&self.lease)?,
+                self.context,
+                self.context.engine.warehouse.unseal(&self.lease)?,
             )
         } else {
             Ok(())
@@ -352,7 +353,7 @@ impl<'a> Run<'a> {
             .count() as u64;
         details.started = Some(chrono::Utc::now().timestamp_millis());
         self.name_files(&mut plan);
-        self.session
+        self.context
             .engine
             .cluster()
             .check_shared(&self.request.tables)?;
@@ -425,7 +426,7 @@ impl<'a> Run<'a> {
         Report::new(
             (&self.request, &self.lease.record),
             &self.work,
-            self.session.engine.cluster().resources(),
+            self.context.engine.cluster().resources(),
             self.began.elapsed(),
             error,
         )

@@ -12,7 +12,7 @@ use super::insert::add_generated;
 use super::request::{Prepared, Request, Rows, replacement};
 use super::watch::BatchStream;
 use crate::cluster::Batches;
-use crate::session::Session;
+use crate::context::Context;
 
 pub(super) struct Supplied {
     pub columns: Vec<String>,
@@ -25,11 +25,11 @@ impl Request {
         table: &str,
         label: &str,
         (schema, batches): (&Schema, Batches),
-        session: &Session,
+        context: &Context,
     ) -> Result<Self> {
         check_label(label)?;
-        let table = session.table(&tideload_planner::parse_table_name(table)?)?;
-        let (definition, settings) = (&table.definition, session.settings.clone());
+        let table = context.table(&tideload_planner::parse_table_name(table)?)?;
+        let (definition, settings) = (&table.definition, context.settings.clone());
         let columns = schema
             .fields()
             .iter()
@@ -39,7 +39,7 @@ impl Request {
             database: definition.name.database().clone(),
             label: label.to_owned(),
             comment: None,
-            clock: Session::clock(session.zone()),
+            clock: Context::clock(context.zone()),
             replace: vec![replacement(
                 settings.write_mode,
                 definition,

@@ -11,9 +11,9 @@ use tideload_operators::{Event, Job};
 use tideload_planner::LoadPlan;
 use tideload_stores::runtime;
 
+use super::Status;
 use super::run::Run;
 use crate::cluster::{Launched, News};
-use crate::session::Status;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often progress is saved, and so how soon a CANCEL LOAD is noticed.
@@ -54,7 +54,7 @@ impl Run<'_> {
                 .try_send(Some(Ok(values)))
                 .and_then(|()| sender.try_send(None));
         }
-        let launched = self.session.engine.cluster().launch(plan, Some(batches))?;
+        let launched = self.context.engine.cluster().launch(plan, Some(batches))?;
         self.work
             .plan
             .get_or_insert_with(|| launched.job.plan.clone());
@@ -159,8 +159,8 @@ impl Run<'_> {
 
     /// Fails if the load is not to go on.
     fn check(&self, saved: &mut Instant) -> Result<()> {
-        let (engine, timeout) = (&self.session.engine, self.request.settings.timeout);
-        self.session.interruption.check()?;
+        let (engine, timeout) = (&self.context.engine, self.request.settings.timeout);
+        self.context.interruption.check()?;
         if (self.waited + self.began.elapsed()).as_secs() >= timeout {
             return Err(Error::new(
                 ErrorKind::Timeout,

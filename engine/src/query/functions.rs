@@ -10,7 +10,7 @@ use tideload_stores::{STORE_PROPERTIES, Stores, is_remote, take_store_properties
 
 use super::relation::{FileSet, Files, Resolved};
 use super::scan::list_files;
-use crate::session::Session;
+use crate::context::Context;
 
 const FUNCTIONS: [&str; 5] = ["s3", "hdfs", "local", "numbers", "iceberg_meta"];
 const MAX_NUMBERS: u64 = 1 << 50;
@@ -20,7 +20,7 @@ const SAMPLED_FILES: usize = 32;
 pub(super) fn resolve(
     name: &str,
     mut arguments: Properties,
-    session: &Session,
+    context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Resolved> {
     let needs = |key: &str| Error::statement(format_args!("{name}() needs {key:?}"));
@@ -45,7 +45,7 @@ pub(super) fn resolve(
             let table = tideload_planner::parse_table_name(&table.ok_or_else(|| needs("table"))?)?;
             let kind = kind.ok_or_else(|| needs("query_type"))?.to_lowercase();
             Ok(Resolved::Memory(
-                session.table(&table)?.metadata_table(&kind)?,
+                context.table(&table)?.metadata_table(&kind)?,
             ))
         }
         "s3" | "hdfs" | "local" => {
@@ -57,9 +57,9 @@ pub(super) fn resolve(
                     "local() reads a local path, s3() an s3:// URI, and hdfs() an hdfs:// URI",
                 ));
             }
-            session.lend(stores.properties());
+            context.lend(stores.properties());
             Ok(Resolved::Files(
-                file_set(name, &path, stores, arguments, session, notes)?.into(),
+                file_set(name, &path, stores, arguments, context, notes)?.into(),
             ))
         }
         _ => Err(Error::statement(format_args!(
@@ -74,7 +74,7 @@ fn file_set(
     path: &str,
     stores: Arc<Stores>,
     mut arguments: Properties,
-    session: &Session,
+    context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<FileSet> {
     let options = FormatOptions::take(&mut arguments)?;
@@ -101,7 +101,7 @@ fn file_set(
         &[path.to_owned()],
         &options,
         &path_keys,
-        session.zone(),
+        context.zone(),
         notes,
     )?;
     let is_declared = declared.is_some();

@@ -27,7 +27,7 @@ use tideload_stores::runtime;
 use self::provider::Provider;
 pub(crate) use self::relation::{FileSet, Resolved};
 pub(crate) use self::scan::{ScanFile, list_files};
-use crate::session::Interruption;
+use crate::context::Interruption;
 
 /// A query that is ready to run.
 pub(crate) struct Planned {

@@ -117,12 +117,13 @@ impl Provider {
             .iter()
             .filter_map(|filter| self.field_filter(filter))
             .collect();
-        let (files, skipped, _) = set.files(&filters, self.zone)?;
+        let chosen = set.files(&filters, self.zone)?;
+        let files = chosen.files;
         let line = format!(
             "scan of {}: {} of {} files",
             set.name,
             files.len(),
-            files.len() + skipped
+            files.len() + chosen.skipped_files
         );
         self.scans
             .lock()

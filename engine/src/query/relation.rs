@@ -10,11 +10,11 @@ use tideload_formats::convert::temporal::Moment;
 use tideload_formats::table::Entry;
 use tideload_formats::{Compression, Field, FieldFilter, Format, ReadSpec};
 use tideload_planner::bind::compression_of;
-use tideload_planner::{Bucketing, Listing, Qualifier, Relation, SEQUENCE_COLUMN, Table};
+use tideload_planner::{Bucketing, Qualifier, Relation, SEQUENCE_COLUMN, Table};
 use tideload_stores::Stores;
 
 use super::{functions, prune};
-use crate::session::Session;
+use crate::context::Context;
 
 pub(crate) enum Resolved {
     Files(Box<FileSet>),
@@ -60,10 +60,20 @@ pub(crate) struct ScanFile {
     pub entry: Entry,
 }
 
+/// The files that a scan has to read, and how much its filters spared it.
+pub(crate) struct ChosenFiles {
+    /// The files that may hold rows which meet the filters.
+    pub files: Vec<ScanFile>,
+    /// The number of files that were ruled out.
+    pub skipped_files: usize,
+    /// The number of rows in the files that were ruled out.
+    pub skipped_rows: u64,
+}
+
 impl Resolved {
     pub(crate) fn new(
         relation: &Relation,
-        session: &Session,
+        context: &Context,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         Ok(match relation {
@@ -72,12 +82,12 @@ impl Resolved {
                 suffix,
                 qualifiers,
             } => {
-                let (mut table, mut sample) = (session.table(name)?, None);
+                let (mut table, mut sample) = (context.table(name)?, None);
                 for qualifier in qualifiers {
                     match qualifier {
                         Qualifier::Version(version) => table = table.at_version(version)?,
                         Qualifier::Time(time) => {
-                            table = table.at_time(millis_of(time, session.zone())?)?
+                            table = table.at_time(millis_of(time, context.zone())?)?
                         }
                         Qualifier::Sample { bucket, of, on } => {
                             sample = Some(Sample::new(&table.definition, *bucket, *of, on)?)
@@ -89,16 +99,15 @@ impl Resolved {
                         return Err(Error::statement("a metadata table has no buckets"));
                     }
                     Some(suffix) => Self::Memory(table.metadata_table(suffix)?),
-                    None => Self::Files(FileSet::of_table(table, sample, session.zone())?.into()),
+                    None => Self::Files(FileSet::of_table(table, sample, context.zone())?.into()),
                 }
             }
             Relation::Function { name, arguments } => {
-                functions::resolve(name, arguments.clone(), session, notes)?
+                functions::resolve(name, arguments.clone(), context, notes)?
             }
-            Relation::Listing(Listing::Loads { database, label }) => {
-                Self::Memory(session.loads(database.as_ref(), label.as_deref())?)
+            Relation::Listing(_) => {
+                return Err(Error::internal("only a session can resolve a listing"));
             }
-            Relation::Listing(Listing::Variables) => Self::Memory(session.variables()?),
         })
     }
 
@@ -217,13 +226,15 @@ impl FileSet {
     /// The filters number the path keys after the fields.
     ///
     /// Returns the files that may hold rows which meet them; and the files and the rows that are left out.
-    pub(crate) fn files(
-        &self,
-        filters: &[FieldFilter],
-        zone: Zone,
-    ) -> Result<(Vec<ScanFile>, usize, u64)> {
+    pub(crate) fn files(&self, filters: &[FieldFilter], zone: Zone) -> Result<ChosenFiles> {
         let table = match &self.files {
-            Files::Listed(files) => return Ok((files.clone(), 0, 0)),
+            Files::Listed(files) => {
+                return Ok(ChosenFiles {
+                    files: files.clone(),
+                    skipped_files: 0,
+                    skipped_rows: 0,
+                });
+            }
             Files::OfTable(table) => table,
         };
         let files = table.files(
@@ -251,10 +262,10 @@ impl FileSet {
                 entry: file.entry,
             }
         };
-        Ok((
-            kept.into_iter().map(scan_file).collect(),
-            skipped.len(),
-            skipped.iter().map(|file| file.rows).sum(),
-        ))
+        Ok(ChosenFiles {
+            files: kept.into_iter().map(scan_file).collect(),
+            skipped_files: skipped.len(),
+            skipped_rows: skipped.iter().map(|file| file.rows).sum(),
+        })
     }
 }

@@ -10,7 +10,8 @@ use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use tideload_base::{Error, Result};
 
 use crate::cluster::has_hung_up;
-use crate::session::{Interruption, texts};
+use crate::context::Interruption;
+use crate::session::texts;
 
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 

@@ -15,7 +15,9 @@ use super::clients::Activity;
 use super::reply::{Reply, Warning};
 use super::wire::{Code, Hangup, Wire, malformed};
 use super::{Server, TICK, log};
-use crate::session::{Interruption, Listener, Session, guarded, texts};
+use crate::context::Interruption;
+use crate::job::Listener;
+use crate::session::{Session, guarded, texts};
 
 const QUIT: u8 = Command::COM_QUIT as u8;
 const INIT_DB: u8 = Command::COM_INIT_DB as u8;
@@ -125,7 +127,7 @@ fn status(session: &Session, has_more: bool) -> StatusFlags {
     let mut status = StatusFlags::empty();
     status.set(
         StatusFlags::SERVER_STATUS_AUTOCOMMIT,
-        session.settings.autocommit,
+        session.context.settings.autocommit,
     );
     status.set(StatusFlags::SERVER_MORE_RESULTS_EXISTS, has_more);
     status
@@ -174,8 +176,13 @@ impl Connection<'_> {
             }
             PING => self.wire.send_ok(0, idle, 0, "")?,
             RESET => {
-                let fresh = new_session(self.server, self.id, self.session.interruption.clone());
-                self.session.database = std::mem::replace(&mut self.session, fresh).database;
+                let fresh = new_session(
+                    self.server,
+                    self.id,
+                    self.session.context.interruption.clone(),
+                );
+                self.session.context.database =
+                    std::mem::replace(&mut self.session, fresh).context.database;
                 self.answer(false, |_, _| Ok(()))?;
             }
             SET_OPTION => {
@@ -238,6 +245,7 @@ impl Connection<'_> {
         let mut reply = Reply::new(self.server, &mut self.wire, status(&self.session, has_more));
         let outcome = guarded(|| {
             self.session
+                .context
                 .interruption
                 .check()
                 .and_then(|()| work(&mut self.session, &mut reply))
@@ -286,6 +294,6 @@ fn run(
         statement => return session.execute(statement, reply),
     };
     reply
-        .start_rows(&batch.schema(), session.zone())
+        .start_rows(&batch.schema(), session.context.zone())
         .and_then(|()| reply.rows(&batch))
 }

@@ -26,8 +26,8 @@ use self::login::Gate;
 use self::metrics::Totals;
 use self::queue::Queue;
 use crate::cluster::{WorkerFlags, usage};
+use crate::context::{Engine, Interruption};
 use crate::job::{Report, ReportFile};
-use crate::session::{Engine, Interruption};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long running statements get to stop. A load survives being cut off after that.

@@ -14,8 +14,8 @@ use tideload_planner::{Setter, Settings, parse_text};
 use tideload_stores::holds_secret;
 
 use super::{Server, log};
-use crate::job::{self, Report, Request};
-use crate::session::{Listener, Session, guarded, with_notes};
+use crate::job::{self, Listener, Report, Request, with_notes};
+use crate::session::{Session, guarded};
 
 /// After a store's outage or a worker's panic. A lost process is waited for until the job's timeout.
 const RETRIES: u32 = 3;
@@ -64,7 +64,9 @@ impl Queue {
         session: &Session,
         listener: &mut dyn Listener,
     ) -> Result<()> {
-        let request = with_notes(listener, |notes| Request::of_load(load, session, notes))?;
+        let request = with_notes(listener, |notes| {
+            Request::of_load(load, &session.context, notes)
+        })?;
         let stores = request
             .tables
             .iter()
@@ -72,20 +74,20 @@ impl Queue {
         let needs_secret = stores.chain([&load.store]).any(holds_secret);
         let submission = Submission {
             statement: (!needs_secret).then(|| text.to_owned()),
-            database: session.database.clone(),
+            database: session.context.database.clone(),
             directory: None,
-            settings: session.settings.given.clone(),
+            settings: session.context.settings.given.clone(),
             priority: request.settings.priority,
         };
         // Held, so that the job is not started before its secrets are here.
         let mut jobs = self.jobs();
-        let (job, is_new) = job::submit(&request, submission, session)?;
+        let (job, is_new) = job::submit(&request, submission, &session.context)?;
         if is_new {
             jobs.insert(
                 job.id,
                 Tracked {
                     statement: Some(load.clone()),
-                    lent: session.lent(),
+                    lent: session.context.lent(),
                     ..Tracked::default()
                 },
             );
@@ -140,6 +142,7 @@ fn finish_moves(server: &Server) -> Result<()> {
             .filter_map(|name| name.as_str())
         {
             session
+                .context
                 .table(&tideload_planner::parse_table_name(name)?)?
                 .files(&[])?;
         }
@@ -206,7 +209,7 @@ fn attempt(server: &Server, job: &LoadRecord, tracked: Tracked) {
     };
     let outcome = guarded(|| {
         let (request, session) = plan(server, job, tracked)?;
-        job::run_queued(job, request, retried, &session, &mut job_log)
+        job::run_queued(job, request, retried, &session.context, &mut job_log)
     });
     match &outcome {
         Err(error) if retried.contains(&error.kind) => {
@@ -281,9 +284,15 @@ fn plan(server: &Server, job: &LoadRecord, tracked: Tracked) -> Result<(Request,
         server.settings.slow_worker_factor,
     );
     let mut session = Session::new(server.engine.clone(), settings, server.stop.clone());
-    session.database = submission.database;
-    tracked.lent.iter().for_each(|store| session.lend(store));
-    Ok((Request::of_load(&load, &session, &mut Vec::new())?, session))
+    session.context.database = submission.database;
+    tracked
+        .lent
+        .iter()
+        .for_each(|store| session.context.lend(store));
+    Ok((
+        Request::of_load(&load, &session.context, &mut Vec::new())?,
+        session,
+    ))
 }
 
 struct JobLog<'a> {

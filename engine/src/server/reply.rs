@@ -13,8 +13,7 @@ use tideload_formats::convert::{Zone, to_text};
 
 use super::Server;
 use super::wire::{Code, Wire};
-use crate::job::Report;
-use crate::session::Listener;
+use crate::job::{Listener, Report};
 
 /// The numbers of two collations.
 pub(super) const UTF8MB4: u8 = 46;

@@ -10,7 +10,7 @@ use tideload_base::{Error, ErrorKind, Result};
 
 use super::{Server, TICK, log};
 use crate::cluster::{Cluster, WorkerFlags};
-use crate::session::Interruption;
+use crate::context::Interruption;
 
 /// Tries until the processes have met. Only the first time is a mismatch between them the end of this one.
 fn form(flags: &WorkerFlags, is_first: bool) -> Result<Cluster> {

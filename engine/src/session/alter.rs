@@ -17,9 +17,9 @@ impl Session {
         name: &TableName,
         decide: impl Fn(&StoredTable) -> Result<(Replace, Option<Table>)>,
     ) -> Result<()> {
-        self.engine.warehouse.make_room()?;
+        self.context.engine.warehouse.make_room()?;
         let attempt = || {
-            let table = self.table(name)?;
+            let table = self.context.table(name)?;
             table.plan()?;
             if table.definition.is_external() {
                 return Err(Error::statement(format_args!(
@@ -35,7 +35,8 @@ impl Session {
                 seen: None,
                 edit,
             };
-            self.engine
+            self.context
+                .engine
                 .warehouse
                 .publish(Publishing::Statement, &[change])
                 .map(drop)

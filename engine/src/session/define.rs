@@ -7,7 +7,8 @@ use tideload_planner::bind::define_table;
 use tideload_planner::{Column, Query, Relation};
 use tideload_stores::{take_store_properties, without_secrets};
 
-use super::{Listener, Session, with_notes};
+use super::Session;
+use crate::job::{Listener, with_notes};
 
 fn require_new(is_fine: bool, what: std::fmt::Arguments) -> Result<()> {
     if is_fine {
@@ -20,7 +21,7 @@ fn require_new(is_fine: bool, what: std::fmt::Arguments) -> Result<()> {
 impl Session {
     /// Secrets that are given as values serve this session alone.
     fn lend_noting(&self, properties: &Properties, listener: &mut dyn Listener) {
-        self.lend(properties);
+        self.context.lend(properties);
         if without_secrets(properties) != *properties {
             listener.note("secrets are not stored. For later runs give each as \"env:NAME\"; S3 keys also come from the standard AWS variables");
         }
@@ -37,16 +38,20 @@ impl Session {
             Warehouse::catalog_properties(given.clone(), notes)
         })?;
         self.lend_noting(&properties, listener);
-        self.connected.borrow_mut().remove(name);
+        self.context.disconnect(name);
         require_new(
-            self.engine.warehouse.create_catalog(name, &properties)? || if_not_exists,
+            self.context
+                .engine
+                .warehouse
+                .create_catalog(name, &properties)?
+                || if_not_exists,
             format_args!("catalog {name}"),
         )
     }
 
     pub(super) fn drop_catalog(&self, name: &str, if_exists: bool) -> Result<()> {
-        self.connected.borrow_mut().remove(name);
-        match self.engine.warehouse.drop_catalog(name)? || if_exists {
+        self.context.disconnect(name);
+        match self.context.engine.warehouse.drop_catalog(name)? || if_exists {
             true => Ok(()),
             false => Err(Error::statement(format_args!(
                 "catalog {name} does not exist"
@@ -55,15 +60,17 @@ impl Session {
     }
 
     pub(super) fn create_database(&self, name: &DatabaseName, if_not_exists: bool) -> Result<()> {
-        let name = self.database.complete(Some(name));
+        let name = self.context.database.complete(Some(name));
         require_new(
-            self.catalog(&name)?.create_database(&name.name)? || if_not_exists,
+            self.context.catalog(&name)?.create_database(&name.name)? || if_not_exists,
             format_args!("database {name}"),
         )
     }
 
     pub(super) fn drop_database(&self, name: &DatabaseName, if_exists: bool) -> Result<()> {
-        let catalog = self.catalog(&self.database.complete(Some(name)))?;
+        let catalog = self
+            .context
+            .catalog(&self.context.database.complete(Some(name)))?;
         if if_exists && !catalog.databases()?.contains(&name.name) {
             Ok(())
         } else {
@@ -72,12 +79,12 @@ impl Session {
     }
 
     pub(super) fn drop_table(&self, name: &TableName, if_exists: bool) -> Result<()> {
-        let name = name.in_database(&self.database);
-        let catalog = self.catalog(name.database())?;
+        let name = name.in_database(&self.context.database);
+        let catalog = self.context.catalog(name.database())?;
         if if_exists && !catalog.has_table(&name)? {
             return Ok(());
         }
-        self.engine.warehouse.check_at_home()?;
+        self.context.engine.warehouse.check_at_home()?;
         catalog.drop_table(&catalog.table(&name)?)
     }
 
@@ -93,6 +100,7 @@ impl Session {
         for relation in &query.relations {
             if let Relation::Table { name, .. } = relation {
                 has_rare_type |= self
+                    .context
                     .table(name)?
                     .definition
                     .columns
@@ -134,7 +142,7 @@ impl Session {
         else {
             return Ok(Vec::new());
         };
-        let columns = self.table(name)?.definition.columns;
+        let columns = self.context.table(name)?.definition.columns;
         let mut kinds = Vec::new();
         for item in &select.items {
             let Some(expression) = item else {
@@ -155,14 +163,17 @@ impl Session {
         create: &CreateTable,
         listener: &mut dyn Listener,
     ) -> Result<()> {
-        let (name, mut create) = (create.name.in_database(&self.database), create.clone());
+        let (name, mut create) = (
+            create.name.in_database(&self.context.database),
+            create.clone(),
+        );
         let location = create.properties.take("location");
         let store = with_notes(listener, |notes| {
             take_store_properties(&mut create.properties, notes)
         })?;
         self.lend_noting(&store, listener);
         self.finish_deletions(listener)?;
-        let catalog = self.catalog(name.database())?;
+        let catalog = self.context.catalog(name.database())?;
         if catalog.has_table(&name)? {
             return require_new(create.if_not_exists, format_args!("table {name}"));
         }

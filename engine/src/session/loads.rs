@@ -71,11 +71,14 @@ impl Session {
         database: Option<&DatabaseName>,
         label: Option<&str>,
     ) -> Result<Vec<LoadRecord>> {
-        let database = self.database.complete(database);
+        let database = self.context.database.complete(database);
         if database.external().is_none() {
-            self.catalog(&database)?.require_database(&database.name)?;
+            self.context
+                .catalog(&database)?
+                .require_database(&database.name)?;
         }
-        self.engine
+        self.context
+            .engine
             .warehouse
             .loads(Some(&database.to_string()), label)
     }
@@ -92,7 +95,7 @@ impl Session {
                 Some(
                     Clock {
                         micros: of(load)? * 1000,
-                        zone: self.zone(),
+                        zone: self.context.zone(),
                     }
                     .wall_clock()
                     .format("%F %T")
@@ -161,7 +164,7 @@ impl Session {
         limit: Option<usize>,
     ) -> Result<RecordBatch> {
         let loads = match of {
-            WarningsOf::Url(_) => self.engine.warehouse.loads(None, None)?,
+            WarningsOf::Url(_) => self.context.engine.warehouse.loads(None, None)?,
             _ => self.load_records(database, None)?,
         };
         let is_chosen = |load: &&LoadRecord| match of {

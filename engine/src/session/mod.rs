@@ -3,159 +3,38 @@
 mod alter;
 mod define;
 mod describe;
-mod interruption;
 mod loads;
 mod show;
 mod upkeep;
 mod variables;
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use tideload_base::{DatabaseName, Error, INTERNAL, Properties, Result, TableName, catch_panic};
-use tideload_catalog::{Catalog, StoredTable, Warehouse};
-use tideload_formats::convert::Zone;
-use tideload_operators::Progress;
+use tideload_base::{DatabaseName, Error, Result, catch_panic};
 use tideload_planner::ast::Statement;
-use tideload_planner::expr::Clock;
-use tideload_planner::{Query, Settings};
+use tideload_planner::{Listing, Query, Relation, Settings};
 
-pub(crate) use self::interruption::Interruption;
 pub(crate) use self::show::texts;
 pub(crate) use self::variables::SERVER_VERSION;
-use crate::cluster::Cluster;
-use crate::job::{self, Report, Request};
+use crate::context::{Context, Engine, Interruption};
+use crate::job::{self, Listener, Request, with_notes};
 use crate::query::{self, Planned, Resolved};
 
-/// What all the sessions of a process share.
-pub(crate) struct Engine {
-    pub warehouse: Warehouse,
-    cluster: Mutex<Arc<Cluster>>,
-}
-
-impl Engine {
-    pub(crate) fn new(warehouse: Warehouse, cluster: Arc<Cluster>) -> Arc<Self> {
-        Arc::new(Self {
-            warehouse,
-            cluster: Mutex::new(cluster),
-        })
-    }
-
-    /// A broken one stays until the server has formed another.
-    pub(crate) fn cluster(&self) -> Arc<Cluster> {
-        self.cluster.lock().expect("no holder panics").clone()
-    }
-
-    pub(crate) fn replace_cluster(&self, cluster: Cluster) {
-        *self.cluster.lock().expect("no holder panics") = Arc::new(cluster);
-    }
-}
-
-pub(crate) struct Status<'a> {
-    pub label: &'a str,
-    pub total_bytes: u64,
-    pub progress: Progress,
-}
-
-/// Where the output of a statement goes.
-pub(crate) trait Listener {
-    fn note(&mut self, text: &str);
-
-    /// Something happened to the data that the user may not have meant.
-    fn warn(&mut self, text: &str);
-
-    /// `None` when the load has stopped.
-    fn progress(&mut self, _status: Option<Status>) {}
-
-    fn report(&mut self, report: &Report) -> Result<()>;
-
-    fn start_rows(&mut self, _schema: &SchemaRef, _zone: Zone) -> Result<()> {
-        Ok(())
-    }
-
-    fn rows(&mut self, _batch: &RecordBatch) -> Result<()> {
-        Ok(())
-    }
-
-    fn end_rows(&mut self) -> Result<()> {
-        Ok(())
-    }
-}
-
 pub(crate) struct Session {
-    pub engine: Arc<Engine>,
-    pub database: DatabaseName,
-    pub settings: Settings,
-    pub interruption: Interruption,
+    pub context: Context,
     /// Variables that only a connection to the server has.
     pub of_connection: Vec<(&'static str, String)>,
     unit: variables::Unit,
     has_begun: bool,
-    /// The store properties of earlier statements. The catalog keeps no secret, so a table borrows them.
-    lent: RefCell<Vec<Properties>>,
-    /// The other catalogs that it has connected to.
-    connected: RefCell<HashMap<String, Arc<Catalog>>>,
 }
 
 impl Session {
     pub(crate) fn new(engine: Arc<Engine>, settings: Settings, interruption: Interruption) -> Self {
         Self {
-            engine,
-            database: DatabaseName::initial(INTERNAL),
-            settings,
-            interruption,
+            context: Context::new(engine, settings, interruption),
             of_connection: Vec::new(),
             unit: Default::default(),
             has_begun: false,
-            lent: RefCell::default(),
-            connected: RefCell::default(),
-        }
-    }
-
-    pub(crate) fn zone(&self) -> Zone {
-        self.settings.timezone
-    }
-
-    pub(crate) fn clock(zone: Zone) -> Clock {
-        Clock {
-            micros: chrono::Utc::now().timestamp_micros(),
-            zone,
-        }
-    }
-
-    pub(crate) fn lend(&self, store: &Properties) {
-        let mut lent = self.lent.borrow_mut();
-        lent.retain(|known| known != store);
-        lent.push(store.clone());
-    }
-
-    pub(crate) fn lent(&self) -> Vec<Properties> {
-        self.lent.borrow().clone()
-    }
-
-    pub(crate) fn table(&self, name: &TableName) -> Result<StoredTable> {
-        let name = name.in_database(&self.database);
-        self.catalog(name.database())?.table(&name)
-    }
-
-    /// The catalog of a database whose name is complete.
-    pub(crate) fn catalog(&self, database: &DatabaseName) -> Result<Arc<Catalog>> {
-        let connect = || {
-            self.engine
-                .warehouse
-                .catalog(database.external(), &self.lent.borrow())
-                .map(Arc::new)
-        };
-        let Some(name) = database.external() else {
-            return connect();
-        };
-        match self.connected.borrow_mut().entry(name.to_owned()) {
-            Entry::Occupied(known) => Ok(known.get().clone()),
-            Entry::Vacant(new) => Ok(new.insert(connect()?).clone()),
         }
     }
 
@@ -175,14 +54,16 @@ impl Session {
         }
         let batch = match statement {
             Statement::Use(database) => {
-                let database = self.database.complete(Some(database));
-                self.catalog(&database)?.require_database(&database.name)?;
-                self.database = database;
+                let database = self.context.database.complete(Some(database));
+                self.context
+                    .catalog(&database)?
+                    .require_database(&database.name)?;
+                self.context.database = database;
                 return Ok(());
             }
             Statement::Switch(catalog) => {
-                self.catalog(&DatabaseName::initial(catalog))?;
-                self.database = DatabaseName::initial(catalog);
+                self.context.catalog(&DatabaseName::initial(catalog))?;
+                self.context.database = DatabaseName::initial(catalog);
                 return Ok(());
             }
             Statement::CreateCatalog {
@@ -224,67 +105,84 @@ impl Session {
             Statement::DropTable { name, if_exists } => return self.drop_table(name, *if_exists),
             Statement::Load(_) | Statement::LoadData(_) | Statement::Insert(_) => {
                 let request = with_notes(listener, |notes| self.request(statement, notes))?;
-                return job::execute(&request, self, listener).map(|_| self.note_write());
+                return job::execute(&request, &self.context, listener).map(|_| self.note_write());
             }
             Statement::Select(query) | Statement::ShowLoad(query) => {
                 return self.select(query, listener);
             }
             Statement::ExplainShape(statement) => show::lines(with_notes(listener, |notes| {
-                job::explain(&self.request(statement, notes)?, self, notes)
+                job::explain(&self.request(statement, notes)?, &self.context, notes)
             })?),
             Statement::ExplainAnalyze(statement) => {
                 let request = with_notes(listener, |notes| self.request(statement, notes))?;
-                let shape = job::explain(&request, self, &mut Vec::new())?;
+                let shape = job::explain(&request, &self.context, &mut Vec::new())?;
                 show::lines(
                     [
                         shape,
-                        job::analysis(&job::execute(&request, self, listener)?),
+                        job::analysis(&job::execute(&request, &self.context, listener)?),
                     ]
                     .concat(),
                 )
             }
             Statement::ExplainSelect(query) => show::lines(self.plan(query, listener)?.lines()),
-            Statement::Describe(name) => describe::table(&self.table(name)?.definition),
-            Statement::DescribeFormatted(name) => describe::formatted(&self.table(name)?),
+            Statement::Describe(name) => describe::table(&self.context.table(name)?.definition),
+            Statement::DescribeFormatted(name) => describe::formatted(&self.context.table(name)?),
             Statement::DescribeFunction(query) => {
                 describe::columns(&self.columns_of(query, listener)?, &Default::default())
             }
-            Statement::ShowPartitions(name) => show::partitions(&self.table(name)?),
-            Statement::ShowCatalogs => {
-                show::catalogs(&self.engine.warehouse.catalogs()?, &self.database)
-            }
+            Statement::ShowPartitions(name) => show::partitions(&self.context.table(name)?),
+            Statement::ShowCatalogs => show::catalogs(
+                &self.context.engine.warehouse.catalogs()?,
+                &self.context.database,
+            ),
             Statement::ShowDatabases { catalog, like } => {
                 let database = catalog
                     .as_deref()
-                    .map_or(self.database.clone(), DatabaseName::initial);
-                show::names("Database", self.catalog(&database)?.databases()?, like)
-            }
-            Statement::ShowTables { database, like } => {
-                let database = self.database.complete(database.as_ref());
+                    .map_or(self.context.database.clone(), DatabaseName::initial);
                 show::names(
-                    &format!("Tables_in_{}", database.name),
-                    self.catalog(&database)?.tables(&database.name)?,
+                    "Database",
+                    self.context.catalog(&database)?.databases()?,
                     like,
                 )
             }
-            Statement::ShowCreateTable(name) => show::create_table(&self.table(name)?),
+            Statement::ShowTables { database, like } => {
+                let database = self.context.database.complete(database.as_ref());
+                show::names(
+                    &format!("Tables_in_{}", database.name),
+                    self.context.catalog(&database)?.tables(&database.name)?,
+                    like,
+                )
+            }
+            Statement::ShowCreateTable(name) => show::create_table(&self.context.table(name)?),
             Statement::ShowLoadWarnings {
                 database,
                 of,
                 limit,
             } => self.load_warnings(database.as_ref(), of, *limit),
         }?;
-        listener.start_rows(&batch.schema(), self.zone())?;
+        listener.start_rows(&batch.schema(), self.context.zone())?;
         listener.rows(&batch)?;
         listener.end_rows()
     }
 
     fn request(&self, statement: &Statement, notes: &mut Vec<String>) -> Result<Request> {
         match statement {
-            Statement::Load(load) => Request::of_load(load, self, notes),
-            Statement::LoadData(load) => Request::of_load_data(load, self, notes),
-            Statement::Insert(insert) => Request::of_insert(insert, self),
+            Statement::Load(load) => Request::of_load(load, &self.context, notes),
+            Statement::LoadData(load) => Request::of_load_data(load, &self.context, notes),
+            Statement::Insert(insert) => Request::of_insert(insert, &self.context),
             _ => Err(Error::internal("the statement loads nothing")),
+        }
+    }
+
+    /// Looks up what a query reads. Only a session can list its loads and its variables.
+    fn resolve(&self, relation: &Relation, notes: &mut Vec<String>) -> Result<Resolved> {
+        match relation {
+            Relation::Listing(Listing::Loads { database, label }) => {
+                let loads = self.loads(database.as_ref(), label.as_deref())?;
+                Ok(Resolved::Memory(loads))
+            }
+            Relation::Listing(Listing::Variables) => Ok(Resolved::Memory(self.variables()?)),
+            _ => Resolved::new(relation, &self.context, notes),
         }
     }
 
@@ -293,37 +191,26 @@ impl Session {
             query
                 .relations
                 .iter()
-                .map(|relation| Resolved::new(relation, self, notes))
+                .map(|relation| self.resolve(relation, notes))
                 .collect()
         })?;
         let query = query.with_session_values(|name| self.value_of(name))?;
         query::plan(
             &query,
             relations,
-            Self::clock(self.zone()),
-            self.engine.cluster().resources(),
+            Context::clock(self.context.zone()),
+            self.context.engine.cluster().resources(),
         )
     }
 
     fn select(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
         let planned = self.plan(query, listener)?;
-        listener.start_rows(&planned.schema, self.zone())?;
-        planned.for_each(&self.interruption, |batch| listener.rows(&batch))?;
+        listener.start_rows(&planned.schema, self.context.zone())?;
+        planned.for_each(&self.context.interruption, |batch| listener.rows(&batch))?;
         listener.end_rows()?;
         planned.notes().iter().for_each(|note| listener.warn(note));
         Ok(())
     }
-}
-
-/// Passes on the notes of `work`, even if it fails: they may be why.
-pub(crate) fn with_notes<T>(
-    listener: &mut dyn Listener,
-    work: impl FnOnce(&mut Vec<String>) -> Result<T>,
-) -> Result<T> {
-    let mut notes = Vec::new();
-    let outcome = work(&mut notes);
-    notes.iter().for_each(|note| listener.note(note));
-    outcome
 }
 
 /// A panic fails the statement, and not the process.

@@ -7,8 +7,9 @@ use tideload_base::{Error, Result};
 use tideload_planner::MAX_SCRIPT_BYTES;
 use tideload_planner::ast::Transaction;
 
+use super::Session;
 use super::show::texts;
-use super::{Listener, Session, with_notes};
+use crate::job::{Listener, with_notes};
 
 /// Drivers choose their features by the first number.
 pub(crate) const SERVER_VERSION: &str = concat!("5.7.99-tideload-", env!("CARGO_PKG_VERSION"));
@@ -56,19 +57,19 @@ impl Session {
         pairs: &[(String, String)],
         listener: &mut dyn Listener,
     ) -> Result<()> {
-        let mut settings = self.settings.clone();
+        let mut settings = self.context.settings.clone();
         with_notes(listener, |notes| {
             pairs.iter().try_for_each(|(name, value)| {
                 settings.set(name, value).map(|note| notes.extend(note))
             })
         })?;
-        self.unit.has_written &= settings.autocommit == self.settings.autocommit;
-        self.settings = settings;
+        self.unit.has_written &= settings.autocommit == self.context.settings.autocommit;
+        self.context.settings = settings;
         Ok(())
     }
 
     fn named_values(&self) -> BTreeMap<String, String> {
-        let mut values = self.settings.listed();
+        let mut values = self.context.settings.listed();
         let own = [
             ("time_zone", values["timezone"].clone()),
             ("max_allowed_packet", MAX_SCRIPT_BYTES.to_string()),
@@ -101,7 +102,7 @@ impl Session {
     /// Of `@@name`, or of a call written as `name()`.
     pub(super) fn value_of(&self, name: &str) -> Option<String> {
         match name {
-            "database()" | "schema()" => Some(self.database.name.clone()),
+            "database()" | "schema()" => Some(self.context.database.name.clone()),
             "version()" => Some(SERVER_VERSION.to_owned()),
             "user()" | "current_user()" => Some("root@%".to_owned()),
             _ => self.named_values().remove(name),
@@ -119,7 +120,7 @@ impl Session {
         } = std::mem::replace(&mut self.unit, next);
         match transaction == Transaction::Rollback
             && has_written
-            && (has_begun || !self.settings.autocommit)
+            && (has_begun || !self.context.settings.autocommit)
         {
             true => Err(Error::statement(
                 "ROLLBACK undoes nothing: each load and insert commits by itself",

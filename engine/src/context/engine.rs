@@ -1,0 +1,34 @@
+//! The warehouse and the workers of a process.
+
+use std::sync::{Arc, Mutex};
+
+use tideload_catalog::Warehouse;
+
+use crate::cluster::Cluster;
+
+/// What all the statements of a process share.
+pub(crate) struct Engine {
+    /// The warehouse, which holds the internal catalog and the record of loads.
+    pub warehouse: Warehouse,
+    cluster: Mutex<Arc<Cluster>>,
+}
+
+impl Engine {
+    /// Joins an open warehouse to the workers that will load into it.
+    pub(crate) fn new(warehouse: Warehouse, cluster: Arc<Cluster>) -> Arc<Self> {
+        Arc::new(Self {
+            warehouse,
+            cluster: Mutex::new(cluster),
+        })
+    }
+
+    /// Returns the current cluster. A broken cluster stays until the server has formed another.
+    pub(crate) fn cluster(&self) -> Arc<Cluster> {
+        self.cluster.lock().expect("no holder panics").clone()
+    }
+
+    /// Makes `cluster` the one that later jobs run on.
+    pub(crate) fn replace_cluster(&self, cluster: Cluster) {
+        *self.cluster.lock().expect("no holder panics") = Arc::new(cluster);
+    }
+}

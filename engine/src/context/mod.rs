@@ -1,0 +1,108 @@
+//! What a statement runs in: the engine, the current database and the settings.
+//!
+//! Jobs and queries take a [`Context`]. A session owns one, and changes it between statements.
+
+mod engine;
+mod interruption;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tideload_base::{DatabaseName, INTERNAL, Properties, Result, TableName};
+use tideload_catalog::{Catalog, StoredTable};
+use tideload_formats::convert::Zone;
+use tideload_planner::Settings;
+use tideload_planner::expr::Clock;
+
+pub(crate) use self::engine::Engine;
+pub(crate) use self::interruption::Interruption;
+
+/// Everything that a job or a query needs in order to look up names and to run.
+pub(crate) struct Context {
+    /// The warehouse and the workers, which the whole process shares.
+    pub engine: Arc<Engine>,
+    /// The current database, which completes a name that has none.
+    pub database: DatabaseName,
+    /// The settings, as `SET` has left them.
+    pub settings: Settings,
+    /// Tells the running statement when to stop.
+    pub interruption: Interruption,
+    /// The store properties that earlier statements gave, oldest first.
+    lent: RefCell<Vec<Properties>>,
+    /// The external catalogs that are connected, by name.
+    connected: RefCell<HashMap<String, Arc<Catalog>>>,
+}
+
+impl Context {
+    /// Creates a context in the first database of the internal catalog.
+    pub(crate) fn new(engine: Arc<Engine>, settings: Settings, interruption: Interruption) -> Self {
+        Self {
+            engine,
+            database: DatabaseName::initial(INTERNAL),
+            settings,
+            interruption,
+            lent: RefCell::default(),
+            connected: RefCell::default(),
+        }
+    }
+
+    /// Returns the time zone in which times are read and shown.
+    pub(crate) fn zone(&self) -> Zone {
+        self.settings.timezone
+    }
+
+    /// Returns the present moment, as a statement in `zone` sees it.
+    pub(crate) fn clock(zone: Zone) -> Clock {
+        Clock {
+            micros: chrono::Utc::now().timestamp_micros(),
+            zone,
+        }
+    }
+
+    /// Remembers a statement's store properties for later statements. The catalog keeps no
+    /// secret, so a table has to borrow its keys from these.
+    pub(crate) fn lend(&self, store: &Properties) {
+        let mut lent = self.lent.borrow_mut();
+        lent.retain(|known| known != store);
+        lent.push(store.clone());
+    }
+
+    /// Returns the store properties that were given to [`Context::lend`], oldest first.
+    pub(crate) fn lent(&self) -> Vec<Properties> {
+        self.lent.borrow().clone()
+    }
+
+    /// Looks up a table. A name without a database is looked up in the current one.
+    pub(crate) fn table(&self, name: &TableName) -> Result<StoredTable> {
+        let name = name.in_database(&self.database);
+        self.catalog(name.database())?.table(&name)
+    }
+
+    /// Returns the catalog of a database, whose name must be complete. The connection to an
+    /// external catalog is kept for later statements.
+    pub(crate) fn catalog(&self, database: &DatabaseName) -> Result<Arc<Catalog>> {
+        let Some(name) = database.external() else {
+            return self.connect(database);
+        };
+        if let Some(catalog) = self.connected.borrow().get(name) {
+            return Ok(catalog.clone());
+        }
+        let catalog = self.connect(database)?;
+        self.connected
+            .borrow_mut()
+            .insert(name.to_owned(), catalog.clone());
+        Ok(catalog)
+    }
+
+    /// Forgets the connection to an external catalog, so that its next use connects afresh.
+    pub(crate) fn disconnect(&self, catalog: &str) {
+        self.connected.borrow_mut().remove(catalog);
+    }
+
+    fn connect(&self, database: &DatabaseName) -> Result<Arc<Catalog>> {
+        let lent = self.lent.borrow();
+        let catalog = self.engine.warehouse.catalog(database.external(), &lent)?;
+        Ok(Arc::new(catalog))
+    }
+}
