@@ -2,9 +2,9 @@
 
 use tideload_base::{Error, Properties, Result, is_secret};
 
-use super::confinement;
+use crate::confinement;
 
-/// Each of our names, then its other spellings.
+/// Each list holds our name for a property, and then its other spellings.
 const ALIASES: &[&[&str]] = &[
     &[
         "s3.endpoint",
@@ -54,7 +54,7 @@ const ALIASES: &[&[&str]] = &[
     &["hadoop.username", "username"],
 ];
 
-/// For suggestions.
+/// The common properties of stores, which are suggested when a user misspells one.
 pub const STORE_PROPERTIES: &[&str] = &[
     "s3.endpoint",
     "s3.region",
@@ -65,6 +65,7 @@ pub const STORE_PROPERTIES: &[&str] = &[
     "hadoop.username",
 ];
 
+/// These properties of other loaders are accepted with a note.
 const WITHOUT_EFFECT: &[&str] = &[
     "password",
     "force_parsing_by_standard_uri",
@@ -72,10 +73,11 @@ const WITHOUT_EFFECT: &[&str] = &[
     "shared_storage",
 ];
 
-/// Stands in the catalog for a secret that was given as a value.
+/// This text stands in the catalog for a secret that was given as a value.
 const WITHHELD: &str = "<not stored>";
 
-/// Takes out the properties that concern a store, and gives each its one name.
+/// Takes the properties that concern a store out of `properties`, and returns each under its one
+/// name. Those that have no effect are reported in `notes`.
 pub fn take_store_properties(
     properties: &mut Properties,
     notes: &mut Vec<String>,
@@ -94,20 +96,29 @@ pub fn take_store_properties(
                 names[0]
             )));
         }
-        taken.0.extend(
-            values
-                .pop()
-                .filter(|value| !value.is_empty())
-                .map(|value| (names[0].to_owned(), value)),
-        );
+        if let Some(value) = values.pop()
+            && !value.is_empty()
+        {
+            taken.0.insert(names[0].to_owned(), value);
+        }
     }
+    refuse_unsupported(properties)?;
+    let without_effect = properties.take_if(|key| WITHOUT_EFFECT.contains(&key));
+    for (key, value) in &without_effect.0 {
+        if !value.is_empty() {
+            notes.push(format!("{key} has no effect in Tideload"));
+        }
+    }
+    Ok(taken)
+}
+
+/// Takes out the properties about Kerberos, roles and providers, and fails if one asks for
+/// something that we cannot do.
+fn refuse_unsupported(properties: &mut Properties) -> Result<()> {
     let authentication =
         properties.take_if(|key| key.contains("authentication") || key.contains("kerberos"));
-    if authentication
-        .0
-        .values()
-        .any(|value| !value.is_empty() && !value.eq_ignore_ascii_case("simple"))
-    {
+    let is_simple = |value: &String| value.is_empty() || value.eq_ignore_ascii_case("simple");
+    if !authentication.0.values().all(is_simple) {
         return Err(Error::statement(
             "Kerberos is not supported: HDFS is reached with simple authentication",
         ));
@@ -118,105 +129,108 @@ pub fn take_store_properties(
             "{key} is not supported: assume the role first, and give its keys and s3.session_token"
         )));
     }
-    if properties
-        .take("provider")
-        .is_some_and(|provider| provider.eq_ignore_ascii_case("azure"))
+    if let Some(provider) = properties.take("provider")
+        && provider.eq_ignore_ascii_case("azure")
     {
         return Err(Error::statement(
             "the provider AZURE is not supported: a store must speak S3 or HDFS",
         ));
     }
-    let idle = properties.take_if(|key| WITHOUT_EFFECT.contains(&key));
-    let idle = idle.0.iter().filter(|(_, value)| !value.is_empty());
-    notes.extend(idle.map(|(key, _)| format!("{key} has no effect in Tideload")));
-    Ok(taken)
+    Ok(())
 }
 
-/// Whether a secret is given as a value.
+/// Returns whether any secret is given as a value, rather than as `env:NAME`.
 pub fn holds_secret(properties: &Properties) -> bool {
-    let is_value =
-        |value: &str| !value.is_empty() && !value.starts_with("env:") && value != WITHHELD;
-    properties
-        .0
-        .iter()
-        .any(|(key, value)| is_secret(key) && is_value(value))
+    for (key, value) in &properties.0 {
+        let is_value = !value.is_empty() && !value.starts_with("env:") && value != WITHHELD;
+        if is_secret(key) && is_value {
+            return true;
+        }
+    }
+    false
 }
 
-/// The properties as they may be stored or shown.
+/// Returns the properties as they may be stored or shown, with a placeholder for each secret.
 pub fn without_secrets(properties: &Properties) -> Properties {
-    let keep = |key: &str, value: &String| !is_secret(key) || value.starts_with("env:");
-    let pairs = properties
-        .0
-        .iter()
-        .map(|(key, value)| (key, if keep(key, value) { value } else { WITHHELD }));
-    Properties(
-        pairs
-            .map(|(key, value)| (key.clone(), value.to_owned()))
-            .collect(),
-    )
+    let mut shown = properties.clone();
+    for (key, value) in &mut shown.0 {
+        if is_secret(key) && !value.starts_with("env:") {
+            *value = WITHHELD.to_owned();
+        }
+    }
+    shown
 }
 
-/// Fills in the secrets that were not stored, from the latest of `lent` that is for the same endpoint.
-pub fn restore_secrets(stored: &Properties, lent: &[Properties]) -> Properties {
-    let lacking = || {
-        stored
-            .0
-            .iter()
-            .filter(|(_, value)| *value == WITHHELD)
-            .map(|(key, _)| key)
-    };
-    let is_match = |other: &&Properties| {
-        ["s3.endpoint", "uri"]
-            .iter()
-            .all(|key| other.get(key) == stored.get(key))
-            && lacking().any(|key| other.get(key).is_some_and(|value| value != WITHHELD))
-    };
-    let Some(lender) = lent.iter().rfind(is_match) else {
-        return stored.clone();
-    };
+/// Fills in the secrets that `stored` lacks, from the last of `candidates` that has one of them and
+/// is for the same endpoint.
+pub fn restore_secrets(stored: &Properties, candidates: &[Properties]) -> Properties {
     let mut restored = stored.clone();
-    restored.take_if(is_secret);
-    restored.0.extend(lender.clone().take_if(is_secret).0);
+    if let Some(source) = candidates.iter().rfind(|other| can_restore(stored, other)) {
+        restored.take_if(is_secret);
+        let secrets = source.clone().take_if(is_secret);
+        restored.0.extend(secrets.0);
+    }
     restored
 }
 
-/// Reads each `env:NAME`. Keys that were not stored are left to the standard AWS variables.
+fn can_restore(stored: &Properties, candidate: &Properties) -> bool {
+    for key in ["s3.endpoint", "uri"] {
+        if candidate.get(key) != stored.get(key) {
+            return false;
+        }
+    }
+    for (key, value) in &stored.0 {
+        if value == WITHHELD && candidate.get(key).is_some_and(|other| other != WITHHELD) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Replaces each `env:NAME` with the value of that environment variable. S3 keys that were not
+/// stored are left out if the standard AWS variables can stand in for them.
 pub fn resolve(properties: &Properties) -> Result<Properties> {
     let mut resolved = Properties::default();
     for (key, value) in &properties.0 {
-        if value.starts_with("env:") && confinement::is_imposed() {
-            // Any other value may show in a message.
-            if !is_secret(key) {
+        if let Some(name) = value.strip_prefix("env:") {
+            check_may_read_environment(key, properties)?;
+            let Ok(value) = std::env::var(name) else {
                 return Err(Error::statement(format_args!(
-                    "{key} cannot be env:NAME in the server: only a secret can"
-                )));
-            }
-            let endpoints =
-                ["s3.endpoint", "uri", "oauth2-server-uri"].map(|key| properties.get(key));
-            endpoints
-                .into_iter()
-                .try_for_each(confinement::check_trusted)?;
-        }
-        let value = match value.strip_prefix("env:") {
-            Some(name) => std::env::var(name).map_err(|_| {
-                Error::statement(format_args!(
                     "{key} names the environment variable {name}, which is not set"
-                ))
-            })?,
-            None if value != WITHHELD => value.clone(),
-            None if key.starts_with("s3.") && std::env::var_os("AWS_ACCESS_KEY_ID").is_some() => {
-                continue;
-            }
-            None => {
-                return Err(Error::statement(format_args!(
-                    "{key} was not stored, since it is a secret. Give it as \"env:NAME\" when you create the table or \
-                     catalog, or repeat the CREATE with IF NOT EXISTS. S3 keys also come from the standard AWS variables"
                 )));
-            }
-        };
-        resolved.0.insert(key.clone(), value);
+            };
+            resolved.0.insert(key.clone(), value);
+        } else if value != WITHHELD {
+            resolved.0.insert(key.clone(), value.clone());
+        } else if !has_standard_variable(key) {
+            return Err(Error::statement(format_args!(
+                "{key} was not stored, since it is a secret. Give it as \"env:NAME\" when you create the table or \
+                 catalog, or repeat the CREATE with IF NOT EXISTS. S3 keys also come from the standard AWS variables"
+            )));
+        }
     }
     Ok(resolved)
+}
+
+fn has_standard_variable(key: &str) -> bool {
+    key.starts_with("s3.") && std::env::var_os("AWS_ACCESS_KEY_ID").is_some()
+}
+
+/// A server reads its environment for a client only to send a secret to a trusted endpoint.
+fn check_may_read_environment(key: &str, properties: &Properties) -> Result<()> {
+    if !confinement::is_imposed() {
+        return Ok(());
+    }
+    // Any value that is not a secret may show in a message.
+    if !is_secret(key) {
+        return Err(Error::statement(format_args!(
+            "{key} cannot be env:NAME in the server: only a secret can"
+        )));
+    }
+    for endpoint_key in ["s3.endpoint", "uri", "oauth2-server-uri"] {
+        confinement::check_trusted(properties.get(endpoint_key))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -224,12 +238,10 @@ mod tests {
     use super::*;
 
     fn taken(pairs: &[(&str, &str)]) -> Result<Properties> {
-        let mut properties = Properties(
-            pairs
-                .iter()
-                .map(|(key, value)| (key.to_string(), value.to_string()))
-                .collect(),
-        );
+        let mut properties = Properties::default();
+        for (key, value) in pairs {
+            properties.0.insert(key.to_string(), value.to_string());
+        }
         take_store_properties(&mut properties, &mut Vec::new())
     }
 
@@ -248,23 +260,11 @@ mod tests {
 
     #[test]
     fn what_cannot_work_is_refused_by_name() {
-        assert!(
-            taken(&[("hadoop.security.authentication", "kerberos")])
-                .unwrap_err()
-                .message
-                .contains("Kerberos")
-        );
-        assert!(
-            taken(&[("s3.role_arn", "x")])
-                .unwrap_err()
-                .message
-                .contains("s3.role_arn")
-        );
-        assert!(
-            taken(&[("region", "a"), ("s3.region", "b")])
-                .unwrap_err()
-                .message
-                .contains("twice")
-        );
+        let error = taken(&[("hadoop.security.authentication", "kerberos")]).unwrap_err();
+        assert!(error.message.contains("Kerberos"));
+        let error = taken(&[("s3.role_arn", "x")]).unwrap_err();
+        assert!(error.message.contains("s3.role_arn"));
+        let error = taken(&[("region", "a"), ("s3.region", "b")]).unwrap_err();
+        assert!(error.message.contains("twice"));
     }
 }

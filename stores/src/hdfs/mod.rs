@@ -8,20 +8,29 @@ use hdfs_native::ClientBuilder;
 use tideload_base::{Error, Properties, Result};
 
 use self::objects::HdfsObjects;
-use super::remote::{Client, Moving};
+use crate::confinement;
+use crate::location::Root;
+use crate::remote::{Client, Moving, Remote};
+use crate::runtime::runtime;
+use crate::store::Store;
+
+/// The schemes of HDFS locations.
+pub(crate) const SCHEMES: &[&str] = &["hdfs", "viewfs"];
 
 const CONNECTIONS: u16 = 32;
 
-pub(super) fn connect(root: &str, properties: &Properties) -> Result<Client> {
+/// Builds the store of one NameNode or name service.
+pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn Store>> {
+    let root = root.to_string();
     let mut config = properties.clone().take_if(|key| key.starts_with("dfs.")).0;
     // With Hadoop's default of 15, a NameNode that is down takes minutes to report.
     config
         .entry("dfs.client.failover.max.attempts".to_owned())
         .or_insert("4".to_owned());
     let mut builder = ClientBuilder::new()
-        .with_url(root)
+        .with_url(root.as_str())
         .with_config(config)
-        .with_io_runtime(super::runtime().handle().clone());
+        .with_io_runtime(runtime().handle().clone());
     if let Some(user) = properties.get("hadoop.username") {
         check_user(user)?;
         builder = builder.with_user(user);
@@ -31,12 +40,9 @@ pub(super) fn connect(root: &str, properties: &Properties) -> Result<Client> {
             "{root} is not a NameNode's host:port, nor a service that the dfs.ha properties define ({error})"
         ))
     })?;
-    Ok(Client::new(
-        Arc::new(HdfsObjects::new(client)),
-        Moving::ByRename,
-        Vec::new(),
-        CONNECTIONS,
-    ))
+    let objects = Arc::new(HdfsObjects::new(client));
+    let client = Client::new(objects, Moving::ByRename, Vec::new(), CONNECTIONS);
+    Ok(Arc::new(Remote::new(root, client)))
 }
 
 /// HDFS believes any name that it is given, so a server does not let its clients choose one.
@@ -45,7 +51,7 @@ fn check_user(user: &str) -> Result<()> {
         return Err(Error::statement("hadoop.username holds a zero byte"));
     }
     let is_own_user = std::env::var("HADOOP_USER_NAME").is_ok_and(|own| own == user);
-    if super::confinement::is_imposed() && !is_own_user {
+    if confinement::is_imposed() && !is_own_user {
         return Err(Error::statement(format_args!(
             "the server has one HDFS user: start it with HADOOP_USER_NAME={user}"
         )));

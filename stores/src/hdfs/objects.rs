@@ -1,6 +1,8 @@
-//! Shows an HDFS client as an object store, so that HDFS and S3 share the code that reads, writes and lists.
+//! Shows an HDFS client as an object store, so that HDFS and S3 share the code that reads, writes
+//! and lists.
 //!
-//! The published adaptor takes its user from the environment alone, which a library cannot safely set.
+//! The published adaptor takes its user from the environment alone, which a library cannot safely
+//! set.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,6 +25,7 @@ use object_store::{
 const DIRECTORY_MODE: u32 = 0o755;
 const DELETES_IN_FLIGHT: usize = 16;
 
+/// An HDFS client that implements `ObjectStore`.
 #[derive(Clone)]
 pub(super) struct HdfsObjects {
     client: Arc<Client>,
@@ -108,13 +111,21 @@ fn describe(status: &FileStatus) -> Result<ObjectMeta> {
         last_modified: DateTime::from_timestamp_millis(status.modification_time as i64)
             .unwrap_or_default(),
         size: status.length as u64,
-        // A load that resumes compares this with what it recorded, so its spelling must not change.
+        // A resumed load compares this with what it recorded, so its spelling must not change.
         e_tag: Some(format!(
             "{:x}-{:x}",
             status.modification_time, status.length
         )),
         version: None,
     })
+}
+
+async fn delete_file(client: Arc<Client>, location: Path) -> Result<Path> {
+    client
+        .delete(&absolute(&location), false)
+        .await
+        .map_err(translate)?;
+    Ok(location)
 }
 
 #[async_trait]
@@ -128,7 +139,9 @@ impl ObjectStore for HdfsObjects {
         let mut upload = self.start_upload(location).await?;
         if let Err(error) = upload.put_part(payload).await {
             // The first failure is the one to report.
-            upload.abort().await.ok();
+            if let Err(abort_error) = upload.abort().await {
+                tracing::debug!("cannot abort the upload of {location}: {abort_error}");
+            }
             return Err(error);
         }
         upload.complete().await
@@ -156,7 +169,7 @@ impl ObjectStore for HdfsObjects {
         let mut bytes = futures::stream::empty().boxed();
         if !options.head {
             let reader = self.client.read(&path).await.map_err(translate)?;
-            // The file may have changed since its status was read. The caller sees that from its size.
+            // The file may have changed since its status was read, which its size will show.
             meta.size = reader.file_length() as u64;
             range = match options.range {
                 Some(wanted) => wanted.as_range(meta.size).unwrap_or(0..0),
@@ -181,16 +194,7 @@ impl ObjectStore for HdfsObjects {
         locations: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
         let client = self.client.clone();
-        let deletions = locations.map_ok(move |location| {
-            let client = client.clone();
-            async move {
-                client
-                    .delete(&absolute(&location), false)
-                    .await
-                    .map_err(translate)?;
-                Ok(location)
-            }
-        });
+        let deletions = locations.map_ok(move |location| delete_file(client.clone(), location));
         deletions.try_buffered(DELETES_IN_FLIGHT).boxed()
     }
 
@@ -213,12 +217,12 @@ impl ObjectStore for HdfsObjects {
             common_prefixes: Vec::new(),
             objects: Vec::new(),
         };
-        for status in self
+        let statuses = self
             .client
             .list_status(&directory, false)
             .await
-            .map_err(translate)?
-        {
+            .map_err(translate)?;
+        for status in statuses {
             // HDFS answers the listing of a file with that file.
             if status.path == directory {
                 continue;

@@ -1,33 +1,26 @@
 //! Moves a file in a remote store, without replacing a file that someone else made.
 //!
-//! S3 has no move. It copies and then deletes, and a process may die between the two. So each upload carries its own
-//! name as an attribute, which a copy keeps, and which tells our copy from another writer's file.
+//! S3 has no move. It copies and then deletes, and a process may die between the two. So each
+//! upload carries its own name as an attribute. A copy keeps that attribute, which tells our copy
+//! from another writer's file.
 
 use std::io::Write;
 
 use futures::TryStreamExt;
 use object_store::path::Path;
-use object_store::{
-    Attribute, Attributes, Error as StoreError, GetOptions, ObjectMeta, ObjectStoreExt,
-};
+use object_store::{Attributes, Error as StoreError, GetOptions, ObjectMeta, ObjectStoreExt};
 use tideload_base::{ErrorKind, Result};
 
-use super::remote::{Moving, Remote, version_of};
-use super::remote_output::upload_file;
-use super::{Move, write_error};
+use super::errors::has_status;
+use super::upload::{origin_key, origin_of, upload_file};
+use super::{Moving, Remote, version_of};
+use crate::errors::write_error;
+use crate::store::Move;
 
 /// The most that S3 copies in one request.
 const MAX_COPY_BYTES: u64 = 5 << 30;
 
-fn origin_key() -> Attribute {
-    Attribute::Metadata("tideload-origin".into())
-}
-
-/// The attributes of a file that is uploaded to this path.
-pub(super) fn origin_of(path: &Path) -> Attributes {
-    Attributes::from_iter([(origin_key(), path.filename().unwrap_or_default().to_owned())])
-}
-
+/// What the store says about a file that exists.
 struct Found {
     meta: ObjectMeta,
     attributes: Attributes,
@@ -43,18 +36,11 @@ fn is_copy_of(target: &Found, source: &Found) -> bool {
 
 impl Remote {
     async fn look(&self, path: &Path) -> Result<Option<Found>> {
-        match self
-            .client
-            .store
-            .get_opts(
-                path,
-                GetOptions {
-                    head: true,
-                    ..GetOptions::default()
-                },
-            )
-            .await
-        {
+        let options = GetOptions {
+            head: true,
+            ..GetOptions::default()
+        };
+        match self.client.store.get_opts(path, options).await {
             Ok(found) => Ok(Some(Found {
                 meta: found.meta,
                 attributes: found.attributes,
@@ -64,35 +50,23 @@ impl Remote {
         }
     }
 
-    /// Returns false if someone else's file has the name.
+    /// Moves one file. Returns false if someone else's file has the name.
     pub(super) async fn move_file(&self, step: &Move) -> Result<bool> {
         let store = &self.client.store;
         let from = self.path(&step.from)?;
         let to = self.path(&step.to)?;
         let Some(source) = self.look(&from).await? else {
-            return store
-                .head(&to)
-                .await
-                .map(|_| true)
-                .map_err(|error| self.explain(error));
+            // The file was moved before, unless its target is missing too.
+            store.head(&to).await.map_err(|error| self.explain(error))?;
+            return Ok(true);
         };
         let target = self.look(&to).await?;
-        let may_replace = target
-            .as_ref()
-            .is_some_and(|target| step.replaces.admits(&version_of(&target.meta)));
+        let may_replace = match &target {
+            Some(target) => step.replaces.admits(&version_of(&target.meta)),
+            None => false,
+        };
         if self.client.moving == Moving::ByRename {
-            let renamed = if may_replace {
-                store.rename(&from, &to).await
-            } else {
-                store.rename_if_not_exists(&from, &to).await
-            };
-            return match renamed {
-                Ok(()) => Ok(true),
-                Err(_) if !may_replace && self.look(&to).await?.is_some() => {
-                    Ok(self.look(&from).await?.is_none())
-                }
-                Err(error) => Err(self.explain(error)),
-            };
+            return self.rename_file(&from, &to, may_replace).await;
         }
         let is_in_place = match &target {
             Some(target) if !may_replace => is_copy_of(target, &source),
@@ -107,7 +81,25 @@ impl Remote {
         Ok(is_in_place)
     }
 
-    /// Returns whether the target is now a copy of the source.
+    /// Renames a file in one step. Returns false if someone else's file has the name.
+    async fn rename_file(&self, from: &Path, to: &Path, may_replace: bool) -> Result<bool> {
+        let store = &self.client.store;
+        let renamed = if may_replace {
+            store.rename(from, to).await
+        } else {
+            store.rename_if_not_exists(from, to).await
+        };
+        let Err(error) = renamed else {
+            return Ok(true);
+        };
+        if !may_replace && self.look(to).await?.is_some() {
+            // If the source is gone, the rename took place and only its reply was lost.
+            return Ok(self.look(from).await?.is_none());
+        }
+        Err(self.explain(error))
+    }
+
+    /// Copies a file. Returns whether the target is now a copy of the source.
     async fn copy(&self, source: &Found, to: &Path, may_replace: bool) -> Result<bool> {
         let store = &self.client.store;
         let from = &source.meta.location;
@@ -122,7 +114,7 @@ impl Remote {
                 Err(StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => {}
                 Err(error) => {
                     // A store may have a lower limit than S3's, or no conditional copy.
-                    let is_unsupported = error.to_string().contains("status code: 501");
+                    let is_unsupported = has_status(&error, 501);
                     let error = self.explain(error);
                     if error.kind == ErrorKind::Unavailable && !is_unsupported {
                         return Err(error);
@@ -134,7 +126,8 @@ impl Remote {
         if !may_replace && let Some(target) = self.look(to).await? {
             return Ok(is_copy_of(&target, source));
         }
-        self.copy_through_disk(from, to).await.map(|()| true)
+        self.copy_through_disk(from, to).await?;
+        Ok(true)
     }
 
     async fn copy_through_disk(&self, from: &Path, to: &Path) -> Result<()> {
@@ -144,18 +137,10 @@ impl Remote {
             .prefix("tideload-upload-")
             .tempfile()
             .map_err(unwritable)?;
-        let mut pieces = self
-            .client
-            .store
-            .get(from)
-            .await
-            .map_err(|error| self.explain(error))?
-            .into_stream();
-        while let Some(piece) = pieces
-            .try_next()
-            .await
-            .map_err(|error| self.explain(error))?
-        {
+        let explain = |error| self.explain(error);
+        let reply = self.client.store.get(from).await.map_err(explain)?;
+        let mut pieces = reply.into_stream();
+        while let Some(piece) = pieces.try_next().await.map_err(explain)? {
             file.write_all(&piece).map_err(unwritable)?;
         }
         upload_file(self, to, file.path(), origin_of(from)).await

@@ -1,0 +1,88 @@
+//! Turns the errors of object_store into ours, without secrets and with the right kind.
+//!
+//! object_store gives most HTTP statuses and all HDFS exceptions no kind of their own, so these
+//! are recognised by their text.
+
+use object_store::Error as StoreError;
+use tideload_base::{Error, ErrorKind};
+
+/// These texts show that the store denied access.
+const DENIALS: &[&str] = &["status code: 403", "AccessControlException"];
+
+/// These texts show that the same request would fail again.
+const REFUSALS: &[&str] = &[
+    "status code: 400",
+    "status code: 404",
+    "status code: 301",
+    "redirect",
+    "NotDirectory",
+];
+
+/// Returns whether the server answered with this HTTP status.
+pub(super) fn has_status(error: &StoreError, status: u16) -> bool {
+    let sign = format!("status code: {status}");
+    error.to_string().contains(&sign)
+}
+
+/// Explains an error of the store at `root`, and hides the `secrets` that it may quote.
+pub(super) fn explain(error: &StoreError, root: &str, secrets: &[String]) -> Error {
+    let mut text = text_with_cause(error);
+    for secret in secrets {
+        text = text.replace(secret, "***");
+    }
+    let detail = summary(&text);
+    let report = |kind, what: &str| Error::new(kind, format_args!("{root} {what} ({detail})"));
+
+    let is_denied = matches!(
+        error,
+        StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. }
+    );
+    if is_denied || contains_any(&text, DENIALS) {
+        return report(
+            ErrorKind::Storage,
+            "denied access. Check the keys or the user",
+        );
+    }
+    match error {
+        StoreError::NotFound { .. } => report(ErrorKind::Storage, "has no such bucket or file"),
+        StoreError::Generic { .. } if !contains_any(&text, REFUSALS) => {
+            report(ErrorKind::Unavailable, "cannot be reached, or failed")
+        }
+        _ => report(ErrorKind::Storage, "refused the request"),
+    }
+}
+
+fn contains_any(text: &str, signs: &[&str]) -> bool {
+    signs.iter().any(|sign| text.contains(sign))
+}
+
+/// Returns the text of an error, and that of its deepest cause where it adds something.
+fn text_with_cause(error: &StoreError) -> String {
+    let text = error.to_string();
+    let mut cause: &dyn std::error::Error = error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    if text.contains(&cause.to_string()) {
+        text
+    } else {
+        format!("{text}: {cause}")
+    }
+}
+
+/// Shortens a message to one line. S3 sends a page of XML, and HDFS a Java stack.
+fn summary(text: &str) -> String {
+    if let Some(code) = xml_element(text, "Code")
+        && let Some(message) = xml_element(text, "Message")
+    {
+        return format!("{code}: {message}");
+    }
+    let before_escaped_break = text.split("\\n").next().unwrap_or_default();
+    let first_line = before_escaped_break.lines().next().unwrap_or_default();
+    first_line.to_owned()
+}
+
+fn xml_element<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let (_, after_tag) = text.split_once(&format!("<{name}>"))?;
+    after_tag.split('<').next()
+}

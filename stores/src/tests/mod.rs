@@ -1,0 +1,4 @@
+//! Tests of what the crate's modules do together.
+
+mod listing;
+mod mounts;
