@@ -1,4 +1,5 @@
-//! Chooses the snapshots and the references that are too old to keep, by Iceberg's snapshot retention policy.
+//! Chooses the snapshots and the references that are too old to keep, by Iceberg's snapshot
+//! retention policy.
 
 use std::collections::HashSet;
 
@@ -7,11 +8,25 @@ use tideload_base::{Error, Result};
 
 use super::IcebergTable;
 
-/// Iceberg's default.
+/// How long Iceberg keeps a snapshot by default: five days.
 const RETAINED_MILLIS: i64 = 5 * 24 * 3_600_000;
 
+/// The policy of a table, which applies where a branch or tag has none. Ages are in milliseconds.
+struct Retention {
+    max_snapshot_age: i64,
+    min_snapshots: i64,
+    max_ref_age: Option<i64>,
+}
+
+/// Whether a snapshot has reached an age. An age of 0 covers all, even if a writer's clock ran
+/// ahead.
+fn is_older(snapshot: &SnapshotRef, age: i64, now: i64) -> bool {
+    age == 0 || snapshot.timestamp_ms() <= now.saturating_sub(age)
+}
+
 impl IcebergTable {
-    /// False where the table shares its files with others, as in a catalog with branches of its own.
+    /// Whether the table may delete its files. It may not where it shares them, as in a catalog
+    /// with branches of its own.
     pub(crate) fn owns_its_files(&self) -> bool {
         self.metadata
             .properties()
@@ -19,20 +34,21 @@ impl IcebergTable {
             .is_none_or(|value| value.trim().eq_ignore_ascii_case("true"))
     }
 
-    /// A value that is no number is an error, since a default in its place could keep less than was meant.
+    /// Reads a property that holds a number. Any other value is an error, since a default in its
+    /// place could keep less than was meant.
     fn number_property(&self, key: &str) -> Result<Option<i64>> {
         let Some(value) = self.metadata.properties().get(key) else {
             return Ok(None);
         };
-        let number = value.trim().parse();
-        number.map(Some).map_err(|_| {
-            Error::statement(format_args!(
+        match value.trim().parse() {
+            Ok(number) => Ok(Some(number)),
+            Err(_) => Err(Error::statement(format_args!(
                 "{key} cannot be {value:?}: it is a whole number"
-            ))
-        })
+            ))),
+        }
     }
 
-    /// A snapshot, its parent, and so on.
+    /// Yields a snapshot, its parent, and so on. It ends even if the parents form a circle.
     fn ancestry(&self, snapshot_id: i64) -> impl Iterator<Item = &SnapshotRef> {
         let parent =
             |snapshot: &&SnapshotRef| self.metadata.snapshot_by_id(snapshot.parent_snapshot_id()?);
@@ -40,33 +56,37 @@ impl IcebergTable {
             .take(self.metadata.snapshots().len())
     }
 
-    /// `retained` is how old a snapshot may be, in milliseconds, on the branches that do not say so themselves.
+    /// Reads the table's policy. `retained` takes the place of its greatest snapshot age.
+    fn retention(&self, retained: Option<i64>) -> Result<Retention> {
+        let max_snapshot_age = self.number_property("history.expire.max-snapshot-age-ms")?;
+        let min_snapshots = self.number_property("history.expire.min-snapshots-to-keep")?;
+        Ok(Retention {
+            max_snapshot_age: retained.or(max_snapshot_age).unwrap_or(RETAINED_MILLIS),
+            min_snapshots: min_snapshots.unwrap_or(1),
+            max_ref_age: self.number_property("history.expire.max-ref-age-ms")?,
+        })
+    }
+
+    /// Removes the expired snapshots and references from `builder`. `retained` is how old a
+    /// snapshot may be, in milliseconds, on the branches that do not say so themselves.
     pub(super) fn expire(
         &self,
         mut builder: TableMetadataBuilder,
         retained: Option<i64>,
     ) -> Result<TableMetadataBuilder> {
         let now = crate::now_millis();
-        let is_older = |snapshot: &SnapshotRef, age: i64| {
-            age == 0 || snapshot.timestamp_ms() <= now.saturating_sub(age)
-        };
-        let table_age = retained
-            .or(self.number_property("history.expire.max-snapshot-age-ms")?)
-            .unwrap_or(RETAINED_MILLIS);
-        let table_count = self
-            .number_property("history.expire.min-snapshots-to-keep")?
-            .unwrap_or(1);
-        let table_ref_age = self.number_property("history.expire.max-ref-age-ms")?;
+        let retention = self.retention(retained)?;
 
-        let mut kept: HashSet<i64> = self.metadata.current_snapshot_id().into_iter().collect();
+        let mut kept = HashSet::new();
+        if let Some(current) = self.metadata.current_snapshot_id() {
+            kept.insert(current);
+        }
         let mut on_a_branch = HashSet::new();
         for (name, reference) in self.references()? {
-            let head = self.metadata.snapshot_by_id(reference.snapshot_id);
-            let ref_age = reference.max_ref_age_ms.or(table_ref_age);
             if name != MAIN_BRANCH
-                && head
-                    .zip(ref_age)
-                    .is_some_and(|(head, age)| is_older(head, age))
+                && let Some(head) = self.metadata.snapshot_by_id(reference.snapshot_id)
+                && let Some(age) = reference.max_ref_age_ms.or(retention.max_ref_age)
+                && is_older(head, age, now)
             {
                 builder = builder.remove_ref(&name);
                 continue;
@@ -75,11 +95,15 @@ impl IcebergTable {
             if !reference.is_branch() {
                 continue;
             }
-            let age = reference.max_snapshot_age_ms.unwrap_or(table_age);
-            let count = reference.min_snapshots_to_keep.unwrap_or(table_count);
-            for (newer, snapshot) in (0..).zip(self.ancestry(reference.snapshot_id)) {
+            let age = reference
+                .max_snapshot_age_ms
+                .unwrap_or(retention.max_snapshot_age);
+            let count = reference
+                .min_snapshots_to_keep
+                .unwrap_or(retention.min_snapshots);
+            for (newer, snapshot) in self.ancestry(reference.snapshot_id).enumerate() {
                 on_a_branch.insert(snapshot.snapshot_id());
-                if newer < count || !is_older(snapshot, age) {
+                if (newer as i64) < count || !is_older(snapshot, age, now) {
                     kept.insert(snapshot.snapshot_id());
                 }
             }
@@ -88,7 +112,11 @@ impl IcebergTable {
         let mut expired = Vec::new();
         for snapshot in self.metadata.snapshots() {
             let id = snapshot.snapshot_id();
-            if !kept.contains(&id) && (on_a_branch.contains(&id) || is_older(snapshot, table_age)) {
+            if kept.contains(&id) {
+                continue;
+            }
+            // A snapshot on a branch has been judged above, by that branch's policy.
+            if on_a_branch.contains(&id) || is_older(snapshot, retention.max_snapshot_age, now) {
                 expired.push(id);
                 builder = builder
                     .remove_statistics(id)

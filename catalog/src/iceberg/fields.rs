@@ -1,5 +1,5 @@
-//! The fields of a table as the reader of its files needs them: with their ids, the names that files without ids
-//! may give them, and their defaults.
+//! The fields of a table as the reader of its files needs them: with their ids, the names that
+//! files without ids may give them, and their defaults.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,10 +17,12 @@ use super::{IcebergTable, invalid};
 
 const NAME_MAPPING: &str = "schema.name-mapping.default";
 
+/// How the fields of a table are found in a file that has no field ids.
 enum Names {
-    /// By field id.
+    /// The table has a name mapping, which gives the names for each field id.
     Mapped(HashMap<i32, Vec<String>>),
-    /// The table has no name mapping. These are the fields that were renamed, or whose name another field has had.
+    /// The table has no name mapping. These are the fields that were renamed, or whose name another
+    /// field has had.
     Unmapped { ambiguous: HashSet<i32> },
 }
 
@@ -37,16 +39,21 @@ fn collect_mapped(field: &MappedField, names: &mut HashMap<i32, Vec<String>>) {
     if let Some(id) = field.field_id() {
         names.insert(id, field.names().to_vec());
     }
-    field
-        .fields()
-        .iter()
-        .for_each(|child| collect_mapped(child, names));
+    for child in field.fields() {
+        collect_mapped(child, names);
+    }
 }
 
 /// A field under one name, in some schema of the table.
 #[derive(PartialEq, Eq, Hash)]
 struct Appearance<'a> {
     id: i32,
+    name: ScopedName<'a>,
+}
+
+/// A name, and the field that it is nested in. A column has no parent.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ScopedName<'a> {
     parent_id: Option<i32>,
     name: &'a str,
 }
@@ -58,15 +65,18 @@ fn collect_appearances<'a>(
 ) {
     all.insert(Appearance {
         id: field.id,
-        parent_id,
-        name: &field.name,
+        name: ScopedName {
+            parent_id,
+            name: &field.name,
+        },
     });
     for child in children(&field.field_type) {
         collect_appearances(child, Some(field.id), all);
     }
 }
 
-/// Iceberg's binary form. A nested value has none, and gives no bytes, which the reader refuses.
+/// Returns Iceberg's binary form of a value. A nested value has none, and gives no bytes, which the
+/// reader refuses.
 fn literal_bytes(literal: &Literal) -> Vec<u8> {
     match literal.as_primitive_literal() {
         Some(PrimitiveLiteral::Boolean(flag)) => vec![flag.into()],
@@ -91,22 +101,24 @@ impl Names {
             Self::Unmapped { ambiguous } if ambiguous.contains(&field.id) => Naming::Ambiguous,
             Self::Unmapped { .. } => Naming::Unchanged,
         };
+        let kind = column_type(&field.field_type)?;
+        let mut described_children = Vec::new();
+        for child in children(&field.field_type) {
+            described_children.push(self.describe(child)?);
+        }
         Ok(TableField {
             id: field.id,
             name: field.name.clone(),
-            kind: column_type(&field.field_type)?,
+            kind,
             is_required: field.required,
             naming,
             initial_default: field.initial_default.as_ref().map(literal_bytes),
-            children: children(&field.field_type)
-                .into_iter()
-                .map(|child| self.describe(child))
-                .collect::<Result<_>>()?,
+            children: described_children,
         })
     }
 }
 
-/// The field, with only the members that lead to `id`; or `None` if `id` is not in it.
+/// Keeps only the members of a field that lead to `id`. Returns `None` if `id` is not in the field.
 fn cut_down_to(mut field: TableField, id: i32) -> Option<TableField> {
     if field.id == id {
         return Some(field);
@@ -136,55 +148,55 @@ fn readable(field: TableField) -> Field {
 
 impl IcebergTable {
     fn names(&self) -> Result<Names> {
-        if let Some(json) = self.metadata.properties().get(NAME_MAPPING) {
-            let mapping: NameMapping =
-                serde_json::from_str(json).map_err(|error| invalid(error).at(NAME_MAPPING))?;
-            let mut names = HashMap::new();
-            mapping
-                .fields()
-                .iter()
-                .for_each(|field| collect_mapped(field, &mut names));
-            return Ok(Names::Mapped(names));
+        let Some(json) = self.metadata.properties().get(NAME_MAPPING) else {
+            return Ok(Names::Unmapped {
+                ambiguous: self.ambiguous_fields(),
+            });
+        };
+        let mapping: NameMapping =
+            serde_json::from_str(json).map_err(|error| invalid(error).at(NAME_MAPPING))?;
+        let mut names = HashMap::new();
+        for field in mapping.fields() {
+            collect_mapped(field, &mut names);
         }
+        Ok(Names::Mapped(names))
+    }
+
+    /// The ids of the fields that were renamed, or whose name another field has had.
+    fn ambiguous_fields(&self) -> HashSet<i32> {
         let mut appearances = HashSet::new();
-        for field in self
-            .metadata
-            .schemas_iter()
-            .flat_map(|schema| schema.as_struct().fields())
-        {
-            collect_appearances(field, None, &mut appearances);
+        for schema in self.metadata.schemas_iter() {
+            for field in schema.as_struct().fields() {
+                collect_appearances(field, None, &mut appearances);
+            }
         }
         let mut names_of_field: HashMap<i32, usize> = HashMap::new();
-        let mut fields_of_name: HashMap<(Option<i32>, &str), usize> = HashMap::new();
+        let mut fields_of_name: HashMap<ScopedName, usize> = HashMap::new();
         for appearance in &appearances {
             *names_of_field.entry(appearance.id).or_default() += 1;
-            *fields_of_name
-                .entry((appearance.parent_id, appearance.name))
-                .or_default() += 1;
+            *fields_of_name.entry(appearance.name).or_default() += 1;
         }
-        let is_ambiguous = |one: &&Appearance| {
-            names_of_field[&one.id] > 1 || fields_of_name[&(one.parent_id, one.name)] > 1
-        };
-        Ok(Names::Unmapped {
-            ambiguous: appearances
-                .iter()
-                .filter(is_ambiguous)
-                .map(|one| one.id)
-                .collect(),
-        })
+        let mut ambiguous = HashSet::new();
+        for appearance in &appearances {
+            if names_of_field[&appearance.id] > 1 || fields_of_name[&appearance.name] > 1 {
+                ambiguous.insert(appearance.id);
+            }
+        }
+        ambiguous
     }
 
+    /// Describes each column of the table for the reader of its files.
     pub(crate) fn fields(&self) -> Result<Vec<Field>> {
         let names = self.names()?;
-        self.schema
-            .as_struct()
-            .fields()
-            .iter()
-            .map(|field| names.describe(field).map(readable))
-            .collect()
+        let mut fields = Vec::new();
+        for field in self.schema.as_struct().fields() {
+            fields.push(readable(names.describe(field)?));
+        }
+        Ok(fields)
     }
 
-    /// The two columns that a rewrite carries along, so that rows keep their lineage. Only version 3 has them.
+    /// The two columns that a rewrite carries along, so that rows keep their lineage. Only version
+    /// 3 has them.
     pub(crate) fn lineage_fields(&self) -> Vec<Field> {
         if self.format_version() < 3 {
             return Vec::new();
@@ -199,15 +211,18 @@ impl IcebergTable {
         ]
     }
 
-    /// A field that equality deletes compare. They still compare it after it has been dropped.
+    /// Describes a field that equality deletes compare. They still compare it after it has been
+    /// dropped.
     pub(super) fn equality_key(&self, field_id: i32) -> Result<EqualityKey> {
         let names = self.names()?;
         let schema = self
             .schemas_newest_first()
             .find(|schema| schema.field_by_id(field_id).is_some());
-        for column in schema.iter().flat_map(|schema| schema.as_struct().fields()) {
-            if let Some(column) = cut_down_to(names.describe(column)?, field_id) {
-                return Ok(EqualityKey { field_id, column });
+        if let Some(schema) = schema {
+            for column in schema.as_struct().fields() {
+                if let Some(column) = cut_down_to(names.describe(column)?, field_id) {
+                    return Ok(EqualityKey { field_id, column });
+                }
             }
         }
         Err(invalid(format_args!(

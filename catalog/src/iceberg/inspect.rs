@@ -4,26 +4,109 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Int64Array, RecordBatch, StringArray, StructArray, TimestampMicrosecondArray,
+    Array, ArrayRef, Int64Array, RecordBatch, StringArray, StructArray, TimestampMicrosecondArray,
     new_null_array,
 };
 use arrow::datatypes::Field;
+use iceberg::spec::Snapshot;
 use tideload_base::{Error, Result};
 use tideload_formats::table::single_value;
 
 use super::IcebergTable;
 use super::manifest::{Content, PartitionColumn, value_bytes};
-use super::scan::LiveFile;
+use super::scan::{LiveFile, Partition};
 
-fn numbers<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
-    Arc::new(rows.iter().map(value).collect::<Int64Array>())
+/// The named columns of a metadata table, in order.
+type Columns = Vec<(&'static str, ArrayRef)>;
+
+/// The fields of each partition spec, by the id of the spec.
+type FieldsBySpec = BTreeMap<i32, Vec<PartitionColumn>>;
+
+/// Builds a column of integers, with one value for each row.
+fn numbers<T>(rows: &[T], value: impl Fn(&T) -> i64) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(rows.iter().map(value)))
 }
 
+/// Builds a column of text, with one value for each row.
 fn texts<T>(rows: &[T], value: impl Fn(&T) -> String) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(rows.iter().map(value)))
 }
 
+/// A file's value of a partition field, as an array of one. It is `None` for NULL, and if the
+/// file's spec lacks the field.
+fn partition_value(
+    file: &LiveFile,
+    column: &PartitionColumn,
+    by_spec: &FieldsBySpec,
+) -> Option<ArrayRef> {
+    let own_fields = by_spec.get(&file.spec_id)?;
+    let position = own_fields.iter().position(|own| own.id == column.id)?;
+    let bytes = value_bytes(&file.entry.file.partition.0[position], &column.kind)?;
+    single_value(&bytes, &column.kind)
+}
+
+/// Builds the column of one partition field, with one value for each file.
+fn partition_values(
+    files: &[&LiveFile],
+    column: &PartitionColumn,
+    by_spec: &FieldsBySpec,
+) -> Result<ArrayRef> {
+    let null = new_null_array(&column.kind.arrow_type(), 1);
+    // The empty array gives the result its type when there are no files.
+    let mut values = vec![null.slice(0, 0)];
+    for file in files {
+        values.push(partition_value(file, column, by_spec).unwrap_or(null.clone()));
+    }
+    let arrays: Vec<&dyn Array> = values.iter().map(AsRef::as_ref).collect();
+    Ok(arrow::compute::concat(&arrays)?)
+}
+
+/// One row of `t$partitions`.
+#[derive(Default)]
+struct PartitionTotals {
+    spec_id: i64,
+    data_rows: i64,
+    data_files: i64,
+    data_bytes: i64,
+    position_delete_rows: i64,
+    position_delete_files: i64,
+}
+
+impl PartitionTotals {
+    /// Adds up the files of one partition, of which there is at least one.
+    fn of(files: &[&LiveFile]) -> Self {
+        let mut totals = Self {
+            spec_id: files[0].spec_id.into(),
+            ..Self::default()
+        };
+        for live in files {
+            let file = &live.entry.file;
+            match file.content {
+                Content::Data => {
+                    totals.data_rows += file.rows as i64;
+                    totals.data_files += 1;
+                    totals.data_bytes += file.bytes as i64;
+                }
+                Content::PositionDeletes => {
+                    totals.position_delete_rows += file.rows as i64;
+                    totals.position_delete_files += 1;
+                }
+                Content::EqualityDeletes => {}
+            }
+        }
+        totals
+    }
+}
+
+/// The summary of a snapshot as JSON, with its keys in order.
+fn summary_json(snapshot: &Snapshot) -> String {
+    let properties = &snapshot.summary().additional_properties;
+    let sorted: BTreeMap<_, _> = properties.iter().collect();
+    serde_json::json!(sorted).to_string()
+}
+
 impl IcebergTable {
+    /// Returns the rows of the metadata table `files`, `partitions` or `snapshots`.
     pub(crate) fn metadata_table(&self, name: &str) -> Result<RecordBatch> {
         let columns = match name {
             "files" => self.file_columns()?,
@@ -38,164 +121,113 @@ impl IcebergTable {
         Ok(RecordBatch::try_from_iter(columns)?)
     }
 
-    /// A struct with the fields of every spec. An unpartitioned table has none.
-    fn partition_column(&self, files: &[&LiveFile]) -> Result<Option<(&'static str, ArrayRef)>> {
-        let mut by_spec = BTreeMap::new();
+    /// Builds a struct column with the fields of every spec. An unpartitioned table has none.
+    fn partition_column(&self, files: &[&LiveFile]) -> Result<Option<ArrayRef>> {
+        let mut by_spec = FieldsBySpec::new();
         for spec in self.metadata.partition_specs_iter() {
             by_spec.insert(spec.spec_id(), self.partition_columns(spec.spec_id())?);
         }
-        let columns: BTreeMap<i32, &PartitionColumn> = by_spec
-            .values()
-            .flatten()
-            .map(|column| (column.id, column))
-            .collect();
-        let mut members = Vec::new();
-        for column in columns.into_values() {
-            let null = new_null_array(&column.kind.arrow_type(), 1);
-            let value = |file: &&LiveFile| {
-                let at = by_spec
-                    .get(&file.spec_id)?
-                    .iter()
-                    .position(|own| own.id == column.id)?;
-                single_value(
-                    &value_bytes(&file.entry.file.partition.0[at], &column.kind)?,
-                    &column.kind,
-                )
-            };
-            let mut values = vec![null.slice(0, 0)];
-            values.extend(files.iter().map(|file| value(file).unwrap_or(null.clone())));
-            let array =
-                arrow::compute::concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-            members.push((
-                Arc::new(Field::new(&column.name, array.data_type().clone(), true)),
-                array,
-            ));
+        let mut by_field_id = BTreeMap::new();
+        for column in by_spec.values().flatten() {
+            by_field_id.insert(column.id, column);
         }
-        Ok((!members.is_empty()).then(|| {
-            (
-                "partition",
-                Arc::new(StructArray::from(members)) as ArrayRef,
-            )
-        }))
+        if by_field_id.is_empty() {
+            return Ok(None);
+        }
+        let mut members = Vec::new();
+        for column in by_field_id.into_values() {
+            let values = partition_values(files, column, &by_spec)?;
+            let field = Field::new(&column.name, values.data_type().clone(), true);
+            members.push((Arc::new(field), values));
+        }
+        Ok(Some(Arc::new(StructArray::from(members))))
     }
 
-    fn file_columns(&self) -> Result<Vec<(&'static str, ArrayRef)>> {
-        let files = self.live_files()?;
+    fn file_columns(&self) -> Result<Columns> {
+        let live = self.live_files()?;
+        let files: Vec<&LiveFile> = live.iter().collect();
+        let contents = numbers(&files, |file| file.entry.file.content as i64);
+        let paths = texts(&files, |file| file.entry.file.path.clone());
+        let formats = texts(&files, |file| file.entry.file.format.clone());
+        let spec_ids = numbers(&files, |file| file.spec_id.into());
+        let rows = numbers(&files, |file| file.entry.file.rows as i64);
+        let sizes = numbers(&files, |file| file.entry.file.bytes as i64);
+
         let mut columns = vec![
-            (
-                "content",
-                numbers(&files, |file| Some(file.entry.file.content as i64)),
-            ),
-            (
-                "file_path",
-                texts(&files, |file| file.entry.file.path.clone()),
-            ),
-            (
-                "file_format",
-                texts(&files, |file| file.entry.file.format.clone()),
-            ),
-            ("spec_id", numbers(&files, |file| Some(file.spec_id.into()))),
+            ("content", contents),
+            ("file_path", paths),
+            ("file_format", formats),
+            ("spec_id", spec_ids),
         ];
-        columns.extend(self.partition_column(&files.iter().collect::<Vec<_>>())?);
-        columns.push((
-            "record_count",
-            numbers(&files, |file| Some(file.entry.file.rows as i64)),
-        ));
-        columns.push((
-            "file_size_in_bytes",
-            numbers(&files, |file| Some(file.entry.file.bytes as i64)),
-        ));
+        if let Some(partitions) = self.partition_column(&files)? {
+            columns.push(("partition", partitions));
+        }
+        columns.push(("record_count", rows));
+        columns.push(("file_size_in_bytes", sizes));
         Ok(columns)
     }
 
-    fn partition_totals(&self) -> Result<Vec<(&'static str, ArrayRef)>> {
-        let (files, mut partitions) = (self.live_files()?, BTreeMap::<_, Vec<&LiveFile>>::new());
-        for file in &files {
-            partitions
-                .entry((file.spec_id, &file.entry.file.partition))
-                .or_default()
-                .push(file);
+    fn partition_totals(&self) -> Result<Columns> {
+        let live = self.live_files()?;
+        let mut by_partition: BTreeMap<Partition, Vec<&LiveFile>> = BTreeMap::new();
+        for file in &live {
+            by_partition.entry(file.partition()).or_default().push(file);
         }
-        let partitions: Vec<Vec<&LiveFile>> = partitions.into_values().collect();
-        let sum = |content: Content, of: fn(&LiveFile) -> u64| {
-            numbers(&partitions, |files| {
-                Some(
-                    files
-                        .iter()
-                        .filter(|file| file.entry.file.content == content)
-                        .map(|file| of(file) as i64)
-                        .sum(),
-                )
-            })
-        };
-        let mut columns = Vec::from_iter(
-            self.partition_column(&partitions.iter().map(|files| files[0]).collect::<Vec<_>>())?,
-        );
+        let mut first_files = Vec::new();
+        let mut totals = Vec::new();
+        for files in by_partition.values() {
+            first_files.push(files[0]);
+            totals.push(PartitionTotals::of(files));
+        }
+
+        let mut columns = Vec::new();
+        if let Some(partitions) = self.partition_column(&first_files)? {
+            columns.push(("partition", partitions));
+        }
         columns.extend([
-            (
-                "spec_id",
-                numbers(&partitions, |files| Some(files[0].spec_id.into())),
-            ),
-            (
-                "record_count",
-                sum(Content::Data, |file| file.entry.file.rows),
-            ),
-            ("file_count", sum(Content::Data, |_| 1)),
+            ("spec_id", numbers(&totals, |row| row.spec_id)),
+            ("record_count", numbers(&totals, |row| row.data_rows)),
+            ("file_count", numbers(&totals, |row| row.data_files)),
             (
                 "total_data_file_size_in_bytes",
-                sum(Content::Data, |file| file.entry.file.bytes),
+                numbers(&totals, |row| row.data_bytes),
             ),
             (
                 "position_delete_record_count",
-                sum(Content::PositionDeletes, |file| file.entry.file.rows),
+                numbers(&totals, |row| row.position_delete_rows),
             ),
             (
                 "position_delete_file_count",
-                sum(Content::PositionDeletes, |_| 1),
+                numbers(&totals, |row| row.position_delete_files),
             ),
         ]);
         Ok(columns)
     }
 
-    fn snapshot_columns(&self) -> Vec<(&'static str, ArrayRef)> {
+    fn snapshot_columns(&self) -> Columns {
         let mut snapshots: Vec<_> = self.metadata.snapshots().collect();
         snapshots.sort_by_key(|snapshot| (snapshot.sequence_number(), snapshot.timestamp_ms()));
-        let times = TimestampMicrosecondArray::from_iter_values(
-            snapshots
-                .iter()
-                .map(|snapshot| snapshot.timestamp_ms() * 1000),
-        );
-        let summary = |snapshot: &&iceberg::spec::SnapshotRef| {
-            serde_json::json!(
-                snapshot
-                    .summary()
-                    .additional_properties
-                    .iter()
-                    .collect::<BTreeMap<_, _>>()
-            )
-            .to_string()
-        };
+        let micros = snapshots
+            .iter()
+            .map(|snapshot| snapshot.timestamp_ms() * 1000);
+        let times = TimestampMicrosecondArray::from_iter_values(micros).with_timezone_utc();
+        let ids = numbers(&snapshots, |snapshot| snapshot.snapshot_id());
+        let parent_ids: Int64Array = snapshots
+            .iter()
+            .map(|snapshot| snapshot.parent_snapshot_id())
+            .collect();
+        let operations = texts(&snapshots, |snapshot| {
+            snapshot.summary().operation.as_str().to_owned()
+        });
+        let lists = texts(&snapshots, |snapshot| snapshot.manifest_list().to_owned());
+        let summaries = texts(&snapshots, |snapshot| summary_json(snapshot));
         vec![
-            ("committed_at", Arc::new(times.with_timezone_utc())),
-            (
-                "snapshot_id",
-                numbers(&snapshots, |snapshot| Some(snapshot.snapshot_id())),
-            ),
-            (
-                "parent_id",
-                numbers(&snapshots, |snapshot| snapshot.parent_snapshot_id()),
-            ),
-            (
-                "operation",
-                texts(&snapshots, |snapshot| {
-                    snapshot.summary().operation.as_str().to_owned()
-                }),
-            ),
-            (
-                "manifest_list",
-                texts(&snapshots, |snapshot| snapshot.manifest_list().to_owned()),
-            ),
-            ("summary", texts(&snapshots, summary)),
+            ("committed_at", Arc::new(times)),
+            ("snapshot_id", ids),
+            ("parent_id", Arc::new(parent_ids)),
+            ("operation", operations),
+            ("manifest_list", lists),
+            ("summary", summaries),
         ]
     }
 }

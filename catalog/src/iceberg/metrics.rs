@@ -6,7 +6,7 @@ use tideload_formats::table::positions::PATH_FIELD_ID;
 
 use super::manifest::{Content, ContentFile};
 
-/// Iceberg's default, `truncate(16)`.
+/// The length that bounds are cut to. It is Iceberg's default, `truncate(16)`.
 const BOUND_LENGTH: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,7 +15,7 @@ enum Side {
     Upper,
 }
 
-/// From Parquet's plain encoding to Iceberg's binary form.
+/// Converts a bound from Parquet's plain encoding to Iceberg's binary form.
 fn bound(plain: &[u8], kind: &PrimitiveType, side: Side) -> Option<Vec<u8>> {
     let is_text = *kind == PrimitiveType::String;
     match kind {
@@ -28,7 +28,8 @@ fn bound(plain: &[u8], kind: &PrimitiveType, side: Side) -> Option<Vec<u8>> {
             precision: ..=18, ..
         } => Some(shortest(plain.iter().rev().copied().collect())),
         PrimitiveType::Decimal { .. } => Some(shortest(plain.to_vec())),
-        // Java compares UUIDs as two signed numbers, and others compare their bytes. No bounds suit both.
+        // Java compares UUIDs as two signed numbers, and others compare their bytes. No bounds suit
+        // both.
         PrimitiveType::Uuid => None,
         PrimitiveType::Fixed(size) if plain.len() as u64 != *size => None,
         _ => Some(plain.to_vec()),
@@ -59,15 +60,18 @@ fn parquet_file(location: &str, metrics: &FileMetrics) -> ContentFile {
     }
 }
 
-/// The entry of a data file, but for its partition.
+/// Describes a data file. The caller fills in its partition.
 pub(super) fn data_file(location: &str, metrics: &FileMetrics, schema: &Schema) -> ContentFile {
     let mut file = parquet_file(location, metrics);
     for column in &metrics.columns {
         let id = column.field_id;
-        let kind = schema
-            .field_by_id(id)
-            .and_then(|field| field.field_type.as_primitive_type());
-        let Some((kind, null_count)) = kind.zip(column.nulls) else {
+        let Some(field) = schema.field_by_id(id) else {
+            continue;
+        };
+        let Some(kind) = field.field_type.as_primitive_type() else {
+            continue;
+        };
+        let Some(null_count) = column.nulls else {
             continue;
         };
         file.value_counts.push((id, column.values as i64));
@@ -75,17 +79,13 @@ pub(super) fn data_file(location: &str, metrics: &FileMetrics, schema: &Schema) 
         if matches!(kind, PrimitiveType::Float | PrimitiveType::Double) {
             file.nan_counts.push((id, column.nans as i64));
         }
-        if let Some(lower) = column
-            .lower
-            .as_ref()
-            .and_then(|plain| bound(plain, kind, Side::Lower))
+        if let Some(plain) = &column.lower
+            && let Some(lower) = bound(plain, kind, Side::Lower)
         {
             file.lower_bounds.push((id, lower));
         }
-        if let Some(upper) = column
-            .upper
-            .as_ref()
-            .and_then(|plain| bound(plain, kind, Side::Upper))
+        if let Some(plain) = &column.upper
+            && let Some(upper) = bound(plain, kind, Side::Upper)
         {
             file.upper_bounds.push((id, upper));
         }
@@ -93,7 +93,8 @@ pub(super) fn data_file(location: &str, metrics: &FileMetrics, schema: &Schema) 
     file
 }
 
-/// The entry of a file of position deletes, but for its partition. It names data files from `first` to `last`.
+/// Describes a file of position deletes, which names data files from `first` to `last`. The caller
+/// fills in its partition.
 pub(super) fn position_deletes(
     location: &str,
     metrics: &FileMetrics,
@@ -109,7 +110,7 @@ pub(super) fn position_deletes(
     }
 }
 
-/// The entry of a deletion vector, but for its partition.
+/// Describes a deletion vector. The caller fills in its partition.
 pub(super) fn vector(
     location: &str,
     metrics: &FileMetrics,

@@ -1,7 +1,9 @@
-//! Gives a table that was copied or moved the metadata of its new place. Every snapshot, branch and tag stays.
+//! Gives a table that was copied or moved the metadata of its new place. Every snapshot, branch and
+//! tag stays.
 //!
-//! Data files hold no paths, and stay as they are. Manifests, their lists and deletes by position do, so each is
-//! written again under a new name. The old ones are untouched until the catalog points at the new.
+//! Data files hold no paths, and stay as they are. Manifests, their lists and deletes by position
+//! do, so each is written again under a new name. The old ones are untouched until the catalog
+//! points at the new.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -21,6 +23,7 @@ use super::scan::{format_of, version};
 use super::{IcebergTable, invalid, metrics};
 use crate::relocation::Relocation;
 
+/// The table properties whose values are locations.
 const PATH_PROPERTIES: &[&str] = &[
     "write.data.path",
     "write.metadata.path",
@@ -28,39 +31,42 @@ const PATH_PROPERTIES: &[&str] = &[
     "write.object-storage.path",
 ];
 
+/// The outcome of relocating a table, which the catalog has yet to record.
 pub(crate) struct Relocated {
+    /// The location of the new metadata file.
     pub pointer: String,
     /// The files in the new place that the table no longer names.
     pub obsolete: BTreeSet<String>,
 }
 
+/// The state of one table's relocation.
 struct Relocator<'a> {
-    /// Its metadata still names the old place.
+    /// The table, whose metadata still names the old place.
     table: &'a IcebergTable,
     relocation: &'a Relocation,
     data_directory: String,
     metadata_directory: String,
-    /// What has been written, by the old path or identity.
+    /// The manifests that have been written, by their old paths.
     manifests: HashMap<String, ManifestFile>,
+    /// The delete files that have been written, by their old identities.
     deletes: HashMap<String, ContentFile>,
     obsolete: BTreeSet<String>,
 }
 
 impl IcebergTable {
+    /// Writes the table's metadata again, with the paths of its new place.
     pub(crate) fn relocate(&self, relocation: &Relocation) -> Result<Relocated> {
-        let [data_directory, metadata_directory] = self
-            .directories()
-            .map(|directory| relocation.map(&directory));
+        let [data_directory, metadata_directory] = self.directories();
         let mut relocator = Relocator {
             table: self,
             relocation,
-            data_directory,
-            metadata_directory,
+            data_directory: relocation.map(&data_directory),
+            metadata_directory: relocation.map(&metadata_directory),
             manifests: HashMap::new(),
             deletes: HashMap::new(),
             obsolete: BTreeSet::from([self.pointer.clone()]),
         };
-        let pointer = relocator.metadata()?;
+        let pointer = relocator.rewrite_metadata()?;
         Ok(Relocated {
             pointer,
             obsolete: relocator.obsolete,
@@ -78,7 +84,7 @@ impl Relocator<'_> {
         stores.write(vec![(location.to_owned(), bytes)])
     }
 
-    /// Returns where a file that is being replaced can be read.
+    /// Notes that a file is being replaced, and returns where it can be read.
     fn retire(&mut self, location: &str) -> Result<String> {
         let here = self.relocation.fetch(location)?;
         if here != location {
@@ -87,7 +93,8 @@ impl Relocator<'_> {
         Ok(here)
     }
 
-    fn metadata(&mut self) -> Result<String> {
+    /// Writes the new metadata file and all that it names, and returns its location.
+    fn rewrite_metadata(&mut self) -> Result<String> {
         let table = self.table;
         let relocation = self.relocation;
         let mut json = table.json()?;
@@ -98,18 +105,16 @@ impl Relocator<'_> {
             }
         }
         for listed in items(&mut json, "snapshots") {
-            let snapshot = listed["snapshot-id"]
-                .as_i64()
-                .and_then(|id| table.metadata.snapshot_by_id(id));
-            listed["manifest-list"] = self
-                .list(snapshot.ok_or_else(|| invalid("a snapshot has no id"))?)?
-                .into();
+            let id = listed["snapshot-id"].as_i64();
+            let Some(snapshot) = id.and_then(|id| table.metadata.snapshot_by_id(id)) else {
+                return Err(invalid("a snapshot has no id"));
+            };
+            listed["manifest-list"] = self.rewrite_list(snapshot)?.into();
         }
         for kind in ["statistics", "partition-statistics"] {
             for file in items(&mut json, kind) {
-                file["statistics-path"] = relocation
-                    .fetch(file["statistics-path"].as_str().unwrap_or_default())?
-                    .into();
+                let old = file["statistics-path"].as_str().unwrap_or_default();
+                file["statistics-path"] = relocation.fetch(old)?.into();
             }
         }
         // The older metadata files all name the old place.
@@ -132,14 +137,15 @@ impl Relocator<'_> {
         Ok(pointer)
     }
 
-    fn list(&mut self, snapshot: &Snapshot) -> Result<String> {
+    /// Writes the new manifest list of a snapshot, and returns its location.
+    fn rewrite_list(&mut self, snapshot: &Snapshot) -> Result<String> {
         let old = snapshot.manifest_list();
         let here = self.retire(old)?;
         let mut manifests =
             read_list(&self.table.read_file(&here)?).map_err(|error| error.at(&here))?;
         for manifest in &mut manifests {
             if !self.manifests.contains_key(&manifest.path) {
-                let written = self.manifest(manifest)?;
+                let written = self.rewrite_manifest(manifest)?;
                 self.manifests.insert(manifest.path.clone(), written);
             }
             let written = &self.manifests[&manifest.path];
@@ -163,7 +169,7 @@ impl Relocator<'_> {
         Ok(new)
     }
 
-    fn manifest(&mut self, old: &ManifestFile) -> Result<ManifestFile> {
+    fn rewrite_manifest(&mut self, old: &ManifestFile) -> Result<ManifestFile> {
         // Row ids go on being inherited, since each snapshot's list gives its own.
         let here = ManifestFile {
             path: self.retire(&old.path)?,
@@ -177,10 +183,7 @@ impl Relocator<'_> {
                 // The files that a snapshot removed may be gone.
                 (Content::PositionDeletes, Status::Deleted) => {
                     file.path = self.new_deletes_path(file);
-                    file.referenced_data_file = file
-                        .referenced_data_file
-                        .as_ref()
-                        .map(|path| self.relocation.map(path));
+                    file.referenced_data_file = self.new_referenced_data_file(file);
                 }
                 (_, Status::Deleted) => file.path = self.relocation.map(&file.path),
                 (Content::PositionDeletes, _) => *file = self.position_deletes(file)?,
@@ -214,6 +217,25 @@ impl Relocator<'_> {
         )
     }
 
+    fn new_referenced_data_file(&self, old: &ContentFile) -> Option<String> {
+        let path = old.referenced_data_file.as_ref()?;
+        Some(self.relocation.map(path))
+    }
+
+    /// Files the deleted positions under the new paths of their data files, with both in order.
+    fn with_new_paths(&self, by_old_path: HashMap<String, Vec<u64>>) -> BTreeMap<String, Vec<u64>> {
+        let mut by_new_path: BTreeMap<String, Vec<u64>> = BTreeMap::new();
+        for (data_file, rows) in by_old_path {
+            let new_path = self.relocation.map(&data_file);
+            let all = by_new_path.entry(new_path).or_default();
+            all.extend(rows);
+            all.sort_unstable();
+        }
+        by_new_path
+    }
+
+    /// Describes the new copy of a file of position deletes, and writes it if that has not been
+    /// done.
     fn position_deletes(&mut self, old: &ContentFile) -> Result<ContentFile> {
         if !self.deletes.contains_key(&old.identity()) {
             let written = self
@@ -236,10 +258,7 @@ impl Relocator<'_> {
             .at(&source.location)?
             .open(&source, 0..0)?;
         let path = self.new_deletes_path(old);
-        let referenced_data_file = old
-            .referenced_data_file
-            .as_ref()
-            .map(|path| self.relocation.map(path));
+        let referenced_data_file = self.new_referenced_data_file(old);
 
         if let Some(blob) = &old.vector {
             let data_file = referenced_data_file
@@ -255,22 +274,15 @@ impl Relocator<'_> {
         }
 
         let mut by_old_path: HashMap<String, Vec<u64>> = HashMap::new();
-        positions::for_each(
-            opened,
-            &format_of(old)?,
-            |data_file, position| match by_old_path.get_mut(data_file) {
-                Some(rows) => rows.push(position),
-                None => _ = by_old_path.insert(data_file.to_owned(), vec![position]),
-            },
-        )?;
-        let mut by_new_path: BTreeMap<String, Vec<u64>> = BTreeMap::new();
-        for (data_file, rows) in by_old_path {
-            let all = by_new_path
-                .entry(self.relocation.map(&data_file))
-                .or_default();
-            all.extend(rows);
-            all.sort_unstable();
-        }
+        positions::for_each(opened, &format_of(old)?, |data_file, position| {
+            // The path is copied only the first time that it is seen.
+            if let Some(rows) = by_old_path.get_mut(data_file) {
+                rows.push(position);
+            } else {
+                by_old_path.insert(data_file.to_owned(), vec![position]);
+            }
+        })?;
+        let by_new_path = self.with_new_paths(by_old_path);
         let deleted: Vec<(&str, &[u64])> = by_new_path
             .iter()
             .map(|(file, rows)| (&file[..], &rows[..]))

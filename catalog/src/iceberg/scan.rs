@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::thread::ScopedJoinHandle;
 
 use iceberg::spec::{PartitionSpec, SchemaRef, Snapshot, Transform};
 use tideload_base::{ColumnType, Error, FileVersion, Result};
@@ -18,9 +19,29 @@ use super::manifest::{
 use super::{IcebergTable, invalid, schema};
 use crate::{Bounds, TableFile};
 
+/// A data file or a delete file that a snapshot holds.
 pub(super) struct LiveFile {
+    /// The file's entry in its manifest.
     pub entry: ManifestEntry,
+    /// The partition spec of that manifest.
     pub spec_id: i32,
+}
+
+/// One partition of one spec.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Partition<'a> {
+    spec_id: i32,
+    key: &'a PartitionKey,
+}
+
+impl LiveFile {
+    /// Returns the partition that the file is in.
+    pub(super) fn partition(&self) -> Partition<'_> {
+        Partition {
+            spec_id: self.spec_id,
+            key: &self.entry.file.partition,
+        }
+    }
 }
 
 /// Applies `work` to the items on all cores, and keeps their order.
@@ -31,35 +52,41 @@ pub(super) fn in_parallel<T: Sync, U: Send>(
     if items.len() < 2 {
         return items.iter().map(work).collect();
     }
-    let share = items
-        .len()
-        .div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = items.len().div_ceil(cores);
+    let work = &work;
     std::thread::scope(|scope| {
-        let work = &work;
-        let threads = items
-            .chunks(share)
-            .map(|items| scope.spawn(move || items.iter().map(work).collect::<Vec<_>>()));
-        let threads: Vec<_> = threads.collect();
-        threads
-            .into_iter()
-            .flat_map(|thread| {
-                thread
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-            .collect()
+        let mut threads = Vec::new();
+        for chunk in items.chunks(share) {
+            threads.push(scope.spawn(move || chunk.iter().map(work).collect::<Vec<_>>()));
+        }
+        join_in_order(threads)
     })
+}
+
+/// Gathers the results of the threads, up to the first error. A thread's panic goes on in this one.
+fn join_in_order<U>(threads: Vec<ScopedJoinHandle<'_, Vec<Result<U>>>>) -> Result<Vec<U>> {
+    let mut outputs = Vec::new();
+    for thread in threads {
+        let results = match thread.join() {
+            Ok(results) => results,
+            Err(panic) => std::panic::resume_unwind(panic),
+        };
+        for result in results {
+            outputs.push(result?);
+        }
+    }
+    Ok(outputs)
 }
 
 fn unreadable(what: &str, path: &str) -> Error {
     Error::statement(format_args!("Tideload cannot read {what}, such as {path}"))
 }
 
+/// Returns what a store needs to open the file. An encrypted file is refused.
 pub(super) fn version(file: &ContentFile) -> Result<FileVersion> {
-    if file
-        .key_metadata
-        .as_ref()
-        .is_some_and(|key| !key.is_empty())
+    if let Some(key) = &file.key_metadata
+        && !key.is_empty()
     {
         return Err(unreadable("encrypted files", &file.path));
     }
@@ -70,6 +97,7 @@ pub(super) fn version(file: &ContentFile) -> Result<FileVersion> {
     })
 }
 
+/// Returns the format of a file. A format that we cannot read is refused.
 pub(super) fn format_of(file: &ContentFile) -> Result<Format> {
     match file.format.as_str() {
         "PARQUET" => Ok(Format::Parquet),
@@ -81,10 +109,11 @@ pub(super) fn format_of(file: &ContentFile) -> Result<Format> {
 /// What the files of one partition spec share.
 struct Layout {
     columns: Vec<PartitionColumn>,
-    /// `None` if a field has no meaning today.
+    /// The fields in terms of today's columns, or `None` if one of them cannot be put so.
     fields: Option<Arc<[PartitionField]>>,
 }
 
+/// The columns that have one value throughout a file, because it is partitioned by them.
 fn constants(file: &ContentFile, layout: &Layout) -> Vec<Constant> {
     let mut constants = Vec::new();
     for (column, value) in layout.columns.iter().zip(file.partition.0.iter()) {
@@ -100,27 +129,33 @@ fn constants(file: &ContentFile, layout: &Layout) -> Vec<Constant> {
 
 /// A named partition is the last part of a file's key, and only its directory tells it.
 fn named_partition(path: &str) -> Value {
-    let name = path
-        .rsplit_once(NAMED_PARTITION_DIRECTORY)
-        .and_then(|(_, rest)| rest.split('/').next());
-    name.map_or(Value::Null, |name| Value::Bytes(name.into()))
+    let Some((_, rest)) = path.rsplit_once(NAMED_PARTITION_DIRECTORY) else {
+        return Value::Null;
+    };
+    let name = rest.split('/').next().unwrap_or(rest);
+    Value::Bytes(name.into())
 }
 
 impl IcebergTable {
-    /// The schema that a scan sees, and then every other.
+    /// Yields the schema that a scan sees, and then all schemas from the newest to the oldest.
     pub(super) fn schemas_newest_first(&self) -> impl Iterator<Item = &SchemaRef> {
         let mut others: Vec<&SchemaRef> = self.metadata.schemas_iter().collect();
         others.sort_by_key(|schema| std::cmp::Reverse(schema.schema_id()));
-        [&self.schema].into_iter().chain(others)
+        std::iter::once(&self.schema).chain(others)
     }
 
+    /// Returns the partition spec with this id.
     pub(super) fn spec(&self, spec_id: i32) -> Result<&PartitionSpec> {
-        let spec = self.metadata.partition_spec_by_id(spec_id);
-        spec.map(|spec| &**spec)
-            .ok_or_else(|| invalid(format_args!("the table has no partition spec {spec_id}")))
+        match self.metadata.partition_spec_by_id(spec_id) {
+            Some(spec) => Ok(spec),
+            None => Err(invalid(format_args!(
+                "the table has no partition spec {spec_id}"
+            ))),
+        }
     }
 
-    /// A field whose source has been dropped keeps the type that the source last had.
+    /// Returns the fields of a partition spec, with their types. A field whose source has been
+    /// dropped keeps the type that the source last had.
     pub(super) fn partition_columns(&self, spec_id: i32) -> Result<Vec<PartitionColumn>> {
         let mut columns = Vec::new();
         for field in self.spec(spec_id)?.fields() {
@@ -136,7 +171,11 @@ impl IcebergTable {
                 (Transform::Unknown, _) | (_, None) => ColumnType::String,
                 (_, Some(source)) => schema::column_type(&source.field_type)?,
             };
-            let identity_of = (field.transform == Transform::Identity).then_some(field.source_id);
+            let identity_of = if field.transform == Transform::Identity {
+                Some(field.source_id)
+            } else {
+                None
+            };
             columns.push(PartitionColumn {
                 id: field.field_id,
                 name: field.name.clone(),
@@ -147,22 +186,24 @@ impl IcebergTable {
         Ok(columns)
     }
 
+    /// Returns the manifests of a snapshot, each with its tallies. Without a snapshot there are
+    /// none.
     pub(super) fn manifests(&self, snapshot: Option<&Arc<Snapshot>>) -> Result<Vec<ManifestFile>> {
-        let Some(location) = snapshot.map(|snapshot| snapshot.manifest_list()) else {
+        let Some(snapshot) = snapshot else {
             return Ok(Vec::new());
         };
+        let location = snapshot.manifest_list();
         let mut manifests =
             read_list(&self.read_file(location)?).map_err(|error| error.at(location))?;
-        for manifest in manifests
-            .iter_mut()
-            .filter(|manifest| manifest.tallies.is_none())
-        {
-            manifest.tallies = Some(Tallies::of(&self.all_entries(manifest)?));
+        for manifest in &mut manifests {
+            if manifest.tallies.is_none() {
+                manifest.tallies = Some(Tallies::of(&self.all_entries(manifest)?));
+            }
         }
         Ok(manifests)
     }
 
-    /// With those of the files that the manifest's snapshot removed.
+    /// Reads the entries of a manifest, including those of the files that its snapshot removed.
     pub(super) fn all_entries(&self, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
         if manifest.is_encrypted {
             return Err(unreadable("encrypted files", &manifest.path));
@@ -172,23 +213,25 @@ impl IcebergTable {
             .map_err(|error| error.at(&manifest.path))
     }
 
+    /// Reads the entries of a manifest whose files are still in the table.
     pub(super) fn live_entries(&self, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
         let mut entries = self.all_entries(manifest)?;
         entries.retain(|entry| entry.status != Status::Deleted);
         Ok(entries)
     }
 
-    /// Data and delete files, oldest first.
+    /// Returns the data files and delete files that a scan sees, oldest first.
     pub(super) fn live_files(&self) -> Result<Vec<LiveFile>> {
         let manifests = self.manifests(self.snapshot.as_ref())?;
+        let entries_by_manifest = in_parallel(&manifests, |manifest| self.live_entries(manifest))?;
         let mut files = Vec::new();
-        for (manifest, entries) in manifests.iter().zip(in_parallel(&manifests, |manifest| {
-            self.live_entries(manifest)
-        })?) {
-            files.extend(entries.into_iter().map(|entry| LiveFile {
-                entry,
-                spec_id: manifest.spec_id,
-            }));
+        for (manifest, entries) in manifests.iter().zip(entries_by_manifest) {
+            for entry in entries {
+                files.push(LiveFile {
+                    entry,
+                    spec_id: manifest.spec_id,
+                });
+            }
         }
         files.sort_by_key(|file| file.entry.sequence_number);
         Ok(files)
@@ -196,40 +239,42 @@ impl IcebergTable {
 
     /// The names of the files that the table holds now, both data and deletes.
     pub(crate) fn live_locations(&self) -> Result<Vec<String>> {
-        Ok(self
-            .live_files()?
-            .into_iter()
-            .map(|file| file.entry.file.path)
-            .collect())
+        let files = self.live_files()?;
+        Ok(files.into_iter().map(|file| file.entry.file.path).collect())
     }
 
     fn bounds(&self, file: &ContentFile, column: usize) -> Option<Bounds> {
         let field = self.schema.as_struct().fields().get(column)?;
         let kind = schema::column_type(&field.field_type).ok()?;
         let (lower, upper) = file.bounds(field.id)?;
-        single_value(lower, &kind).zip(single_value(upper, &kind))
+        Some((single_value(lower, &kind)?, single_value(upper, &kind)?))
     }
 
+    /// Returns the layout of each partition spec, by the id of the spec.
+    fn layouts(&self) -> Result<HashMap<i32, Layout>> {
+        let mut layouts = HashMap::new();
+        for spec in self.metadata.partition_specs_iter() {
+            let layout = Layout {
+                columns: self.partition_columns(spec.spec_id())?,
+                fields: schema::partitioning(spec, &self.schema).ok().map(Arc::from),
+            };
+            layouts.insert(spec.spec_id(), layout);
+        }
+        Ok(layouts)
+    }
+
+    /// Returns the live data files with their deletes, oldest first. Each has bounds only for the
+    /// columns whose positions are in `bounded`.
     pub(crate) fn files(&self, table: &Table, bounded: &[usize]) -> Result<Vec<TableFile>> {
         let live = self.live_files()?;
         let index = DeleteIndex::new(self, &live)?;
-        let mut layouts = HashMap::new();
-        for spec in self.metadata.partition_specs_iter() {
-            let fields = schema::partitioning(spec, &self.schema).ok().map(Arc::from);
-            layouts.insert(
-                spec.spec_id(),
-                Layout {
-                    columns: self.partition_columns(spec.spec_id())?,
-                    fields,
-                },
-            );
-        }
+        let layouts = self.layouts()?;
         let mut files = Vec::new();
-        for data in live
-            .iter()
-            .filter(|file| file.entry.file.content == Content::Data)
-        {
+        for data in &live {
             let file = &data.entry.file;
+            if file.content != Content::Data {
+                continue;
+            }
             let layout = &layouts[&data.spec_id];
             let mut bounds = vec![None; table.columns.len()];
             for column in bounded {
@@ -246,17 +291,21 @@ impl IcebergTable {
                     sequence_number,
                 }),
             };
-            let name = table
-                .named_partitions()
-                .map(|_| named_partition(&file.path));
+            let name = if table.named_partitions().is_some() {
+                Some(named_partition(&file.path))
+            } else {
+                None
+            };
+            let has_current_fields = layout.fields.as_deref() == Some(&table.partitioning);
+            let is_current = has_current_fields && name != Some(Value::Null);
+            let key = file.partition.0.iter().cloned().chain(name).collect();
             files.push(TableFile {
                 file: version(file)?,
                 format: format_of(file)?,
                 rows: file.rows,
-                is_current: layout.fields.as_deref() == Some(&table.partitioning)
-                    && name != Some(Value::Null),
+                is_current,
                 partitioning: layout.fields.clone(),
-                partition: PartitionKey(file.partition.0.iter().cloned().chain(name).collect()),
+                partition: PartitionKey(key),
                 spec_id: data.spec_id,
                 bounds,
                 entry,

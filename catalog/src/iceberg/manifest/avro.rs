@@ -1,7 +1,8 @@
 //! Avro files whose fields are found by their Iceberg ids.
 //!
-//! The Avro library refuses names that other engines write, such as `event-date`, and drops attributes that they
-//! need. So it is shown a plain schema, in which each field is named for its id, and the file keeps the real one.
+//! The Avro library refuses names that other engines write, such as `event-date`, and drops
+//! attributes that they need. So it is shown a plain schema, in which each field is named for its
+//! id, and the file keeps the real one.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -16,6 +17,7 @@ use crate::iceberg::invalid;
 const MAGIC: &[u8] = b"Obj\x01";
 const SCHEMA_KEY: &str = "avro.schema";
 
+/// The metadata at the start of an Avro file, by key.
 type Header = HashMap<String, Value>;
 
 /// The name that a field has in the plain schema.
@@ -23,10 +25,19 @@ pub(super) fn field_name(id: i32) -> String {
     format!("f{id}")
 }
 
+/// The id of the field that has this name in the plain schema.
+fn field_id(name: &str) -> Option<i32> {
+    name.get(1..)?.parse().ok()
+}
+
 /// Takes the logical types out of a schema, and renames its fields.
 fn make_plain(schema: &mut Json) {
     match schema {
-        Json::Array(members) => members.iter_mut().for_each(make_plain),
+        Json::Array(members) => {
+            for member in members {
+                make_plain(member);
+            }
+        }
         Json::Object(attributes) => {
             attributes.remove("logicalType");
             attributes.remove("default");
@@ -34,7 +45,9 @@ fn make_plain(schema: &mut Json) {
             if let Some(id) = attributes.get("field-id").and_then(Json::as_i64) {
                 attributes.insert("name".to_owned(), field_name(id as i32).into());
             }
-            attributes.values_mut().for_each(make_plain);
+            for attribute in attributes.values_mut() {
+                make_plain(attribute);
+            }
         }
         _ => {}
     }
@@ -51,6 +64,7 @@ fn split_header(file: &[u8]) -> Result<(Header, &[u8])> {
     }
 }
 
+/// Encodes the start of a file, up to and including its metadata.
 fn header_bytes(header: Header) -> Result<Vec<u8>> {
     let encoded =
         to_avro_datum(&Schema::map(Schema::Bytes), Value::Map(header)).map_err(invalid)?;
@@ -69,11 +83,13 @@ pub(super) fn read<T>(file: &[u8], mut decode: impl FnMut(Record) -> Result<T>) 
     let header = header_bytes(header)?;
     let mut decoded = Vec::new();
     for value in Reader::new(header.as_slice().chain(blocks)).map_err(invalid)? {
-        decoded.push(decode(Record::of(value.map_err(invalid)?)?)?);
+        let record = Record::of(value.map_err(invalid)?)?;
+        decoded.push(decode(record)?);
     }
     Ok(decoded)
 }
 
+/// Encodes a whole file. Its header holds `schema` and the pairs of `metadata`.
 pub(super) fn write(
     schema: &Json,
     metadata: Vec<(&str, String)>,
@@ -99,7 +115,7 @@ pub(super) fn write(
     Ok([&header_bytes(header)?, blocks].concat())
 }
 
-/// `None` for NULL.
+/// Takes a value out of its union. Returns `None` for NULL.
 pub(super) fn present(value: Value) -> Option<Value> {
     match value {
         Value::Null => None,
@@ -108,7 +124,7 @@ pub(super) fn present(value: Value) -> Option<Value> {
     }
 }
 
-/// A value of a field that may be NULL.
+/// Encodes a value of a field that may be NULL.
 pub(super) fn optional(value: Option<impl Into<Value>>) -> Value {
     match value {
         Some(value) => Value::Union(1, Box::new(value.into())),
@@ -116,14 +132,12 @@ pub(super) fn optional(value: Option<impl Into<Value>>) -> Value {
     }
 }
 
-/// A record to be written, of fields with these ids.
+/// Builds a record to be written, from the id and the value of each field.
 pub(super) fn record(fields: impl IntoIterator<Item = (i32, Value)>) -> Value {
-    Value::Record(
-        fields
-            .into_iter()
-            .map(|(id, value)| (field_name(id), value))
-            .collect(),
-    )
+    let named = fields
+        .into_iter()
+        .map(|(id, value)| (field_name(id), value));
+    Value::Record(named.collect())
 }
 
 /// A record that was read. A field that the file lacks is NULL.
@@ -131,6 +145,7 @@ pub(super) struct Record(Vec<(String, Value)>);
 
 /// A type that a field is read as.
 pub(super) trait FromAvro: Sized {
+    /// Converts the value, or returns `None` if it has another type.
     fn from_avro(value: Value) -> Option<Self>;
 }
 
@@ -139,27 +154,34 @@ impl Record {
         Self::from_avro(value).ok_or_else(|| invalid("it holds no records"))
     }
 
-    pub(super) fn optional<T: FromAvro>(&mut self, id: i32) -> Result<Option<T>> {
-        let found = self
-            .0
-            .iter_mut()
-            .find(|(name, _)| name.get(1..).and_then(|own| own.parse().ok()) == Some(id));
-        let Some(value) =
-            found.and_then(|(_, value)| present(std::mem::replace(value, Value::Null)))
-        else {
-            return Ok(None);
-        };
-        T::from_avro(value)
-            .map(Some)
-            .ok_or_else(|| invalid(format_args!("field {id} has the wrong type")))
+    /// Takes the value of a field out of the record. Returns `None` if it is NULL or missing.
+    fn take(&mut self, id: i32) -> Option<Value> {
+        for (name, value) in &mut self.0 {
+            if field_id(name) == Some(id) {
+                return present(std::mem::replace(value, Value::Null));
+            }
+        }
+        None
     }
 
+    /// Takes a field that may be NULL or missing. A value of another type is an error.
+    pub(super) fn optional<T: FromAvro>(&mut self, id: i32) -> Result<Option<T>> {
+        let Some(value) = self.take(id) else {
+            return Ok(None);
+        };
+        match T::from_avro(value) {
+            Some(converted) => Ok(Some(converted)),
+            None => Err(invalid(format_args!("field {id} has the wrong type"))),
+        }
+    }
+
+    /// Takes a field that must have a value.
     pub(super) fn required<T: FromAvro>(&mut self, id: i32) -> Result<T> {
         self.optional(id)?
             .ok_or_else(|| invalid(format_args!("field {id} is missing")))
     }
 
-    /// In the order of the file's schema.
+    /// Returns the values of all fields, in the order of the file's schema.
     pub(super) fn into_values(self) -> Vec<Value> {
         self.0.into_iter().map(|(_, value)| value).collect()
     }
@@ -235,11 +257,11 @@ impl<T: FromAvro> FromAvro for List<T> {
         let Value::Array(items) = value else {
             return None;
         };
-        items
-            .into_iter()
-            .map(|item| T::from_avro(present(item)?))
-            .collect::<Option<_>>()
-            .map(List)
+        let mut list = Vec::new();
+        for item in items {
+            list.push(T::from_avro(present(item)?)?);
+        }
+        Some(Self(list))
     }
 }
 
@@ -262,24 +284,34 @@ pub(super) fn required_field(id: i32, name: &str, kind: impl Into<Json>) -> Json
     serde_json::json!({"name": name, "type": kind.into(), "field-id": id})
 }
 
+/// The schema of a field that may be NULL.
 pub(super) fn optional_field(id: i32, name: &str, kind: impl Into<Json>) -> Json {
     serde_json::json!({"name": name, "type": ["null", kind.into()], "default": null, "field-id": id})
 }
 
+/// The schema of a record with these fields.
 pub(super) fn record_type(name: &str, fields: Vec<Json>) -> Json {
     serde_json::json!({"type": "record", "name": name, "fields": fields})
 }
 
+/// The schema of an array, whose elements have a field id of their own.
 pub(super) fn list_type(element_id: i32, element: impl Into<Json>) -> Json {
     serde_json::json!({"type": "array", "items": element.into(), "element-id": element_id})
 }
 
-/// Avro's names are narrower than SQL's. This escapes the rest as Iceberg's Java library does.
+/// Escapes the characters that SQL allows in a name and Avro does not, as Iceberg's Java library
+/// does.
 pub(crate) fn avro_name(name: &str) -> String {
-    let escape = |(at, letter): (usize, char)| match letter {
-        '0'..='9' if at == 0 => format!("_{letter}"),
-        _ if letter.is_ascii_alphanumeric() || letter == '_' => letter.to_string(),
-        _ => format!("_x{:X}", u32::from(letter)),
-    };
-    name.char_indices().map(escape).collect()
+    let mut escaped = String::new();
+    for (offset, letter) in name.char_indices() {
+        if offset == 0 && letter.is_ascii_digit() {
+            escaped.push('_');
+            escaped.push(letter);
+        } else if letter.is_ascii_alphanumeric() || letter == '_' {
+            escaped.push(letter);
+        } else {
+            escaped.push_str(&format!("_x{:X}", u32::from(letter)));
+        }
+    }
+    escaped
 }

@@ -11,66 +11,99 @@ use super::avro::{self, FromAvro, List, Pairs, Record, optional, optional_field,
 use super::{ManifestFile, PartitionColumn, Tallies, partition};
 use crate::iceberg::invalid;
 
+/// What the snapshot that wrote a manifest did with the file of an entry.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Status {
+    /// The file was in the table already, and stays.
     Existing = 0,
+    /// The snapshot added the file.
     Added = 1,
+    /// The snapshot removed the file.
     Deleted = 2,
 }
 
+/// What a file of a table holds.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Content {
+    /// The file holds rows.
     #[default]
     Data = 0,
+    /// The file deletes rows by their data file and position.
     PositionDeletes = 1,
+    /// The file deletes rows by the values of some columns.
     EqualityDeletes = 2,
 }
 
+/// One record of a manifest: a file, and when it joined or left the table.
 #[derive(Clone)]
 pub(crate) struct ManifestEntry {
+    /// Whether the file was added, kept or removed.
     pub status: Status,
+    /// The snapshot that added or removed the file.
     pub snapshot_id: i64,
-    /// `None` in an entry that is being added, which inherits both from its snapshot.
+    /// The age of the file's contents, which decides what deletes apply. It is `None` in an entry
+    /// that is being added, which inherits the number from its snapshot.
     pub sequence_number: Option<i64>,
+    /// The sequence number of the snapshot that added the file. It is inherited in the same way.
     pub file_sequence_number: Option<i64>,
+    /// The file that the entry is about.
     pub file: ContentFile,
 }
 
-/// Each list of pairs is by field id.
+/// A data file or a delete file, as a manifest describes it. Each list of pairs maps field ids to
+/// values.
 #[derive(Clone, Default)]
 pub(crate) struct ContentFile {
+    /// Whether the file holds rows or deletes.
     pub content: Content,
+    /// The location of the file.
     pub path: String,
-    /// In capitals.
+    /// The name of the file format, in capitals.
     pub format: String,
+    /// The file's value for each field of its partition spec.
     pub partition: PartitionKey,
+    /// The number of records in the file.
     pub rows: u64,
+    /// The size of the file.
     pub bytes: u64,
+    /// The bytes that each column takes in the file.
     pub column_sizes: Vec<(i32, i64)>,
+    /// The number of values in each column, with NULLs and NaNs.
     pub value_counts: Vec<(i32, i64)>,
+    /// The number of NULLs in each column.
     pub null_counts: Vec<(i32, i64)>,
+    /// The number of NaNs in each floating-point column.
     pub nan_counts: Vec<(i32, i64)>,
+    /// A lower bound for each column, in Iceberg's binary form.
     pub lower_bounds: Vec<(i32, Vec<u8>)>,
+    /// An upper bound for each column, in Iceberg's binary form.
     pub upper_bounds: Vec<(i32, Vec<u8>)>,
+    /// What a reader needs to decrypt the file, if it is encrypted.
     pub key_metadata: Option<Vec<u8>>,
+    /// The offsets at which a reader may start, such as those of row groups.
     pub split_offsets: Vec<i64>,
+    /// The ids of the fields that equality deletes compare.
     pub equality_ids: Vec<i32>,
+    /// The sort order that the rows follow, if any.
     pub sort_order_id: Option<i32>,
+    /// The row id of the first row of a data file, from format version 3.
     pub first_row_id: Option<i64>,
+    /// The one data file that these deletes apply to, if the writer named it.
     pub referenced_data_file: Option<String>,
     /// The bytes of a Puffin file that hold a deletion vector.
     pub vector: Option<std::ops::Range<u64>>,
 }
 
 impl ContentFile {
-    /// The least and the greatest value of a field, in Iceberg's binary form.
+    /// Returns the lower and the upper bound of a field, in Iceberg's binary form.
     pub(crate) fn bounds(&self, field_id: i32) -> Option<(&[u8], &[u8])> {
         let (_, lower) = self.lower_bounds.iter().find(|(id, _)| *id == field_id)?;
         let (_, upper) = self.upper_bounds.iter().find(|(id, _)| *id == field_id)?;
         Some((lower, upper))
     }
 
-    /// The data file that these position deletes are of, if it is known that there is only one.
+    /// Returns the data file that these position deletes apply to, if it is known that there is
+    /// only one.
     pub(crate) fn only_data_file(&self) -> Option<&str> {
         if let Some(path) = &self.referenced_data_file {
             return Some(path);
@@ -83,7 +116,8 @@ impl ContentFile {
         }
     }
 
-    /// As [`tideload_formats::table::DeleteFile::identity`] gives it. That of a data file is its path.
+    /// Tells files apart, even deletion vectors that share a path. It agrees with
+    /// [`tideload_formats::table::DeleteFile::identity`].
     pub(crate) fn identity(&self) -> String {
         match &self.vector {
             Some(range) => format!("{}#{}", self.path, range.start),
@@ -92,16 +126,20 @@ impl ContentFile {
     }
 }
 
+/// Takes a map from field ids out of a record. A missing map is empty.
 fn pairs<T: FromAvro>(record: &mut Record, id: i32) -> Result<Vec<(i32, T)>> {
-    Ok(record
-        .optional(id)?
-        .map_or_else(Vec::new, |pairs: Pairs<T>| pairs.0))
+    match record.optional(id)? {
+        Some(Pairs(pairs)) => Ok(pairs),
+        None => Ok(Vec::new()),
+    }
 }
 
+/// Takes a list out of a record. A missing list is empty.
 fn list<T: FromAvro>(record: &mut Record, id: i32) -> Result<Vec<T>> {
-    Ok(record
-        .optional(id)?
-        .map_or_else(Vec::new, |list: List<T>| list.0))
+    match record.optional(id)? {
+        Some(List(items)) => Ok(items),
+        None => Ok(Vec::new()),
+    }
 }
 
 fn decode_file(mut record: Record, columns: &[PartitionColumn]) -> Result<ContentFile> {
@@ -117,6 +155,10 @@ fn decode_file(mut record: Record, columns: &[PartitionColumn]) -> Result<Conten
     };
     let vector_offset: Option<u64> = record.optional(144)?;
     let vector_size: Option<u64> = record.optional(145)?;
+    let vector = match (vector_offset, vector_size) {
+        (Some(offset), Some(size)) => Some(offset..offset + size),
+        _ => None,
+    };
     Ok(ContentFile {
         content,
         path: record.required(100)?,
@@ -140,57 +182,73 @@ fn decode_file(mut record: Record, columns: &[PartitionColumn]) -> Result<Conten
         sort_order_id: record.optional(140)?,
         first_row_id: record.optional(142)?,
         referenced_data_file: record.optional(143)?,
-        vector: vector_offset
-            .zip(vector_size)
-            .map(|(offset, size)| offset..offset + size),
+        vector,
     })
 }
 
-/// Every entry, with what it inherits from `manifest` filled in.
+fn decode_entry(
+    mut record: Record,
+    manifest: &ManifestFile,
+    columns: &[PartitionColumn],
+) -> Result<ManifestEntry> {
+    let status = match record.required::<i32>(0)? {
+        0 => Status::Existing,
+        1 => Status::Added,
+        2 => Status::Deleted,
+        other => {
+            return Err(invalid(format_args!(
+                "an entry has the unknown status {other}"
+            )));
+        }
+    };
+    let file = decode_file(record.required(2)?, columns)?;
+    Ok(ManifestEntry {
+        status,
+        snapshot_id: record.optional(1)?.unwrap_or(manifest.added_snapshot_id),
+        sequence_number: record.optional(3)?.or(manifest.sequence_number),
+        file_sequence_number: record.optional(4)?.or(manifest.sequence_number),
+        file,
+    })
+}
+
+/// Reads every entry of a manifest, and fills in what each inherits from `manifest`.
 pub(crate) fn read_entries(
     bytes: &[u8],
     manifest: &ManifestFile,
     columns: &[PartitionColumn],
 ) -> Result<Vec<ManifestEntry>> {
+    let mut entries = avro::read(bytes, |record| decode_entry(record, manifest, columns))?;
+
+    // Live data files without row ids of their own take the manifest's, one file after another.
     let mut next_row_id = manifest.first_row_id;
-    avro::read(bytes, |mut record| {
-        let status = match record.required::<i32>(0)? {
-            0 => Status::Existing,
-            1 => Status::Added,
-            2 => Status::Deleted,
-            other => {
-                return Err(invalid(format_args!(
-                    "an entry has the unknown status {other}"
-                )));
-            }
-        };
-        let mut file = decode_file(record.required(2)?, columns)?;
-        if status != Status::Deleted && file.content == Content::Data && file.first_row_id.is_none()
-        {
+    for entry in &mut entries {
+        let file = &mut entry.file;
+        let is_live_data = entry.status != Status::Deleted && file.content == Content::Data;
+        if is_live_data && file.first_row_id.is_none() {
             file.first_row_id = next_row_id;
             next_row_id = next_row_id.map(|id| id + file.rows as i64);
         }
-        Ok(ManifestEntry {
-            status,
-            snapshot_id: record.optional(1)?.unwrap_or(manifest.added_snapshot_id),
-            sequence_number: record.optional(3)?.or(manifest.sequence_number),
-            file_sequence_number: record.optional(4)?.or(manifest.sequence_number),
-            file,
-        })
-    })
+    }
+    Ok(entries)
 }
 
 /// What all the entries of a new manifest share.
 pub(crate) struct ManifestHeader<'a> {
+    /// The Iceberg format version to write.
     pub format_version: u8,
+    /// The snapshot that adds the manifest.
     pub snapshot_id: i64,
-    /// One that has the sources of the spec.
+    /// A schema that has the source columns of the partition spec.
     pub schema: &'a Schema,
+    /// The partition spec of every file in the manifest.
     pub spec: &'a PartitionSpec,
+    /// The fields of that spec, with their types.
     pub columns: Vec<PartitionColumn>,
+    /// Whether the manifest lists delete files instead of data files.
     pub holds_deletes: bool,
 }
 
+/// The schema of a map from field ids. The id of its values follows that of its keys.
 fn map_field(id: i32, name: &str, key_id: i32, value: &str) -> Json {
     let value_id = key_id + 1;
     let fields = vec![
@@ -241,20 +299,23 @@ fn schema(header: &ManifestHeader) -> Json {
 }
 
 fn encode_pairs<T: Clone + Into<Value>>(pairs: &[(i32, T)], key_id: i32) -> Value {
-    let encode = |(key, value): &(i32, T)| {
-        avro::record([
+    let mut records = Vec::with_capacity(pairs.len());
+    for (key, value) in pairs {
+        records.push(avro::record([
             (key_id, Value::Int(*key)),
             (key_id + 1, value.clone().into()),
-        ])
-    };
-    optional(Some(Value::Array(pairs.iter().map(encode).collect())))
+        ]));
+    }
+    optional(Some(Value::Array(records)))
 }
 
+/// An empty list is written as NULL.
 fn encode_list<T: Copy + Into<Value>>(items: &[T]) -> Value {
-    optional(
-        (!items.is_empty())
-            .then(|| Value::Array(items.iter().map(|item| (*item).into()).collect())),
-    )
+    if items.is_empty() {
+        return optional(None::<Value>);
+    }
+    let values = items.iter().map(|item| (*item).into()).collect();
+    optional(Some(Value::Array(values)))
 }
 
 fn encode(entry: &ManifestEntry, header: &ManifestHeader) -> Result<Value> {
@@ -279,19 +340,12 @@ fn encode(entry: &ManifestEntry, header: &ManifestHeader) -> Result<Value> {
         (143, optional(file.referenced_data_file.clone())),
     ];
     if header.format_version >= 3 {
+        let vector = file.vector.as_ref();
+        let vector_offset = vector.map(|range| range.start as i64);
+        let vector_size = vector.map(|range| (range.end - range.start) as i64);
         fields.push((142, optional(file.first_row_id)));
-        fields.push((
-            144,
-            optional(file.vector.as_ref().map(|range| range.start as i64)),
-        ));
-        fields.push((
-            145,
-            optional(
-                file.vector
-                    .as_ref()
-                    .map(|range| (range.end - range.start) as i64),
-            ),
-        ));
+        fields.push((144, optional(vector_offset)));
+        fields.push((145, optional(vector_size)));
     }
     Ok(avro::record([
         (0, Value::Int(entry.status as i32)),
@@ -302,39 +356,33 @@ fn encode(entry: &ManifestEntry, header: &ManifestHeader) -> Result<Value> {
     ]))
 }
 
-/// Returns what a manifest list says of the new manifest, and its bytes.
+/// The pairs that Iceberg requires in the Avro header of a manifest.
+fn file_metadata(header: &ManifestHeader) -> Result<Vec<(&'static str, String)>> {
+    let schema = serde_json::to_string(header.schema).map_err(invalid)?;
+    let spec = serde_json::to_string(header.spec.fields()).map_err(invalid)?;
+    let content = if header.holds_deletes {
+        "deletes"
+    } else {
+        "data"
+    };
+    Ok(vec![
+        ("schema", schema),
+        ("schema-id", header.schema.schema_id().to_string()),
+        ("partition-spec", spec),
+        ("partition-spec-id", header.spec.spec_id().to_string()),
+        ("format-version", header.format_version.to_string()),
+        ("content", content.to_owned()),
+    ])
+}
+
+/// Encodes a new manifest. Returns its record for the manifest list, and its bytes.
 pub(crate) fn write_entries(
     path: String,
     header: &ManifestHeader,
     entries: &[ManifestEntry],
 ) -> Result<(ManifestFile, Vec<u8>)> {
-    let metadata = vec![
-        (
-            "schema",
-            serde_json::to_string(header.schema).map_err(invalid)?,
-        ),
-        ("schema-id", header.schema.schema_id().to_string()),
-        (
-            "partition-spec",
-            serde_json::to_string(header.spec.fields()).map_err(invalid)?,
-        ),
-        ("partition-spec-id", header.spec.spec_id().to_string()),
-        ("format-version", header.format_version.to_string()),
-        (
-            "content",
-            if header.holds_deletes {
-                "deletes"
-            } else {
-                "data"
-            }
-            .to_owned(),
-        ),
-    ];
-    let bytes = avro::write(
-        &schema(header),
-        metadata,
-        entries.iter().map(|entry| encode(entry, header)),
-    )?;
+    let records = entries.iter().map(|entry| encode(entry, header));
+    let bytes = avro::write(&schema(header), file_metadata(header)?, records)?;
     let mut partitions = Vec::new();
     for (index, column) in header.columns.iter().enumerate() {
         let values = entries

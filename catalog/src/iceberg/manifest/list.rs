@@ -7,46 +7,70 @@ use tideload_base::Result;
 use super::avro::{self, List, Record, optional, optional_field, required_field};
 use super::{ManifestEntry, Status};
 
+/// What a manifest list says about one manifest.
 #[derive(Clone)]
 pub(crate) struct ManifestFile {
+    /// The location of the manifest.
     pub path: String,
+    /// The size of the manifest, in bytes.
     pub length: u64,
+    /// The partition spec of every file in the manifest.
     pub spec_id: i32,
+    /// Whether the manifest lists delete files instead of data files.
     pub holds_deletes: bool,
-    /// `None` until a snapshot takes in a new manifest, and gives it its own.
+    /// The sequence number of the snapshot that added the manifest. It is `None` until a snapshot
+    /// takes the manifest in.
     pub sequence_number: Option<i64>,
+    /// The least sequence number of the live entries. It is `None` if they all inherit theirs from
+    /// a snapshot that is yet to be made.
     pub min_sequence_number: Option<i64>,
+    /// The snapshot that added the manifest.
     pub added_snapshot_id: i64,
-    /// Format version 1 may leave them out.
+    /// The counts of files and rows. Format version 1 may leave them out.
     pub tallies: Option<Tallies>,
+    /// The range of each partition field over the manifest's files.
     pub partitions: Option<Vec<FieldSummary>>,
+    /// Whether the manifest itself is encrypted.
     pub is_encrypted: bool,
+    /// The first of the row ids that its data files inherit, from format version 3.
     pub first_row_id: Option<i64>,
 }
 
+/// A count of files and of their rows.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tally {
+    /// The number of files.
     pub files: i32,
+    /// The number of rows in those files.
     pub rows: i64,
 }
 
-/// The entries of a manifest, by their status.
+/// The counts of a manifest's entries, by their status.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tallies {
+    /// The files that the manifest's snapshot added.
     pub added: Tally,
+    /// The files that were in the table already.
     pub existing: Tally,
+    /// The files that the manifest's snapshot removed.
     pub deleted: Tally,
 }
 
+/// The values that one partition field takes in a manifest.
 #[derive(Clone)]
 pub(crate) struct FieldSummary {
+    /// Whether any value is NULL.
     pub contains_null: bool,
+    /// Whether any value is NaN, if the writer said so.
     pub contains_nan: Option<bool>,
+    /// The least value that is neither NULL nor NaN, in Iceberg's binary form.
     pub lower: Option<Vec<u8>>,
+    /// The greatest value that is neither NULL nor NaN, in Iceberg's binary form.
     pub upper: Option<Vec<u8>>,
 }
 
 impl Tallies {
+    /// Counts the files and rows of these entries.
     pub(crate) fn of(entries: &[ManifestEntry]) -> Self {
         let mut tallies = Self::default();
         for entry in entries {
@@ -65,7 +89,10 @@ impl Tallies {
 fn decode_tally(record: &mut Record, files_id: i32, rows_id: i32) -> Result<Option<Tally>> {
     let files = record.optional(files_id)?;
     let rows = record.optional(rows_id)?;
-    Ok(files.zip(rows).map(|(files, rows)| Tally { files, rows }))
+    match (files, rows) {
+        (Some(files), Some(rows)) => Ok(Some(Tally { files, rows })),
+        _ => Ok(None),
+    }
 }
 
 fn decode_tallies(record: &mut Record) -> Result<Option<Tallies>> {
@@ -94,33 +121,44 @@ fn decode_summary(mut record: Record) -> Result<FieldSummary> {
     })
 }
 
-pub(crate) fn read_list(file: &[u8]) -> Result<Vec<ManifestFile>> {
-    avro::read(file, |mut record| {
-        let partitions: Option<List<Record>> = record.optional(507)?;
-        Ok(ManifestFile {
-            path: record.required(500)?,
-            length: record.required(501)?,
-            spec_id: record.required(502)?,
-            holds_deletes: record.optional::<i32>(517)? == Some(1),
-            sequence_number: record.optional(515)?.or(Some(0)),
-            min_sequence_number: record.optional(516)?.or(Some(0)),
-            added_snapshot_id: record.optional(503)?.unwrap_or_default(),
-            tallies: decode_tallies(&mut record)?,
-            partitions: partitions
-                .map(|list| list.0.into_iter().map(decode_summary).collect())
-                .transpose()?,
-            is_encrypted: record.optional::<Vec<u8>>(519)?.is_some(),
-            first_row_id: record.optional(520)?,
-        })
+fn decode_summaries(list: List<Record>) -> Result<Vec<FieldSummary>> {
+    list.0.into_iter().map(decode_summary).collect()
+}
+
+fn decode(mut record: Record) -> Result<ManifestFile> {
+    let partitions: Option<List<Record>> = record.optional(507)?;
+    Ok(ManifestFile {
+        path: record.required(500)?,
+        length: record.required(501)?,
+        spec_id: record.required(502)?,
+        holds_deletes: record.optional::<i32>(517)? == Some(1),
+        // Format version 1 has no sequence numbers, and they count as 0.
+        sequence_number: record.optional(515)?.or(Some(0)),
+        min_sequence_number: record.optional(516)?.or(Some(0)),
+        added_snapshot_id: record.optional(503)?.unwrap_or_default(),
+        tallies: decode_tallies(&mut record)?,
+        partitions: partitions.map(decode_summaries).transpose()?,
+        is_encrypted: record.optional::<Vec<u8>>(519)?.is_some(),
+        first_row_id: record.optional(520)?,
     })
 }
 
-/// The snapshot that a list is of.
+/// Reads the manifests that a manifest list names.
+pub(crate) fn read_list(file: &[u8]) -> Result<Vec<ManifestFile>> {
+    avro::read(file, decode)
+}
+
+/// The snapshot that a manifest list belongs to.
 pub(crate) struct ListHeader {
+    /// The Iceberg format version to write.
     pub format_version: u8,
+    /// The id of the snapshot.
     pub snapshot_id: i64,
+    /// The id of the snapshot before it, if there is one.
     pub parent_id: Option<i64>,
+    /// The sequence number of the snapshot, which new manifests inherit.
     pub sequence_number: i64,
+    /// The first row id that the snapshot gives out, from format version 3.
     pub first_row_id: Option<u64>,
 }
 
@@ -169,6 +207,10 @@ fn encode_summary(summary: &FieldSummary) -> Value {
 
 fn encode(manifest: &ManifestFile, header: &ListHeader) -> Value {
     let tallies = manifest.tallies.unwrap_or_default();
+    let sequence_number = manifest.sequence_number.unwrap_or(header.sequence_number);
+    let min_sequence_number = manifest
+        .min_sequence_number
+        .unwrap_or(header.sequence_number);
     let partitions = manifest
         .partitions
         .as_ref()
@@ -178,20 +220,8 @@ fn encode(manifest: &ManifestFile, header: &ListHeader) -> Value {
         (501, Value::Long(manifest.length as i64)),
         (502, manifest.spec_id.into()),
         (517, Value::Int(manifest.holds_deletes.into())),
-        (
-            515,
-            manifest
-                .sequence_number
-                .unwrap_or(header.sequence_number)
-                .into(),
-        ),
-        (
-            516,
-            manifest
-                .min_sequence_number
-                .unwrap_or(header.sequence_number)
-                .into(),
-        ),
+        (515, sequence_number.into()),
+        (516, min_sequence_number.into()),
         (503, manifest.added_snapshot_id.into()),
         (504, tallies.added.files.into()),
         (505, tallies.existing.files.into()),
@@ -208,28 +238,23 @@ fn encode(manifest: &ManifestFile, header: &ListHeader) -> Value {
     avro::record(fields)
 }
 
+/// Encodes the manifest list of a snapshot.
 pub(crate) fn write_list(header: &ListHeader, manifests: &[ManifestFile]) -> Result<Vec<u8>> {
+    let parent_id = match header.parent_id {
+        Some(id) => id.to_string(),
+        None => "null".to_owned(),
+    };
     let mut metadata = vec![
         ("format-version", header.format_version.to_string()),
         ("snapshot-id", header.snapshot_id.to_string()),
-        (
-            "parent-snapshot-id",
-            header
-                .parent_id
-                .map_or("null".to_owned(), |id| id.to_string()),
-        ),
+        ("parent-snapshot-id", parent_id),
         ("sequence-number", header.sequence_number.to_string()),
     ];
-    metadata.extend(
-        header
-            .first_row_id
-            .map(|id| ("first-row-id", id.to_string())),
-    );
-    avro::write(
-        &schema(header.format_version),
-        metadata,
-        manifests
-            .iter()
-            .map(|manifest| Ok(encode(manifest, header))),
-    )
+    if let Some(id) = header.first_row_id {
+        metadata.push(("first-row-id", id.to_string()));
+    }
+    let records = manifests
+        .iter()
+        .map(|manifest| Ok(encode(manifest, header)));
+    avro::write(&schema(header.format_version), metadata, records)
 }

@@ -1,5 +1,5 @@
-//! Manifests and manifest lists. All three format versions are read, and versions 2 and 3 are written. The numbers
-//! in this module are the field ids that Iceberg's specification gives.
+//! Manifests and manifest lists. All three format versions are read, and versions 2 and 3 are
+//! written. The numbers in this module are the field ids that Iceberg's specification gives.
 
 mod avro;
 mod entries;

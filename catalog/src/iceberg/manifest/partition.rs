@@ -15,20 +15,26 @@ use crate::iceberg::invalid;
 /// A field of a partition spec.
 #[derive(Clone)]
 pub(crate) struct PartitionColumn {
+    /// The id of the partition field.
     pub id: i32,
+    /// The name of the partition field.
     pub name: String,
-    /// Of its values today. A manifest that is older than a promotion holds a narrower type.
+    /// The type that its values have today. A manifest that is older than a type promotion holds a
+    /// narrower type.
     pub kind: ColumnType,
-    /// The field whose value it is, if its transform is the identity.
+    /// The id of the source field, if the transform is the identity.
     pub identity_of: Option<i32>,
 }
 
 /// The fewest bytes that hold every decimal of a precision.
 fn decimal_size(precision: u8) -> usize {
-    let bits = 128 - (10u128.pow(precision.min(38).into()) - 1).leading_zeros() + 1;
+    let greatest = 10u128.pow(precision.min(38).into()) - 1;
+    // One more bit holds the sign.
+    let bits = 128 - greatest.leading_zeros() + 1;
     bits.div_ceil(8) as usize
 }
 
+/// The digits of a decimal, as an integer.
 fn unscaled(value: &Value) -> Option<i128> {
     match value {
         Value::Int(number) => Some((*number).into()),
@@ -37,6 +43,17 @@ fn unscaled(value: &Value) -> Option<i128> {
     }
 }
 
+/// Reads a big-endian number in two's complement. Returns `None` if there are no bytes.
+fn signed_big_endian(bytes: &[u8]) -> Option<i128> {
+    let is_negative = *bytes.first()? >= 0x80;
+    let mut number: i128 = if is_negative { -1 } else { 0 };
+    for byte in bytes {
+        number = (number << 8) | i128::from(*byte);
+    }
+    Some(number)
+}
+
+/// Returns `None` if the stored value cannot be one of this type.
 fn decode_value(stored: Avro, kind: &ColumnType) -> Option<Value> {
     let Some(stored) = avro::present(stored) else {
         return Some(Value::Null);
@@ -49,10 +66,7 @@ fn decode_value(stored: Avro, kind: &ColumnType) -> Option<Value> {
         (Avro::Double(number), _) => Value::Int(number.to_bits() as i64),
         (Avro::String(text), _) => Value::Bytes(text.into_bytes()),
         (Avro::Bytes(bytes) | Avro::Fixed(_, bytes), ColumnType::Decimal(precision, _)) => {
-            let sign = if *bytes.first()? < 0x80 { 0 } else { -1 };
-            let number = bytes
-                .iter()
-                .fold(sign, |number: i128, byte| number << 8 | i128::from(*byte));
+            let number = signed_big_endian(&bytes)?;
             if *precision <= ColumnType::NARROW_DIGITS {
                 Value::Int(number as i64)
             } else {
@@ -67,7 +81,8 @@ fn decode_value(stored: Avro, kind: &ColumnType) -> Option<Value> {
     })
 }
 
-/// Values are matched to columns by their order, since writers disagree on how to spell the names.
+/// Reads the partition of a file. Values are matched to columns by their order, since writers
+/// disagree on how to spell the names.
 pub(super) fn decode(stored: Record, columns: &[PartitionColumn]) -> Result<PartitionKey> {
     let stored = stored.into_values();
     if stored.len() != columns.len() {
@@ -79,18 +94,19 @@ pub(super) fn decode(stored: Record, columns: &[PartitionColumn]) -> Result<Part
     }
     let mut values = Vec::new();
     for (stored, column) in stored.into_iter().zip(columns) {
-        values.push(decode_value(stored, &column.kind).ok_or_else(|| misfit(column))?);
+        values.push(decode_value(stored, &column.kind).ok_or_else(|| wrong_type(column))?);
     }
     Ok(PartitionKey(values.into()))
 }
 
-fn misfit(column: &PartitionColumn) -> tideload_base::Error {
+fn wrong_type(column: &PartitionColumn) -> tideload_base::Error {
     invalid(format_args!(
         "a value of partition field {} is no {}",
         column.name, column.kind
     ))
 }
 
+/// Returns `None` for NULL, and for a value that cannot be one of this type.
 fn encode_value(value: &Value, kind: &ColumnType) -> Option<Avro> {
     Some(match (value, kind) {
         (Value::Int(flag), ColumnType::Boolean) => Avro::Boolean(*flag != 0),
@@ -115,22 +131,24 @@ fn encode_value(value: &Value, kind: &ColumnType) -> Option<Avro> {
     })
 }
 
+/// Builds the record that holds the partition of a file.
 pub(super) fn encode(key: &PartitionKey, columns: &[PartitionColumn]) -> Result<Avro> {
     let mut fields = Vec::new();
     for (value, column) in key.0.iter().zip(columns) {
         let encoded = match value {
             Value::Null => None,
-            _ => Some(encode_value(value, &column.kind).ok_or_else(|| misfit(column))?),
+            _ => Some(encode_value(value, &column.kind).ok_or_else(|| wrong_type(column))?),
         };
         fields.push((column.id, avro::optional(encoded)));
     }
     Ok(avro::record(fields))
 }
 
-/// Iceberg's binary form of a value. NULL has none.
+/// Returns Iceberg's binary form of a value, or `None` for NULL.
 pub(crate) fn value_bytes(value: &Value, kind: &ColumnType) -> Option<Vec<u8>> {
     if let (Some(number), ColumnType::Decimal(..)) = (unscaled(value), kind) {
-        let spare_bits = (number ^ number >> 127).leading_zeros() - 1;
+        // A decimal drops the leading bytes that only repeat its sign.
+        let spare_bits = (number ^ (number >> 127)).leading_zeros() - 1;
         return Some(number.to_be_bytes()[spare_bits as usize / 8..].to_vec());
     }
     Some(match encode_value(value, kind)? {
@@ -177,61 +195,67 @@ fn avro_type(column: &PartitionColumn) -> Json {
     }
 }
 
+/// The Avro schema of the record that holds a file's partition.
 pub(super) fn schema(columns: &[PartitionColumn]) -> Json {
-    let field = |column: &PartitionColumn| {
+    let mut fields = Vec::new();
+    for column in columns {
         let name = avro::avro_name(&column.name);
         let mut field = avro::optional_field(column.id, &name, avro_type(column));
         if name != column.name {
             field["iceberg-field-name"] = json!(column.name);
         }
-        field
-    };
-    avro::record_type("r102", columns.iter().map(field).collect())
+        fields.push(field);
+    }
+    avro::record_type("r102", fields)
 }
 
-/// The range of one partition field over the files of a manifest.
+/// Returns the number that a value holds, if its type is a floating-point one.
+fn as_float(value: &Value, kind: &ColumnType) -> Option<f64> {
+    match value {
+        Value::Int(bits) if kind.is_float() => Some(f64::from_bits(*bits as u64)),
+        _ => None,
+    }
+}
+
+/// Orders two values of a type as a reader of the manifest will.
+fn compare(one: &Value, other: &Value, kind: &ColumnType) -> Ordering {
+    if let Some(one) = as_float(one, kind)
+        && let Some(other) = as_float(other, kind)
+    {
+        return one.total_cmp(&other);
+    }
+    match (one, other) {
+        // These are written as 32 bits, so they are compared after they have wrapped around.
+        (Value::Int(one), Value::Int(other)) if *kind == ColumnType::Int => {
+            (*one as i32).cmp(&(*other as i32))
+        }
+        _ => one.cmp(other),
+    }
+}
+
+/// Finds the range of one partition field over the files of a manifest.
 pub(super) fn summarise<'a>(
     values: impl Iterator<Item = &'a Value>,
     kind: &ColumnType,
 ) -> FieldSummary {
-    let float = |value: &Value| match value {
-        Value::Int(bits) if kind.is_float() => Some(f64::from_bits(*bits as u64)),
-        _ => None,
-    };
-    let compare = |one: &&Value, other: &&Value| -> Ordering {
-        match (float(one), float(other), one, other) {
-            (Some(one), Some(other), ..) => one.total_cmp(&other),
-            (.., Value::Int(one), Value::Int(other)) if *kind == ColumnType::Int => {
-                (*one as i32).cmp(&(*other as i32))
-            }
-            _ => one.cmp(other),
-        }
-    };
-    let mut summary = FieldSummary {
-        contains_null: false,
-        contains_nan: Some(false),
-        lower: None,
-        upper: None,
-    };
+    let mut contains_null = false;
+    let mut contains_nan = false;
     let mut ordinary = Vec::new();
     for value in values {
         if *value == Value::Null {
-            summary.contains_null = true;
-        } else if float(value).is_some_and(f64::is_nan) {
-            summary.contains_nan = Some(true);
+            contains_null = true;
+        } else if as_float(value, kind).is_some_and(f64::is_nan) {
+            contains_nan = true;
         } else {
             ordinary.push(value);
         }
     }
-    summary.lower = ordinary
-        .iter()
-        .copied()
-        .min_by(compare)
-        .and_then(|value| value_bytes(value, kind));
-    summary.upper = ordinary
-        .iter()
-        .copied()
-        .max_by(compare)
-        .and_then(|value| value_bytes(value, kind));
-    summary
+    let least = ordinary.iter().min_by(|a, b| compare(a, b, kind));
+    let greatest = ordinary.iter().max_by(|a, b| compare(a, b, kind));
+    FieldSummary {
+        contains_null,
+        contains_nan: Some(contains_nan),
+        lower: least.and_then(|value| value_bytes(value, kind)),
+        upper: greatest.and_then(|value| value_bytes(value, kind)),
+    }
 }

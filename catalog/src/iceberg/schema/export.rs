@@ -1,0 +1,178 @@
+//! Turns our definition of a table into Iceberg's schema, partition spec, sort order and
+//! properties.
+
+use std::collections::{BTreeMap, HashMap};
+
+use iceberg::spec::{
+    FormatVersion, NestedField, NullOrder, Schema, SortDirection, SortField, SortOrder,
+    Transform as IcebergTransform, UnboundPartitionSpec,
+};
+use tideload_base::{Error, Result};
+use tideload_planner::{SortKey, Table};
+use tideload_routing::{PartitionField, Transform};
+
+use super::types::{iceberg_type, plain_type};
+use super::{COLUMNS_PROPERTY, DORIS_PROPERTY, Declared};
+use crate::iceberg::manifest::avro_name;
+
+/// Returns the schema, the partition spec, the sort order and the properties of a new table.
+pub(crate) fn to_iceberg(
+    table: &Table,
+) -> Result<(
+    Schema,
+    UnboundPartitionSpec,
+    SortOrder,
+    HashMap<String, String>,
+)> {
+    let spec = partition_spec(table)?;
+    let properties = properties(table)?;
+    Ok((schema(table)?, spec, sort_order(table), properties))
+}
+
+/// Returns the format version that a new table gets.
+pub(crate) fn format_version(table: &Table) -> FormatVersion {
+    match table.properties.get("format-version").map(str::trim) {
+        Some("3") => FormatVersion::V3,
+        _ => FormatVersion::V2,
+    }
+}
+
+/// Returns the property that holds the table's Doris clauses. The map is empty if it has none.
+pub(crate) fn doris_property(table: &Table) -> HashMap<String, String> {
+    let mut properties = HashMap::new();
+    if let Some(doris) = &table.doris {
+        properties.insert(
+            DORIS_PROPERTY.to_owned(),
+            serde_json::json!(doris).to_string(),
+        );
+    }
+    properties
+}
+
+fn refused(error: iceberg::Error) -> Error {
+    Error::statement(error.message())
+}
+
+/// The field id of the column at a position in a new table.
+fn field_id(column: usize) -> i32 {
+    column as i32 + 1
+}
+
+fn schema(table: &Table) -> Result<Schema> {
+    // Iceberg numbers the columns first, and then what is inside them.
+    let mut last_id = table.columns.len() as i32;
+    let mut fields = Vec::new();
+    for (position, column) in table.columns.iter().enumerate() {
+        let kind = iceberg_type(&column.kind, &mut last_id);
+        let mut field =
+            NestedField::new(field_id(position), &column.name, kind, !column.is_nullable);
+        field.doc = column.comment.clone();
+        fields.push(field.into());
+    }
+    Schema::builder()
+        .with_fields(fields)
+        .build()
+        .map_err(refused)
+}
+
+fn iceberg_transform(transform: Transform) -> IcebergTransform {
+    match transform {
+        Transform::Identity => IcebergTransform::Identity,
+        Transform::Bucket(buckets) | Transform::BucketOfUuid(buckets) => {
+            IcebergTransform::Bucket(buckets)
+        }
+        Transform::Truncate(width) => IcebergTransform::Truncate(width),
+        Transform::Year => IcebergTransform::Year,
+        Transform::Month => IcebergTransform::Month,
+        Transform::Day => IcebergTransform::Day,
+        Transform::Hour => IcebergTransform::Hour,
+        Transform::Void => IcebergTransform::Void,
+    }
+}
+
+/// Names a partition field after its column and its transform, and unlike any other column.
+fn partition_field_name(table: &Table, field: &PartitionField) -> String {
+    let suffix = match field.transform {
+        Transform::Identity => "",
+        Transform::Bucket(_) | Transform::BucketOfUuid(_) => "_bucket",
+        Transform::Truncate(_) => "_trunc",
+        Transform::Year => "_year",
+        Transform::Month => "_month",
+        Transform::Day => "_day",
+        Transform::Hour => "_hour",
+        Transform::Void => "_null",
+    };
+    let source = &table.columns[field.column].name;
+    let mut name = avro_name(source) + suffix;
+    while name != *source && table.columns.iter().any(|column| column.name == name) {
+        name.push('_');
+    }
+    name
+}
+
+fn partition_spec(table: &Table) -> Result<UnboundPartitionSpec> {
+    let mut spec = UnboundPartitionSpec::builder();
+    for field in &table.partitioning {
+        let name = partition_field_name(table, field);
+        let transform = iceberg_transform(field.transform);
+        spec = spec
+            .add_partition_field(field_id(field.column), name, transform)
+            .map_err(refused)?;
+    }
+    Ok(spec.build())
+}
+
+fn sort_field(key: &SortKey) -> SortField {
+    SortField {
+        source_id: field_id(key.field.column),
+        transform: iceberg_transform(key.field.transform),
+        direction: if key.is_descending {
+            SortDirection::Descending
+        } else {
+            SortDirection::Ascending
+        },
+        null_order: if key.are_nulls_first {
+            NullOrder::First
+        } else {
+            NullOrder::Last
+        },
+    }
+}
+
+fn sort_order(table: &Table) -> SortOrder {
+    SortOrder {
+        // Iceberg reserves the id 0 for a table that is not sorted.
+        order_id: if table.order.is_empty() { 0 } else { 1 },
+        fields: table.order.iter().map(sort_field).collect(),
+    }
+}
+
+/// The declarations that Iceberg's schema would lose, by field id.
+fn declared_columns(table: &Table) -> Result<BTreeMap<i32, Declared>> {
+    let mut by_id = BTreeMap::new();
+    for (position, column) in table.columns.iter().enumerate() {
+        if column.default.is_some() || plain_type(&column.kind)? != column.kind {
+            let declared = Declared {
+                kind: column.kind.clone(),
+                default: column.default.clone(),
+            };
+            by_id.insert(field_id(position), declared);
+        }
+    }
+    Ok(by_id)
+}
+
+fn properties(table: &Table) -> Result<HashMap<String, String>> {
+    let mut properties: HashMap<_, _> = table.properties.0.clone().into_iter().collect();
+    properties.retain(|key, _| !key.eq_ignore_ascii_case("format-version"));
+    if let Some(comment) = &table.comment {
+        properties.insert("comment".to_owned(), comment.clone());
+    }
+    let declared = declared_columns(table)?;
+    if !declared.is_empty() {
+        let json = serde_json::to_string(&declared).map_err(Error::internal)?;
+        properties.insert(COLUMNS_PROPERTY.to_owned(), json);
+    }
+    properties.extend(doris_property(table));
+    Ok(properties)
+}
