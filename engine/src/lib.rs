@@ -1,7 +1,8 @@
-//! Tideload loads files, queries and Arrow batches into partitioned Iceberg and Hive tables, exactly once.
+//! Tideload loads files, queries and Arrow batches into partitioned Iceberg and Hive tables,
+//! exactly once.
 //!
-//! This crate is the `tideload` command, and the same engine as a library. Start at [`Loader`]. To add an exchange
-//! strategy, see [`exchange`].
+//! This crate is the `tideload` command, and the same engine as a library. Start at [`Loader`]. To
+//! add an exchange strategy, see [`exchange`].
 //!
 //! ```
 //! # let directory = tempfile::tempdir()?;
@@ -32,7 +33,7 @@ pub use loader::{Loader, Outcome};
 pub use tideload_base::{Error, ErrorKind};
 pub use tideload_routing::exchange;
 
-/// What a load says of itself. `--report` writes the same as JSON.
+/// The types that describe how a load went. `--report` writes the same as JSON.
 pub mod report {
     pub use crate::job::{
         Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures,

@@ -4,30 +4,36 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
+use futures::executor::block_on;
 use tideload_base::{Error, Result, STACK_BYTES};
 use tideload_catalog::Warehouse;
 use tideload_formats::convert::Zone;
 use tideload_planner::{Settings, parse_text};
+use tokio::sync::mpsc::{self, Sender};
 
 use crate::cluster::{Cluster, WorkerFlags, quieten_reported_panics};
 use crate::context::{Engine, Interruption};
 use crate::job::{self, Listener, Report, Request};
 use crate::session::{Session, guarded};
 
-/// An open warehouse, with worker threads that live until it is dropped. Like a connection, it has a current
-/// database and settings, which `USE` and `SET` change.
+/// How many supplied batches may wait for the load to take them.
+const QUEUED_BATCHES: usize = 2;
+
+/// An open warehouse, with worker threads that live until it is dropped. Like a connection, it has
+/// a current database and settings, which `USE` and `SET` change.
 ///
-/// Its calls block. It prints nothing, and handles no signal: a load survives being killed at any point.
+/// Its calls block. It prints nothing, and handles no signal: a load survives being killed at any
+/// point.
 pub struct Loader {
     session: Session,
 }
 
-/// What some statements gave.
+/// What the statements of one call to [`Loader::execute`] gave.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// One for each load or insert.
+    /// The report of each load or insert, in order.
     pub reports: Vec<Report>,
     /// The result of the last statement that had one, in at least one batch.
     pub rows: Vec<RecordBatch>,
@@ -41,11 +47,13 @@ impl Loader {
         Self::lead(warehouse.as_ref(), &WorkerFlags::default())
     }
 
-    /// As [`Loader::open`], on the threads and processes that the flags or a launcher such as Slurm describe.
+    /// Opens a warehouse as [`Loader::open`] does, on the threads and processes that the flags or a
+    /// launcher such as Slurm describe.
     ///
-    /// Every process of a cluster runs the same program and makes this call. Process 0 gets the loader. In the
-    /// others the call works for process 0 until that drops its loader, and then returns `None`. With
-    /// [`WorkerFlags::spawn`], this program is started again with its own arguments, so make the call early.
+    /// Every process of a cluster runs the same program and makes this call. Process 0 gets the
+    /// loader. In the others the call works for process 0 until that drops its loader, and then
+    /// returns `None`. With [`WorkerFlags::spawn`], this program is started again with its own
+    /// arguments, so make the call early.
     ///
     /// ```
     /// # let directory = tempfile::tempdir()?;
@@ -63,27 +71,31 @@ impl Loader {
         if flags.count()? > 1 {
             quieten_reported_panics();
         }
-        match flags.is_leader() {
-            true => Self::lead(warehouse.as_ref(), &flags).map(Some),
-            false => Cluster::start(&flags)?.follow().map(|()| None),
+        if !flags.is_leader() {
+            Cluster::start(&flags)?.follow()?;
+            return Ok(None);
         }
+        let loader = Self::lead(warehouse.as_ref(), &flags)?;
+        Ok(Some(loader))
     }
 
+    /// Starts the cluster as its process 0, and opens the warehouse.
     fn lead(directory: &Path, flags: &WorkerFlags) -> Result<Self> {
         let cluster = Arc::new(Cluster::start(flags)?);
-        let warehouse =
-            Warehouse::open(directory).inspect_err(|error| cluster.finish(Some(error)))?;
-        Ok(Self {
-            session: Session::new(
-                Engine::new(warehouse, cluster),
-                Settings::default(),
-                Interruption::by("no one"),
-            ),
-        })
+        let warehouse = match Warehouse::open(directory) {
+            Ok(warehouse) => warehouse,
+            Err(error) => {
+                cluster.finish(Some(&error));
+                return Err(error);
+            }
+        };
+        let engine = Engine::new(warehouse, cluster);
+        let session = Session::new(engine, Settings::default(), Interruption::by("no one"));
+        Ok(Self { session })
     }
 
-    /// Runs statements in order, waits for each load, and stops at the first that fails. A syntax error anywhere
-    /// means that none runs. The rows of a result are gathered in memory.
+    /// Runs statements in order, waits for each load, and stops at the first that fails. A syntax
+    /// error anywhere means that none runs. The rows of a result are gathered in memory.
     ///
     /// ```
     /// # let directory = tempfile::tempdir()?;
@@ -98,19 +110,20 @@ impl Loader {
     pub fn execute(&mut self, sql: &str) -> Result<Outcome> {
         let execute = |session: &mut Session| {
             let mut outcome = Outcome::default();
-            parse_text(sql)?
-                .iter()
-                .try_for_each(|located| session.execute(&located.statement, &mut outcome))?;
+            for located in &parse_text(sql)? {
+                session.execute(&located.statement, &mut outcome)?;
+            }
             Ok(outcome)
         };
-        self.beside(execute, || {})
+        self.on_own_thread(execute, || {})
     }
 
-    /// Loads batches into a table, all or none, once for each label. Columns are matched by name and converted as
-    /// an INSERT's are; the table's other columns get their defaults.
+    /// Loads batches into a table, all or none, once for each label. Columns are matched by name
+    /// and converted as an INSERT's are; the table's other columns get their defaults.
     ///
-    /// Batches are read only as fast as they are loaded. If the label has loaded these columns into this table
-    /// before, nothing is loaded, and the report says `replayed`. After a failure, supply all the batches again.
+    /// Batches are read only as fast as they are loaded. If the label has loaded these columns into
+    /// this table before, nothing is loaded, and the report says `replayed`. After a failure,
+    /// supply all the batches again.
     ///
     /// ```
     /// use std::sync::Arc;
@@ -132,30 +145,19 @@ impl Loader {
         label: &str,
         batches: impl RecordBatchReader,
     ) -> Result<Report> {
-        let (schema, (sender, receiver)) = (batches.schema(), tokio::sync::mpsc::channel(2));
+        let schema = batches.schema();
+        let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
         let load = |session: &mut Session| {
             let request =
                 Request::of_supplied(table, label, (&schema, receiver), &session.context)?;
             job::execute(&request, &session.context, &mut Outcome::default())
         };
-        let supply = || {
-            // Owned, so that a panic of the reader closes it.
-            let sender = sender;
-            let checked = (1..).zip(batches).map(|(number, batch)| {
-                let batch = batch
-                    .map_err(Error::source)
-                    .and_then(|batch| conforming(batch, &schema));
-                Some(batch.map_err(|error| error.at(format_args!("batch {number}"))))
-            });
-            _ = checked
-                .chain([None])
-                .try_for_each(|next| futures::executor::block_on(sender.send(next)).map_err(drop));
-        };
-        self.beside(load, supply)
+        self.on_own_thread(load, || supply(batches, &schema, sender))
     }
 
-    /// Planning needs a deep stack and a thread outside any async runtime. The caller's thread does `meanwhile`.
-    fn beside<T: Send>(
+    /// Runs `work` on a new thread, because planning needs a deep stack and must be outside any
+    /// async runtime. The caller's thread runs `meanwhile`.
+    fn on_own_thread<T: Send>(
         &mut self,
         work: impl FnOnce(&mut Session) -> Result<T> + Send,
         meanwhile: impl FnOnce(),
@@ -166,9 +168,10 @@ impl Loader {
                 .spawn_scoped(scope, || guarded(|| work(&mut self.session)))
                 .map_err(Error::internal)?;
             meanwhile();
-            thread
-                .join()
-                .unwrap_or_else(|_| Err(Error::internal("a panic")))
+            match thread.join() {
+                Ok(outcome) => outcome,
+                Err(_) => Err(Error::internal("a panic")),
+            }
         })
     }
 }
@@ -176,20 +179,40 @@ impl Loader {
 impl Drop for Loader {
     fn drop(&mut self) {
         let cluster = self.session.context.engine.cluster();
-        cluster.finish(cluster.check().err().as_ref());
+        let failure = cluster.check().err();
+        cluster.finish(failure.as_ref());
     }
 }
 
-/// Columns are taken by their place, so a batch with others must not pass.
-fn conforming(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let names = |schema: &SchemaRef| {
-        schema
-            .fields()
-            .iter()
-            .map(|field| field.name().clone())
-            .collect::<Vec<_>>()
-    };
-    let (found, wanted) = (names(batch.schema_ref()), names(schema));
+/// Sends the batches to a load, and then `None` to say that they are complete. It owns the sender,
+/// so that a panic of the reader closes the channel without that `None`, which fails the load.
+fn supply(
+    batches: impl RecordBatchReader,
+    schema: &SchemaRef,
+    sender: Sender<Option<Result<RecordBatch>>>,
+) {
+    for (index, batch) in batches.enumerate() {
+        let checked = match batch {
+            Ok(batch) => conform(batch, schema),
+            Err(error) => Err(Error::source(error)),
+        };
+        let checked = checked.map_err(|error| error.at(format_args!("batch {}", index + 1)));
+        // Tokio's own blocking send would panic if the caller is inside a runtime.
+        if block_on(sender.send(Some(checked))).is_err() {
+            // The load has ended, and its own outcome says why.
+            return;
+        }
+    }
+    if block_on(sender.send(None)).is_err() {
+        tracing::debug!("the load ended before its last batch");
+    }
+}
+
+/// Gives a batch the schema that its reader declares. A load takes columns by their position, so a
+/// batch with other names is refused.
+fn conform(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let found = column_names(batch.schema_ref());
+    let wanted = column_names(schema);
     if found != wanted {
         return Err(Error::source(format_args!(
             "it has the columns {found:?}, but its reader declares {wanted:?}"
@@ -198,6 +221,10 @@ fn conforming(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_match_field_names(false);
     RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)
         .map_err(Error::source)
+}
+
+fn column_names(schema: &Schema) -> Vec<&String> {
+    schema.fields().iter().map(|field| field.name()).collect()
 }
 
 impl Listener for Outcome {
@@ -220,9 +247,11 @@ impl Listener for Outcome {
     }
 
     fn rows(&mut self, batch: &RecordBatch) -> Result<()> {
-        let spelt = RecordBatch::try_new(self.rows[0].schema(), batch.columns().to_vec())?;
+        // The result's schema spells the names as the user did, and the batch's does not.
+        let renamed = RecordBatch::try_new(self.rows[0].schema(), batch.columns().to_vec())?;
+        // An empty batch is kept only while there is no other to carry the schema.
         self.rows.pop_if(|last| last.num_rows() == 0);
-        self.rows.push(spelt);
+        self.rows.push(renamed);
         Ok(())
     }
 }

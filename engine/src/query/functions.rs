@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use tideload_base::{ColumnType, Error, Properties, Result, suggestion};
-use tideload_formats::{Field, Format, infer_fields};
+use tideload_formats::{Field, Format, ReadSpec, infer_fields};
 use tideload_planner::bind::{FORMAT_PROPERTIES, FormatOptions};
-use tideload_planner::parse_type;
+use tideload_planner::{parse_table_name, parse_type};
 use tideload_stores::{STORE_PROPERTIES, Stores, is_remote, take_store_properties};
 
-use super::relation::{FileSet, Files, Resolved};
-use super::scan::list_files;
+use super::file_set::{FileSet, Files, ScanFile};
+use super::listing::list_files;
+use super::relation::Resolved;
 use crate::context::Context;
 
 const FUNCTIONS: [&str; 5] = ["s3", "hdfs", "local", "numbers", "iceberg_meta"];
@@ -17,50 +18,19 @@ const MAX_NUMBERS: u64 = 1 << 50;
 /// How many columnar files are looked at for their types.
 const SAMPLED_FILES: usize = 32;
 
+/// Calls the table function that has this name.
 pub(super) fn resolve(
     name: &str,
-    mut arguments: Properties,
+    arguments: Properties,
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Resolved> {
-    let needs = |key: &str| Error::statement(format_args!("{name}() needs {key:?}"));
-    let what = format!("an argument of {name}()");
     match name {
-        "numbers" => {
-            let (count, constant) = (
-                arguments.take_number("number")?,
-                arguments.take_number("const_value")?,
-            );
-            arguments.refuse_rest(&what, &["number", "const_value"])?;
-            match count.ok_or_else(|| needs("number"))? {
-                count @ ..=MAX_NUMBERS => Ok(Resolved::Numbers { count, constant }),
-                _ => Err(Error::statement(format_args!(
-                    "numbers() gives at most {MAX_NUMBERS} rows"
-                ))),
-            }
-        }
-        "iceberg_meta" => {
-            let (table, kind) = (arguments.take("table"), arguments.take("query_type"));
-            arguments.refuse_rest(&what, &["table", "query_type"])?;
-            let table = tideload_planner::parse_table_name(&table.ok_or_else(|| needs("table"))?)?;
-            let kind = kind.ok_or_else(|| needs("query_type"))?.to_lowercase();
-            Ok(Resolved::Memory(
-                context.table(&table)?.metadata_table(&kind)?,
-            ))
-        }
+        "numbers" => numbers(arguments),
+        "iceberg_meta" => iceberg_meta(arguments, context),
         "s3" | "hdfs" | "local" => {
-            let key = if name == "local" { "file_path" } else { "uri" };
-            let path = arguments.take(key).ok_or_else(|| needs(key))?;
-            let stores = Arc::new(Stores::new(take_store_properties(&mut arguments, notes)?));
-            if is_remote(&stores.absolute(&path)?) == (name == "local") {
-                return Err(Error::statement(
-                    "local() reads a local path, s3() an s3:// URI, and hdfs() an hdfs:// URI",
-                ));
-            }
-            context.lend(stores.properties());
-            Ok(Resolved::Files(
-                file_set(name, &path, stores, arguments, context, notes)?.into(),
-            ))
+            let set = file_set(name, arguments, context, notes)?;
+            Ok(Resolved::Files(Box::new(set)))
         }
         _ => Err(Error::statement(format_args!(
             "there is no table function {name}{}",
@@ -69,112 +39,174 @@ pub(super) fn resolve(
     }
 }
 
+fn missing_argument(function: &str, key: &str) -> Error {
+    Error::statement(format_args!("{function}() needs {key:?}"))
+}
+
+fn numbers(mut arguments: Properties) -> Result<Resolved> {
+    let count: Option<u64> = arguments.take_number("number")?;
+    let constant = arguments.take_number("const_value")?;
+    arguments.refuse_rest("an argument of numbers()", &["number", "const_value"])?;
+    let count = count.ok_or_else(|| missing_argument("numbers", "number"))?;
+    if count > MAX_NUMBERS {
+        return Err(Error::statement(format_args!(
+            "numbers() gives at most {MAX_NUMBERS} rows"
+        )));
+    }
+    Ok(Resolved::Numbers { count, constant })
+}
+
+fn iceberg_meta(mut arguments: Properties, context: &Context) -> Result<Resolved> {
+    let name = arguments.take("table");
+    let kind = arguments.take("query_type");
+    arguments.refuse_rest("an argument of iceberg_meta()", &["table", "query_type"])?;
+    let name = name.ok_or_else(|| missing_argument("iceberg_meta", "table"))?;
+    let name = parse_table_name(&name)?;
+    let kind = kind.ok_or_else(|| missing_argument("iceberg_meta", "query_type"))?;
+    let rows = context.table(&name)?.metadata_table(&kind.to_lowercase())?;
+    Ok(Resolved::Memory(rows))
+}
+
+/// Calls `s3()`, `hdfs()` or `local()`: lists the files, and finds their columns.
 fn file_set(
-    name: &str,
-    path: &str,
-    stores: Arc<Stores>,
+    function: &str,
     mut arguments: Properties,
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<FileSet> {
+    let is_local = function == "local";
+    let path_argument = if is_local { "file_path" } else { "uri" };
+    let Some(path) = arguments.take(path_argument) else {
+        return Err(missing_argument(function, path_argument));
+    };
+    let stores = Arc::new(Stores::new(take_store_properties(&mut arguments, notes)?));
+    let is_path_local = !is_remote(&stores.absolute(&path)?);
+    if is_path_local != is_local {
+        return Err(Error::statement(
+            "local() reads a local path, s3() an s3:// URI, and hdfs() an hdfs:// URI",
+        ));
+    }
+    context.lend(stores.properties());
+
     let options = FormatOptions::take(&mut arguments)?;
-    let keys = arguments.take("path_partition_keys").unwrap_or_default();
-    let path_keys: Vec<String> = keys
-        .split(',')
-        .map(str::trim)
-        .filter(|key| !key.is_empty())
-        .map(str::to_owned)
-        .collect();
-    let declared = arguments
-        .take("csv_schema")
-        .map(|text| declared_schema(&text))
-        .transpose()?;
+    let path_keys = split_names(&arguments.take("path_partition_keys").unwrap_or_default());
+    let declared = match arguments.take("csv_schema") {
+        Some(text) => Some(parse_schema(&text).map_err(|error| error.at("csv_schema"))?),
+        None => None,
+    };
     let known = [
         FORMAT_PROPERTIES,
         STORE_PROPERTIES,
         &["path_partition_keys", "csv_schema"],
     ]
     .concat();
-    arguments.refuse_rest(&format!("an argument of {name}()"), &known)?;
-    let (specs, files) = list_files(
-        &stores,
-        &[path.to_owned()],
-        &options,
-        &path_keys,
-        context.zone(),
-        notes,
-    )?;
+    arguments.refuse_rest(&format!("an argument of {function}()"), &known)?;
+
+    let globs = std::slice::from_ref(&path);
+    let (specs, files) = list_files(&stores, globs, &options, &path_keys, context.zone(), notes)?;
     let is_declared = declared.is_some();
-    let mut columns = declared.unwrap_or_default();
-    for file in files
-        .iter()
-        .filter(|file| file.file.size > 0 && !is_declared)
-        .take(SAMPLED_FILES)
-    {
-        let spec = &specs[file.spec];
-        let found = stores
-            .at(&file.file.location)?
-            .open(&file.file, 0..0)
-            .and_then(|opened| infer_fields(opened, spec));
-        let found = found.map_err(|error| error.at(file.file.name()))?;
-        if columns.is_empty() {
-            columns = found;
-        } else {
-            for (name, kind) in &mut columns {
-                let other = found
-                    .iter()
-                    .find(|(other, _)| other.to_lowercase() == name.to_lowercase());
-                *kind = other.map_or(kind.clone(), |(_, other)| kind.widest(other));
-            }
-        }
-        if !spec.is_columnar() && !columns.is_empty() {
-            break;
-        }
-    }
+    let columns = match declared {
+        Some(columns) => columns,
+        None => infer_columns(&stores, &specs, &files)?,
+    };
     if columns.is_empty() {
         return Err(Error::source(format_args!(
             "{path} holds no rows, so its columns are unknown: give csv_schema"
         )));
     }
-    // A file that repeats a path key has it from the path.
-    if specs
+
+    // A column that repeats a path key is taken from the path. Text is the exception, because
+    // leaving out one of its fields would shift the others.
+    let has_text = specs
         .iter()
-        .all(|spec| !matches!(spec.format, Format::Text { .. }))
-    {
-        columns.retain(|(name, _)| !path_keys.iter().any(|key| key.eq_ignore_ascii_case(name)));
+        .any(|spec| matches!(spec.format, Format::Text { .. }));
+    let mut fields = Vec::new();
+    let mut kinds = Vec::new();
+    for (name, kind) in columns {
+        let is_path_key = path_keys.iter().any(|key| key.eq_ignore_ascii_case(&name));
+        if has_text || !is_path_key {
+            fields.push(Field::named(name));
+            kinds.push(kind);
+        }
     }
-    let (fields, kinds) = columns
-        .into_iter()
-        .map(|(name, kind)| (Field::named(name), kind))
-        .unzip();
     let path_keys = path_keys
         .into_iter()
         .map(|key| (key, ColumnType::String))
         .collect();
     Ok(FileSet {
-        sample: None,
-        name: format!("{name}()"),
+        name: format!("{function}()"),
         fields,
         kinds,
         is_declared,
         path_keys,
+        sample: None,
         stores,
         specs,
         files: Files::Listed(files),
     })
 }
 
-/// `a:int;b:decimal(9,2)`.
-fn declared_schema(text: &str) -> Result<Vec<(String, ColumnType)>> {
-    let column = |part: &str| {
-        let (name, kind) = part
-            .split_once(':')
-            .ok_or_else(|| Error::statement(format_args!("{part:?} is not name:type")))?;
-        Ok((name.trim().to_owned(), parse_type(kind)?))
-    };
-    text.split(';')
-        .filter(|part| !part.trim().is_empty())
-        .map(column)
-        .collect::<Result<_>>()
-        .map_err(|error| error.at("csv_schema"))
+/// Splits a list such as `a, b` into its names.
+fn split_names(list: &str) -> Vec<String> {
+    list.split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Reads the names and types of a schema such as `a:int;b:decimal(9,2)`.
+fn parse_schema(text: &str) -> Result<Vec<(String, ColumnType)>> {
+    let mut columns = Vec::new();
+    for part in text.split(';') {
+        if part.trim().is_empty() {
+            continue;
+        }
+        let Some((name, kind)) = part.split_once(':') else {
+            return Err(Error::statement(format_args!("{part:?} is not name:type")));
+        };
+        columns.push((name.trim().to_owned(), parse_type(kind)?));
+    }
+    Ok(columns)
+}
+
+/// Takes the columns from the first file that has any. Columnar files are cheap to look at, so
+/// each type is then widened to hold what the next few have.
+fn infer_columns(
+    stores: &Stores,
+    specs: &[ReadSpec],
+    files: &[ScanFile],
+) -> Result<Vec<(String, ColumnType)>> {
+    let mut columns = Vec::new();
+    let with_bytes = files.iter().filter(|file| file.file.size > 0);
+    for file in with_bytes.take(SAMPLED_FILES) {
+        let spec = &specs[file.spec];
+        let store = stores.at(&file.file.location)?;
+        let found = store
+            .open(&file.file, 0..0)
+            .and_then(|opened| infer_fields(opened, spec))
+            .map_err(|error| error.at(file.file.name()))?;
+        if columns.is_empty() {
+            columns = found;
+        } else {
+            widen_columns(&mut columns, &found);
+        }
+        if !spec.is_columnar() && !columns.is_empty() {
+            break;
+        }
+    }
+    Ok(columns)
+}
+
+/// Widens each column's type to hold that of the column with the same name in `others`.
+fn widen_columns(columns: &mut [(String, ColumnType)], others: &[(String, ColumnType)]) {
+    for (name, kind) in columns {
+        let name = name.to_lowercase();
+        let namesake = others
+            .iter()
+            .find(|(other, _)| other.to_lowercase() == name);
+        if let Some((_, other_kind)) = namesake {
+            *kind = kind.widest(other_kind);
+        }
+    }
 }

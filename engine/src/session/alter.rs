@@ -4,142 +4,184 @@ use tideload_base::{Error, ErrorKind, Result, TableName, failpoint};
 use tideload_catalog::{Change, Edit, Publishing, Replace, StoredTable};
 use tideload_planner::Table;
 use tideload_planner::ast::{Alteration, PartitionChoice};
-use tideload_planner::bind::{add_partitions, choose_partitions};
+use tideload_planner::bind::{Chosen, add_partitions, choose_partitions};
 
 use super::Session;
 
-const TRIES: usize = 20;
+/// How often a change is tried again when another writer changes the table first.
+const MAX_RETRIES: usize = 20;
+
+/// What a statement does to a table. The default changes nothing.
+#[derive(Default)]
+struct TableChange {
+    /// The files that are removed.
+    removed: Replace,
+    /// The table's new definition, if it gets one.
+    definition: Option<Table>,
+}
 
 impl Session {
-    /// `decide` gives what goes and the new definition. It is asked again if another writer changes the table first.
-    fn change(
-        &self,
-        name: &TableName,
-        decide: impl Fn(&StoredTable) -> Result<(Replace, Option<Table>)>,
-    ) -> Result<()> {
-        self.context.engine.warehouse.make_room()?;
-        let attempt = || {
-            let table = self.context.table(name)?;
-            table.plan()?;
-            if table.definition.is_external() {
-                return Err(Error::statement(format_args!(
-                    "{name} is EXTERNAL: its files are not ours to delete"
-                )));
-            }
-            let (replace, redefined) = decide(&table)?;
-            let edit = redefined.map_or(Edit::Nothing, |table| Edit::Redefine(table.into()));
-            let change = Change {
-                table: &table,
-                files: Vec::new(),
-                replace: &replace,
-                seen: None,
-                edit,
-            };
-            self.context
-                .engine
-                .warehouse
-                .publish(Publishing::Statement, &[change])
-                .map(drop)
-        };
-        let is_settled = |outcome: &Result<()>| {
-            !outcome
-                .as_ref()
-                .is_err_and(|error| error.kind == ErrorKind::Conflict)
-        };
-        std::iter::repeat_with(attempt)
-            .take(TRIES)
-            .find(is_settled)
-            .unwrap_or_else(attempt)
-    }
-
+    /// Runs TRUNCATE.
     pub(super) fn truncate(&self, name: &TableName, choice: &PartitionChoice) -> Result<()> {
         failpoint("truncate.before")?;
-        self.change(name, |table| {
-            Ok((replacing(&table.definition, choice)?, None))
+        self.change_table(name, |table| {
+            let chosen = choose_in_full(&table.definition, choice)?;
+            Ok(TableChange {
+                removed: Replace::Chosen(chosen),
+                definition: None,
+            })
         })?;
         failpoint("truncate.after")
     }
 
+    /// Runs ALTER TABLE.
     pub(super) fn alter_table(&self, name: &TableName, alteration: &Alteration) -> Result<()> {
-        self.change(name, |stored| match alteration {
+        self.change_table(name, |stored| match alteration {
             Alteration::AddPartitions(added) => {
+                check_takes_new_partitions(name, stored)?;
                 let mut table = stored.definition.clone();
-                if table
-                    .named_partitions()
-                    .is_some_and(|named| named.on_demand.is_some())
-                {
-                    return Err(Error::statement(format_args!(
-                        "the partitions of {name} appear by themselves, when a row needs one"
-                    )));
-                }
-                let catch_all = table.named_partitions().and_then(|named| {
-                    named
-                        .declared
-                        .iter()
-                        .find(|one| one.values.to_string().is_empty())
-                });
-                if let Some(default) = catch_all.map(|one| one.name.clone())
-                    && stored
-                        .files(&[])?
-                        .iter()
-                        .any(|file| table.partition_name(&file.partition) == default)
-                {
-                    return Err(Error::statement(format_args!(
-                        "the default partition {default} has rows, which may belong in the new one"
-                    )));
-                }
-                add_partitions(&mut table, added).map(|()| (Replace::Nothing, Some(table)))
+                add_partitions(&mut table, added)?;
+                Ok(TableChange {
+                    removed: Replace::Nothing,
+                    definition: Some(table),
+                })
             }
             Alteration::DropPartitions { choice, if_exists } => {
                 drop_partitions(stored, choice, *if_exists)
             }
         })
     }
+
+    /// Commits the change that `decide` gives for the table as it stands. If another writer
+    /// changes the table first, `decide` is asked again.
+    fn change_table(
+        &self,
+        name: &TableName,
+        decide: impl Fn(&StoredTable) -> Result<TableChange>,
+    ) -> Result<()> {
+        self.context.engine.warehouse.make_room()?;
+        for _ in 0..MAX_RETRIES {
+            match self.try_change_table(name, &decide) {
+                Err(error) if error.kind == ErrorKind::Conflict => {}
+                outcome => return outcome,
+            }
+        }
+        self.try_change_table(name, &decide)
+    }
+
+    fn try_change_table(
+        &self,
+        name: &TableName,
+        decide: &impl Fn(&StoredTable) -> Result<TableChange>,
+    ) -> Result<()> {
+        let table = self.context.table(name)?;
+        // Planning fails for a table that we cannot write.
+        table.plan()?;
+        if table.definition.is_external() {
+            return Err(Error::statement(format_args!(
+                "{name} is EXTERNAL: its files are not ours to delete"
+            )));
+        }
+        let decided = decide(&table)?;
+        let edit = match decided.definition {
+            Some(definition) => Edit::Redefine(definition.into()),
+            None => Edit::Nothing,
+        };
+        let change = Change {
+            table: &table,
+            files: Vec::new(),
+            replace: &decided.removed,
+            seen: None,
+            edit,
+        };
+        let warehouse = &self.context.engine.warehouse;
+        warehouse.publish(Publishing::Statement, &[change])?;
+        Ok(())
+    }
 }
 
-/// A clause that gives no value where one is needed must not come to mean the whole table.
-fn replacing(table: &Table, choice: &PartitionChoice) -> Result<Replace> {
-    match choose_partitions(table, choice)? {
-        chosen if chosen.names.len() + chosen.values.len() == choice.len() => {
-            Ok(Replace::Chosen(chosen))
-        }
-        _ => Err(Error::statement(
-            "give each partition column a value, as in PARTITION (day = '2031-05-06')",
-        )),
+fn check_takes_new_partitions(name: &TableName, stored: &StoredTable) -> Result<()> {
+    let table = &stored.definition;
+    let Some(named) = table.named_partitions() else {
+        return Ok(());
+    };
+    if named.on_demand.is_some() {
+        return Err(Error::statement(format_args!(
+            "the partitions of {name} appear by themselves, when a row needs one"
+        )));
     }
+    // The default partition is the one that lists no values.
+    let mut declared = named.declared.iter();
+    let Some(default) = declared.find(|partition| partition.values.to_string().is_empty()) else {
+        return Ok(());
+    };
+    for file in stored.files(&[])? {
+        if table.partition_name(&file.partition) == default.name {
+            return Err(Error::statement(format_args!(
+                "the default partition {} has rows, which may belong in the new one",
+                default.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Finds the partitions that a PARTITION clause chooses. A clause that leaves out a value is
+/// refused, since it would come to mean the whole table.
+fn choose_in_full(table: &Table, choice: &PartitionChoice) -> Result<Chosen> {
+    let chosen = choose_partitions(table, choice)?;
+    if chosen.names.len() + chosen.values.len() != choice.len() {
+        return Err(Error::statement(
+            "give each partition column a value, as in PARTITION (day = '2031-05-06')",
+        ));
+    }
+    Ok(chosen)
 }
 
 fn drop_partitions(
     stored: &StoredTable,
     choice: &PartitionChoice,
     if_exists: bool,
-) -> Result<(Replace, Option<Table>)> {
-    let (mut table, nothing) = (stored.definition.clone(), Ok((Replace::Nothing, None)));
-    let chosen = match replacing(&table, choice) {
-        Ok(Replace::Chosen(chosen)) if !chosen.is_empty() => chosen,
-        Err(_) if if_exists && table.named_partitions().is_some() => return nothing,
-        other => return other.and(Err(Error::statement("name the partition to drop"))),
+) -> Result<TableChange> {
+    let mut table = stored.definition.clone();
+    let chosen = match choose_in_full(&table, choice) {
+        Ok(chosen) => chosen,
+        Err(_) if if_exists && table.named_partitions().is_some() => {
+            return Ok(TableChange::default());
+        }
+        Err(error) => return Err(error),
     };
+    if chosen.is_empty() {
+        return Err(Error::statement("name the partition to drop"));
+    }
     let has_files = stored
         .files(&[])?
         .iter()
         .any(|file| chosen.includes(table.partition_of(&file.partition)));
-    if let Some(named) = table
-        .doris
-        .as_mut()
-        .and_then(|doris| doris.partitions.as_mut())
+    if let Some(doris) = &mut table.doris
+        && let Some(named) = &mut doris.partitions
     {
         named
             .declared
             .retain(|partition| !chosen.names.contains(&partition.name));
     }
-    match table.doris != stored.definition.doris {
-        true => Ok((Replace::Chosen(chosen), Some(table))),
-        false if has_files => Ok((Replace::Chosen(chosen), None)),
-        false if if_exists => nothing,
-        false => Err(Error::statement(format_args!(
+    let was_declared = table.doris != stored.definition.doris;
+    if was_declared {
+        Ok(TableChange {
+            removed: Replace::Chosen(chosen),
+            definition: Some(table),
+        })
+    } else if has_files {
+        Ok(TableChange {
+            removed: Replace::Chosen(chosen),
+            definition: None,
+        })
+    } else if if_exists {
+        Ok(TableChange::default())
+    } else {
+        Err(Error::statement(format_args!(
             "table {} has no such partition",
             table.name
-        ))),
+        )))
     }
 }

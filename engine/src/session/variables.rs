@@ -11,11 +11,11 @@ use super::Session;
 use super::show::texts;
 use crate::job::{Listener, with_notes};
 
-/// Drivers choose their features by the first number.
+/// The version that the server announces. Drivers choose their features by the first number.
 pub(crate) const SERVER_VERSION: &str = concat!("5.7.99-tideload-", env!("CARGO_PKG_VERSION"));
 
-/// What MySQL's drivers ask about as they connect.
-const FACTS: &[(&str, &str)] = &[
+/// The names and fixed values of the variables that MySQL's drivers ask about as they connect.
+const FIXED_VARIABLES: &[(&str, &str)] = &[
     ("auto_increment_increment", "1"),
     ("character_set_client", "utf8mb4"),
     ("character_set_connection", "utf8mb4"),
@@ -44,52 +44,63 @@ const FACTS: &[(&str, &str)] = &[
     ("version_comment", "Tideload"),
 ];
 
-/// Since the last COMMIT.
+/// What has happened since the last BEGIN, COMMIT or ROLLBACK. Every statement commits by itself,
+/// so this serves only to refuse a ROLLBACK that the client expects to undo something.
 #[derive(Default)]
-pub(super) struct Unit {
-    has_begun: bool,
+pub(super) struct ClientTransaction {
+    /// Whether it was opened with BEGIN.
+    is_explicit: bool,
     has_written: bool,
 }
 
 impl Session {
+    /// Runs SET. If any assignment fails, none takes effect.
     pub(super) fn set(
         &mut self,
-        pairs: &[(String, String)],
+        assignments: &[(String, String)],
         listener: &mut dyn Listener,
     ) -> Result<()> {
         let mut settings = self.context.settings.clone();
         with_notes(listener, |notes| {
-            pairs.iter().try_for_each(|(name, value)| {
-                settings.set(name, value).map(|note| notes.extend(note))
-            })
+            for (name, value) in assignments {
+                if let Some(note) = settings.set(name, value)? {
+                    notes.push(note);
+                }
+            }
+            Ok(())
         })?;
-        self.unit.has_written &= settings.autocommit == self.context.settings.autocommit;
+        // To a client, changing autocommit is a commit.
+        if settings.autocommit != self.context.settings.autocommit {
+            self.transaction.has_written = false;
+        }
         self.context.settings = settings;
         Ok(())
     }
 
+    /// Returns the value of every variable, and of the connection's calls such as
+    /// `connection_id()`.
     fn named_values(&self) -> BTreeMap<String, String> {
         let mut values = self.context.settings.listed();
-        let own = [
-            ("time_zone", values["timezone"].clone()),
-            ("max_allowed_packet", MAX_SCRIPT_BYTES.to_string()),
-        ];
-        let facts = FACTS.iter().map(|(name, value)| (*name, value.to_string()));
-        values.extend(
-            facts
-                .chain(own)
-                .chain(self.of_connection.clone())
-                .map(|(name, value)| (name.to_owned(), value)),
+        for &(name, value) in FIXED_VARIABLES {
+            values.insert(name.to_owned(), value.to_owned());
+        }
+        let zone = values["timezone"].clone();
+        values.insert("time_zone".to_owned(), zone);
+        values.insert(
+            "max_allowed_packet".to_owned(),
+            MAX_SCRIPT_BYTES.to_string(),
         );
+        for (name, value) in &self.of_connection {
+            values.insert(name.to_string(), value.clone());
+        }
         values
     }
 
-    pub(crate) fn variables(&self) -> Result<RecordBatch> {
-        let rows: Vec<_> = self
-            .named_values()
-            .into_iter()
-            .filter(|(name, _)| !name.ends_with("()"))
-            .collect();
+    /// Returns the rows that SHOW VARIABLES selects from.
+    pub(super) fn variables(&self) -> Result<RecordBatch> {
+        let mut values = self.named_values();
+        values.retain(|name, _| !name.ends_with("()"));
+        let rows: Vec<_> = values.into_iter().collect();
         Ok(RecordBatch::try_from_iter([
             (
                 "Variable_name",
@@ -99,7 +110,7 @@ impl Session {
         ])?)
     }
 
-    /// Of `@@name`, or of a call written as `name()`.
+    /// Returns the value of the variable `@@name`, or of a call if `name` ends in `()`.
     pub(super) fn value_of(&self, name: &str) -> Option<String> {
         match name {
             "database()" | "schema()" => Some(self.context.database.name.clone()),
@@ -109,27 +120,24 @@ impl Session {
         }
     }
 
-    pub(super) fn mark(&mut self, transaction: Transaction) -> Result<()> {
-        let next = Unit {
-            has_begun: transaction == Transaction::Begin,
+    /// Runs BEGIN, COMMIT or ROLLBACK.
+    pub(super) fn mark_transaction(&mut self, statement: Transaction) -> Result<()> {
+        let is_open = self.transaction.is_explicit || !self.context.settings.autocommit;
+        let seems_uncommitted = is_open && self.transaction.has_written;
+        self.transaction = ClientTransaction {
+            is_explicit: statement == Transaction::Begin,
             has_written: false,
         };
-        let Unit {
-            has_begun,
-            has_written,
-        } = std::mem::replace(&mut self.unit, next);
-        match transaction == Transaction::Rollback
-            && has_written
-            && (has_begun || !self.context.settings.autocommit)
-        {
-            true => Err(Error::statement(
+        if statement == Transaction::Rollback && seems_uncommitted {
+            return Err(Error::statement(
                 "ROLLBACK undoes nothing: each load and insert commits by itself",
-            )),
-            false => Ok(()),
+            ));
         }
+        Ok(())
     }
 
+    /// Records that the session has written rows, which a later ROLLBACK cannot undo.
     pub(crate) fn note_write(&mut self) {
-        self.unit.has_written = true;
+        self.transaction.has_written = true;
     }
 }
