@@ -4,10 +4,12 @@ use std::hash::{DefaultHasher, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
+/// Feeds the Rust files below a directory to the hasher, in the order of their names.
 fn digest(directory: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
-    let mut paths = fs::read_dir(directory)?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<io::Result<Vec<_>>>()?;
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        paths.push(entry?.path());
+    }
     paths.sort();
     for path in paths {
         if path.is_dir() {
@@ -31,11 +33,11 @@ fn main() -> io::Result<()> {
         "../routing/src",
         "../stores/src",
     ];
-    // A packaged crate has only its own.
-    for directory in sources
-        .into_iter()
-        .filter(|directory| Path::new(directory).is_dir())
-    {
+    for directory in sources {
+        // A packaged crate has only its own sources.
+        if !Path::new(directory).is_dir() {
+            continue;
+        }
         println!("cargo::rerun-if-changed={directory}");
         digest(Path::new(directory), &mut hasher)?;
     }

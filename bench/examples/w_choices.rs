@@ -1,4 +1,5 @@
-//! A strategy from outside Tideload: W-Choices (Nasir et al., arXiv 1510.05714), with exact counts for a sketch.
+//! A strategy from outside Tideload: W-Choices (Nasir et al., arXiv 1510.05714), with exact counts
+//! for a sketch.
 //!
 //! This program is `tideload-bench` with one more strategy:
 //!
@@ -14,28 +15,28 @@ use tideload::exchange::{Arrival, Definition, PartitionKey, Placement, Post, Str
 
 /// A frequent key may go to any worker. The others choose between two.
 struct WChoices {
+    /// A key is frequent once it has more than this part of one worker's fair share of the bytes.
     head_share: f64,
-    /// Bytes, by worker and by key.
+    /// The bytes that have been sent to each worker.
     sent: Vec<u64>,
+    /// The bytes that have been seen of each key.
     seen: HashMap<PartitionKey, u64>,
 }
 
 impl Strategy for WChoices {
     fn place(&mut self, arrival: &Arrival, post: &mut Post) -> Placement {
-        let (workers, total) = (
-            self.sent.len(),
-            self.sent.iter().sum::<u64>().max(arrival.batch.bytes),
-        );
+        let workers = self.sent.len();
+        let total = self.sent.iter().sum::<u64>().max(arrival.batch.bytes);
         let seen = self.seen.entry(arrival.key.clone()).or_default();
         *seen += arrival.bytes;
-        let choices: Vec<usize> = if *seen as f64 * workers as f64 > total as f64 * self.head_share
-        {
+        let is_frequent = *seen as f64 * workers as f64 > total as f64 * self.head_share;
+        let choices: Vec<usize> = if is_frequent {
             post.count("head_rows", arrival.rows);
             (0..workers).collect()
         } else {
-            [1, 2]
-                .map(|seed| arrival.key.digest(seed) as usize % workers)
-                .into()
+            let first = arrival.key.digest(1) as usize % workers;
+            let second = arrival.key.digest(2) as usize % workers;
+            vec![first, second]
         };
         let worker = choices
             .into_iter()
@@ -56,11 +57,9 @@ fn main() -> ExitCode {
             seen: HashMap::new(),
         },
     );
-    register(
-        definition
-            .setting("head_share", 0.2, 0.0..=1.0)
-            .counter("head_rows"),
-    )
-    .expect("the name is free");
+    let definition = definition
+        .setting("head_share", 0.2, 0.0..=1.0)
+        .counter("head_rows");
+    register(definition).expect("the name is free");
     tideload_bench::main()
 }

@@ -1,7 +1,8 @@
 //! Runs one `run` command on some of the sweep's processes.
 //!
-//! On one host it spawns them. On several, process 0 leaves each order in the output directory, where the others
-//! look for it. Each has a token there, which an order must quote: those of an earlier sweep are ignored.
+//! On one host it spawns them. On several, process 0 leaves each order in the output directory,
+//! where the others look for it. Each has a token there, which an order must quote: those of an
+//! earlier sweep are ignored.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,47 +12,48 @@ use serde::{Deserialize, Serialize};
 use tideload::WorkerFlags;
 
 use crate::Result;
+use crate::sweep::Workers;
 
 const POLL: Duration = Duration::from_millis(20);
 
+/// What process 0 tells the others to run next.
 #[derive(Serialize, Deserialize)]
 struct Order {
     number: u64,
-    /// Of processes 1 and up.
+    /// The tokens of processes 1 and up.
     tokens: Vec<String>,
-    /// How many take part. None ends the sweep.
+    /// How many processes take part. Zero ends the sweep.
     processes: usize,
     flags: Vec<String>,
 }
 
+/// The processes that a sweep was launched on, as one of them sees them.
 pub(crate) struct Hosts {
+    /// The index of this process.
     pub process: usize,
-    /// One for each process, if the sweep was launched on several.
+    /// The address of each process. It is empty unless the sweep was launched on several.
     pub addresses: Vec<String>,
     directory: PathBuf,
-    /// Those that every run gets.
+    /// The flags that every run gets.
     flags: Vec<String>,
     order: Order,
 }
 
 impl Hosts {
+    /// Finds this process among those of the sweep. Process 0 waits here for the others.
     pub(crate) fn new(workers: &WorkerFlags, out: &Path) -> Result<Self> {
         let (process, mut addresses) = workers.locate()?;
-        addresses.truncate(if workers.spawn.is_some() || addresses.len() == 1 {
-            0
-        } else {
-            usize::MAX
-        });
-        let memory = workers.memory.map(|bytes| format!("--memory={bytes}"));
-        let spill = workers
-            .spill_dir
-            .as_ref()
-            .map(|directory| format!("--spill-dir={}", directory.display()));
-        let flags = memory
-            .into_iter()
-            .chain(spill)
-            .chain([format!("--connect-timeout={}", workers.connect_timeout)])
-            .collect();
+        if workers.spawn.is_some() || addresses.len() == 1 {
+            addresses.clear();
+        }
+        let mut flags = Vec::new();
+        if let Some(bytes) = workers.memory {
+            flags.push(format!("--memory={bytes}"));
+        }
+        if let Some(directory) = &workers.spill_dir {
+            flags.push(format!("--spill-dir={}", directory.display()));
+        }
+        flags.push(format!("--connect-timeout={}", workers.connect_timeout));
         let order = Order {
             number: 0,
             tokens: Vec::new(),
@@ -66,6 +68,7 @@ impl Hosts {
             order,
         };
         if process == 0 && !hosts.addresses.is_empty() {
+            // The directory is only there if an earlier sweep left it.
             _ = std::fs::remove_dir_all(&hosts.directory);
             std::fs::create_dir_all(&hosts.directory)?;
             std::fs::write(hosts.directory.join("hosts"), hosts.addresses.join("\n"))?;
@@ -75,50 +78,62 @@ impl Hosts {
         Ok(hosts)
     }
 
+    /// Waits for each of the other processes to write its token, and returns the tokens.
     fn roll_call(&self, patience: Duration) -> Result<Vec<String>> {
-        let began = Instant::now();
-        let token = |process: usize| loop {
-            match std::fs::read_to_string(self.directory.join(process.to_string())) {
-                Ok(token) if !token.is_empty() => return Ok(token),
-                _ if began.elapsed() < patience => std::thread::sleep(POLL),
-                _ => {
-                    return Err(format!(
-                        "process {process} has not started, or does not see {}",
-                        self.directory.display()
-                    )
-                    .into());
-                }
-            }
-        };
-        (1..self.addresses.len()).map(token).collect()
+        let deadline = Instant::now() + patience;
+        (1..self.addresses.len())
+            .map(|process| self.wait_for_token(process, deadline))
+            .collect()
     }
 
-    /// In the other processes: takes part in each run, until the sweep ends.
+    fn wait_for_token(&self, process: usize, deadline: Instant) -> Result<String> {
+        let path = self.directory.join(process.to_string());
+        loop {
+            if let Ok(token) = std::fs::read_to_string(&path)
+                && !token.is_empty()
+            {
+                return Ok(token);
+            }
+            if Instant::now() >= deadline {
+                return Err(format!(
+                    "process {process} has not started, or does not see {}",
+                    self.directory.display()
+                )
+                .into());
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Returns the latest order, or `None` if there is none or it is being written.
+    fn read_order(&self) -> Option<Order> {
+        let json = std::fs::read(self.directory.join("order")).ok()?;
+        serde_json::from_slice(&json).ok()
+    }
+
+    /// Takes part in each run until the sweep ends. Every process but the first calls this.
     pub(crate) fn follow(&self) -> Result<()> {
-        let (token, own, mut done) = (
-            fastrand::u64(..).to_string(),
-            self.directory.join(self.process.to_string()),
-            0,
-        );
+        let token = fastrand::u64(..).to_string();
+        let token_path = self.directory.join(self.process.to_string());
+        let mut done = 0;
         loop {
             std::thread::sleep(POLL);
-            if std::fs::read_to_string(&own).ok().as_ref() != Some(&token) {
-                _ = std::fs::write(&own, &token);
+            if std::fs::read_to_string(&token_path).ok().as_ref() != Some(&token) {
+                // This fails until process 0 has made the directory, and is tried again.
+                _ = std::fs::write(&token_path, &token);
             }
-            let order = std::fs::read(self.directory.join("order"))
-                .ok()
-                .and_then(|json| serde_json::from_slice::<Order>(&json).ok());
-            let Some(order) =
-                order.filter(|order| order.number > done && order.tokens.contains(&token))
-            else {
+            let Some(order) = self.read_order() else {
                 continue;
             };
+            if order.number <= done || !order.tokens.contains(&token) {
+                continue;
+            }
             done = order.number;
             if order.processes == 0 {
                 return Ok(());
             }
             if self.process < order.processes {
-                // Process 0 tells how it went.
+                // The status is ignored, since process 0 reports how the run went.
                 self.command(&order.flags)?
                     .arg(format!("-p{}", self.process))
                     .stderr(Stdio::null())
@@ -138,21 +153,18 @@ impl Hosts {
         Ok(command)
     }
 
+    /// Leaves the next order for the other processes.
     fn post(&mut self, processes: usize, flags: Vec<String>) -> Result<()> {
-        (self.order.number, self.order.processes, self.order.flags) =
-            (self.order.number + 1, processes, flags);
-        Ok(std::fs::write(
-            self.directory.join("order"),
-            serde_json::to_vec(&self.order)?,
-        )?)
+        self.order.number += 1;
+        self.order.processes = processes;
+        self.order.flags = flags;
+        let json = serde_json::to_vec(&self.order)?;
+        Ok(std::fs::write(self.directory.join("order"), json)?)
     }
 
-    /// Fails with what the command said.
-    pub(crate) fn run(
-        &mut self,
-        (processes, threads): (usize, usize),
-        arguments: &[String],
-    ) -> Result<()> {
+    /// Runs `tideload run` on these workers. If it fails, the error is what the command said.
+    pub(crate) fn run(&mut self, workers: Workers, arguments: &[String]) -> Result<()> {
+        let Workers { processes, threads } = workers;
         let mut flags = vec![format!("-w{threads}")];
         if self.addresses.is_empty() {
             flags.push(format!("--spawn={processes}"));
@@ -171,22 +183,22 @@ impl Hosts {
             flags.push("-p0".to_owned());
         }
         let output = self.command(&flags)?.args(arguments).output()?;
-        let said = String::from_utf8_lossy(&output.stderr);
         if output.status.success() {
-            Ok(())
-        } else {
-            Err(said
-                .split_once("error: ")
-                .map_or(&*said, |(_, error)| error)
-                .trim()
-                .into())
+            return Ok(());
         }
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let message = match stderr.split_once("error: ") {
+            Some((_, message)) => message,
+            None => &stderr,
+        };
+        Err(message.trim().into())
     }
 }
 
 impl Drop for Hosts {
     fn drop(&mut self) {
         if !self.order.tokens.is_empty() {
+            // This tells the others to end. There is nobody left to report a failure to.
             _ = self.post(0, Vec::new());
         }
     }

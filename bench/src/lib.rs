@@ -1,6 +1,7 @@
 //! Sweeps exchange strategies over workloads, and plots the results beside their lower bounds.
 //!
-//! To include a strategy of your own, register it with [`tideload::exchange::register`] and then call [`main`].
+//! To include a strategy of your own, register it with [`tideload::exchange::register`] and then
+//! call [`main`].
 
 mod hosts;
 mod page;
@@ -8,6 +9,7 @@ mod plot;
 mod record;
 mod runner;
 mod simulate;
+mod spread;
 mod sweep;
 mod workload;
 
@@ -36,7 +38,8 @@ enum Command {
         #[command(flatten)]
         workers: WorkerFlags,
     },
-    /// Replay the strategies over the keys of a sweep file, for up to 1,024 workers, and write the report
+    /// Replay the strategies over the keys of a sweep file, for up to 1,024 workers, and write the
+    /// report
     Simulate(Files),
     /// The same as `tideload run`
     Run,
@@ -57,7 +60,8 @@ struct Files {
 
 /// Runs the `tideload-bench` command with the arguments of this process.
 pub fn main() -> ExitCode {
-    // Each load is a new process of this program, so it has the same strategies, and its own peak memory.
+    // Each load is a new process of this program, so it has the same strategies, and its own peak
+    // memory.
     if std::env::args_os()
         .nth(1)
         .is_some_and(|command| command == "run")
@@ -65,31 +69,38 @@ pub fn main() -> ExitCode {
         return tideload::main();
     }
     let outcome = match Command::parse() {
-        Command::Sweep { files, workers, .. } => files
-            .open()
-            .and_then(|(sweep, out)| runner::run(&sweep, &out, &workers)),
-        Command::Simulate(files) => files
-            .open()
-            .and_then(|(sweep, out)| simulate::run(&sweep, &out)),
+        Command::Sweep { files, workers, .. } => run_sweep(&files, &workers),
+        Command::Simulate(files) => run_simulation(&files),
         Command::Run => return tideload::main(),
     };
-    outcome.map_or_else(
-        |error| {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
+}
+
+fn run_sweep(files: &Files, workers: &WorkerFlags) -> Result<()> {
+    let sweep = files.read_sweep()?;
+    runner::run(&sweep, &files.create_out()?, workers)
+}
+
+fn run_simulation(files: &Files) -> Result<()> {
+    let sweep = files.read_sweep()?;
+    simulate::run(&sweep, &files.create_out()?)
 }
 
 impl Files {
-    fn open(&self) -> Result<(Sweep, PathBuf)> {
-        let sweep = Sweep::read(&self.sweep)
-            .map_err(|error| format!("{}: {error}", self.sweep.display()))?;
+    fn read_sweep(&self) -> Result<Sweep> {
+        Sweep::read(&self.sweep)
+            .map_err(|error| format!("{}: {error}", self.sweep.display()).into())
+    }
+
+    /// Creates the output directory, and returns its absolute path.
+    fn create_out(&self) -> Result<PathBuf> {
         let out = std::fs::create_dir_all(&self.out).and_then(|()| self.out.canonicalize());
-        Ok((
-            sweep,
-            out.map_err(|error| format!("{}: {error}", self.out.display()))?,
-        ))
+        out.map_err(|error| format!("{}: {error}", self.out.display()).into())
     }
 }

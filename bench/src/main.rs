@@ -1,6 +1,6 @@
 //! The `tideload-bench` command.
 
-// The same as `tideload` has, since this program runs the loads too.
+// This is the allocator that `tideload` has, since this program runs the loads too.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use crate::Result;
-use crate::plot::{escape, plot, spread};
+use crate::plot::{escape, plot};
 use crate::record::{Record, write_csv};
+use crate::spread::Spread;
+use crate::sweep::Case;
 
 const STYLE: &str = "body{font:14px/1.5 sans-serif;margin:2em auto;max-width:1300px;padding:0 1em;color:#222}\
     svg{max-width:100%;height:auto}h2{margin-top:2em;border-top:1px solid #ccc;padding-top:1em}\
@@ -18,16 +20,15 @@ const BOUNDS: &str = "The bound on files is what the target file size requires. 
 const TABLE_HEAD: &str = "<tr><th>processes<th>strategy<th>runs<th>seconds<th>median file, KiB<th>spilled, MiB\
     <th>batch p50, ms<th>batch p99, ms<th>epoch p99, s<th>busiest worker, s<th>idlest worker, s<th>counters";
 
+/// Writes the page, its plots and the CSV file into `out`.
 pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
     let first = records.first().ok_or("there is nothing to report")?;
-    let (title, method) = match first.is_simulation {
-        true => (
-            "Simulation of exchange strategies",
-            "Nothing was loaded: these counts come from replaying the strategies over keys."
-                .to_owned(),
-        ),
-        false => ("Exchange strategies", method(records)),
+    let title = if first.is_simulation {
+        "Simulation of exchange strategies"
+    } else {
+        "Exchange strategies"
     };
+    let method = method(records);
     let mut page = format!(
         "<!doctype html><html lang=en><meta charset=utf-8><title>{title}</title><style>{STYLE}</style>\
          <h1>{title}</h1><p>Tideload {}. {}<p>{BOUNDS}",
@@ -36,39 +37,13 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
     );
     for workload in records.chunk_by(|one, other| one.case.workload == other.case.workload) {
         let case = &workload[0].case;
-        let settings: String = case
-            .settings
-            .iter()
-            .map(|(name, value)| format!(", {name} = {value}"))
-            .collect();
-        let input = serde_json::json!(case.input)
-            .to_string()
-            .replace(['"', '{', '}'], "")
-            .replace(',', ", ")
-            .replace(':', ": ");
-        page += &format!(
-            "<h2>{}</h2><p>{}</p>",
-            escape(&case.workload),
-            escape(&(input.replace(", skew: null", "") + &settings))
-        );
-        let mut cases: Vec<Vec<&Record>> = Vec::new();
+        page += &workload_heading(case);
         for record in workload {
-            match (
-                &record.error,
-                cases.iter_mut().find(|runs| runs[0].case == record.case),
-            ) {
-                (Some(error), _) => {
-                    let failure = format!(
-                        "{}, {}: {error}",
-                        record.case.setting(),
-                        record.case.strategy
-                    );
-                    page += &format!("<p class=failed>{}</p>", escape(&failure));
-                }
-                (None, Some(runs)) => runs.push(record),
-                (None, None) => cases.push(vec![record]),
+            if let Some(error) = &record.error {
+                page += &failure(&record.case, error);
             }
         }
+        let cases = successes_by_case(workload);
         if !cases.is_empty() {
             let svg = plot(&cases);
             std::fs::write(out.join(format!("{}.svg", case.workload)), &svg)?;
@@ -87,7 +62,48 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
     Ok(())
 }
 
+/// The name of a workload, and a line that describes its input and its settings.
+fn workload_heading(case: &Case) -> String {
+    let json = serde_json::json!(case.input).to_string();
+    let bare = json.replace(['"', '{', '}'], "");
+    let spaced = bare.replace(',', ", ").replace(':', ": ");
+    let mut description = spaced.replace(", skew: null", "");
+    for (name, value) in &case.settings {
+        description += &format!(", {name} = {value}");
+    }
+    format!(
+        "<h2>{}</h2><p>{}</p>",
+        escape(&case.workload),
+        escape(&description)
+    )
+}
+
+fn failure(case: &Case, error: &str) -> String {
+    let text = format!("{}, {}: {error}", case.setting(), case.strategy);
+    format!("<p class=failed>{}</p>", escape(&text))
+}
+
+/// Groups the runs that succeeded, in the order in which their cases first come.
+fn successes_by_case(records: &[Record]) -> Vec<Vec<&Record>> {
+    let mut cases: Vec<Vec<&Record>> = Vec::new();
+    for record in records {
+        if record.error.is_some() {
+            continue;
+        }
+        match cases.iter_mut().find(|runs| runs[0].case == record.case) {
+            Some(runs) => runs.push(record),
+            None => cases.push(vec![record]),
+        }
+    }
+    cases
+}
+
+/// Says how the figures were obtained. There is at least one record.
 fn method(records: &[Record]) -> String {
+    if records[0].is_simulation {
+        return "Nothing was loaded: these counts come from replaying the strategies over keys."
+            .to_owned();
+    }
     let widest = records
         .iter()
         .max_by_key(|record| record.hosts.len())
@@ -105,39 +121,40 @@ fn method(records: &[Record]) -> String {
     )
 }
 
+/// How long the workers of one run were busy.
+fn busy_seconds(run: &Record) -> Spread {
+    let workers = &run.report.measures.workers;
+    Spread::of(workers.iter().map(|worker| worker.seconds.values().sum()))
+}
+
+/// The row of the table for one case, with the medians of its runs.
 fn table_row(runs: &[&Record]) -> String {
-    let median =
-        |of: &dyn Fn(&Record) -> f64| format!("{:.2}", spread(runs.iter().map(|run| of(run)))[1]);
-    let busy = |run: &Record| {
-        spread(
-            run.report
-                .measures
-                .workers
-                .iter()
-                .map(|worker| worker.seconds.values().sum()),
-        )
+    let median = |measure: fn(&Record) -> f64| {
+        let spread = Spread::of(runs.iter().map(|run| measure(run)));
+        format!("{:.2}", spread.median)
     };
-    let counters = runs[0]
-        .report
-        .exchange
-        .counters
-        .iter()
-        .map(|(name, count)| format!("{name} {count}"));
+    let mut counters = Vec::new();
+    for (name, count) in &runs[0].report.exchange.counters {
+        counters.push(format!("{name} {count}"));
+    }
     let cells = [
         runs[0].case.setting(),
         runs[0].case.strategy.clone(),
         runs.len().to_string(),
-        median(&|run| run.report.seconds),
-        median(&|run| run.report.measures.file_bytes.p50 / 1024.0),
-        median(&|run| run.report.spilled_bytes as f64 / f64::from(1 << 20)),
-        median(&|run| run.report.measures.batch_seconds.p50 * 1e3),
-        median(&|run| run.report.measures.batch_seconds.p99 * 1e3),
-        median(&|run| run.report.measures.epoch_seconds.p99),
-        median(&|run| busy(run)[2]),
-        median(&|run| busy(run)[0]),
-        counters.collect::<Vec<_>>().join(", "),
+        median(|run| run.report.seconds),
+        median(|run| run.report.measures.file_bytes.p50 / 1024.0),
+        median(|run| run.report.spilled_bytes as f64 / f64::from(1 << 20)),
+        median(|run| run.report.measures.batch_seconds.p50 * 1e3),
+        median(|run| run.report.measures.batch_seconds.p99 * 1e3),
+        median(|run| run.report.measures.epoch_seconds.p99),
+        median(|run| busy_seconds(run).greatest),
+        median(|run| busy_seconds(run).least),
+        counters.join(", "),
     ];
-    cells
-        .iter()
-        .fold("<tr>".to_owned(), |row, cell| row + "<td>" + &escape(cell))
+    let mut row = "<tr>".to_owned();
+    for cell in cells {
+        row += "<td>";
+        row += &escape(&cell);
+    }
+    row
 }

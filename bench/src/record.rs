@@ -10,165 +10,222 @@ use tideload::report::Report;
 use crate::Result;
 use crate::sweep::Case;
 
+/// The stages of a load, as its report names them.
 pub(crate) const STAGES: [&str; 6] = ["source", "parse", "transform", "route", "stitch", "sink"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const IS_RELEASE_BUILD: bool = !cfg!(debug_assertions);
 
 /// A line of `results.jsonl`. Its keys are a public interface.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
+    /// What was run.
     #[serde(flatten)]
     pub case: Case,
+    /// Which run of its case this is, from 0.
     pub repeat: usize,
+    /// Whether the counts come from a simulation, and not from a load.
     pub is_simulation: bool,
+    /// The version of Tideload.
     pub version: String,
+    /// Whether the program was built for release.
     pub is_release_build: bool,
-    /// Of process 0.
+    /// The processor and the cores of process 0.
     pub machine: String,
+    /// The addresses of the processes that took part.
     pub hosts: Vec<String>,
+    /// Why the run failed, if it did.
     pub error: Option<String>,
+    /// The report of the load. It is empty if the run failed.
     pub report: Report,
 }
 
+/// Names the processor, and says how many cores this process may use.
+fn describe_machine() -> String {
+    let about = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = about.lines().find_map(processor_model);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("{}, {cores} cores", model.unwrap_or(std::env::consts::ARCH))
+}
+
+/// The model of processor that a line of `/proc/cpuinfo` names, if it does.
+fn processor_model(line: &str) -> Option<&str> {
+    let (_, model) = line.strip_prefix("model name")?.split_once(':')?;
+    Some(model.trim())
+}
+
+/// One value of a line of the CSV file, with the name of its column.
+struct Cell {
+    column: String,
+    text: String,
+}
+
+impl Cell {
+    fn new(column: &str, text: impl ToString) -> Self {
+        Self {
+            column: column.to_owned(),
+            text: text.to_string(),
+        }
+    }
+
+    /// A number that is not known is left empty.
+    fn number(column: &str, value: Option<f64>) -> Self {
+        match value {
+            Some(value) => Self::new(column, value),
+            None => Self::new(column, ""),
+        }
+    }
+}
+
+/// Empties the cells, and keeps their columns.
+fn blank(cells: &mut [Cell]) {
+    for cell in cells {
+        cell.text.clear();
+    }
+}
+
 impl Record {
+    /// Starts the record of a run, with an empty report. `addresses` is empty on one host.
     pub(crate) fn new(case: &Case, repeat: usize, addresses: &[String]) -> Self {
-        let about = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let model = about
-            .lines()
-            .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let hosts = if addresses.is_empty() {
+            vec!["localhost".to_owned()]
+        } else {
+            addresses.iter().take(case.processes).cloned().collect()
+        };
         Self {
             case: case.clone(),
             repeat,
             is_simulation: false,
             version: VERSION.to_owned(),
-            is_release_build: !cfg!(debug_assertions),
-            machine: format!("{}, {cores} cores", model.unwrap_or(std::env::consts::ARCH)),
-            hosts: if addresses.is_empty() {
-                vec!["localhost".to_owned()]
-            } else {
-                addresses.iter().take(case.processes).cloned().collect()
-            },
+            is_release_build: IS_RELEASE_BUILD,
+            machine: describe_machine(),
+            hosts,
             error: None,
             report: Report::default(),
         }
     }
 
-    /// Summed over the workers.
+    /// The seconds that all workers together spent in a stage.
     pub(crate) fn stage_seconds(&self, stage: &str) -> f64 {
-        self.report
-            .measures
-            .workers
-            .iter()
-            .filter_map(|worker| worker.seconds.get(stage))
-            .fold(0.0, |sum, own| sum + own)
+        let mut sum = 0.0;
+        for worker in &self.report.measures.workers {
+            if let Some(seconds) = worker.seconds.get(stage) {
+                sum += seconds;
+            }
+        }
+        sum
     }
 
-    fn columns(&self) -> Vec<(String, String)> {
-        let (case, report, exchange, measures) = (
-            &self.case,
-            &self.report,
-            &self.report.exchange,
-            &self.report.measures,
-        );
-        let named = [
-            ("workload", case.workload.clone()),
-            ("strategy", case.strategy.clone()),
-            ("processes", case.processes.to_string()),
-            ("threads", case.threads.to_string()),
-            ("wire", case.wire.clone()),
-            ("source", format!("{:?}", case.source).to_lowercase()),
-            ("sink", format!("{:?}", case.sink).to_lowercase()),
-            ("repeat", self.repeat.to_string()),
-            ("is_simulation", self.is_simulation.to_string()),
-            ("error", self.error.clone().unwrap_or_default()),
-        ];
-        let counted = [
-            ("rows", Some(report.rows.loaded as f64)),
-            ("files", Some(report.files as f64)),
-            (
-                "files_bound",
-                exchange.bounds.map(|bounds| bounds.files as f64),
-            ),
-            ("imbalance", Some(exchange.imbalance)),
-            (
-                "imbalance_bound",
-                exchange.bounds.map(|bounds| bounds.imbalance),
-            ),
-            (
+    /// The cells that say which run this is.
+    fn case_cells(&self) -> Vec<Cell> {
+        let case = &self.case;
+        vec![
+            Cell::new("workload", &case.workload),
+            Cell::new("strategy", &case.strategy),
+            Cell::new("processes", case.processes),
+            Cell::new("threads", case.threads),
+            Cell::new("wire", &case.wire),
+            Cell::new("source", format!("{:?}", case.source).to_lowercase()),
+            Cell::new("sink", format!("{:?}", case.sink).to_lowercase()),
+            Cell::new("repeat", self.repeat),
+            Cell::new("is_simulation", self.is_simulation),
+            Cell::new("error", self.error.as_deref().unwrap_or_default()),
+        ]
+    }
+
+    /// The cells that a simulation has too.
+    fn counted_cells(&self) -> Vec<Cell> {
+        let report = &self.report;
+        let exchange = &report.exchange;
+        let bounds = exchange.bounds;
+        vec![
+            Cell::new("rows", report.rows.loaded as f64),
+            Cell::new("files", report.files as f64),
+            Cell::number("files_bound", bounds.map(|bounds| bounds.files as f64)),
+            Cell::new("imbalance", exchange.imbalance),
+            Cell::number("imbalance_bound", bounds.map(|bounds| bounds.imbalance)),
+            Cell::new(
                 "bytes_between_workers",
-                Some(exchange.bytes_between_workers as f64),
+                exchange.bytes_between_workers as f64,
             ),
-            (
+            Cell::number(
                 "bytes_between_workers_bound",
-                exchange
-                    .bounds
-                    .map(|bounds| bounds.bytes_between_workers as f64),
+                bounds.map(|bounds| bounds.bytes_between_workers as f64),
             ),
-            (
+            Cell::new(
                 "bytes_between_processes",
-                Some(exchange.bytes_between_processes as f64),
+                exchange.bytes_between_processes as f64,
             ),
-            (
+            Cell::number(
                 "bytes_between_processes_bound",
-                exchange
-                    .bounds
-                    .map(|bounds| bounds.bytes_between_processes as f64),
+                bounds.map(|bounds| bounds.bytes_between_processes as f64),
             ),
-        ];
-        let measured = [
-            ("seconds", report.seconds),
-            (
+        ]
+    }
+
+    /// The cells that only a real load has.
+    fn measured_cells(&self) -> Vec<Cell> {
+        let report = &self.report;
+        let measures = &report.measures;
+        let mut cells = vec![
+            Cell::new("seconds", report.seconds),
+            Cell::new(
                 "rows_per_second",
                 report.rows.loaded as f64 / report.seconds,
             ),
-            (
+            Cell::new(
                 "input_bytes_per_second",
                 report.input_bytes as f64 / report.seconds,
             ),
-            ("output_bytes", report.output_bytes as f64),
-            ("file_bytes_p50", measures.file_bytes.p50),
-            ("file_bytes_max", measures.file_bytes.max),
-            ("peak_memory_bytes", measures.peak_memory_bytes as f64),
-            ("spilled_bytes", report.spilled_bytes as f64),
-            ("batch_seconds_p50", measures.batch_seconds.p50),
-            ("batch_seconds_p99", measures.batch_seconds.p99),
-            ("epoch_seconds_p50", measures.epoch_seconds.p50),
-            ("epoch_seconds_p99", measures.epoch_seconds.p99),
+            Cell::new("output_bytes", report.output_bytes as f64),
+            Cell::new("file_bytes_p50", measures.file_bytes.p50),
+            Cell::new("file_bytes_max", measures.file_bytes.max),
+            Cell::new("peak_memory_bytes", measures.peak_memory_bytes as f64),
+            Cell::new("spilled_bytes", report.spilled_bytes as f64),
+            Cell::new("batch_seconds_p50", measures.batch_seconds.p50),
+            Cell::new("batch_seconds_p99", measures.batch_seconds.p99),
+            Cell::new("epoch_seconds_p50", measures.epoch_seconds.p50),
+            Cell::new("epoch_seconds_p99", measures.epoch_seconds.p99),
         ];
-        let stages = STAGES.map(|stage| (format!("{stage}_seconds"), self.stage_seconds(stage)));
-        let measured = measured
-            .map(|(name, value)| (name.to_owned(), value))
-            .into_iter()
-            .chain(stages);
-        let measured =
-            measured.map(|(name, value)| (name, Some(value).filter(|_| !self.is_simulation)));
-        let numbers = counted
-            .map(|(name, value)| (name.to_owned(), value))
-            .into_iter()
-            .chain(measured);
-        let text = |value: Option<f64>| {
-            value
-                .filter(|_| self.error.is_none())
-                .map(|value| value.to_string())
-                .unwrap_or_default()
-        };
-        named
-            .map(|(name, value)| (name.to_owned(), value))
-            .into_iter()
-            .chain(numbers.map(|(name, value)| (name, text(value))))
-            .collect()
+        for stage in STAGES {
+            cells.push(Cell::new(
+                &format!("{stage}_seconds"),
+                self.stage_seconds(stage),
+            ));
+        }
+        cells
+    }
+
+    /// The line of the CSV file. A run that failed has no numbers.
+    fn cells(&self) -> Vec<Cell> {
+        let mut counted = self.counted_cells();
+        let mut measured = self.measured_cells();
+        if self.error.is_some() {
+            blank(&mut counted);
+        }
+        if self.error.is_some() || self.is_simulation {
+            blank(&mut measured);
+        }
+        let mut cells = self.case_cells();
+        cells.extend(counted);
+        cells.extend(measured);
+        cells
+    }
+
+    /// Whether this program has the version and the build profile that made the record.
+    fn is_of_this_build(&self) -> bool {
+        self.version == VERSION && self.is_release_build == IS_RELEASE_BUILD
     }
 }
 
+/// Writes a header, and one line for each run.
 pub(crate) fn write_csv(path: &Path, records: &[Record]) -> Result<()> {
     let mut out = csv::Writer::from_path(path)?;
-    records
-        .first()
-        .map(|first| out.write_record(first.columns().iter().map(|(name, _)| name)))
-        .transpose()?;
-    records
-        .iter()
-        .try_for_each(|record| out.write_record(record.columns().iter().map(|(_, value)| value)))?;
+    if let Some(first) = records.first() {
+        out.write_record(first.cells().iter().map(|cell| &cell.column))?;
+    }
+    for record in records {
+        out.write_record(record.cells().iter().map(|cell| &cell.text))?;
+    }
     Ok(out.flush()?)
 }
 
@@ -179,6 +236,7 @@ pub(crate) struct Results {
 }
 
 impl Results {
+    /// Opens or creates the file in `out`, and reads the runs that it holds.
     pub(crate) fn open(out: &Path) -> Result<Self> {
         let path = out.join("results.jsonl");
         let file = File::options().append(true).create(true).open(&path)?;
@@ -186,17 +244,13 @@ impl Results {
         // An interrupted sweep may have left half a line.
         let whole = &text[..text.rfind('\n').map_or(0, |end| end + 1)];
         file.set_len(whole.len() as u64)?;
-        let parse = |(number, line)| {
-            serde_json::from_str(line)
-                .map_err(|error| format!("{}, line {number}: {error}", path.display()))
-        };
-        let earlier: Vec<Record> = (1..)
-            .zip(whole.lines())
-            .map(parse)
-            .collect::<std::result::Result<_, _>>()?;
-        if earlier.iter().any(|record| {
-            record.version != VERSION || record.is_release_build == cfg!(debug_assertions)
-        }) {
+        let mut earlier: Vec<Record> = Vec::new();
+        for (index, line) in whole.lines().enumerate() {
+            let record = serde_json::from_str(line)
+                .map_err(|error| format!("{}, line {}: {error}", path.display(), index + 1))?;
+            earlier.push(record);
+        }
+        if !earlier.iter().all(Record::is_of_this_build) {
             return Err(format!(
                 "{} is from another version or build profile: choose another --out",
                 path.display()
@@ -206,6 +260,7 @@ impl Results {
         Ok(Self { file, earlier })
     }
 
+    /// Returns this run of a case, if an earlier sweep finished it without an error.
     pub(crate) fn find(&self, case: &Case, repeat: usize) -> Option<Record> {
         self.earlier
             .iter()
@@ -215,9 +270,9 @@ impl Results {
             .cloned()
     }
 
+    /// Appends a run to the file.
     pub(crate) fn add(&mut self, record: &Record) -> Result<()> {
-        Ok(self
-            .file
-            .write_all(format!("{}\n", serde_json::json!(record)).as_bytes())?)
+        let line = format!("{}\n", serde_json::json!(record));
+        Ok(self.file.write_all(line.as_bytes())?)
     }
 }

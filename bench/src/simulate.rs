@@ -6,12 +6,20 @@ use std::path::Path;
 use tideload::exchange::{PartitionKey, Simulation, Value, definitions, simulate};
 
 use crate::record::Record;
-use crate::sweep::{Case, Sweep};
-use crate::workload::{ROW_BYTES, Workload};
+use crate::sweep::{Case, Sweep, Workers};
+use crate::workload::{ENCODED_ROW_BYTES, ROW_BYTES, Workload};
 use crate::{Result, page};
 
 const MAX_WORKERS: usize = 1024;
+const DEFAULT_WORKERS: Workers = Workers {
+    processes: 4,
+    threads: 1,
+};
 
+/// The keys of a batch, each with its number of rows.
+type Batch = Vec<(PartitionKey, u32)>;
+
+/// Simulates every case of the generated workloads, and writes the report below `out`.
 pub(crate) fn run(sweep: &Sweep, out: &Path) -> Result<()> {
     let mut records = Vec::new();
     for entry in &sweep.workloads {
@@ -24,24 +32,10 @@ pub(crate) fn run(sweep: &Sweep, out: &Path) -> Result<()> {
         };
         let keys = generated.key_stream();
         let batches: Vec<_> = (0..generated.files())
-            .map(|file| runs(keys(file)))
+            .map(|file| count_keys(keys.of_file(file)))
             .collect();
-        for case in sweep.cases(entry, (4, 1)) {
-            let outcome = simulate(&simulation(&case)?, batches.len(), |batch| {
-                batches[batch].clone()
-            })?;
-            let mut record = Record {
-                is_simulation: true,
-                ..Record::new(&case, 0, &[])
-            };
-            let (report, exchange) = (&mut record.report.rows, &mut record.report.exchange);
-            (report.loaded, record.report.files, exchange.imbalance) =
-                (outcome.rows, outcome.files, outcome.imbalance);
-            exchange.bytes_between_workers = outcome.bytes_between_workers;
-            exchange.bytes_between_processes = outcome.bytes_between_processes;
-            (exchange.strategy, exchange.counters, exchange.bounds) =
-                (case.strategy, outcome.counters, Some(outcome.bounds));
-            records.push(record);
+        for case in sweep.cases(entry, DEFAULT_WORKERS) {
+            records.push(simulate_case(&case, &batches)?);
         }
     }
     let directory = out.join("simulation");
@@ -53,48 +47,63 @@ pub(crate) fn run(sweep: &Sweep, out: &Path) -> Result<()> {
     page::write(&directory, &records)
 }
 
-/// In the order that the keys first come, as a load meets them.
-fn runs(keys: Vec<u64>) -> Vec<(PartitionKey, u32)> {
-    let (mut places, mut runs) = (HashMap::new(), Vec::new());
+fn simulate_case(case: &Case, batches: &[Batch]) -> Result<Record> {
+    let outcome = simulate(&simulation(case)?, batches.len(), |batch| {
+        batches[batch].clone()
+    })?;
+    let mut record = Record::new(case, 0, &[]);
+    record.is_simulation = true;
+    record.report.rows.loaded = outcome.rows;
+    record.report.files = outcome.files;
+    let exchange = &mut record.report.exchange;
+    exchange.strategy = case.strategy.clone();
+    exchange.imbalance = outcome.imbalance;
+    exchange.bytes_between_workers = outcome.bytes_between_workers;
+    exchange.bytes_between_processes = outcome.bytes_between_processes;
+    exchange.counters = outcome.counters;
+    exchange.bounds = Some(outcome.bounds);
+    Ok(record)
+}
+
+/// Counts the rows of each key, in the order in which the keys first come, as a load meets them.
+fn count_keys(keys: Vec<u64>) -> Batch {
+    let mut positions = HashMap::new();
+    let mut batch = Batch::new();
     for key in keys {
-        let place = *places.entry(key).or_insert_with(|| {
-            runs.push((PartitionKey([Value::Int(key as i64)].into()), 0));
-            runs.len() - 1
-        });
-        runs[place].1 += 1;
+        let position = *positions.entry(key).or_insert(batch.len());
+        if position == batch.len() {
+            batch.push((PartitionKey([Value::Int(key as i64)].into()), 0));
+        }
+        let (_, rows) = &mut batch[position];
+        *rows += 1;
     }
-    runs
+    batch
 }
 
 fn simulation(case: &Case) -> Result<Simulation> {
     if case.processes.saturating_mul(case.threads) > MAX_WORKERS {
         return Err(format!("a simulation has at most {MAX_WORKERS} workers").into());
     }
-    let (mut simulation, strategies) = (
-        Simulation::new(&case.strategy, case.processes, case.threads),
-        definitions(),
-    );
-    (simulation.row_bytes, simulation.encoded_row_bytes) = ROW_BYTES;
+    let mut simulation = Simulation::new(&case.strategy, case.processes, case.threads);
+    simulation.row_bytes = ROW_BYTES;
+    simulation.encoded_row_bytes = ENCODED_ROW_BYTES;
+    let strategies = definitions();
     for (name, value) in &case.settings {
-        let setting = strategies
-            .iter()
-            .flat_map(|strategy| &strategy.settings)
-            .find(|setting| setting.name == *name);
-        let setting = setting.ok_or_else(|| {
-            format!(
+        let mut settings = strategies.iter().flat_map(|strategy| &strategy.settings);
+        let Some(setting) = settings.find(|setting| setting.name == *name) else {
+            return Err(format!(
                 "{}: only the settings of strategies are simulated, not {name}",
                 case.workload
             )
-        })?;
-        let number = value
-            .parse()
-            .ok()
-            .filter(|number| setting.range.contains(number));
-        simulation.settings.insert(
-            name.clone(),
-            number
-                .ok_or_else(|| format!("{name} must be a plain number in {:?}", setting.range))?,
-        );
+            .into());
+        };
+        if let Ok(number) = value.parse()
+            && setting.range.contains(&number)
+        {
+            simulation.settings.insert(name.clone(), number);
+        } else {
+            return Err(format!("{name} must be a plain number in {:?}", setting.range).into());
+        }
     }
     Ok(simulation)
 }

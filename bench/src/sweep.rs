@@ -9,10 +9,11 @@ use tideload::exchange::definitions;
 use crate::Result;
 use crate::workload::Workload;
 
+/// A sweep file: some workloads, and what to vary over them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Sweep {
-    /// Unrecorded runs before those of each workload.
+    /// The number of unrecorded runs before those of each workload.
     #[serde(default = "one")]
     warmup: usize,
     #[serde(default = "three")]
@@ -21,6 +22,7 @@ pub(crate) struct Sweep {
     vary: Axes,
     #[serde(default)]
     settings: BTreeMap<String, toml::Value>,
+    /// The workloads, in the order in which they run.
     #[serde(rename = "workload")]
     pub workloads: Vec<Entry>,
 }
@@ -33,11 +35,13 @@ fn three() -> usize {
     3
 }
 
-/// A workload's own counts, axes and settings override the sweep's.
+/// One workload of a sweep. Its own counts, axes and settings override the sweep's.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Entry {
+    /// The name that the workload has in the report.
     pub name: String,
+    /// What is loaded.
     pub input: Workload,
     warmup: Option<usize>,
     repeats: Option<usize>,
@@ -47,11 +51,12 @@ pub(crate) struct Entry {
     settings: BTreeMap<String, toml::Value>,
 }
 
+/// The values to try for each thing that can vary. An empty list leaves the choice open.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Axes {
     strategy: Vec<String>,
-    /// Processes, and threads in each.
+    /// Pairs of a number of processes and the threads in each.
     workers: Vec<(usize, usize)>,
     wire: Vec<String>,
     source: Vec<End>,
@@ -59,39 +64,91 @@ struct Axes {
 }
 
 /// A source or a sink.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum End {
+    /// Rows are read from files, or written to a table.
     Real,
+    /// Rows are computed, or discarded.
     Null,
 }
 
 /// All that decides a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Case {
+    /// The name of the workload.
     pub workload: String,
+    /// What is loaded.
     pub input: Workload,
+    /// The name of the exchange strategy.
     pub strategy: String,
+    /// The number of processes.
     pub processes: usize,
+    /// The number of worker threads in each process.
     pub threads: usize,
+    /// The codec of the rows that pass between processes.
     pub wire: String,
+    /// Whether rows are read or computed.
     pub source: End,
+    /// Whether rows are written or discarded.
     pub sink: End,
+    /// Further settings of the load, by name.
     pub settings: BTreeMap<String, String>,
 }
 
+/// The processes of a run, and the threads in each.
+#[derive(Clone, Copy)]
+pub(crate) struct Workers {
+    /// The number of processes.
+    pub processes: usize,
+    /// The number of worker threads in each process.
+    pub threads: usize,
+}
+
+impl Axes {
+    fn check(&self) -> Result<()> {
+        let known: Vec<_> = definitions().iter().map(|known| known.name).collect();
+        for name in &self.strategy {
+            if !known.contains(&name.as_str()) {
+                let known = known.join(", ");
+                return Err(format!("there is no strategy {name}, only {known}").into());
+            }
+        }
+        for (processes, threads) in &self.workers {
+            if *processes == 0 || *threads == 0 {
+                return Err("workers are pairs of processes and threads, each above 0".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Chooses the values of an axis: the workload's own, or else the sweep's, or else the default.
+fn axis<T: Clone>(own: &[T], common: &[T], default: &[T]) -> Vec<T> {
+    if !own.is_empty() {
+        own.to_vec()
+    } else if !common.is_empty() {
+        common.to_vec()
+    } else {
+        default.to_vec()
+    }
+}
+
+/// Whether a workload may have this name, which becomes part of the names of files.
+fn is_valid_name(name: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_alphanumeric() || letter == '-' || letter == '_';
+    !name.is_empty() && name.chars().all(is_allowed)
+}
+
 impl Sweep {
+    /// Reads a sweep file, and checks it.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut sweep: Self = toml::from_str(&std::fs::read_to_string(path)?)?;
+        let directory = path.parent().unwrap_or(path);
         let mut names = Vec::new();
         for entry in &mut sweep.workloads {
             let name = entry.name.clone();
-            // It names files.
-            if name.is_empty()
-                || !name
-                    .chars()
-                    .all(|letter| letter.is_alphanumeric() || "-_".contains(letter))
-            {
+            if !is_valid_name(&name) {
                 return Err(format!("the name {name:?} must be letters, digits, - and _").into());
             }
             if names.contains(&name) {
@@ -102,92 +159,80 @@ impl Sweep {
             }
             entry
                 .input
-                .settle(path.parent().unwrap_or(path))
+                .settle(directory)
                 .map_err(|error| format!("workload {name}: {error}"))?;
             names.push(name);
         }
-        let known: Vec<_> = definitions().iter().map(|known| known.name).collect();
-        for axes in sweep
-            .workloads
-            .iter()
-            .map(|entry| &entry.vary)
-            .chain([&sweep.vary])
-        {
-            if let Some(unknown) = axes
-                .strategy
-                .iter()
-                .find(|name| !known.contains(&name.as_str()))
-            {
-                return Err(
-                    format!("there is no strategy {unknown}, only {}", known.join(", ")).into(),
-                );
-            }
-            if axes
-                .workers
-                .iter()
-                .any(|(processes, threads)| *processes == 0 || *threads == 0)
-            {
-                return Err("workers are pairs of processes and threads, each above 0".into());
-            }
+        for entry in &sweep.workloads {
+            entry.vary.check()?;
         }
+        sweep.vary.check()?;
         Ok(sweep)
     }
 
-    /// The warm-up runs of a workload, and the repeats of each of its cases.
-    pub(crate) fn runs(&self, entry: &Entry) -> (usize, usize) {
-        (
-            entry.warmup.unwrap_or(self.warmup),
-            entry.repeats.unwrap_or(self.repeats),
-        )
+    /// The number of unrecorded runs before those of a workload.
+    pub(crate) fn warmups(&self, entry: &Entry) -> usize {
+        entry.warmup.unwrap_or(self.warmup)
     }
 
-    /// `workers` stands in if the file gives none.
-    pub(crate) fn cases(&self, entry: &Entry, workers: (usize, usize)) -> Vec<Case> {
-        fn axis<T: Clone>(own: &[T], common: &[T], default: &[T]) -> Vec<T> {
-            [own, common, default]
-                .into_iter()
-                .find(|values| !values.is_empty())
-                .unwrap_or_default()
-                .to_vec()
+    /// The number of recorded runs of each case of a workload.
+    pub(crate) fn repeats(&self, entry: &Entry) -> usize {
+        entry.repeats.unwrap_or(self.repeats)
+    }
+
+    /// The settings of a workload, as `--set` takes them.
+    fn settings(&self, entry: &Entry) -> BTreeMap<String, String> {
+        let mut settings = BTreeMap::new();
+        for (name, value) in self.settings.iter().chain(&entry.settings) {
+            let text = match value.as_str() {
+                Some(text) => text.to_owned(),
+                None => serde_json::json!(value).to_string(),
+            };
+            settings.insert(name.clone(), text);
         }
-        let (own, common) = (&entry.vary, &self.vary);
-        let all: Vec<String> = definitions()
+        settings
+    }
+
+    /// Lists every combination of a workload's axes. `default` applies if the file gives no
+    /// workers.
+    pub(crate) fn cases(&self, entry: &Entry, default: Workers) -> Vec<Case> {
+        let own = &entry.vary;
+        let common = &self.vary;
+        let all_strategies: Vec<String> = definitions()
             .iter()
             .map(|known| known.name.to_owned())
             .collect();
-        let text = |value: &toml::Value| {
-            value
-                .as_str()
-                .map_or_else(|| serde_json::json!(value).to_string(), str::to_owned)
-        };
-        let settings = self
-            .settings
-            .iter()
-            .chain(&entry.settings)
-            .map(|(name, value)| (name.clone(), text(value)));
+        let sources = axis(&own.source, &common.source, &[End::Real]);
+        let sinks = axis(&own.sink, &common.sink, &[End::Real]);
+        let workers = axis(
+            &own.workers,
+            &common.workers,
+            &[(default.processes, default.threads)],
+        );
+        let wires = axis(&own.wire, &common.wire, &["arrow".to_owned()]);
+        let strategies = axis(&own.strategy, &common.strategy, &all_strategies);
+        let settings = self.settings(entry);
+
         let mut cases = Vec::new();
-        for source in axis(&own.source, &common.source, &[End::Real]) {
-            for sink in axis(&own.sink, &common.sink, &[End::Real]) {
-                for (processes, threads) in axis(&own.workers, &common.workers, &[workers]) {
-                    let wires = axis(&own.wire, &common.wire, &["arrow".to_owned()]);
-                    // One process uses no wire.
-                    for wire in wires
-                        .into_iter()
-                        .take(if processes == 1 { 1 } else { usize::MAX })
-                    {
-                        cases.extend(axis(&own.strategy, &common.strategy, &all).into_iter().map(
-                            |strategy| Case {
+        for &source in &sources {
+            for &sink in &sinks {
+                for &(processes, threads) in &workers {
+                    // One process uses no wire, so it runs with only the first.
+                    let wires = if processes == 1 { &wires[..1] } else { &wires };
+                    for wire in wires {
+                        for strategy in &strategies {
+                            cases.push(Case {
                                 workload: entry.name.clone(),
                                 input: entry.input.clone(),
-                                strategy,
+                                strategy: strategy.clone(),
                                 processes,
                                 threads,
                                 wire: wire.clone(),
                                 source,
                                 sink,
-                                settings: settings.clone().collect(),
-                            },
-                        ));
+                                settings: settings.clone(),
+                            });
+                        }
                     }
                 }
             }
@@ -197,26 +242,26 @@ impl Sweep {
 }
 
 impl Case {
-    /// What the cases that are compared with each other have in common.
+    /// The processes and threads that the case runs on.
+    pub(crate) fn workers(&self) -> Workers {
+        Workers {
+            processes: self.processes,
+            threads: self.threads,
+        }
+    }
+
+    /// Describes what the cases that are compared with each other have in common.
     pub(crate) fn setting(&self) -> String {
-        let null = |end, name| {
-            if end == End::Null {
-                format!(", null {name}")
-            } else {
-                String::new()
-            }
-        };
-        let wire = if self.processes == 1 {
-            String::new()
-        } else {
-            format!(", {}", self.wire)
-        };
-        format!(
-            "{} × {} threads{wire}{}{}",
-            self.processes,
-            self.threads,
-            null(self.source, "source"),
-            null(self.sink, "sink")
-        )
+        let mut setting = format!("{} × {} threads", self.processes, self.threads);
+        if self.processes != 1 {
+            setting += &format!(", {}", self.wire);
+        }
+        if self.source == End::Null {
+            setting += ", null source";
+        }
+        if self.sink == End::Null {
+            setting += ", null sink";
+        }
+        setting
     }
 }

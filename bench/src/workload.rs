@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use tpchgen::generators::LineItemGenerator;
 
@@ -17,8 +18,10 @@ const LINEITEM_FILES: i32 = 16;
 const MAX_PARTITIONS: u64 = 10_000_000;
 /// How often a drifting hot key changes.
 const DRIFTS: f64 = 8.0;
-/// Of a generated row: in memory, and in a file.
-pub(crate) const ROW_BYTES: (u64, u64) = (46, 14);
+/// The size of a generated row in memory.
+pub(crate) const ROW_BYTES: u64 = 46;
+/// The size of a generated row in a data file.
+pub(crate) const ENCODED_ROW_BYTES: u64 = 14;
 
 const COLUMNS: &str =
     "id BIGINT, part INT, amount DECIMAL(12,2), day DATE, kind STRING, note STRING";
@@ -31,21 +34,19 @@ const WORDS: [&str; 16] = [
     "keel", "pilot", "quay", "reef", "shoal", "wharf",
 ];
 
+/// What a sweep loads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub(crate) enum Workload {
+    /// Rows that are made up, with a chosen distribution of keys.
     Generated(Generated),
-    /// TPC-H's.
-    Lineitem {
-        scale: f64,
-        partition_by: String,
-    },
+    /// The lineitem table of TPC-H, at a scale factor and with a partition expression.
+    Lineitem { scale: f64, partition_by: String },
     /// The user's own statements, which make their tables and load them.
-    Script {
-        path: PathBuf,
-    },
+    Script { path: PathBuf },
 }
 
+/// The parameters of made-up rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Generated {
@@ -58,100 +59,97 @@ pub(crate) struct Generated {
     seed: u32,
 }
 
+/// How the rows are spread over the partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Keys {
+    /// Every key is equally likely.
     Uniform,
+    /// The keys follow Zipf's law.
     Zipf,
+    /// One key takes a fixed share, and the rest is uniform.
     Hot,
+    /// One key takes a fixed share, and which one it is changes along the input.
     Drifting,
+    /// The keys rise along the input, so that each file has few.
     Clustered,
 }
 
 impl Workload {
-    /// Checks it, and finds a script from the directory of the sweep file.
+    /// Checks the workload, and finds a script's path from the directory of the sweep file.
     pub(crate) fn settle(&mut self, directory: &Path) -> Result<()> {
         match self {
-            Self::Generated(own) if own.rows == 0 || !(1..=MAX_PARTITIONS).contains(&own.partitions) => {
-                Err(format!("it needs rows, and from 1 to {MAX_PARTITIONS} partitions").into())
-            }
-            Self::Generated(own) => match (own.keys, own.skew) {
-                (Keys::Uniform | Keys::Clustered, None) | (Keys::Zipf, Some(0.0..=10.0)) => Ok(()),
-                (Keys::Hot | Keys::Drifting, Some(0.0..=1.0)) => Ok(()),
-                _ => Err("skew is the exponent of zipf keys, up to 10, or the share of a hot or drifting key, up to 1"
-                    .into()),
-            },
+            Self::Generated(generated) => generated.check(),
             Self::Lineitem { scale, .. } if *scale > 0.0 => Ok(()),
             Self::Lineitem { .. } => Err("its scale must be above 0".into()),
             Self::Script { path } => {
-                *path = directory.join(&path).canonicalize().map_err(|error| format!("{}: {error}", path.display()))?;
+                let found = directory.join(&path).canonicalize();
+                *path = found.map_err(|error| format!("{}: {error}", path.display()))?;
                 Ok(())
             }
         }
     }
 
-    /// The arguments of `run` that load it. Its files are written below `inputs`, unless they are there.
+    /// Returns the arguments of `run` that load the workload. Its files are written below `inputs`,
+    /// unless they are there.
     pub(crate) fn arguments(&self, source: End, inputs: &Path) -> Result<Vec<String>> {
-        let load = |name: String,
-                    files: u64,
-                    write: &dyn Fn(u64, &mut dyn Write) -> std::io::Result<()>|
-         -> Result<String> {
-            let pattern = generate(&inputs.join(name), files, write)?
-                .join("*")
-                .display()
-                .to_string();
-            Ok(format!(
-                "LOAD LABEL bench (DATA INFILE({}) INTO TABLE t COLUMNS TERMINATED BY '|')",
-                serde_json::json!(pattern)
-            ))
-        };
-        let (columns, partitioning, statement) = match (self, source) {
-            (Self::Generated(own), End::Null) => (COLUMNS, "part", own.insert()),
-            (Self::Generated(own), _) => {
-                let (keys, mut hasher) = (own.key_stream(), DefaultHasher::new());
-                format!("{own:?}").hash(&mut hasher);
-                (
-                    COLUMNS,
-                    "part",
-                    load(
-                        format!("{:x}", hasher.finish()),
-                        own.files(),
-                        &|file, out| own.write(file, keys(file), out),
-                    )?,
-                )
+        match (self, source) {
+            (Self::Generated(generated), End::Null) => {
+                Ok(create_and_fill(COLUMNS, "part", &generated.insert()))
             }
-            (_, End::Null) => return Err("only a generated workload has a null source".into()),
-            (Self::Script { path }, _) => return Ok(vec![path.display().to_string()]),
+            (Self::Generated(generated), End::Real) => {
+                let directory = generated.write_files(inputs)?;
+                Ok(create_and_fill(COLUMNS, "part", &load(&directory)))
+            }
+            (_, End::Null) => Err("only a generated workload has a null source".into()),
+            (Self::Script { path }, End::Real) => Ok(vec![path.display().to_string()]),
             (
                 Self::Lineitem {
                     scale,
                     partition_by,
                 },
-                _,
+                End::Real,
             ) => {
-                let write = |file: u64, out: &mut dyn Write| {
-                    let rows = LineItemGenerator::new(*scale, file as i32 + 1, LINEITEM_FILES);
-                    rows.iter().try_for_each(|row| {
-                        writeln!(out, "{}", row.to_string().trim_end_matches('|'))
-                    })
-                };
-                (
-                    LINEITEM,
-                    partition_by.as_str(),
-                    load(format!("lineitem-{scale}"), LINEITEM_FILES as u64, &write)?,
-                )
+                let directory = write_lineitem_files(*scale, inputs)?;
+                Ok(create_and_fill(LINEITEM, partition_by, &load(&directory)))
             }
-        };
-        Ok(vec![
-            "-e".to_owned(),
-            format!(
-                "CREATE TABLE t ({columns}) PARTITION BY LIST ({partitioning}) (); {statement}"
-            ),
-        ])
+        }
     }
 }
 
-/// The directory appears only once it is whole.
+/// The arguments of `run` that create the table `t` and then run `statement`.
+fn create_and_fill(columns: &str, partitioning: &str, statement: &str) -> Vec<String> {
+    let sql =
+        format!("CREATE TABLE t ({columns}) PARTITION BY LIST ({partitioning}) (); {statement}");
+    vec!["-e".to_owned(), sql]
+}
+
+/// The statement that loads the files of a directory into `t`.
+fn load(directory: &Path) -> String {
+    let pattern = directory.join("*").display().to_string();
+    format!(
+        "LOAD LABEL bench (DATA INFILE({}) INTO TABLE t COLUMNS TERMINATED BY '|')",
+        serde_json::json!(pattern)
+    )
+}
+
+/// Writes the lineitem table below `inputs`, unless it is there, and returns its directory.
+fn write_lineitem_files(scale: f64, inputs: &Path) -> Result<PathBuf> {
+    let directory = inputs.join(format!("lineitem-{scale}"));
+    generate(&directory, LINEITEM_FILES as u64, &|file, out| {
+        write_lineitem(scale, file, out)
+    })
+}
+
+fn write_lineitem(scale: f64, file: u64, out: &mut dyn Write) -> std::io::Result<()> {
+    let rows = LineItemGenerator::new(scale, file as i32 + 1, LINEITEM_FILES);
+    for row in rows.iter() {
+        writeln!(out, "{}", row.to_string().trim_end_matches('|'))?;
+    }
+    Ok(())
+}
+
+/// Fills a directory with files, unless it exists. It gets its name only once it is whole.
 fn generate(
     directory: &Path,
     files: u64,
@@ -163,7 +161,7 @@ fn generate(
         for file in 0..files {
             let mut out = BufWriter::new(File::create(unfinished.join(format!("{file:06}.csv")))?);
             write(file, &mut out)?;
-            // Or the first runs would pay for writing it back.
+            // Without this, the first runs would pay for writing the file to disk.
             out.into_inner()?.sync_all()?;
         }
         std::fs::rename(unfinished, directory)?;
@@ -171,53 +169,105 @@ fn generate(
     Ok(directory.to_owned())
 }
 
+/// Draws the partition keys of a generated workload.
+pub(crate) struct KeyStream<'a> {
+    workload: &'a Generated,
+    skew: f64,
+    /// For Zipf keys, the sum of the weights up to and including each key.
+    cumulative_weights: Vec<f64>,
+    total_weight: f64,
+}
+
+impl KeyStream<'_> {
+    /// Returns the key of each row of a file. They are the same each time.
+    pub(crate) fn of_file(&self, file: u64) -> Vec<u64> {
+        let mut random = Rng::with_seed(self.workload.seed_of(file));
+        let first = file * FILE_ROWS;
+        let end = self.workload.rows.min(first + FILE_ROWS);
+        (first..end).map(|row| self.key(row, &mut random)).collect()
+    }
+
+    fn key(&self, row: u64, random: &mut Rng) -> u64 {
+        let rows = self.workload.rows;
+        let partitions = self.workload.partitions;
+        match self.workload.keys {
+            Keys::Clustered => (u128::from(row) * u128::from(partitions) / u128::from(rows)) as u64,
+            Keys::Zipf => {
+                let drawn = random.f64() * self.total_weight;
+                self.cumulative_weights.partition_point(|sum| *sum < drawn) as u64
+            }
+            Keys::Hot if random.f64() < self.skew => 0,
+            Keys::Drifting if random.f64() < self.skew => {
+                (row as f64 * DRIFTS / rows as f64) as u64 % partitions
+            }
+            _ => random.u64(..partitions),
+        }
+    }
+}
+
 impl Generated {
+    fn check(&self) -> Result<()> {
+        if self.rows == 0 || !(1..=MAX_PARTITIONS).contains(&self.partitions) {
+            return Err(format!("it needs rows, and from 1 to {MAX_PARTITIONS} partitions").into());
+        }
+        let is_skew_valid = match self.keys {
+            Keys::Uniform | Keys::Clustered => self.skew.is_none(),
+            Keys::Zipf => matches!(self.skew, Some(0.0..=10.0)),
+            Keys::Hot | Keys::Drifting => matches!(self.skew, Some(0.0..=1.0)),
+        };
+        if !is_skew_valid {
+            return Err("skew is the exponent of zipf keys, up to 10, or the share of a hot or drifting key, up to 1".into());
+        }
+        Ok(())
+    }
+
+    /// The number of files that the rows fill.
     pub(crate) fn files(&self) -> u64 {
         self.rows.div_ceil(FILE_ROWS)
     }
 
-    /// Gives the key of each row of a file.
-    pub(crate) fn key_stream(&self) -> impl Fn(u64) -> Vec<u64> {
-        let (skew, mut sum) = (self.skew.unwrap_or(0.0), 0.0);
-        let ranks = (1..=self.partitions).take_while(|_| self.keys == Keys::Zipf);
-        let cumulative: Vec<f64> = ranks
-            .map(|rank| {
-                sum += (rank as f64).powf(-skew);
-                sum
-            })
-            .collect();
-        move |file| {
-            let mut random = fastrand::Rng::with_seed(u64::from(self.seed) << 32 | file);
-            let key = |row: u64| match self.keys {
-                Keys::Clustered => {
-                    (u128::from(row) * u128::from(self.partitions) / u128::from(self.rows)) as u64
-                }
-                Keys::Zipf => {
-                    let drawn = random.f64() * sum;
-                    cumulative.partition_point(|passed| *passed < drawn) as u64
-                }
-                Keys::Hot if random.f64() < skew => 0,
-                Keys::Drifting if random.f64() < skew => {
-                    (row as f64 * DRIFTS / self.rows as f64) as u64 % self.partitions
-                }
-                _ => random.u64(..self.partitions),
-            };
-            (file * FILE_ROWS..self.rows.min((file + 1) * FILE_ROWS))
-                .map(key)
-                .collect()
+    fn seed_of(&self, file: u64) -> u64 {
+        (u64::from(self.seed) << 32) | file
+    }
+
+    /// Prepares to draw the keys of the rows.
+    pub(crate) fn key_stream(&self) -> KeyStream<'_> {
+        let skew = self.skew.unwrap_or(0.0);
+        let mut cumulative_weights = Vec::new();
+        let mut total_weight = 0.0;
+        if self.keys == Keys::Zipf {
+            for rank in 1..=self.partitions {
+                total_weight += (rank as f64).powf(-skew);
+                cumulative_weights.push(total_weight);
+            }
+        }
+        KeyStream {
+            workload: self,
+            skew,
+            cumulative_weights,
+            total_weight,
         }
     }
 
+    /// Writes the files below `inputs`, unless they are there, and returns their directory.
+    fn write_files(&self, inputs: &Path) -> Result<PathBuf> {
+        let mut hasher = DefaultHasher::new();
+        format!("{self:?}").hash(&mut hasher);
+        let directory = inputs.join(format!("{:x}", hasher.finish()));
+        let keys = self.key_stream();
+        generate(&directory, self.files(), &|file, out| {
+            self.write(file, keys.of_file(file), out)
+        })
+    }
+
     fn write(&self, file: u64, keys: Vec<u64>, out: &mut dyn Write) -> std::io::Result<()> {
-        let mut random = fastrand::Rng::with_seed(!(u64::from(self.seed) << 32 | file));
+        let mut random = Rng::with_seed(!self.seed_of(file));
         for (id, key) in (file * FILE_ROWS..).zip(keys) {
             let [kind, a, b, c, d] = std::array::from_fn(|_| WORDS[random.usize(..WORDS.len())]);
-            let (cents, month, day, serial) = (
-                random.u32(..1_000_000),
-                random.u8(1..=12),
-                random.u8(1..=28),
-                random.u16(..),
-            );
+            let cents = random.u32(..1_000_000);
+            let month = random.u8(1..=12);
+            let day = random.u8(1..=28);
+            let serial = random.u16(..);
             writeln!(
                 out,
                 "{id}|{key}|{}.{:02}|2030-{month:02}-{day:02}|{kind}|{a} {b} {c} {d} {serial}",
@@ -228,28 +278,28 @@ impl Generated {
         Ok(())
     }
 
-    /// Rows of the same width and spread, computed and not read. Its Zipf keys follow the continuous curve.
+    /// A statement that computes rows of the same width and spread, and reads none. Its Zipf keys
+    /// follow the continuous curve.
     fn insert(&self) -> String {
-        let (rows, partitions, skew) = (self.rows, self.partitions, self.skew.unwrap_or(0.0));
+        let rows = self.rows;
+        let partitions = self.partitions;
+        let skew = self.skew.unwrap_or(0.0);
+        // This gives an SQL expression for a number from 0 up to 1 that looks random.
         let draw = |step: u64| {
             format!(
                 "((number + {}) % 2147483647 * {step} % 4294967296 / 4294967296e0)",
                 self.seed
             )
         };
-        let (first, uniform) = (
-            draw(2_654_435_761),
-            format!("floor({} * {partitions})", draw(1_779_033_703)),
-        );
+        let first = draw(2_654_435_761);
+        let uniform = format!("floor({} * {partitions})", draw(1_779_033_703));
         let key = match self.keys {
             Keys::Uniform => uniform,
             Keys::Clustered => format!("floor(number / {rows}e0 * {partitions})"),
             Keys::Zipf if skew == 1.0 => format!("floor(power({partitions} + 1e0, {first})) - 1"),
             Keys::Zipf => {
-                let (top, root) = (
-                    (partitions as f64 + 1.0).powf(1.0 - skew) - 1.0,
-                    1.0 / (1.0 - skew),
-                );
+                let top = (partitions as f64 + 1.0).powf(1.0 - skew) - 1.0;
+                let root = 1.0 / (1.0 - skew);
                 format!("floor(power({top:e} * {first} + 1, {root:e})) - 1")
             }
             Keys::Hot => format!("if({first} < {skew:e}, 0, {uniform})"),

@@ -1,7 +1,8 @@
 //! Runs small sweeps with real processes.
 
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -16,18 +17,54 @@ fn command(program: impl AsRef<Path>, directory: &Path, arguments: &str) -> Comm
     command
 }
 
+/// What a command wrote to its standard output and its standard error.
+struct Printed {
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs a command, and asserts that it succeeds.
 #[track_caller]
-fn succeed(command: &mut Command) -> (String, String) {
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = command.output().unwrap();
-    assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
-    (
-        String::from_utf8(stdout).unwrap(),
-        String::from_utf8(stderr).unwrap(),
-    )
+fn succeed(command: &mut Command) -> Printed {
+    let output = command.output().unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Printed {
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+/// Listens on a free port below the range that the system hands out, so that no other test takes it
+/// between the runs.
+fn free_port() -> TcpListener {
+    loop {
+        if let Ok(listener) = TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..30_000))) {
+            return listener;
+        }
+    }
+}
+
+/// Writes a host file of two free ports.
+fn write_hosts(path: &Path) {
+    let first = free_port();
+    let second = free_port();
+    let addresses = format!(
+        "{}\n{}",
+        first.local_addr().unwrap(),
+        second.local_addr().unwrap()
+    );
+    std::fs::write(path, addresses).unwrap();
+}
+
+/// The rows and the files of a run.
+fn counts(record: &Value) -> [u64; 2] {
+    let rows = record["report"]["rows"]["loaded"].as_u64().unwrap();
+    let files = record["report"]["files"].as_u64().unwrap();
+    [rows, files]
 }
 
 fn with_sweep(text: &str) -> tempfile::TempDir {
@@ -62,20 +99,14 @@ fn a_sweep_covers_its_axes_resumes_and_reports() {
         name = "own"
         input = { kind = "script", path = "<own>.sql" }"#,
     );
-    let (path, file) = (directory.path(), directory.path().join("out/results.jsonl"));
+    let path = directory.path();
+    let file = path.join("out/results.jsonl");
     std::fs::write(
         path.join("<own>.sql"),
         "CREATE TABLE a (n INT); INSERT INTO a VALUES (1), (2)",
     )
     .unwrap();
     succeed(&mut command(BENCH, path, "sweep s.toml --out out"));
-    let counts = |record: &Value| {
-        [
-            &record["report"]["rows"]["loaded"],
-            &record["report"]["files"],
-        ]
-        .map(|n| n.as_u64().unwrap())
-    };
     let first: Vec<_> = results(file.clone()).iter().map(counts).collect();
     assert_eq!(
         first,
@@ -91,7 +122,7 @@ fn a_sweep_covers_its_axes_resumes_and_reports() {
 
     let text = std::fs::read_to_string(&file).unwrap();
     std::fs::write(&file, &text[..text.len() - 20]).unwrap();
-    let (_, said) = succeed(&mut command(BENCH, path, "sweep s.toml --out out"));
+    let said = succeed(&mut command(BENCH, path, "sweep s.toml --out out")).stderr;
     assert!(
         said.starts_with("own 1/1") && said.lines().count() == 2,
         "{said}"
@@ -104,13 +135,8 @@ fn a_sweep_covers_its_axes_resumes_and_reports() {
             && !page.contains("<own>")
     );
     assert!(page.contains(&std::fs::read_to_string(path.join("out/zipf.svg")).unwrap()));
-    assert_eq!(
-        std::fs::read_to_string(path.join("out/results.csv"))
-            .unwrap()
-            .lines()
-            .count(),
-        7
-    );
+    let csv = std::fs::read_to_string(path.join("out/results.csv")).unwrap();
+    assert_eq!(csv.lines().count(), 7);
 }
 
 #[test]
@@ -138,16 +164,7 @@ fn processes_that_were_launched_apart_run_one_sweep() {
         "warmup = 0\nrepeats = 5\nvary.strategy = ['hash']
         workload = [{ name = 'a', repeats = 2, input = { kind = 'generated', keys = 'uniform', rows = 500, partitions = 4 } }]",
     );
-    // Below the range that the system hands out, so that no other test takes one between the runs.
-    let free = || std::net::TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..30_000))).ok();
-    let listeners = [(); 2].map(|()| std::iter::repeat_with(free).flatten().next().unwrap());
-    std::fs::write(
-        directory.path().join("hosts"),
-        listeners
-            .map(|own| own.local_addr().unwrap().to_string())
-            .join("\n"),
-    )
-    .unwrap();
+    write_hosts(&directory.path().join("hosts"));
     let rank = |rank| {
         command(
             BENCH,
@@ -184,17 +201,18 @@ fn simulated_counts_agree_with_real_runs_at_four_workers() {
         directory.path(),
         "simulate s.toml --out out",
     ));
-    let [real, simulated] = ["out", "out/simulation"]
-        .map(|out| results(directory.path().join(out).join("results.jsonl")));
-    assert_eq!((real.len(), simulated.len()), (10, 10));
+    let real = results(directory.path().join("out/results.jsonl"));
+    let simulated = results(directory.path().join("out/simulation/results.jsonl"));
+    assert_eq!(real.len(), 10);
+    assert_eq!(simulated.len(), 10);
     for (real, simulated) in real.iter().zip(&simulated) {
         for count in [
             "/report/files",
             "/report/exchange/imbalance",
             "/report/exchange/bytes_between_workers",
         ] {
-            let [one, other] =
-                [real, simulated].map(|record| record.pointer(count).unwrap().as_f64().unwrap());
+            let one = real.pointer(count).unwrap().as_f64().unwrap();
+            let other = simulated.pointer(count).unwrap().as_f64().unwrap();
             assert!(
                 (one - other).abs() <= one * 0.1,
                 "{} {count}: {one} and {other}",
@@ -202,11 +220,8 @@ fn simulated_counts_agree_with_real_runs_at_four_workers() {
             );
         }
     }
-    assert!(
-        std::fs::read_to_string(directory.path().join("out/simulation/a.svg"))
-            .unwrap()
-            .contains("SIMULATION")
-    );
+    let svg = std::fs::read_to_string(directory.path().join("out/simulation/a.svg")).unwrap();
+    assert!(svg.contains("SIMULATION"));
 }
 
 #[test]
@@ -218,7 +233,7 @@ fn an_outside_strategy_is_in_sql_in_explain_and_in_the_benchmark() {
     );
     let sql = "CREATE TABLE t (p INT) PARTITION BY LIST (p) (); SET exchange = w_choices, w_choices_head_share = 0.9;
         EXPLAIN ANALYZE INSERT INTO t VALUES (1), (1), (1), (2)";
-    let (plan, _) = succeed(command(&example, directory.path(), "run -w 2 -e").arg(sql));
+    let plan = succeed(command(&example, directory.path(), "run -w 2 -e").arg(sql)).stdout;
     assert!(
         plan.contains("PhysicalDistribute[w_choices]") && plan.contains("counter head_rows: 3"),
         "{plan}"
@@ -228,8 +243,7 @@ fn an_outside_strategy_is_in_sql_in_explain_and_in_the_benchmark() {
         directory.path(),
         "sweep s.toml --out out",
     ));
-    assert!(
-        results(directory.path().join("out/results.jsonl"))[0]["report"]["exchange"]["counters"]["head_rows"].as_u64()
-            > Some(700)
-    );
+    let runs = results(directory.path().join("out/results.jsonl"));
+    let head_rows = &runs[0]["report"]["exchange"]["counters"]["head_rows"];
+    assert!(head_rows.as_u64().unwrap() > 700);
 }

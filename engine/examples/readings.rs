@@ -22,26 +22,24 @@ struct Arguments {
     workers: WorkerFlags,
 }
 
+/// Computes the readings of one sensor.
 fn readings_of(sensor: i64) -> Result<RecordBatch, ArrowError> {
-    let celsius = (0..10_000).map(|tick| sensor as f64 + (tick as f64 / 100.0).sin());
-    RecordBatch::try_from_iter([
-        (
-            "sensor",
-            Arc::new(Int64Array::from_value(sensor, celsius.len())) as ArrayRef,
-        ),
-        ("celsius", Arc::new(Float64Array::from_iter_values(celsius))),
-    ])
+    let readings = (0..10_000).map(|tick| sensor as f64 + (tick as f64 / 100.0).sin());
+    let sensors: ArrayRef = Arc::new(Int64Array::from_value(sensor, readings.len()));
+    let celsius: ArrayRef = Arc::new(Float64Array::from_iter_values(readings));
+    RecordBatch::try_from_iter([("sensor", sensors), ("celsius", celsius)])
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments = Arguments::parse();
-    // Every process but the first only works for that one.
+    // Only the first process gets a loader. The others work for it here, until it ends.
     let Some(mut loader) = Loader::with_workers(&arguments.warehouse, &arguments.workers)? else {
         return Ok(());
     };
     loader.execute("CREATE TABLE IF NOT EXISTS readings (sensor BIGINT, celsius DOUBLE) PARTITIONED BY (sensor)")?;
 
-    let batches = RecordBatchIterator::new((0..8).map(readings_of), readings_of(0)?.schema());
+    let schema = readings_of(0)?.schema();
+    let batches = RecordBatchIterator::new((0..8).map(readings_of), schema);
     let report = loader.load("readings", "first_day", batches)?;
     println!(
         "{} rows in {} files, on {} process(es)",

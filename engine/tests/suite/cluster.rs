@@ -12,9 +12,15 @@ const LOAD: &str = r#"CREATE TABLE t (n BIGINT) PARTITION BY LIST (bucket(8, n))
 
 /// Writes a host file of free ports, and returns them.
 pub fn hosts(sandbox: &Sandbox, count: usize) -> Vec<String> {
-    // Below the range that the system hands out, so that no other test's connection takes one meanwhile.
-    let free = || TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..30_000))).ok();
-    let listeners: Vec<_> = std::iter::repeat_with(free).flatten().take(count).collect();
+    let mut listeners = Vec::new();
+    while listeners.len() < count {
+        // The port is below the range that the system hands out, so that no other test's connection
+        // takes it meanwhile.
+        let port = fastrand::u16(10_000..30_000);
+        if let Ok(listener) = TcpListener::bind(("127.0.0.1", port)) {
+            listeners.push(listener);
+        }
+    }
     let addresses: Vec<_> = listeners
         .iter()
         .map(|listener| listener.local_addr().unwrap().to_string())
@@ -31,21 +37,27 @@ fn start(sandbox: &Sandbox, flags: &str, secret: &str, sql: &str) -> Child {
         .unwrap()
 }
 
+/// Opens two connections to a process that may not be listening yet.
+fn connect_twice(address: &str) -> Vec<TcpStream> {
+    let mut connections = Vec::new();
+    for _ in 0..2000 {
+        match TcpStream::connect(address) {
+            Ok(connection) => connections.push(connection),
+            Err(_) => std::thread::sleep(Duration::from_millis(10)),
+        }
+        if connections.len() == 2 {
+            break;
+        }
+    }
+    connections
+}
+
 #[test]
 fn two_processes_load_together_though_strangers_call() {
     let sandbox = Sandbox::new();
     let address = hosts(&sandbox, 2).remove(0);
     let leader = start(&sandbox, "-w 2 -p 0", "hush", LOAD);
-    let call = || {
-        TcpStream::connect(&address)
-            .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
-            .ok()
-    };
-    let mut strangers: Vec<_> = std::iter::repeat_with(call)
-        .take(2000)
-        .flatten()
-        .take(2)
-        .collect();
+    let mut strangers = connect_twice(&address);
     strangers[0].write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     wait(start(&sandbox, "-w 2 -p 1", "guess", LOAD))
         .fails(2, "has a different TIDELOAD_CLUSTER_SECRET");
@@ -63,10 +75,10 @@ fn a_follower_ends_as_the_leader_does() {
     ] {
         let sandbox = Sandbox::new();
         hosts(&sandbox, 2);
-        let processes = ["-w 1 -p 0", "-w 1 -p 1"].map(|flags| start(&sandbox, flags, "", sql));
-        processes
-            .into_iter()
-            .for_each(|process| _ = wait(process).fails(1, saying));
+        let leader = start(&sandbox, "-w 1 -p 0", "", sql);
+        let follower = start(&sandbox, "-w 1 -p 1", "", sql);
+        wait(leader).fails(1, saying);
+        wait(follower).fails(1, saying);
     }
 }
 
@@ -74,14 +86,10 @@ fn a_follower_ends_as_the_leader_does() {
 fn processes_of_different_shapes_name_the_difference() {
     let sandbox = Sandbox::new();
     hosts(&sandbox, 2);
-    let processes = [
-        "-w 1 -p 0 --connect-timeout 5",
-        "-w 2 -p 1 --connect-timeout 5",
-    ]
-    .map(|flags| start(&sandbox, flags, "", LOAD));
-    processes
-        .into_iter()
-        .for_each(|process| _ = wait(process).fails(2, "has -w "));
+    let leader = start(&sandbox, "-w 1 -p 0 --connect-timeout 5", "", LOAD);
+    let follower = start(&sandbox, "-w 2 -p 1 --connect-timeout 5", "", LOAD);
+    wait(leader).fails(2, "has -w ");
+    wait(follower).fails(2, "has -w ");
 }
 
 #[test]

@@ -1,28 +1,19 @@
-//! `demo`, `shell` and `completions`.
+//! Tests the commands `demo`, `shell` and `completions`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use crate::sandbox::{Sandbox, wait};
+use crate::sandbox::{Sandbox, run_command, wait};
 
 #[test]
 fn the_demo_loads_once_wherever_it_runs() {
-    let (sandbox, warehouse) = (Sandbox::new(), "it's[a]{b}");
+    let sandbox = Sandbox::new();
+    let warehouse = "it's[a]{b}";
     for _ in 0..2 {
-        let outcome = wait(
-            sandbox
-                .command()
-                .args(["demo", "--warehouse", warehouse])
-                .spawn()
-                .unwrap(),
-        )
-        .ok();
-        assert!(
-            ["Tromsø", "SqlCatalog", ".metadata.json"]
-                .iter()
-                .all(|part| outcome.stdout.contains(part)),
-            "{outcome:?}"
-        );
+        let outcome = run_command(sandbox.command().args(["demo", "--warehouse", warehouse])).ok();
+        for part in ["Tromsø", "SqlCatalog", ".metadata.json"] {
+            assert!(outcome.stdout.contains(part), "{outcome:?}");
+        }
     }
     let counted = sandbox
         .run(
@@ -35,14 +26,8 @@ fn the_demo_loads_once_wherever_it_runs() {
 
 #[test]
 fn completions_know_the_flags() {
-    let outcome = wait(
-        Sandbox::new()
-            .command()
-            .args(["completions", "bash"])
-            .spawn()
-            .unwrap(),
-    )
-    .ok();
+    let sandbox = Sandbox::new();
+    let outcome = run_command(sandbox.command().args(["completions", "bash"])).ok();
     assert!(outcome.stdout.contains("--local-root") && outcome.stdout.contains("--spawn"));
 }
 
@@ -57,12 +42,9 @@ fn the_shell_joins_lines_outlives_errors_and_keeps_no_secret() {
         .spawn()
         .unwrap();
     let typed = "SELECT 'a;\nb' -- not yet;\n AS text;\nSELEC 1;\nSET \"s3.secret_key\" = 'hush';\nSELECT 2 AS two;\nquit\nSELECT 3;\n";
-    shell
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(typed.as_bytes())
-        .unwrap();
+    let mut keyboard = shell.stdin.take().unwrap();
+    keyboard.write_all(typed.as_bytes()).unwrap();
+    drop(keyboard);
     let outcome = wait(shell).ok();
     assert_eq!(outcome.stdout, "text\na;\\nb\ntwo\n2\n");
     assert!(outcome.stderr.contains("SELEC"), "{outcome:?}");

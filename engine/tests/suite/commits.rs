@@ -1,6 +1,6 @@
 //! Real races between processes on one warehouse.
 
-use crate::sandbox::{Sandbox, repository, wait};
+use crate::sandbox::{Sandbox, repository, run_command, wait};
 
 #[test]
 fn loads_from_several_processes_all_land() {
@@ -11,7 +11,9 @@ fn loads_from_several_processes_all_land() {
         )
     };
     let racers: Vec<_> = (1..=6).map(|n| sandbox.start("-w 1", &sql(n))).collect();
-    racers.into_iter().for_each(|racer| _ = wait(racer).ok());
+    for racer in racers {
+        wait(racer).ok();
+    }
     assert_eq!(sandbox.rows("SELECT count(*), sum(n) FROM t"), ["12\t42"]);
     // A first metadata file, and three files for each commit: the losers of a race cleaned up.
     assert_eq!(
@@ -26,11 +28,13 @@ fn racing_runs_of_one_label_load_once() {
     sandbox.run("", "CREATE TABLE t (n BIGINT)").ok();
     let sql = r#"INSERT INTO t WITH LABEL once SELECT number FROM numbers("number" = "300000")"#;
     let racers: Vec<_> = (0..4).map(|_| sandbox.start("-w 1", sql)).collect();
-    let replays = racers
-        .into_iter()
-        .map(|racer| wait(racer).ok())
-        .filter(|run| run.stderr.contains("Nothing was loaded"));
-    assert_eq!(replays.count(), 3);
+    let mut replays = 0;
+    for racer in racers {
+        if wait(racer).ok().stderr.contains("Nothing was loaded") {
+            replays += 1;
+        }
+    }
+    assert_eq!(replays, 3);
     assert_eq!(sandbox.rows("SELECT count(*) FROM t"), ["300000"]);
 }
 
@@ -45,9 +49,8 @@ fn the_example_runs_twice_and_loads_once() {
             "--format=csv",
             "--warehouse",
         ]);
-        let stdout = wait(command.arg(sandbox.path("warehouse")).spawn().unwrap())
-            .ok()
-            .stdout;
+        command.arg(sandbox.path("warehouse"));
+        let stdout = run_command(&mut command).ok().stdout;
         assert!(
             stdout.contains("\nBergen,60,") && stdout.contains("\nOslo,60,"),
             "{stdout}"

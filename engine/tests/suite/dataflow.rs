@@ -13,14 +13,13 @@ const SHAPES: [&str; 4] = [
     "--spawn 3 -w 1 --set wire=arrow_lz4",
 ];
 
-/// Three files whose quoted values look like whole rows, so that splits guess wrong. Returns the rows as TSV.
+/// Writes three files whose quoted values look like whole rows, so that splits guess wrong. Returns
+/// the rows as TSV.
 fn write_input(sandbox: &Sandbox, seed: u64, rows: usize, partitions: usize) -> Vec<String> {
-    let (mut random, mut expected) = (fastrand::Rng::with_seed(seed), Vec::new());
-    for (file, ids) in (0..rows)
-        .collect::<Vec<_>>()
-        .chunks(rows.div_ceil(3))
-        .enumerate()
-    {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut expected = Vec::new();
+    let all_ids: Vec<usize> = (0..rows).collect();
+    for (file, ids) in all_ids.chunks(rows.div_ceil(3)).enumerate() {
         let mut text = "id,p,note\n".to_owned();
         for id in ids {
             let note = match random.u8(..8) {
@@ -28,18 +27,11 @@ fn write_input(sandbox: &Sandbox, seed: u64, rows: usize, partitions: usize) -> 
                 1 => format!("say \"{id}\""),
                 kind => format!("kind {kind}"),
             };
-            writeln!(
-                text,
-                "{id},{},\"{}\"",
-                id % partitions,
-                note.replace('"', "\"\"")
-            )
-            .unwrap();
-            expected.push(format!(
-                "{id}\t{}\t{}",
-                id % partitions,
-                note.replace('\n', "\\n")
-            ));
+            let partition = id % partitions;
+            let in_csv = note.replace('"', "\"\"");
+            let in_tsv = note.replace('\n', "\\n");
+            writeln!(text, "{id},{partition},\"{in_csv}\"").unwrap();
+            expected.push(format!("{id}\t{partition}\t{in_tsv}"));
         }
         sandbox.write(&format!("in/{file}.csv"), text);
     }
@@ -48,9 +40,9 @@ fn write_input(sandbox: &Sandbox, seed: u64, rows: usize, partitions: usize) -> 
 
 #[test]
 fn any_workers_and_splits_give_the_same_rows_in_one_file_for_each_partition() {
-    for (seed, shape) in (0..).zip(SHAPES) {
+    for (seed, shape) in SHAPES.into_iter().enumerate() {
         let sandbox = Sandbox::new();
-        let expected = write_input(&sandbox, seed, 1500, 13);
+        let expected = write_input(&sandbox, seed as u64, 1500, 13);
         let flags = format!(
             "{shape} --set min_bytes_per_broker_scanner=1 --set split_bytes={}",
             97 << seed
@@ -95,17 +87,15 @@ fn epochs_by_size_and_by_time_hold_every_row_once_and_make_one_snapshot() {
 fn the_first_bad_row_is_named_by_its_line_and_nothing_is_left() {
     for shape in SHAPES {
         let sandbox = Sandbox::new();
-        let row = |id| {
+        let mut text = "id,p,note\n".to_owned();
+        for id in 0..1000 {
             if [700, 701, 950].contains(&id) {
-                format!("x{id},1,\"a\nb\"\n")
+                text += &format!("x{id},1,\"a\nb\"\n");
             } else {
-                format!("{id},{id},\"a\nb\"\n")
+                text += &format!("{id},{id},\"a\nb\"\n");
             }
-        };
-        sandbox.write(
-            "in/a.csv",
-            format!("id,p,note\n{}", (0..1000).map(row).collect::<String>()),
-        );
+        }
+        sandbox.write("in/a.csv", text);
         let flags = format!(
             "{shape} --set min_bytes_per_broker_scanner=1 --set split_bytes=200 --set epoch_bytes=5000"
         );
@@ -144,14 +134,14 @@ fn a_hot_partition_is_encoded_early_beside_small_ones_and_rolls_at_the_target_si
         ["120000\t120000"]
     );
     let files = "SELECT count(*), count(CASE WHEN file_size_in_bytes < 400000 THEN 1 END), max(file_size_in_bytes) < 700000 FROM t$files";
-    let [summary] = &sandbox.rows(files)[..] else {
-        panic!()
+    let rows = sandbox.rows(files);
+    assert_eq!(rows.len(), 1);
+    let summary = &rows[0];
+    let cells: Vec<&str> = summary.split('\t').collect();
+    let [all, small, bounded] = cells[..] else {
+        panic!("{summary} is not three values")
     };
-    let [all, small, bounded] = summary.split('\t').collect::<Vec<_>>()[..] else {
-        panic!()
-    };
-    assert!(
-        all.parse::<u32>().unwrap() > 10 && small.parse::<u32>().unwrap() <= 8 && bounded == "true",
-        "{summary}"
-    );
+    assert!(all.parse::<u32>().unwrap() > 10, "{summary}");
+    assert!(small.parse::<u32>().unwrap() <= 8, "{summary}");
+    assert_eq!(bounded, "true", "{summary}");
 }

@@ -11,20 +11,15 @@ const TOTAL: &str = "SELECT count(*), sum(id) FROM t";
 const WHOLE: &str = "6\t6";
 const EMPTY: &str = "0\t\\N";
 
-/// Six partitions with a row of 1 each, which have replaced others.
+/// Makes a table of six partitions, each with one row whose id is 1. These rows have replaced
+/// others.
 fn sandbox_with(create: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     let rows = |id| format!(r#"SELECT {id}, number FROM numbers("number" = "6")"#);
-    sandbox
-        .run(
-            "",
-            &format!(
-                "{create}; INSERT INTO t {}; INSERT OVERWRITE TABLE t {}",
-                rows(9),
-                rows(1)
-            ),
-        )
-        .ok();
+    let replaced = rows(9);
+    let kept = rows(1);
+    let sql = format!("{create}; INSERT INTO t {replaced}; INSERT OVERWRITE TABLE t {kept}");
+    sandbox.run("", &sql).ok();
     sandbox
 }
 
@@ -32,27 +27,29 @@ fn files_of_t(sandbox: &Sandbox) -> Vec<String> {
     sandbox.files("warehouse/default/t")
 }
 
+/// Checks that a failed DROP left the table whole, or else left nothing of it.
+fn check_whole_or_gone(sandbox: &Sandbox, fault: &str, create: &str) {
+    if sandbox.rows("SHOW TABLES") == ["t"] {
+        assert!(fault.starts_with("drop.before"), "{fault}");
+        assert_eq!(sandbox.rows(TOTAL), [WHOLE], "{fault}");
+    } else {
+        assert_eq!(files_of_t(sandbox), [""; 0], "{fault}");
+        assert_eq!(
+            sandbox.rows(&format!("{create}; {TOTAL}")),
+            [EMPTY],
+            "{fault}"
+        );
+    }
+}
+
 #[test]
 fn a_drop_survives() {
     for create in [ICEBERG, HIVE] {
-        let check = |sandbox: &Sandbox, fault: &str| {
-            if sandbox.rows("SHOW TABLES") == ["t"] {
-                assert!(fault.starts_with("drop.before"), "{fault}");
-                assert_eq!(sandbox.rows(TOTAL), [WHOLE], "{fault}");
-            } else {
-                assert_eq!(files_of_t(sandbox), [""; 0], "{fault}");
-                assert_eq!(
-                    sandbox.rows(&format!("{create}; {TOTAL}")),
-                    [EMPTY],
-                    "{fault}"
-                );
-            }
-        };
         at_every_fault(
             DROP_POINTS,
             || sandbox_with(create),
             |sandbox| sandbox.prepare("", "DROP TABLE t"),
-            check,
+            |sandbox, fault| check_whole_or_gone(sandbox, fault, create),
         );
     }
 }
@@ -70,9 +67,7 @@ fn a_truncate_survives() {
     for (create, own_points) in [(ICEBERG, of_iceberg), (HIVE, of_hive)] {
         let check = |sandbox: &Sandbox, fault: &str| {
             assert!(
-                [[WHOLE], [EMPTY]]
-                    .iter()
-                    .any(|rows| sandbox.rows(TOTAL) == rows),
+                sandbox.rows(TOTAL) == [WHOLE] || sandbox.rows(TOTAL) == [EMPTY],
                 "{fault}"
             );
             let again = format!("TRUNCATE TABLE t; INSERT INTO t VALUES (7, 0); {TOTAL}");
@@ -116,14 +111,9 @@ fn a_hive_table_of_3000_files_starts_empty_after_its_drop_was_killed() {
     let sandbox = Sandbox::new();
     sandbox.run("", HIVE).ok();
     for file in 0..3000 {
-        sandbox.write(
-            &format!(
-                "warehouse/default/t/zone={}/{:06}_0",
-                file / 100,
-                file % 100
-            ),
-            "1\n",
-        );
+        let zone = file / 100;
+        let name = format!("warehouse/default/t/zone={zone}/{:06}_0", file % 100);
+        sandbox.write(&name, "1\n");
     }
     crash_at(&sandbox, "drop.between:1", "", "DROP TABLE t");
     assert_eq!(files_of_t(&sandbox).len(), 2999);

@@ -1,6 +1,7 @@
-//! Every exchange strategy and wire codec loads the same rows, and each keeps what it promises about files and bytes.
+//! Every exchange strategy and wire codec loads the same rows, and each keeps what it promises
+//! about files and bytes.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
@@ -18,35 +19,33 @@ const STRATEGIES: [&str; 10] = [
     "stitch",
     "auto",
 ];
+/// The strategies that give each partition one writer, and so write the fewest files.
 const ONE_WRITER: [&str; 5] = ["gather", "hash", "locality", "stitch", "auto"];
 const CREATE: &str = r#"CREATE TABLE t (id INT, p INT, note STRING, tags ARRAY<INT>) PARTITION BY LIST (p) ()
     PROPERTIES ("write.parquet.row-group-limit" = "200");"#;
 const LOAD: &str = r#"LOAD LABEL l (DATA INFILE("in/*") INTO TABLE t);"#;
-/// Small enough for every strategy to act on small input.
+/// Thresholds that are low enough for every strategy to act on small input.
 const EAGER: &str =
     "--set min_bytes_per_broker_scanner=1 --set split_bytes=4000 --set skewed_round_bytes=9000
     --set skewed_slot_bytes=1000 --set range_sample_bytes=9000 --set range_interval_bytes=30000
     --set locality_sample_bytes=2000";
 
-/// Eight files. Returns the rows as TSV.
+/// Writes eight files, and returns their rows as TSV.
 fn write_input(
     sandbox: &Sandbox,
     rows: usize,
     mut partition: impl FnMut(usize) -> usize,
 ) -> Vec<String> {
-    let mut row = |id: usize| match id % 9 {
-        0 => format!("{id}\t{}\t\\N\t\\N", partition(id)),
-        _ => format!("{id}\t{}\tnote {}\t[{id}]", partition(id), id % 50),
-    };
-    let expected: Vec<String> = (0..rows).map(&mut row).collect();
+    let mut expected = Vec::new();
+    for id in 0..rows {
+        if id % 9 == 0 {
+            expected.push(format!("{id}\t{}\t\\N\t\\N", partition(id)));
+        } else {
+            expected.push(format!("{id}\t{}\tnote {}\t[{id}]", partition(id), id % 50));
+        }
+    }
     for (file, rows) in expected.chunks(rows.div_ceil(8)).enumerate() {
-        sandbox.write(
-            &format!("in/{file}.tsv"),
-            rows.iter().fold(String::new(), |mut text, row| {
-                writeln!(text, "{row}").unwrap();
-                text
-            }),
-        );
+        sandbox.write(&format!("in/{file}.tsv"), rows.join("\n") + "\n");
     }
     expected
 }
@@ -59,8 +58,11 @@ fn number(report: &Value, pointer: &str) -> f64 {
 fn every_strategy_and_codec_gives_the_same_rows_on_any_workers_and_skew() {
     let mut random = fastrand::Rng::with_seed(6);
     for (first, strategy) in STRATEGIES.into_iter().enumerate() {
-        for (turn, wire) in (first..).zip(["arrow", "arrow_lz4", "abomonation"]) {
-            let (sandbox, hot) = (Sandbox::new(), [0.0, 0.5, 0.95][turn % 3]);
+        for (offset, wire) in ["arrow", "arrow_lz4", "abomonation"].iter().enumerate() {
+            // Each strategy meets the skews and the shapes in another order.
+            let turn = first + offset;
+            let sandbox = Sandbox::new();
+            let hot = [0.0, 0.5, 0.95][turn % 3];
             let shape = [
                 "--spawn 2 -w 2",
                 "--spawn 3 -w 1",
@@ -82,12 +84,11 @@ fn every_strategy_and_codec_gives_the_same_rows_on_any_workers_and_skew() {
                 "{flags}"
             );
             let report = sandbox.last_report();
-            let is_fewest = report["files"] == report["exchange"]["bounds"]["files"];
-            assert!(
-                report["exchange"]["strategy"] == strategy
-                    && (is_fewest || !ONE_WRITER.contains(&strategy)),
-                "{report}"
-            );
+            assert_eq!(report["exchange"]["strategy"], strategy, "{report}");
+            if ONE_WRITER.contains(&strategy) {
+                let fewest = &report["exchange"]["bounds"]["files"];
+                assert_eq!(&report["files"], fewest, "{report}");
+            }
         }
     }
 }
@@ -113,28 +114,27 @@ fn random_opens_too_many_partitions_where_hash_does_not() {
     assert_eq!(sandbox.data_files(), 200);
 }
 
-/// The reports of hash and another strategy, on two processes.
-fn beside_hash(strategy: &str, partition: fn(usize) -> usize) -> [Value; 2] {
-    ["hash", strategy].map(|strategy| {
-        let sandbox = Sandbox::new();
-        write_input(&sandbox, 40_000, partition);
-        let flags = format!(
-            "--spawn 2 -w 1 --set min_bytes_per_broker_scanner=1 --set exchange={strategy}"
-        );
-        sandbox
-            .run(&flags, &format!("{} {LOAD}", CREATE.replace("200", "2000")))
-            .ok();
-        assert_eq!(
-            sandbox.rows("SELECT count(DISTINCT id), min(id), max(id) FROM t WHERE id > 7"),
-            ["39992\t8\t39999"]
-        );
-        sandbox.last_report()
-    })
+/// Loads on two processes with a strategy, and returns the report.
+fn report_of(strategy: &str, partition: fn(usize) -> usize) -> Value {
+    let sandbox = Sandbox::new();
+    write_input(&sandbox, 40_000, partition);
+    let flags =
+        format!("--spawn 2 -w 1 --set min_bytes_per_broker_scanner=1 --set exchange={strategy}");
+    sandbox
+        .run(&flags, &format!("{} {LOAD}", CREATE.replace("200", "2000")))
+        .ok();
+    assert_eq!(
+        sandbox.rows("SELECT count(DISTINCT id), min(id), max(id) FROM t WHERE id > 7"),
+        ["39992\t8\t39999"]
+    );
+    sandbox.last_report()
 }
 
 #[test]
 fn stitch_shares_out_a_hot_partition_and_sends_less() {
-    let [hash, stitch] = beside_hash("stitch", |id| usize::from(id % 9 == 4));
+    let partition = |id| usize::from(id % 9 == 4);
+    let hash = report_of("hash", partition);
+    let stitch = report_of("stitch", partition);
     assert!(
         number(&hash, "/exchange/imbalance") > 1.7 && number(&stitch, "/exchange/imbalance") < 1.15,
         "{stitch}"
@@ -148,15 +148,12 @@ fn stitch_shares_out_a_hot_partition_and_sends_less() {
 
 #[test]
 fn locality_leaves_clustered_input_where_it_is_read() {
-    let [hash, locality] = beside_hash("locality", |id| id / 10_000);
+    let partition = |id| id / 10_000;
+    let hash = report_of("hash", partition);
+    let locality = report_of("locality", partition);
     assert!(number(&hash, "/exchange/bytes_between_processes") > 0.0);
-    assert_eq!(
-        [
-            number(&locality, "/exchange/bytes_between_processes"),
-            number(&locality, "/exchange/imbalance")
-        ],
-        [0.0, 1.0]
-    );
+    assert_eq!(number(&locality, "/exchange/bytes_between_processes"), 0.0);
+    assert_eq!(number(&locality, "/exchange/imbalance"), 1.0);
 }
 
 #[test]
@@ -181,8 +178,7 @@ fn auto_fills_files_on_many_workers_and_leaves_one_tail() {
         ["true"]
     );
     let files = sandbox.files("warehouse/default/t/data");
-    let writers: std::collections::BTreeSet<_> =
-        files.iter().map(|name| name.rsplit('-').nth(1)).collect();
+    let writers: BTreeSet<_> = files.iter().map(|name| name.rsplit('-').nth(1)).collect();
     assert_eq!(writers.len(), 3, "{files:?}");
 }
 
@@ -208,7 +204,8 @@ fn strategies_that_hold_rows_back_load_them_all_on_a_small_budget() {
 
 #[test]
 fn peak_memory_is_the_loads_own_and_not_its_launchers() {
-    let (sandbox, ballast) = (Sandbox::new(), std::hint::black_box(vec![1u8; 512 << 20]));
+    let sandbox = Sandbox::new();
+    let ballast = std::hint::black_box(vec![1u8; 512 << 20]);
     sandbox
         .run("-w 1", "CREATE TABLE t (id INT); INSERT INTO t VALUES (1)")
         .ok();

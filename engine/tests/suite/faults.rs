@@ -1,4 +1,5 @@
-//! A crash or a full disk at every durable step; and loads that are stopped, cancelled, frozen or resumed.
+//! A crash or a full disk at every durable step; and loads that are stopped, cancelled, frozen or
+//! resumed.
 
 use crate::cluster::hosts;
 use crate::failpoints::{at_every_fault, crash_at, freeze_at, run_with, signal, start_with, thaw};
@@ -14,7 +15,7 @@ const OF_EVERY_LOAD: &[&str] = &[
 ];
 const SEALS: &[&str] = &["seal.before", "seal.after"];
 const MOVES: &[&str] = &["move.between", "move.after", "move.forget"];
-/// Three epochs of the input.
+/// The settings that cut the input into three epochs.
 const EPOCHS: &str = "--set split_bytes=150 --set epoch_bytes=300";
 const PLAIN: &str = "CREATE TABLE t (k INT, v INT) PARTITION BY LIST (bucket(2, k)) (); INSERT INTO t VALUES (0, 1000);";
 const SUMMED: &str =
@@ -22,7 +23,7 @@ const SUMMED: &str =
 const LOAD: &str = r#"LOAD LABEL l (DATA INFILE("in.csv") INTO TABLE t)"#;
 const TOTAL: &str = "SELECT sum(v) FROM t";
 
-/// A table that sums to 1000, and 140 rows of 1 to add.
+/// Runs the statements that make the tables, and writes `in.csv` with 140 rows whose value is 1.
 fn sandbox_with(tables: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write(
@@ -33,31 +34,46 @@ fn sandbox_with(tables: &str) -> Sandbox {
     sandbox
 }
 
-/// Fails at the points of every load and at `more_points`. `before` and `after` are the only results that a reader
-/// may ever get.
+/// A query, and the only two results that a reader may ever get from it.
+struct Visible {
+    query: &'static str,
+    before: &'static str,
+    after: &'static str,
+}
+
+/// What a reader sees of a load that adds the input to the table.
+const ADDED: Visible = Visible {
+    query: TOTAL,
+    before: "1000",
+    after: "1140",
+};
+
+/// Runs a load again after a fault, and checks that it is whole and has left no staged files.
+fn check_rerun(sandbox: &Sandbox, fault: &str, flags: &str, load: &str, visible: &Visible) {
+    let Visible {
+        query,
+        before,
+        after,
+    } = *visible;
+    let again = format!("{query}; VACUUM t RETAIN 0 HOURS; {load}; VACUUM t; {query}");
+    let rerun = sandbox.run(&format!("{flags} -w 2"), &again).ok();
+    let lines: Vec<&str> = rerun.stdout.lines().collect();
+    assert!([before, after].contains(&lines[1]), "{fault}: {rerun:?}");
+    assert_eq!(lines.last(), Some(&after), "{fault}: {rerun:?}");
+    for name in sandbox.files("warehouse/default/t") {
+        assert!(!name.contains("stag"), "{fault}");
+    }
+}
+
+/// Makes a load fail at the points of every load and at `more_points`, and checks it after each.
 fn survives_every_fault(
     tables: &str,
     flags: &str,
     load: &str,
     more_points: &[&str],
-    (query, before, after): (&str, &str, &str),
+    visible: Visible,
 ) {
-    let check = |sandbox: &Sandbox, fault: &str| {
-        let again = format!("{query}; VACUUM t RETAIN 0 HOURS; {load}; VACUUM t; {query}");
-        let rerun = sandbox.run(&format!("{flags} -w 2"), &again).ok();
-        let lines: Vec<&str> = rerun.stdout.lines().collect();
-        assert!(
-            [before, after].contains(&lines[1]) && lines.last() == Some(&after),
-            "{fault}: {rerun:?}"
-        );
-        assert!(
-            !sandbox
-                .files("warehouse/default/t")
-                .iter()
-                .any(|name| name.contains("stag")),
-            "{fault}"
-        );
-    };
+    let check = |sandbox: &Sandbox, fault: &str| check_rerun(sandbox, fault, flags, load, &visible);
     let command = |sandbox: &Sandbox| sandbox.prepare(&format!("{flags} -w 1"), load);
     at_every_fault(
         &[OF_EVERY_LOAD, more_points].concat(),
@@ -69,17 +85,17 @@ fn survives_every_fault(
 
 #[test]
 fn an_append_survives() {
-    survives_every_fault(PLAIN, EPOCHS, LOAD, SEALS, (TOTAL, "1000", "1140"));
+    survives_every_fault(PLAIN, EPOCHS, LOAD, SEALS, ADDED);
 }
 
 #[test]
 fn an_upsert_survives_in_one_epoch() {
-    survives_every_fault(SUMMED, "", LOAD, &[], (TOTAL, "1000", "1140"));
+    survives_every_fault(SUMMED, "", LOAD, &[], ADDED);
 }
 
 #[test]
 fn a_staged_upsert_survives() {
-    survives_every_fault(SUMMED, EPOCHS, LOAD, SEALS, (TOTAL, "1000", "1140"));
+    survives_every_fault(SUMMED, EPOCHS, LOAD, SEALS, ADDED);
 }
 
 #[test]
@@ -90,7 +106,11 @@ fn a_hive_overwrite_survives() {
         "--set write_mode=overwrite",
         LOAD,
         MOVES,
-        (TOTAL, "1000", "140"),
+        Visible {
+            query: TOTAL,
+            before: "1000",
+            after: "140",
+        },
     );
 }
 
@@ -105,7 +125,11 @@ fn a_load_into_an_iceberg_and_a_hive_table_survives() {
         "--set epoch_bytes=300",
         load,
         &[SEALS, MOVES].concat(),
-        (both, "1000", "1280"),
+        Visible {
+            query: both,
+            before: "1000",
+            after: "1280",
+        },
     );
 }
 
@@ -132,10 +156,8 @@ fn a_load_resumes_on_other_workers_with_its_own_clock_and_splits() {
 #[test]
 fn changed_sources_start_a_load_again_unless_rows_are_published() {
     for publish in ["atomic", "each_epoch"] {
-        let (sandbox, flags) = (
-            sandbox_with(PLAIN),
-            format!("{EPOCHS} --set publish={publish}"),
-        );
+        let sandbox = sandbox_with(PLAIN);
+        let flags = format!("{EPOCHS} --set publish={publish}");
         crash_at(&sandbox, "seal.after:2", &flags, LOAD);
         sandbox.write("in.csv", "1\t7\n");
         let again = sandbox.run(&flags, LOAD);
@@ -160,18 +182,11 @@ fn changed_sources_start_a_load_again_unless_rows_are_published() {
 #[test]
 fn each_epoch_is_a_snapshot_that_is_never_loaded_twice() {
     for tables in [PLAIN, SUMMED] {
-        let (sandbox, flags) = (
-            sandbox_with(tables),
-            format!("{EPOCHS} --set publish=each_epoch"),
-        );
+        let sandbox = sandbox_with(tables);
+        let flags = format!("{EPOCHS} --set publish=each_epoch");
         run_with(&sandbox, "commit.before:2:full", &flags, LOAD).fails(75, "PARTIAL");
-        assert_eq!(
-            (
-                sandbox.rows(TOTAL),
-                &sandbox.last_report()["rows"]["loaded"]
-            ),
-            (vec!["1062".to_owned()], &62.into())
-        );
+        assert_eq!(sandbox.rows(TOTAL), ["1062"]);
+        assert_eq!(sandbox.last_report()["rows"]["loaded"], 62);
         assert!(sandbox.rows("SHOW LOAD WHERE LABEL = 'l'")[0].contains("PARTIAL"));
         crash_at(&sandbox, "commit.after:1", &flags, LOAD);
         sandbox.run(&flags, LOAD).ok();
@@ -179,40 +194,38 @@ fn each_epoch_is_a_snapshot_that_is_never_loaded_twice() {
     }
 }
 
+/// The number of epochs that a line of a message starts with, if it does.
+fn epochs_named_in(line: &str) -> Option<usize> {
+    let (count, _) = line.split_once(" epoch(s)")?;
+    count.trim().parse().ok()
+}
+
 #[test]
 fn a_signal_keeps_sealed_epochs_and_cancel_load_discards_them() {
     for stop in [Some(libc::SIGTERM), Some(libc::SIGINT), None] {
         let sandbox = sandbox_with(PLAIN);
         let load = freeze_at(&sandbox, "seal.after:1", EPOCHS, LOAD);
-        assert!(
-            sandbox
-                .rows("VACUUM t; SHOW LOAD WHERE LABEL = 'l'")
-                .last()
-                .unwrap()
-                .contains("LOADING")
-        );
-        stop.map_or_else(
-            || _ = sandbox.run("", "CANCEL LOAD WHERE LABEL = 'l'").ok(),
-            |stop| signal(&load, stop),
-        );
+        let shown = sandbox.rows("VACUUM t; SHOW LOAD WHERE LABEL = 'l'");
+        assert!(shown.last().unwrap().contains("LOADING"));
+        if let Some(stop) = stop {
+            signal(&load, stop);
+        } else {
+            sandbox.run("", "CANCEL LOAD WHERE LABEL = 'l'").ok();
+        }
         signal(&load, libc::SIGCONT);
         let sealed: usize = if stop.is_some() {
             // One more epoch may be sealed while another thread handles the signal.
             let said = wait(load)
                 .fails(75, " epoch(s) are sealed: run it again")
                 .stderr;
-            said.lines()
-                .find_map(|line| line.split_once(" epoch(s)")?.0.trim().parse().ok())
-                .unwrap()
+            said.lines().find_map(epochs_named_in).unwrap()
         } else {
             wait(load).fails(1, "a user cancelled it");
             0
         };
         assert_eq!(sealed > 0, stop.is_some());
-        assert_eq!(
-            (sandbox.rows(TOTAL), sandbox.data_files()),
-            (vec!["1000".to_owned()], 1 + 2 * sealed)
-        );
+        assert_eq!(sandbox.rows(TOTAL), ["1000"]);
+        assert_eq!(sandbox.data_files(), 1 + 2 * sealed);
     }
 }
 
@@ -222,13 +235,8 @@ fn an_owner_that_froze_before_its_commit_loses_its_label_and_commits_nothing() {
     let first = freeze_at(&sandbox, "commit.before:1", EPOCHS, LOAD);
     sandbox.run(EPOCHS, LOAD).ok();
     thaw(first).fails(75, "stopped responding");
-    assert_eq!(
-        sandbox
-            .rows("VACUUM t RETAIN 0 HOURS; SELECT count(*), sum(v) FROM t")
-            .last()
-            .unwrap(),
-        "141\t1140"
-    );
+    let rows = sandbox.rows("VACUUM t RETAIN 0 HOURS; SELECT count(*), sum(v) FROM t");
+    assert_eq!(rows.last().unwrap(), "141\t1140");
 }
 
 #[test]
@@ -249,10 +257,8 @@ fn a_dead_frozen_or_panicking_worker_is_named_by_every_process() {
                 LOAD,
             )
         };
-        let (healthy, mut faulty) = (
-            [start(0, ""), start(1, "")],
-            start(2, &format!("sync.before:1:{action}")),
-        );
+        let healthy = [start(0, ""), start(1, "")];
+        let mut faulty = start(2, &format!("sync.before:1:{action}"));
         for outcome in healthy.map(wait) {
             assert!(
                 outcome.stderr.contains("process 2") && outcome.stderr.lines().count() == 1,
@@ -260,7 +266,9 @@ fn a_dead_frozen_or_panicking_worker_is_named_by_every_process() {
             );
             outcome.fails(status, saying);
         }
-        _ = faulty.kill().and_then(|()| faulty.wait());
+        // A frozen process is still there. Killing one that has ended does no harm.
+        faulty.kill().unwrap();
+        faulty.wait().unwrap();
         assert_eq!(sandbox.rows(&format!("{LOAD}; {TOTAL}")), ["140"]);
     }
 }

@@ -1,6 +1,7 @@
 //! A warehouse of each released format version opens, whole, and takes more.
 //!
-//! Iceberg's metadata holds absolute paths, so a fixture is laid out again at the path that it was written at.
+//! Iceberg's metadata holds absolute paths, so a fixture is laid out again at the path that it was
+//! written at.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ const VERSIONS: [u32; 2] = [1, 2];
 /// A fixture at the path that it was written at, which `fixtures/warehouses/README.md` gives.
 struct LaidOut {
     home: PathBuf,
-    /// Other tests, also in other checkouts, use the same path.
+    /// Keeps out the other tests, also in other checkouts, that use the same path.
     _lock: File,
 }
 
@@ -22,6 +23,7 @@ impl LaidOut {
         let lock = File::open("/tmp").unwrap();
         lock.lock().unwrap();
         let home = PathBuf::from(format!("/tmp/tideload-format-{version}"));
+        // It is only there if an earlier run was killed.
         _ = fs::remove_dir_all(&home);
         copy(
             &repository().join(format!("fixtures/warehouses/{version}")),
@@ -33,6 +35,7 @@ impl LaidOut {
 
 impl Drop for LaidOut {
     fn drop(&mut self) {
+        // If this fails, the next run removes what is left.
         _ = fs::remove_dir_all(&self.home);
     }
 }
@@ -68,6 +71,7 @@ fn a_copy_of_each_version_changes_nothing_until_it_is_adopted() {
     }
 }
 
+/// Runs the fixture's loads again, adds rows to each table, and checks all rows.
 fn takes_more(sandbox: &Sandbox, warehouse: &Path, resumed_epochs: u64) {
     let flags = format!("--warehouse {}", warehouse.display());
     let run = |sql: &str| sandbox.run(&flags, sql).ok().stdout;

@@ -1,10 +1,11 @@
-//! A warehouse that was copied or moved changes nothing outside itself, and `tideload adopt` makes it whole.
+//! A warehouse that was copied or moved changes nothing outside itself, and `tideload adopt` makes
+//! it whole.
 
 use std::fs;
 use std::process::Command;
 
 use crate::failpoints::{at_every_fault, crash_at};
-use crate::sandbox::{Outcome, Sandbox, copy, wait};
+use crate::sandbox::{Outcome, Sandbox, copy, run_command};
 
 const TABLES: &str =
     "CREATE TABLE t (id INT, v INT) UNIQUE KEY (id) DISTRIBUTED BY HASH (id) BUCKETS 1;
@@ -14,7 +15,7 @@ const TOTAL: &str = "SELECT sum(v) FROM (SELECT v FROM t UNION ALL SELECT v FROM
 const DESTROY: &str =
     "OPTIMIZE TABLE t; VACUUM t RETAIN 0 HOURS; TRUNCATE TABLE h; DROP TABLE t; DROP TABLE h";
 
-/// The original is in `prod`, and its copy is the default warehouse.
+/// Makes a warehouse in `prod`, and copies it to the place of the default warehouse.
 fn copied(tables: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run("--warehouse prod", tables).ok();
@@ -28,13 +29,9 @@ fn adopt_command(sandbox: &Sandbox) -> Command {
     command
 }
 
+/// Runs `tideload adopt` with these flags.
 pub fn adopt(sandbox: &Sandbox, flags: &str) -> Outcome {
-    wait(
-        adopt_command(sandbox)
-            .args(flags.split_whitespace())
-            .spawn()
-            .unwrap(),
-    )
+    run_command(adopt_command(sandbox).args(flags.split_whitespace()))
 }
 
 #[test]
@@ -67,34 +64,28 @@ fn a_copy_can_be_read_and_refuses_every_change() {
     assert!(adopt(&sandbox, "").ok().stdout.contains("at home already"));
 }
 
+/// Adopts the copy again after a fault, and checks that it and the original are both whole.
+fn check_adopting_again(sandbox: &Sandbox, fault: &str) {
+    adopt(sandbox, "").ok();
+    let original = sandbox.run("--warehouse prod", TOTAL).ok();
+    assert_eq!(original.stdout.lines().last(), Some("111"), "{fault}");
+    fs::remove_dir_all(sandbox.path("prod")).unwrap();
+    assert_eq!(
+        sandbox.rows(&format!("INSERT INTO t VALUES (2, 2); {TOTAL}")),
+        ["112"],
+        "{fault}"
+    );
+    sandbox.run("", DESTROY).ok();
+    assert_eq!(sandbox.files("warehouse/default"), [""; 0], "{fault}");
+}
+
 #[test]
 fn adopt_survives() {
-    let check = |sandbox: &Sandbox, fault: &str| {
-        adopt(sandbox, "").ok();
-        assert_eq!(
-            sandbox
-                .run("--warehouse prod", TOTAL)
-                .ok()
-                .stdout
-                .lines()
-                .last(),
-            Some("111"),
-            "{fault}"
-        );
-        fs::remove_dir_all(sandbox.path("prod")).unwrap();
-        assert_eq!(
-            sandbox.rows(&format!("INSERT INTO t VALUES (2, 2); {TOTAL}")),
-            ["112"],
-            "{fault}"
-        );
-        sandbox.run("", DESTROY).ok();
-        assert_eq!(sandbox.files("warehouse/default"), [""; 0], "{fault}");
-    };
     at_every_fault(
         &["adopt.before", "adopt.between", "adopt.after"],
         || copied(TABLES),
         adopt_command,
-        check,
+        check_adopting_again,
     );
 }
 
@@ -135,14 +126,8 @@ fn a_copy_only_borrows_the_tables_that_lie_outside_it() {
     copy(&sandbox.path("prod"), &sandbox.path("warehouse"));
     let before = sandbox.contents("far");
 
-    assert_eq!(
-        adopt(&sandbox, "")
-            .ok()
-            .stderr
-            .matches("can only be read here")
-            .count(),
-        4
-    );
+    let notes = adopt(&sandbox, "").ok().stderr;
+    assert_eq!(notes.matches("can only be read here").count(), 4);
     for table in ["i", "h", "linked"] {
         assert_eq!(sandbox.rows(&format!("SELECT v FROM {table}")), ["1"]);
         for change in [

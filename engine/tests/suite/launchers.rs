@@ -8,19 +8,16 @@ const RANKS: usize = 4;
 /// Runs `tideload run` with each rank's own arguments, and the variables of one Slurm step.
 fn srun(sandbox: &Sandbox, arguments: impl Fn(usize) -> String) -> Vec<Outcome> {
     hosts(sandbox, RANKS);
-    let start = |rank: usize| {
+    let mut ranks = Vec::new();
+    for rank in 0..RANKS {
         let mut command = sandbox.command();
-        command
-            .env("SLURM_STEP_NODELIST", "localhost")
-            .env("SLURM_STEP_TASKS_PER_NODE", RANKS.to_string());
+        command.env("SLURM_STEP_NODELIST", "localhost");
+        command.env("SLURM_STEP_TASKS_PER_NODE", RANKS.to_string());
         command.env("SLURM_PROCID", rank.to_string());
-        command
-            .args(["run", "-w", "1"])
-            .args(arguments(rank).split_whitespace())
-            .spawn()
-            .unwrap()
-    };
-    let ranks: Vec<_> = (0..RANKS).map(start).collect();
+        command.args(["run", "-w", "1"]);
+        command.args(arguments(rank).split_whitespace());
+        ranks.push(command.spawn().unwrap());
+    }
     ranks.into_iter().map(wait).collect()
 }
 
@@ -44,15 +41,9 @@ fn different_scripts_are_refused_with_the_way_out() {
     let differing: [fn(usize) -> String; 3] = [
         |rank| format!("-h hosts part{rank}.sql"),
         |rank| format!("-h hosts any.sql --var part={rank}"),
-        |rank| {
-            format!(
-                "-h hosts {}",
-                if rank == 2 {
-                    "missing.sql"
-                } else {
-                    "part0.sql"
-                }
-            )
+        |rank| match rank {
+            2 => "-h hosts missing.sql".to_owned(),
+            _ => "-h hosts part0.sql".to_owned(),
         },
     ];
     for arguments in differing {

@@ -1,5 +1,6 @@
-//! `Loader`, in this process. Its doctests show the plain cases.
+//! Tests `Loader` inside this process. Its doctests show the plain cases.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tideload::arrow::array::*;
@@ -19,13 +20,11 @@ fn open(sandbox: &Sandbox, definition: &str) -> Loader {
 }
 
 fn ids(name: &str, values: std::ops::Range<i64>) -> RecordBatch {
-    RecordBatch::try_from_iter([(
-        name,
-        Arc::new(Int64Array::from_iter_values(values)) as ArrayRef,
-    )])
-    .unwrap()
+    let column: ArrayRef = Arc::new(Int64Array::from_iter_values(values));
+    RecordBatch::try_from_iter([(name, column)]).unwrap()
 }
 
+/// A reader that declares the one column `id`, whatever its batches hold.
 fn of_ids(
     batches: impl IntoIterator<Item = Result<RecordBatch, ArrowError>>,
 ) -> impl RecordBatchReader {
@@ -33,10 +32,8 @@ fn of_ids(
 }
 
 fn count(loader: &mut Loader) -> i64 {
-    loader.execute("SELECT count(*) FROM t").unwrap().rows[0]
-        .column(0)
-        .as_primitive::<Int64Type>()
-        .value(0)
+    let rows = loader.execute("SELECT count(*) FROM t").unwrap().rows;
+    rows[0].column(0).as_primitive::<Int64Type>().value(0)
 }
 
 #[test]
@@ -112,12 +109,8 @@ fn a_reader_that_fails_or_panics_loads_nothing() {
             panic!("in the reader")
         }
     }));
-    assert!(
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(
-            || loader.load("t", "l", panicking)
-        ))
-        .is_err()
-    );
+    let outcome = catch_unwind(AssertUnwindSafe(|| loader.load("t", "l", panicking)));
+    assert!(outcome.is_err());
     assert_eq!(count(&mut loader), 0);
 
     loader

@@ -1,10 +1,11 @@
 //! The manual is true: its SQL runs, its settings are the code's, and its links lead somewhere.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use crate::sandbox::{Sandbox, repository};
 
-/// In the order in which they make the tables that later ones use.
+/// The pages that hold SQL, in the order in which they make the tables that later ones use.
 const PAGES_WITH_SQL: [&str; 5] = [
     "loading.md",
     "tables.md",
@@ -17,21 +18,42 @@ fn page(name: &str) -> String {
     std::fs::read_to_string(repository().join("docs").join(name)).unwrap()
 }
 
+/// The names of all pages of the manual.
 fn pages() -> Vec<String> {
-    let names = std::fs::read_dir(repository().join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name());
+    let mut names = Vec::new();
+    for entry in std::fs::read_dir(repository().join("docs")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        if name.ends_with(".md") {
+            names.push(name);
+        }
+    }
     names
-        .map(|name| name.into_string().unwrap())
-        .filter(|name| name.ends_with(".md"))
-        .collect()
+}
+
+/// Each piece of `text` that stands between `opening` and the next `closing`.
+fn between<'a>(text: &'a str, opening: &str, closing: &str) -> Vec<&'a str> {
+    let mut pieces = Vec::new();
+    for rest in text.split(opening).skip(1) {
+        let (piece, _) = rest.split_once(closing).unwrap();
+        pieces.push(piece);
+    }
+    pieces
 }
 
 fn sql_in(text: &str) -> Vec<&str> {
-    text.split("```sql\n")
-        .skip(1)
-        .map(|rest| rest.split_once("```").unwrap().0)
-        .collect()
+    between(text, "```sql\n", "```")
+}
+
+/// The name by which a link refers to a heading.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches(['#', ' ']).to_lowercase();
+    words.replace(' ', "-").replace([',', '`'], "")
+}
+
+fn has_heading(path: &Path, wanted: &str) -> bool {
+    let text = std::fs::read_to_string(path).unwrap();
+    text.lines()
+        .any(|line| line.starts_with('#') && anchor(line) == wanted)
 }
 
 #[test]
@@ -48,11 +70,11 @@ fn the_sql_of_the_manual_runs() {
         );
     }
     for text in PAGES_WITH_SQL.map(page) {
-        // The interop suite runs the others, against servers of its own.
-        for sql in sql_in(&text)
-            .into_iter()
-            .filter(|sql| !sql.contains("s3://") && !sql.contains("hdfs://"))
-        {
+        for sql in sql_in(&text) {
+            // The interop suite runs these, against servers of its own.
+            if sql.contains("s3://") || sql.contains("hdfs://") {
+                continue;
+            }
             let outcome = sandbox.run("", sql);
             assert_eq!(outcome.status, Some(0), "{sql}{}", outcome.stderr);
         }
@@ -65,50 +87,37 @@ fn the_sql_of_the_manual_runs() {
 
 #[test]
 fn the_table_of_settings_is_that_of_the_code() {
-    let text = page("settings.md");
-    let rows = text
-        .lines()
-        .filter(|line| line.starts_with("| `"))
-        .map(|line| line.split('`').collect::<Vec<_>>());
-    let documented: BTreeMap<String, String> = rows
-        .map(|cells| (cells[1].into(), cells[3].into()))
-        .collect();
+    let mut documented: BTreeMap<String, String> = BTreeMap::new();
+    for line in page("settings.md").lines() {
+        if line.starts_with("| `") {
+            // The name and the default are the first two pieces of code in a row.
+            let pieces: Vec<&str> = line.split('`').collect();
+            documented.insert(pieces[1].to_owned(), pieces[3].to_owned());
+        }
+    }
     assert_eq!(documented, tideload_planner::Settings::default().listed());
 }
 
 #[test]
 fn links_lead_to_files_and_headings() {
-    let anchor = |line: &str| {
-        line.trim_start_matches(['#', ' '])
-            .to_lowercase()
-            .replace(' ', "-")
-            .replace([',', '`'], "")
-    };
-    for name in pages()
-        .into_iter()
-        .chain(["../README.md".into(), "../CONTRIBUTING.md".into()])
-    {
-        let (text, own) = (page(&name), repository().join("docs").join(&name));
-        for link in text
-            .split("](")
-            .skip(1)
-            .map(|rest| rest.split_once(')').unwrap().0)
-            .filter(|link| !link.contains("://"))
-        {
+    let mut names = pages();
+    names.push("../README.md".to_owned());
+    names.push("../CONTRIBUTING.md".to_owned());
+    for name in names {
+        let text = page(&name);
+        let own = repository().join("docs").join(&name);
+        for link in between(&text, "](", ")") {
+            if link.contains("://") {
+                continue;
+            }
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() {
                 own.clone()
             } else {
                 own.with_file_name(file)
             };
-            let has_heading = || {
-                std::fs::read_to_string(&target)
-                    .unwrap()
-                    .lines()
-                    .any(|line| line.starts_with('#') && anchor(line) == heading)
-            };
             assert!(
-                target.exists() && (heading.is_empty() || has_heading()),
+                target.exists() && (heading.is_empty() || has_heading(&target, heading)),
                 "{name} links to {link}"
             );
         }
