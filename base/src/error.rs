@@ -1,21 +1,23 @@
 //! The error of a statement, as a value that can cross processes.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
+/// A result whose error is an [`Error`], unless another type is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Errors are classed by what the user does next.
+/// The class of an error. Errors are classed by what the user does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Mend the command line.
+    /// The command line is wrong.
     Usage,
-    /// Mend the statement's text.
+    /// The statement's text does not parse.
     Syntax,
     /// The statement asks for something that is missing or not allowed.
     Statement,
@@ -27,26 +29,31 @@ pub enum ErrorKind {
     Storage,
     /// A store is out of reach or out of room for now.
     Unavailable,
-    /// Another writer got there first.
+    /// Another writer changed the table first.
     Conflict,
     /// A process of the cluster is missing or was lost.
     Cluster,
+    /// The statement ran out of time.
     Timeout,
     /// A signal stopped the run.
     Interrupted,
     /// A user cancelled the load.
     Cancelled,
-    /// A bug.
+    /// Tideload has a bug.
     Internal,
 }
 
+/// Why a statement failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
+    /// The class of the error, which says what to do next.
     pub kind: ErrorKind,
+    /// The text that is shown to the user.
     pub message: String,
 }
 
 impl Error {
+    /// Makes an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self {
             kind,
@@ -54,33 +61,39 @@ impl Error {
         }
     }
 
+    /// Makes an error of the kind [`ErrorKind::Statement`].
     pub fn statement(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Statement, message)
     }
 
+    /// Makes an error of the kind [`ErrorKind::Source`].
     pub fn source(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Source, message)
     }
 
+    /// Makes an error of the kind [`ErrorKind::Internal`].
     pub fn internal(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Internal, message)
     }
 
-    /// Puts the place in front of the cause.
+    /// Puts the place where the error happened in front of its message.
     pub fn at(self, place: impl fmt::Display) -> Self {
         Self::new(self.kind, format_args!("{place}: {}", self.message))
     }
 
-    /// Whether the same statement may succeed if it is run again.
+    /// Returns whether the same statement may succeed if it is run again.
     pub fn is_retryable(&self) -> bool {
-        use ErrorKind::*;
         matches!(
             self.kind,
-            Unavailable | Conflict | Cluster | Timeout | Interrupted
+            ErrorKind::Unavailable
+                | ErrorKind::Conflict
+                | ErrorKind::Cluster
+                | ErrorKind::Timeout
+                | ErrorKind::Interrupted
         )
     }
 
-    /// The error of ours that a library wrapped on its way through, if there is one.
+    /// Finds the error of ours that a library wrapped on its way through, if there is one.
     pub fn find_in(mut outer: &(dyn std::error::Error + 'static)) -> Option<Self> {
         loop {
             if let Some(ours) = outer.downcast_ref::<Self>() {
@@ -94,11 +107,13 @@ impl Error {
         }
     }
 
-    /// A reader's failure: the store's own error if it was one, else a fault of the file.
+    /// Converts the failure of a file reader. An error from the store is passed on as it is, and
+    /// any other is blamed on the file.
     pub fn reading(error: impl std::error::Error + 'static) -> Self {
-        Self::find_in(&error).unwrap_or_else(|| {
-            Self::source(format_args!("the file is corrupt or cut short ({error})"))
-        })
+        match Self::find_in(&error) {
+            Some(ours) => ours,
+            None => Self::source(format_args!("the file is corrupt or cut short ({error})")),
+        }
     }
 }
 
@@ -126,22 +141,27 @@ thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `work`, and gives the message of its panic as an error. Third-party readers panic on some corrupt files.
+/// Runs `work`, and returns the message of its panic as an error. Third-party readers panic on some
+/// corrupt files.
 pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    let outer = CATCHING.replace(true);
+    let was_catching = CATCHING.replace(true);
     let outcome = catch_unwind(AssertUnwindSafe(work));
-    CATCHING.set(outer);
-    outcome.map_err(|payload| match payload.downcast::<String>() {
-        Ok(message) => *message,
-        Err(payload) => payload
-            .downcast_ref::<&str>()
-            .copied()
-            .unwrap_or("no message")
-            .to_owned(),
-    })
+    CATCHING.set(was_catching);
+    outcome.map_err(panic_message)
 }
 
-/// Tells a panic hook that this thread's panic will be reported as an error, and need not be printed.
+fn panic_message(payload: Box<dyn Any + Send>) -> String {
+    if let Some(message) = payload.downcast_ref::<String>() {
+        message.clone()
+    } else if let Some(message) = payload.downcast_ref::<&str>() {
+        message.to_string()
+    } else {
+        "no message".to_owned()
+    }
+}
+
+/// Tells a panic hook that this thread's panic will be reported as an error, and need not be
+/// printed.
 pub fn panic_is_caught() -> bool {
     CATCHING.get()
 }

@@ -1,5 +1,7 @@
-//! Faults on purpose, for tests. `TIDELOAD_FAILPOINT=name:n:action` acts the nth time that a process passes the
-//! point of that name: `crash`, which is the default, `full` for a full disk, `freeze` or `panic`.
+//! Causes faults on purpose, for tests.
+//!
+//! `TIDELOAD_FAILPOINT=name:n:action` acts the nth time that a process passes the point of that
+//! name. The action is `crash`, which is the default, `full` for a full disk, `freeze` or `panic`.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,17 +43,26 @@ enum Action {
     Panic,
 }
 
+/// The failpoint that the environment variable names.
 struct Armed {
     name: String,
+    /// The pass on which the failpoint acts, counted from 1.
     pass: u64,
     action: Action,
 }
 
-static ARMED: LazyLock<Result<Option<Armed>>> = LazyLock::new(|| match std::env::var(VARIABLE) {
-    Ok(text) if !text.is_empty() => parse(&text).map(Some).map_err(|error| error.at(VARIABLE)),
-    _ => Ok(None),
-});
+static ARMED: LazyLock<Result<Option<Armed>>> = LazyLock::new(read_variable);
+/// How often this process has passed the armed failpoint.
 static PASSES: AtomicU64 = AtomicU64::new(0);
+
+fn read_variable() -> Result<Option<Armed>> {
+    let text = std::env::var(VARIABLE).unwrap_or_default();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let armed = parse(&text).map_err(|error| error.at(VARIABLE))?;
+    Ok(Some(armed))
+}
 
 fn parse(text: &str) -> Result<Armed> {
     let wrong = |message: String| Error::new(ErrorKind::Usage, message);
@@ -85,11 +96,17 @@ fn parse(text: &str) -> Result<Armed> {
     })
 }
 
-/// Fails if the variable names no failpoint, so that a slip in a test cannot pass for a fault that was survived.
+/// Fails if `TIDELOAD_FAILPOINT` is set but not valid, so that a slip in a test cannot pass for a
+/// fault that was survived.
 pub fn check_failpoint() -> Result<()> {
-    ARMED.as_ref().map(drop).map_err(Error::clone)
+    match &*ARMED {
+        Ok(_) => Ok(()),
+        Err(error) => Err(error.clone()),
+    }
 }
 
+/// Marks a point at which a test may cause a fault. It does nothing unless `TIDELOAD_FAILPOINT`
+/// names this point.
 pub fn failpoint(name: &str) -> Result<()> {
     debug_assert!(
         NAMES.contains(&name),
@@ -98,7 +115,11 @@ pub fn failpoint(name: &str) -> Result<()> {
     let Ok(Some(armed)) = &*ARMED else {
         return Ok(());
     };
-    if armed.name != name || PASSES.fetch_add(1, Ordering::SeqCst) + 1 != armed.pass {
+    if armed.name != name {
+        return Ok(());
+    }
+    let pass = PASSES.fetch_add(1, Ordering::SeqCst) + 1;
+    if pass != armed.pass {
         return Ok(());
     }
     let signal = match armed.action {

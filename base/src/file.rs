@@ -1,4 +1,5 @@
-//! How bytes come in and go out. Stores implement these traits and formats use them, so neither knows the other.
+//! The traits through which bytes come in and go out. Stores implement them and formats use them,
+//! so neither knows the other.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -8,16 +9,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 
+/// Identifies a file as it was when it was listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileVersion {
+    /// The path or URL of the file.
     pub location: String,
+    /// The length of the file in bytes.
     pub size: u64,
-    /// The store's mark of this content; empty for a table's file, which never changes.
+    /// The store's mark of this content. It is empty for a table's file, which never changes.
     pub version: String,
 }
 
 impl FileVersion {
-    /// What messages call it.
+    /// Returns the name that messages use: the location without any `file://`.
     pub fn name(&self) -> &str {
         self.location
             .strip_prefix("file://")
@@ -25,43 +29,44 @@ impl FileVersion {
     }
 }
 
-/// One version of a file. An implementation fails if the file is no longer that version.
+/// Reads one version of a file. An implementation fails if the file is no longer that version.
 pub trait SourceFile: Send + Sync {
+    /// Returns the length of the file in bytes.
     fn size(&self) -> u64;
 
-    /// Reads from the start of `likely` to the end of the file. The caller expects to stop near the end of
-    /// `likely`, so a remote store fetches that much ahead of it.
+    /// Reads from the start of `likely` to the end of the file. The caller expects to stop near the
+    /// end of `likely`, so a remote store fetches that much ahead of it.
     fn stream(&self, likely: Range<u64>) -> Result<Box<dyn Read + Send>>;
 
-    /// Reads ranges that lie within the file, at once where that is faster.
+    /// Reads ranges that lie within the file, concurrently where that is faster.
     fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
 }
 
-/// A file in memory.
+/// Lets bytes in memory be read as a file.
 impl SourceFile for Bytes {
     fn size(&self) -> u64 {
         self.len() as u64
     }
 
     fn stream(&self, likely: Range<u64>) -> Result<Box<dyn Read + Send>> {
-        Ok(Box::new(io::Cursor::new(
-            self.slice(self.len().min(likely.start as usize)..),
-        )))
+        let start = self.len().min(likely.start as usize);
+        Ok(Box::new(io::Cursor::new(self.slice(start..))))
     }
 
     fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        Ok(ranges
-            .iter()
-            .map(|range| self.slice(range.start as usize..range.end as usize))
-            .collect())
+        let mut pieces = Vec::with_capacity(ranges.len());
+        for range in ranges {
+            pieces.push(self.slice(range.start as usize..range.end as usize));
+        }
+        Ok(pieces)
     }
 }
 
-/// Where one writer's files go. Dropping it deletes the files that were not synced.
+/// The destination of one writer's files. Dropping it deletes the files that were not synced.
 pub trait Output: Send {
-    /// Adds to a file, which its first piece creates. No descriptor stays open between calls.
+    /// Adds pieces to a file, which the first call creates. No descriptor stays open between calls.
     fn append(&mut self, location: &str, pieces: Vec<Bytes>, is_last: bool) -> Result<()>;
 
-    /// Makes the files durable. Each has had its last piece.
+    /// Makes the files durable. Each of them must have had its last piece.
     fn sync(&mut self) -> Result<()>;
 }

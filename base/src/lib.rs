@@ -15,5 +15,6 @@ pub use names::{DatabaseName, INTERNAL, TableName};
 pub use properties::{Properties, is_secret, parse_flag, suggestion};
 pub use types::{ColumnType, Member};
 
-/// The stack size of threads that plan or evaluate SQL. Both recurse as deep as an expression is long.
+/// The stack size of threads that plan or evaluate SQL. Both recurse as deep as an expression is
+/// long.
 pub const STACK_BYTES: usize = 64 << 20;

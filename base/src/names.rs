@@ -4,16 +4,20 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The warehouse's own catalog.
+/// The name of the warehouse's own catalog.
 pub const INTERNAL: &str = "internal";
 
+/// The name of a database, with or without its catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DatabaseName {
+    /// The catalog, or `None` if the statement named none.
     pub catalog: Option<String>,
+    /// The name of the database within its catalog.
     pub name: String,
 }
 
 impl DatabaseName {
+    /// Returns the database named `default` in a catalog.
     pub fn initial(catalog: &str) -> Self {
         Self {
             catalog: Some(catalog.to_owned()),
@@ -21,7 +25,8 @@ impl DatabaseName {
         }
     }
 
-    /// `given`, or else this database, with its catalog.
+    /// Resolves `given` against this database, which is the current one. Whatever `given` leaves
+    /// out is taken from this database.
     pub fn complete(&self, given: Option<&Self>) -> Self {
         let given = given.unwrap_or(self);
         Self {
@@ -30,7 +35,7 @@ impl DatabaseName {
         }
     }
 
-    /// Its catalog, unless that is the warehouse's own.
+    /// Returns the name of the catalog, unless it is the warehouse's own.
     pub fn external(&self) -> Option<&str> {
         self.catalog
             .as_deref()
@@ -40,36 +45,47 @@ impl DatabaseName {
 
 impl fmt::Display for DatabaseName {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.external()
-            .iter()
-            .try_for_each(|catalog| write!(out, "{catalog}."))?;
+        if let Some(catalog) = self.external() {
+            write!(out, "{catalog}.")?;
+        }
         out.write_str(&self.name)
     }
 }
 
+/// The name of a table, with or without its database.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
+    /// The database, or `None` if the statement named none.
     pub database: Option<DatabaseName>,
+    /// The name of the table within its database.
     pub table: String,
 }
 
 impl TableName {
-    /// From one to three names.
+    /// Makes a name from the parts of `[[catalog.]database.]table`. Returns `None` unless there are
+    /// one to three parts.
     pub fn from_parts(mut parts: Vec<String>) -> Option<Self> {
-        let (table, database, catalog) = (parts.pop()?, parts.pop(), parts.pop());
-        parts.is_empty().then_some(Self {
+        let table = parts.pop()?;
+        let database = parts.pop();
+        let catalog = parts.pop();
+        if !parts.is_empty() {
+            return None;
+        }
+        Some(Self {
             database: database.map(|name| DatabaseName { catalog, name }),
             table,
         })
     }
 
-    /// Of a name that has been completed.
+    /// Returns the table's database. It panics if the name has none, so complete the name with
+    /// [`Self::in_database`] first.
     pub fn database(&self) -> &DatabaseName {
         self.database
             .as_ref()
             .expect("a name is completed before it is looked up")
     }
 
+    /// Completes the name, taking whatever it leaves out from the `current` database.
     pub fn in_database(&self, current: &DatabaseName) -> Self {
         Self {
             database: Some(current.complete(self.database.as_ref())),
@@ -80,9 +96,9 @@ impl TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.database
-            .iter()
-            .try_for_each(|database| write!(out, "{database}."))?;
+        if let Some(database) = &self.database {
+            write!(out, "{database}.")?;
+        }
         out.write_str(&self.table)
     }
 }

@@ -8,45 +8,59 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-/// Keys keep their spelling, and are looked up in any case. Whoever understands a key takes it out, so what
-/// remains was understood by no one.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Properties(pub BTreeMap<String, String>);
+/// A property whose key holds one of these words is a secret.
+const SECRET_WORDS: [&str; 6] = [
+    "secret",
+    "password",
+    "token",
+    "access_key",
+    "accesskey",
+    "keytab",
+];
 
-/// Whether the value of this property must never be stored or shown.
+/// A name is suggested only if its Jaro-Winkler similarity to the unknown name is above this.
+const SUGGESTION_THRESHOLD: f64 = 0.75;
+
+/// A set of properties. Keys keep their spelling, and are looked up in any case.
+///
+/// Code that understands a key takes it out, so whatever remains was understood by no one.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Properties(
+    /// The value of each key.
+    pub BTreeMap<String, String>,
+);
+
+/// Returns whether the value of this property must never be stored or shown.
 pub fn is_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase().replace(['-', '.'], "_");
-    [
-        "secret",
-        "password",
-        "token",
-        "access_key",
-        "accesskey",
-        "keytab",
-    ]
-    .iter()
-    .any(|word| key.contains(word))
-        || key
-            .replace("credentials_provider", "")
-            .contains("credential")
+    if SECRET_WORDS.iter().any(|word| key.contains(word)) {
+        return true;
+    }
+    // The name of a credentials provider is no secret.
+    key.replace("credentials_provider", "")
+        .contains("credential")
 }
 
-/// ". Did you mean x?" for the nearest of `known`, if one is near.
+/// Returns ". Did you mean x?" for the nearest of the `known` names, or an empty string if none is
+/// near.
 pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = known.into_iter().map(|name| {
-        (
-            strsim::jaro_winkler(&unknown.to_lowercase(), &name.to_lowercase()),
-            name,
-        )
-    });
-    let nearest = scored
-        .filter(|(score, _)| *score > 0.75)
-        .max_by(|one, other| one.0.total_cmp(&other.0));
-    nearest
-        .map(|(_, name)| format!(". Did you mean {name}?"))
-        .unwrap_or_default()
+    let unknown = unknown.to_lowercase();
+    let mut nearest = None;
+    let mut best_score = 0.0;
+    for name in known {
+        let score = strsim::jaro_winkler(&unknown, &name.to_lowercase());
+        if score > SUGGESTION_THRESHOLD && score >= best_score {
+            nearest = Some(name);
+            best_score = score;
+        }
+    }
+    match nearest {
+        Some(name) => format!(". Did you mean {name}?"),
+        None => String::new(),
+    }
 }
 
+/// Parses `true`, `1` or `on`, and `false`, `0` or `off`, in any case.
 pub fn parse_flag(value: &str) -> Option<bool> {
     match value.trim().to_ascii_lowercase().as_str() {
         "true" | "1" | "on" => Some(true),
@@ -56,46 +70,57 @@ pub fn parse_flag(value: &str) -> Option<bool> {
 }
 
 impl Properties {
+    /// Returns the value of a key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0
-            .iter()
-            .find(|(own, _)| own.eq_ignore_ascii_case(key))
-            .map(|(_, value)| value.as_str())
+        for (own_key, value) in &self.0 {
+            if own_key.eq_ignore_ascii_case(key) {
+                return Some(value);
+            }
+        }
+        None
     }
 
+    /// Removes a key in all its spellings, and returns the value of the one that sorts last.
     pub fn take(&mut self, key: &str) -> Option<String> {
-        self.0
-            .extract_if(.., |own, _| own.eq_ignore_ascii_case(key))
-            .last()
-            .map(|(_, value)| value)
+        let removed = self
+            .0
+            .extract_if(.., |own_key, _| own_key.eq_ignore_ascii_case(key));
+        let (_, value) = removed.last()?;
+        Some(value)
     }
 
+    /// Removes and returns the pairs whose keys pass a test. The test sees each key in lower case.
     pub fn take_if(&mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
-        Self(
-            self.0
-                .extract_if(.., |key, _| is_wanted(&key.to_ascii_lowercase()))
-                .collect(),
-        )
+        let removed = self
+            .0
+            .extract_if(.., |key, _| is_wanted(&key.to_ascii_lowercase()));
+        Self(removed.collect())
     }
 
+    /// Removes a key, and parses its value as [`parse_flag`] does.
     pub fn take_flag(&mut self, key: &str) -> Result<Option<bool>> {
-        let parse = |value: String| {
-            parse_flag(&value).ok_or_else(|| {
-                Error::statement(format_args!("{key} is true or false, not {value:?}"))
-            })
+        let Some(value) = self.take(key) else {
+            return Ok(None);
         };
-        self.take(key).map(parse).transpose()
+        match parse_flag(&value) {
+            Some(flag) => Ok(Some(flag)),
+            None => Err(Error::statement(format_args!(
+                "{key} is true or false, not {value:?}"
+            ))),
+        }
     }
 
+    /// Removes a key, and parses its value as a whole number.
     pub fn take_number<T: FromStr>(&mut self, key: &str) -> Result<Option<T>> {
-        let parse = |value: String| {
-            value.trim().parse().map_err(|_| {
-                Error::statement(format_args!(
-                    "{key} cannot be {value:?}: it is a whole number"
-                ))
-            })
+        let Some(value) = self.take(key) else {
+            return Ok(None);
         };
-        self.take(key).map(parse).transpose()
+        match value.trim().parse() {
+            Ok(number) => Ok(Some(number)),
+            Err(_) => Err(Error::statement(format_args!(
+                "{key} cannot be {value:?}: it is a whole number"
+            ))),
+        }
     }
 
     /// Adds the pairs whose keys are not here yet.
@@ -107,26 +132,25 @@ impl Properties {
         }
     }
 
-    /// Fails on the first key that is left.
+    /// Fails if any key is left. The message says that the key is not `what`, and suggests the
+    /// nearest of the `known` keys.
     pub fn refuse_rest(&self, what: &str, known: &[&str]) -> Result<()> {
-        let unknown = |key: &String| {
-            Error::statement(format_args!(
-                "{key} is not {what}{}",
-                suggestion(key, known.iter().copied())
-            ))
+        let Some(key) = self.0.keys().next() else {
+            return Ok(());
         };
-        self.0.keys().next().map_or(Ok(()), |key| Err(unknown(key)))
+        let hint = suggestion(key, known.iter().copied());
+        Err(Error::statement(format_args!("{key} is not {what}{hint}")))
     }
 }
 
+/// Prints the pairs with the values of secrets hidden.
 impl fmt::Debug for Properties {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_map()
-            .entries(
-                self.0
-                    .iter()
-                    .map(|(key, value)| (key, if is_secret(key) { "***" } else { value })),
-            )
-            .finish()
+        let mut map = out.debug_map();
+        for (key, value) in &self.0 {
+            let shown = if is_secret(key) { "***" } else { value };
+            map.entry(key, &shown);
+        }
+        map.finish()
     }
 }

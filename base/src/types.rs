@@ -6,23 +6,33 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-/// The serialised form is part of the warehouse format: tables store it as a property.
+/// The SQL type of a column. The serialised form is part of the warehouse format: tables store it
+/// as a property.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ColumnType {
+    /// A truth value.
     Boolean,
+    /// A signed integer of 8 bits.
     TinyInt,
+    /// A signed integer of 16 bits.
     SmallInt,
+    /// A signed integer of 32 bits.
     Int,
+    /// A signed integer of 64 bits.
     BigInt,
     /// An integer of up to 38 digits, the widest that Iceberg stores.
     LargeInt,
+    /// A floating-point number of 32 bits.
     Float,
+    /// A floating-point number of 64 bits.
     Double,
-    /// Precision and scale.
+    /// An exact number with this precision and this scale.
     Decimal(u8, u8),
+    /// A day of the calendar.
     Date,
-    /// A wall-clock time with this many digits after the second. More than six are held in nanoseconds.
+    /// A wall-clock time with this many digits after the second. More than six are held in
+    /// nanoseconds.
     DateTime(u8),
     /// An instant, in microseconds.
     TimestampTz,
@@ -30,32 +40,48 @@ pub enum ColumnType {
     TimestampTzNanos,
     /// A time of day, in microseconds.
     Time,
-    /// Batches carry it as text in lower case, with hyphens. Files hold its 16 bytes.
+    /// A UUID. Batches carry it as text in lower case, with hyphens. Files hold its 16 bytes.
     Uuid,
-    /// Exactly this many bytes.
+    /// Binary data of exactly this many bytes.
     Fixed(u32),
-    /// Text of at most this many bytes.
+    /// Text of at most this many bytes, declared as `CHAR`.
     Char(u32),
+    /// Text of at most this many bytes, declared as `VARCHAR`.
     Varchar(u32),
+    /// Text of any length.
     String,
+    /// Binary data of any length.
     Binary,
+    /// A list whose elements have this type.
     Array(Box<ColumnType>),
+    /// A map from keys of the first type to values of the second.
     Map(Box<ColumnType>, Box<ColumnType>),
+    /// A record with these members.
     Struct(Vec<Member>),
 }
 
+/// One member of a struct type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Member {
+    /// The name of the member.
     pub name: String,
+    /// The type of the member.
     pub kind: ColumnType,
+}
+
+/// How many digits a number type has before and after the point.
+struct Digits {
+    whole: u8,
+    fraction: u8,
 }
 
 impl ColumnType {
     /// The most digits that a decimal carried as a 64-bit integer can have.
     pub const NARROW_DIGITS: u8 = 18;
 
-    /// The plain Arrow type, as queries and expressions see it. Batches may carry a top-level column more
-    /// compactly, as `Decimal64` or as a dictionary; [`crate::convert::widen`] undoes that.
+    /// Returns the plain Arrow type, as queries and expressions see it. Batches may carry a
+    /// top-level column more compactly, as `Decimal64` or as a dictionary, and `convert::widen` in
+    /// the formats crate undoes that.
     pub fn arrow_type(&self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -79,30 +105,25 @@ impl ColumnType {
                 DataType::List(Arc::new(Field::new("element", element.arrow_type(), true)))
             }
             Self::Map(key, value) => {
-                let pair = [
+                let pair = Fields::from(vec![
                     Field::new("key", key.arrow_type(), false),
                     Field::new("value", value.arrow_type(), true),
-                ];
-                DataType::Map(
-                    Arc::new(Field::new(
-                        "key_value",
-                        DataType::Struct(Fields::from_iter(pair)),
-                        false,
-                    )),
-                    false,
-                )
+                ]);
+                let entries = Field::new("key_value", DataType::Struct(pair), false);
+                DataType::Map(Arc::new(entries), false)
             }
-            Self::Struct(members) => DataType::Struct(
-                members
+            Self::Struct(members) => {
+                let fields = members
                     .iter()
-                    .map(|member| Field::new(&member.name, member.kind.arrow_type(), true))
-                    .collect(),
-            ),
+                    .map(|member| Field::new(&member.name, member.kind.arrow_type(), true));
+                DataType::Struct(fields.collect())
+            }
         }
     }
 
-    /// The type that a field of a source file is given. Many writers use nanoseconds for times that have none, so
-    /// those are held in microseconds, which every engine reads. What has no counterpart is held as text.
+    /// Returns the type that a field of a source file is given. Many writers use nanoseconds for
+    /// times that have none, so those are held in microseconds, which every engine reads. What has
+    /// no counterpart is held as text.
     pub fn holding(data_type: &DataType) -> Self {
         Self::exactly(data_type).with_leaves(&|leaf| match leaf {
             Self::DateTime(_) => Self::DateTime(6),
@@ -112,7 +133,7 @@ impl ColumnType {
         })
     }
 
-    /// The same shape, with each type that is not nested replaced.
+    /// Returns a type of the same shape, in which each type that is not nested is replaced.
     pub fn with_leaves(&self, replace: &dyn Fn(&Self) -> Self) -> Self {
         match self {
             Self::Array(element) => Self::Array(Box::new(element.with_leaves(replace))),
@@ -121,17 +142,20 @@ impl ColumnType {
                 Box::new(value.with_leaves(replace)),
             ),
             Self::Struct(members) => {
-                let replaced = |member: &Member| Member {
-                    name: member.name.clone(),
-                    kind: member.kind.with_leaves(replace),
-                };
-                Self::Struct(members.iter().map(replaced).collect())
+                let mut replaced = Vec::with_capacity(members.len());
+                for member in members {
+                    replaced.push(Member {
+                        name: member.name.clone(),
+                        kind: member.kind.with_leaves(replace),
+                    });
+                }
+                Self::Struct(replaced)
             }
             leaf => replace(leaf),
         }
     }
 
-    /// Whether the type, or a type at any depth inside it, passes the test.
+    /// Returns whether any type that is not nested, at any depth of this one, passes the test.
     pub fn has_leaf(&self, test: &dyn Fn(&Self) -> bool) -> bool {
         match self {
             Self::Array(element) => element.has_leaf(test),
@@ -141,7 +165,7 @@ impl ColumnType {
         }
     }
 
-    /// The column type that holds the values of an Arrow type without rounding any.
+    /// Returns the column type that holds the values of an Arrow type without rounding any.
     pub fn exactly(data_type: &DataType) -> Self {
         use DataType::*;
         match data_type {
@@ -179,57 +203,83 @@ impl ColumnType {
                 ),
                 _ => Self::String,
             },
-            Struct(fields) => Self::Struct(
-                fields
-                    .iter()
-                    .map(|field| Member {
+            Struct(fields) => {
+                let mut members = Vec::with_capacity(fields.len());
+                for field in fields {
+                    members.push(Member {
                         name: field.name().clone(),
                         kind: Self::exactly(field.data_type()),
-                    })
-                    .collect(),
-            ),
+                    });
+                }
+                Self::Struct(members)
+            }
             _ => Self::String,
         }
     }
 
-    /// A type that holds the values of both, where there is an obvious one; else this type.
+    /// Returns a type that holds the values of both types. Where there is no obvious one, it
+    /// returns this type.
     pub fn widest(&self, other: &Self) -> Self {
-        let digits = |kind: &Self| match kind {
-            Self::Decimal(precision, scale) => Some((precision - scale, *scale)),
-            _ => kind
-                .integer_range()
-                .map(|(_, greatest)| (greatest.ilog10() as u8 + 1, 0)),
-        };
-        match (
-            self.integer_range().zip(other.integer_range()),
-            digits(self).zip(digits(other)),
-        ) {
-            (Some((own, theirs)), _) => if theirs.1 > own.1 { other } else { self }.clone(),
-            (_, Some((own, theirs))) => Self::Decimal(
-                (own.0.max(theirs.0) + own.1.max(theirs.1)).min(38),
-                own.1.max(theirs.1),
-            ),
-            _ if self != other && self.is_number() && other.is_number() => Self::Double,
-            _ if *self == Self::Date && other.is_temporal() => other.clone(),
-            _ if *self == Self::DateTime(9) && other.is_instant() => Self::TimestampTzNanos,
-            _ if *self == Self::TimestampTz && other.is_in_nanoseconds() => Self::TimestampTzNanos,
-            _ if *self == Self::DateTime(6) && other.is_in_nanoseconds() => Self::DateTime(9),
+        if let Some((_, own_greatest)) = self.integer_range()
+            && let Some((_, other_greatest)) = other.integer_range()
+        {
+            let wider = if other_greatest > own_greatest {
+                other
+            } else {
+                self
+            };
+            return wider.clone();
+        }
+        if let Some(own_digits) = self.digits()
+            && let Some(other_digits) = other.digits()
+        {
+            let whole = own_digits.whole.max(other_digits.whole);
+            let scale = own_digits.fraction.max(other_digits.fraction);
+            return Self::Decimal((whole + scale).min(38), scale);
+        }
+        if self != other && self.is_number() && other.is_number() {
+            return Self::Double;
+        }
+        match self {
+            Self::Date if other.is_temporal() => other.clone(),
+            Self::DateTime(9) if other.is_instant() => Self::TimestampTzNanos,
+            Self::TimestampTz if other.is_in_nanoseconds() => Self::TimestampTzNanos,
+            Self::DateTime(6) if other.is_in_nanoseconds() => Self::DateTime(9),
             _ => self.clone(),
         }
     }
 
+    /// Counts the digits of a decimal or an integer type.
+    fn digits(&self) -> Option<Digits> {
+        if let Self::Decimal(precision, scale) = *self {
+            return Some(Digits {
+                whole: precision - scale,
+                fraction: scale,
+            });
+        }
+        let (_, greatest) = self.integer_range()?;
+        Some(Digits {
+            whole: greatest.ilog10() as u8 + 1,
+            fraction: 0,
+        })
+    }
+
+    /// Returns whether the type is `CHAR`, `VARCHAR` or `STRING`.
     pub fn is_text(&self) -> bool {
         matches!(self, Self::Char(_) | Self::Varchar(_) | Self::String)
     }
 
+    /// Returns whether the type is `FLOAT` or `DOUBLE`.
     pub fn is_float(&self) -> bool {
         matches!(self, Self::Float | Self::Double)
     }
 
+    /// Returns whether the type is an integer, a float or a decimal.
     pub fn is_number(&self) -> bool {
         self.integer_range().is_some() || self.is_float() || matches!(self, Self::Decimal(..))
     }
 
+    /// Returns whether the type holds a date, with or without a time.
     pub fn is_temporal(&self) -> bool {
         matches!(
             self,
@@ -237,23 +287,27 @@ impl ColumnType {
         )
     }
 
+    /// Returns whether the type holds instants, which do not depend on a time zone.
     pub fn is_instant(&self) -> bool {
         matches!(self, Self::TimestampTz | Self::TimestampTzNanos)
     }
 
+    /// Returns whether the type's values count nanoseconds.
     pub fn is_in_nanoseconds(&self) -> bool {
         matches!(self, Self::DateTime(7..) | Self::TimestampTzNanos)
     }
 
+    /// Returns whether the type is `BINARY` or `FIXED`.
     pub fn is_binary(&self) -> bool {
         matches!(self, Self::Binary | Self::Fixed(_))
     }
 
+    /// Returns whether the type is an array, a map or a struct.
     pub fn is_nested(&self) -> bool {
         matches!(self, Self::Array(_) | Self::Map(..) | Self::Struct(_))
     }
 
-    /// The least and the greatest value of an integer type.
+    /// Returns the least and the greatest value of an integer type, and `None` for any other type.
     pub fn integer_range(&self) -> Option<(i128, i128)> {
         Some(match self {
             Self::TinyInt => (i8::MIN.into(), i8::MAX.into()),
@@ -265,7 +319,7 @@ impl ColumnType {
         })
     }
 
-    /// The most bytes that a text value may have.
+    /// Returns the most bytes that a text value may have, or `usize::MAX` if there is no limit.
     pub fn max_bytes(&self) -> usize {
         match self {
             Self::Char(bytes) | Self::Varchar(bytes) => *bytes as usize,
