@@ -1,17 +1,20 @@
-//! Converts an Arrow column of any type to a column type. The common pairs of types have direct paths. Any other
-//! value is printed and parsed, so that it converts as the same value in a text file would.
+//! Converts an Arrow column of any type to a column type.
+//!
+//! The common pairs of types have direct paths. Any other value is printed and parsed, so that it
+//! converts as the same value in a text file would.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray, Int64Array, PrimitiveArray};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, Int64Builder};
+use arrow::compute::cast;
 use arrow::datatypes::*;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
 use tideload_base::{ColumnType, Result};
 
-use super::nested::{convert_nested, to_json};
+use super::nested::convert_nested;
+use super::print::Printer;
 use super::temporal::{DAYS, MICROS_PER_DAY, round_time};
-use super::{Cells, Change, ColumnBuilder, Converted, Issue, Parsed, Zone};
+use super::unchanged::convert_unchanged;
+use super::{Change, ColumnBuilder, Converted, Issue, Parsed, WORKING_DECIMAL, Zone, parsed};
 use crate::abridge;
 
 /// Gives a column of a batch its plain type: see [`ColumnType::arrow_type`].
@@ -28,7 +31,8 @@ pub fn widen(array: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-/// An instant becomes the wall-clock time in `zone`, and the other way round.
+/// Converts a column to the type `kind`, and reports each value that changes. An instant becomes
+/// the wall-clock time in `zone`, and the other way round.
 pub fn convert_array(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<Converted> {
     use DataType::*;
     if let Some(same_values) = convert_unchanged(array, kind)? {
@@ -45,346 +49,181 @@ pub fn convert_array(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<
             return convert_times(array, kind, zone);
         }
         Boolean if kind.is_number() => return convert_array(&cast(array, &Int32)?, kind, zone),
-        Null => (0..array.len()).for_each(|_| builder.push_null()),
-        Utf8 => builder.extend(array.as_string::<i32>()),
-        Binary => {
-            for value in array.as_binary::<i32>() {
-                match value {
-                    Some(bytes) if kind.is_binary() => builder.push(bytes),
-                    Some(bytes) if *kind == ColumnType::Uuid && bytes.len() == 16 => {
-                        builder.push(
-                            uuid::Uuid::from_slice(bytes)
-                                .unwrap_or_default()
-                                .to_string()
-                                .as_bytes(),
-                        );
-                    }
-                    Some(bytes) if str::from_utf8(bytes).is_err() => builder.push_invalid(bytes),
-                    Some(bytes) => builder.push(bytes),
-                    None => builder.push_null(),
-                }
+        Null => {
+            for _ in 0..array.len() {
+                builder.push_null();
             }
         }
+        Utf8 => builder.extend(array.as_string::<i32>()),
+        Binary => push_binary(&mut builder, array.as_binary::<i32>(), kind),
         _ => {
             if let Some(nested) = convert_nested(array, kind, zone)? {
                 return Ok(nested);
             }
-            // Nobody asked for its eighteen places.
-            let is_working = *array.data_type() == super::WORKING_DECIMAL.arrow_type();
-            let printer = Printer::new(array, zone)?;
-            for row in 0..array.len() {
-                let text = array
-                    .is_valid(row)
-                    .then(|| printer.print(row))
-                    .transpose()?;
-                builder.push_option(text.as_deref().map(|text| {
-                    if is_working {
-                        text.trim_end_matches('0').trim_end_matches('.')
-                    } else {
-                        text
-                    }
-                }));
-            }
+            push_printed(&mut builder, array, zone)?;
         }
     }
     Ok(builder.finish())
 }
 
-/// The column in the target type, if that is quick to show to change no value.
-fn convert_unchanged(array: &ArrayRef, kind: &ColumnType) -> Result<Option<ArrayRef>> {
-    use DataType::*;
-    let (from, to) = (array.data_type(), kind.arrow_type());
-    let fits = |text: &dyn Array| {
-        kind.max_bytes() == usize::MAX
-            || text
-                .as_string::<i32>()
-                .offsets()
-                .lengths()
-                .all(|length| length <= kind.max_bytes())
-    };
-    let checked_cast = |to: &DataType| {
-        cast_with_options(
-            array,
-            to,
-            &CastOptions {
-                safe: false,
-                ..Default::default()
-            },
-        )
-        .ok()
-    };
-    let narrow = match *kind {
-        ColumnType::Decimal(precision @ ..=ColumnType::NARROW_DIGITS, scale) => {
-            Decimal64(precision, scale as i8)
+/// Pushes bytes as they are into a binary column, and as text into any other. A UUID column also
+/// takes the 16 bytes of a UUID.
+fn push_binary(builder: &mut ColumnBuilder, array: &BinaryArray, kind: &ColumnType) {
+    for value in array {
+        let Some(bytes) = value else {
+            builder.push_null();
+            continue;
+        };
+        if *kind == ColumnType::Uuid
+            && let Ok(sixteen_bytes) = bytes.try_into()
+        {
+            let text = uuid::Uuid::from_bytes(sixteen_bytes).to_string();
+            builder.push(text.as_bytes());
+        } else if kind.is_binary() || str::from_utf8(bytes).is_ok() {
+            builder.push(bytes);
+        } else {
+            builder.push_invalid(bytes);
         }
-        _ => to.clone(),
-    };
-    Ok(match (from, &to) {
-        // Each of these values is checked as it is pushed.
-        _ if matches!(kind, ColumnType::Uuid | ColumnType::Fixed(_)) => None,
-        (Time64(_), Time64(_)) if *from == to => {
-            let mut times = array
-                .as_primitive::<Time64MicrosecondType>()
-                .values()
-                .iter();
-            times
-                .all(|micros| (0..MICROS_PER_DAY).contains(micros))
-                .then(|| array.clone())
-        }
-        (Timestamp(TimeUnit::Microsecond, None), _) if *kind == ColumnType::DateTime(6) => {
-            let mut times = array
-                .as_primitive::<TimestampMicrosecondType>()
-                .values()
-                .iter();
-            times
-                .all(|micros| DAYS.contains(&micros.div_euclid(MICROS_PER_DAY)))
-                .then(|| array.clone())
-        }
-        (Utf8, Utf8) => fits(array).then(|| array.clone()),
-        (Dictionary(codes, values), Utf8) if **codes == UInt16 && **values == Utf8 => {
-            fits(array.as_any_dictionary().values()).then(|| array.clone())
-        }
-        (Boolean, Boolean) | (Binary, Binary) | (Float32, Float32) | (Float64, Float64) => {
-            Some(array.clone())
-        }
-        (Float32, Float64) | (Int8 | Int16 | Int32, Float64) => Some(cast(array, &to)?),
-        (Date32, Date32) => {
-            let days = array.as_primitive::<Date32Type>().values();
-            days.iter()
-                .fold(true, |all, day| all & DAYS.contains(&(*day).into()))
-                .then(|| array.clone())
-        }
-        (_, Int32 | Int64) if from.is_integer() => {
-            checked_cast(&to).filter(|integers| match kind {
-                ColumnType::TinyInt => integers
-                    .as_primitive::<Int32Type>()
-                    .values()
-                    .iter()
-                    .all(|value| i8::try_from(*value).is_ok()),
-                ColumnType::SmallInt => integers
-                    .as_primitive::<Int32Type>()
-                    .values()
-                    .iter()
-                    .all(|value| i16::try_from(*value).is_ok()),
-                _ => true,
-            })
-        }
-        (
-            &(Decimal64(digits, places) | Decimal128(digits, places)),
-            &Decimal128(precision, scale),
-        ) if places == scale && digits <= precision && matches!(narrow, Decimal64(..)) => {
-            let values = match array.as_primitive_opt::<Decimal64Type>() {
-                Some(values) => values.clone(),
-                None => array
-                    .as_primitive::<Decimal128Type>()
-                    .unary(|value| value as i64),
-            };
-            Some(Arc::new(values.with_data_type(narrow)))
-        }
-        (
-            Decimal32(_, places) | Decimal64(_, places) | Decimal128(_, places),
-            Decimal128(_, scale),
-        ) if places <= scale => {
-            checked_cast(&to).and_then(|wide| convert_unchanged_wide(wide, kind, &narrow))
-        }
-        (_, Decimal128(..)) if from.is_integer() => {
-            checked_cast(&to).and_then(|wide| convert_unchanged_wide(wide, kind, &narrow))
-        }
-        _ => None,
-    })
-}
-
-/// Narrows a decimal column that already has the target's precision and scale.
-fn convert_unchanged_wide(
-    wide: ArrayRef,
-    kind: &ColumnType,
-    narrow: &DataType,
-) -> Option<ArrayRef> {
-    // Arithmetic can leave a value with more digits than its type says.
-    let decimals = wide.as_primitive::<Decimal128Type>();
-    decimals
-        .validate_decimal_precision(decimals.precision())
-        .ok()?;
-    if wide.data_type() == narrow {
-        Some(wide)
-    } else {
-        convert_unchanged(&wide, kind).ok()?
     }
 }
 
-fn convert_times(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<Converted> {
-    let (micros_per_tick, is_instant) = match array.data_type() {
-        DataType::Timestamp(unit, own_zone) => {
-            let micros = match unit {
-                TimeUnit::Second => 1_000_000,
-                TimeUnit::Millisecond => 1_000,
-                TimeUnit::Microsecond => 1,
-                TimeUnit::Nanosecond => 0,
-            };
-            (micros, own_zone.is_some())
+/// Prints each value, and pushes its text.
+fn push_printed(builder: &mut ColumnBuilder, array: &ArrayRef, zone: Zone) -> Result<()> {
+    // The eighteen places of the working type are our choice, so their trailing zeros are dropped.
+    let drops_zeros = *array.data_type() == WORKING_DECIMAL.arrow_type();
+    let printer = Printer::new(array, zone)?;
+    for row in 0..array.len() {
+        if array.is_null(row) {
+            builder.push_null();
+            continue;
         }
-        DataType::Date64 => (1_000, false),
-        _ => (MICROS_PER_DAY, false),
-    };
-    let convert = |ticks: i64| -> Parsed<i64> {
-        let (micros, nanos) = match micros_per_tick {
-            0 => (ticks.div_euclid(1000), ticks.rem_euclid(1000) as u32),
-            _ => (ticks.checked_mul(micros_per_tick)?, 0),
+        let printed = printer.print(row)?;
+        let mut text = printed.as_str();
+        if drops_zeros {
+            text = text.trim_end_matches('0').trim_end_matches('.');
+        }
+        builder.push(text.as_bytes());
+    }
+    Ok(())
+}
+
+/// What the integers of an Arrow date or timestamp column mean.
+struct TimeSource {
+    tick: Tick,
+    /// Whether the values are instants, rather than wall-clock times.
+    is_instant: bool,
+}
+
+/// The length of time that an integer counts.
+enum Tick {
+    Nanosecond,
+    Micros(i64),
+}
+
+impl TimeSource {
+    fn of(data_type: &DataType) -> Self {
+        let tick = match data_type {
+            DataType::Timestamp(TimeUnit::Second, _) => Tick::Micros(1_000_000),
+            DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => Tick::Micros(1_000),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => Tick::Micros(1),
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => Tick::Nanosecond,
+            _ => Tick::Micros(MICROS_PER_DAY),
         };
-        let wall_clock = || {
-            if is_instant {
-                zone.wall_clock(micros)
-            } else {
-                micros
-            }
-        };
-        let instant = || {
-            if is_instant {
-                micros
-            } else {
-                zone.instant(micros)
+        let is_instant = matches!(data_type, DataType::Timestamp(_, Some(_)));
+        Self { tick, is_instant }
+    }
+
+    /// Converts one value to the unit of `kind`, which must be temporal.
+    #[inline]
+    fn convert(&self, ticks: i64, kind: &ColumnType, zone: Zone) -> Parsed<i64> {
+        let mut nanos = 0;
+        let micros = match self.tick {
+            Tick::Micros(micros_per_tick) => ticks.checked_mul(micros_per_tick)?,
+            Tick::Nanosecond => {
+                nanos = ticks.rem_euclid(1000) as u32;
+                ticks.div_euclid(1000)
             }
         };
         match *kind {
-            ColumnType::DateTime(digits) => round_time(wall_clock(), nanos, digits),
-            ColumnType::TimestampTz => round_time(instant(), nanos, 6),
-            ColumnType::TimestampTzNanos => round_time(instant(), nanos, 9),
+            ColumnType::DateTime(digits) => {
+                round_time(self.wall_clock(micros, zone), nanos, digits)
+            }
+            ColumnType::TimestampTz => round_time(self.instant(micros, zone), nanos, 6),
+            ColumnType::TimestampTzNanos => round_time(self.instant(micros, zone), nanos, 9),
             _ => {
-                let (days, time) = (
-                    wall_clock().div_euclid(MICROS_PER_DAY),
-                    wall_clock().rem_euclid(MICROS_PER_DAY),
-                );
-                DAYS.contains(&days)
-                    .then_some((days, (time != 0 || nanos != 0).then_some(Change::Cut)))
+                let wall_clock = self.wall_clock(micros, zone);
+                let days = wall_clock.div_euclid(MICROS_PER_DAY);
+                if !DAYS.contains(&days) {
+                    return None;
+                }
+                let has_time = wall_clock.rem_euclid(MICROS_PER_DAY) != 0 || nanos != 0;
+                parsed(days, Change::Cut, has_time)
             }
         }
-    };
-    let (printer, mut issues) = (Printer::new(array, zone)?, Vec::<Issue>::new());
-    let ticks = cast(array, &DataType::Int64)?;
-    let converted = ticks
-        .as_primitive::<Int64Type>()
-        .iter()
-        .enumerate()
-        .map(|(row, ticks)| {
-            let ticks = ticks?;
-            let (value, change) = convert(ticks)
-                .map_or((None, Some(Change::Invalid)), |(value, change)| {
-                    (Some(value), change)
-                });
-            if let Some(change) = change {
-                let is_shown = change.is_fault() || issues.is_empty();
-                let shown =
-                    is_shown.then(|| printer.print(row).unwrap_or_else(|_| ticks.to_string()));
-                issues.push(Issue {
-                    row,
-                    change,
-                    value: abridge(shown.unwrap_or_default().as_bytes()),
-                });
+    }
+
+    fn wall_clock(&self, micros: i64, zone: Zone) -> i64 {
+        if self.is_instant {
+            zone.wall_clock(micros)
+        } else {
+            micros
+        }
+    }
+
+    fn instant(&self, micros: i64, zone: Zone) -> i64 {
+        if self.is_instant {
+            micros
+        } else {
+            zone.instant(micros)
+        }
+    }
+}
+
+/// Converts a column of dates or timestamps to a temporal type.
+fn convert_times(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<Converted> {
+    let source = TimeSource::of(array.data_type());
+    let printer = Printer::new(array, zone)?;
+    let all_ticks = cast(array, &DataType::Int64)?;
+    let mut values = Int64Builder::with_capacity(array.len());
+    let mut issues = Vec::new();
+    for (row, ticks) in all_ticks.as_primitive::<Int64Type>().iter().enumerate() {
+        let Some(ticks) = ticks else {
+            values.append_null();
+            continue;
+        };
+        let change = match source.convert(ticks, kind, zone) {
+            Some((value, change)) => {
+                values.append_value(value);
+                change
             }
-            value
-        });
-    let converted: Int64Array = converted.collect();
-    let array: ArrayRef = match kind {
-        ColumnType::Date => Arc::new(converted.unary::<_, Date32Type>(|days| days as i32)),
-        _ if kind.is_in_nanoseconds() => Arc::new(
-            converted
-                .reinterpret_cast::<TimestampNanosecondType>()
-                .with_data_type(kind.arrow_type()),
-        ),
-        _ => Arc::new(
-            converted
-                .reinterpret_cast::<TimestampMicrosecondType>()
-                .with_data_type(kind.arrow_type()),
-        ),
-    };
+            None => {
+                values.append_null();
+                Some(Change::Invalid)
+            }
+        };
+        if let Some(change) = change {
+            // Only a fault, or the first change, is ever shown with its value.
+            let mut shown = String::new();
+            if change.is_fault() || issues.is_empty() {
+                shown = printer.print(row).unwrap_or_else(|_| ticks.to_string());
+            }
+            let value = abridge(shown.as_bytes());
+            issues.push(Issue { row, change, value });
+        }
+    }
+    let array = as_temporal(values.finish(), kind);
     Ok(Converted { array, issues })
 }
 
-impl Cells for GenericByteArray<Utf8Type> {
-    fn data(&self) -> &[u8] {
-        self.value_data()
+/// Gives integers that are already in the unit of `kind` its Arrow type.
+fn as_temporal(values: Int64Array, kind: &ColumnType) -> ArrayRef {
+    if *kind == ColumnType::Date {
+        Arc::new(values.unary::<_, Date32Type>(|days| days as i32))
+    } else if kind.is_in_nanoseconds() {
+        let times = values.reinterpret_cast::<TimestampNanosecondType>();
+        Arc::new(times.with_data_type(kind.arrow_type()))
+    } else {
+        let times = values.reinterpret_cast::<TimestampMicrosecondType>();
+        Arc::new(times.with_data_type(kind.arrow_type()))
     }
-
-    fn len(&self) -> usize {
-        Array::len(self)
-    }
-
-    #[inline(always)]
-    fn verbatim(&self, row: usize) -> Option<(usize, usize)> {
-        self.is_valid(row).then(|| {
-            (
-                self.value_offsets()[row] as usize,
-                self.value_offsets()[row + 1] as usize,
-            )
-        })
-    }
-
-    fn push_cell(&self, row: usize, builder: &mut ColumnBuilder) {
-        builder.push_option(self.is_valid(row).then(|| self.value(row)));
-    }
-}
-
-/// Prints values that are not NULL as the text grammar reads them.
-pub(super) struct Printer<'a> {
-    array: &'a dyn Array,
-    zone: Zone,
-    formatter: ArrayFormatter<'a>,
-}
-
-impl<'a> Printer<'a> {
-    pub(super) fn new(array: &'a dyn Array, zone: Zone) -> Result<Self> {
-        const OPTIONS: FormatOptions = FormatOptions::new()
-            .with_display_error(false)
-            .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
-            .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
-        Ok(Self {
-            array,
-            zone,
-            formatter: ArrayFormatter::try_new(array, &OPTIONS)?,
-        })
-    }
-
-    pub(super) fn print(&self, row: usize) -> Result<String> {
-        // Arrow prints large and small floats with an exponent, which an integer column refuses.
-        fn plain<T: ArrowPrimitiveType<Native: ToString>>(
-            floats: &PrimitiveArray<T>,
-            row: usize,
-        ) -> String {
-            floats.value(row).to_string()
-        }
-        Ok(match self.array.data_type() {
-            // Arrow drops the digits of a value that has overflowed its precision.
-            &DataType::Decimal128(_, scale) => Decimal128Type::format_decimal(
-                self.array.as_primitive::<Decimal128Type>().value(row),
-                39,
-                scale,
-            ),
-            DataType::Float32 => plain(self.array.as_primitive::<Float32Type>(), row),
-            DataType::Float64 => plain(self.array.as_primitive::<Float64Type>(), row),
-            DataType::List(_)
-            | DataType::LargeList(_)
-            | DataType::FixedSizeList(..)
-            | DataType::Map(..)
-            | DataType::Struct(_) => {
-                let mut text = String::new();
-                to_json(self.array, row, self.zone, &mut text)?;
-                text
-            }
-            _ => self.formatter.value(row).try_to_string()?,
-        })
-    }
-}
-
-/// Each value as a result shows it. Bytes are in hex.
-pub fn to_text(array: &dyn Array, zone: Zone) -> Result<Vec<Option<String>>> {
-    let (printer, nulls) = (Printer::new(array, zone)?, array.logical_nulls());
-    (0..array.len())
-        .map(|row| {
-            nulls
-                .as_ref()
-                .is_none_or(|nulls| nulls.is_valid(row))
-                .then(|| printer.print(row))
-                .transpose()
-        })
-        .collect()
 }

@@ -12,23 +12,11 @@ use tideload_base::ColumnType;
 use super::nested::NestedValues;
 use super::strings::Strings;
 use super::temporal::{Moment, time_of_day};
-use super::{Change, Converted, Issue, Parsed, Zone, fast, number};
+use super::{Change, Converted, Issue, Parsed, Zone, number};
 use crate::abridge;
 
-/// The values of one column, lying in a buffer of valid UTF-8.
-pub(crate) trait Cells {
-    fn data(&self) -> &[u8];
-
-    fn len(&self) -> usize;
-
-    /// The span of the buffer that is the value, unless the cell is NULL or needs unescaping.
-    fn verbatim(&self, row: usize) -> Option<(usize, usize)>;
-
-    /// Pushes any cell, with no concern for speed.
-    fn push_cell(&self, row: usize, builder: &mut ColumnBuilder);
-}
-
-enum Values {
+/// The values pushed so far, in the form that their type is stored in. A NULL has a placeholder.
+pub(super) enum Values {
     Boolean(Vec<bool>),
     Int32(Vec<i32>),
     Int64(Vec<i64>),
@@ -39,15 +27,29 @@ enum Values {
     Nested(NestedValues),
 }
 
+/// What became of a text that was offered to a column.
+enum PushOutcome {
+    /// A value was stored, and it is what the text says.
+    Exact,
+    /// A value was stored, but it differs from the text.
+    Changed(Change),
+    /// Nothing was stored, because the text means NULL.
+    Null,
+    /// Nothing was stored, because the text is no value of the column's type.
+    Invalid,
+}
+
+/// Parses text into a column of one type, and records each value that it changes.
 pub struct ColumnBuilder {
-    kind: ColumnType,
+    pub(super) kind: ColumnType,
     zone: Zone,
-    values: Values,
+    pub(super) values: Values,
     null_rows: Vec<usize>,
     issues: Vec<Issue>,
 }
 
 impl ColumnBuilder {
+    /// Makes an empty builder. Times that name no zone of their own are in `zone`.
     pub fn new(kind: &ColumnType, zone: Zone) -> Self {
         use ColumnType::*;
         let values = match kind {
@@ -72,20 +74,17 @@ impl ColumnBuilder {
         }
     }
 
-    /// A builder that gives text as a dictionary for as long as there are few distinct values.
+    /// Makes a builder that gives text as a dictionary for as long as there are few distinct
+    /// values.
     pub(crate) fn with_dictionary(kind: &ColumnType, zone: Zone) -> Self {
-        let plain = Self::new(kind, zone);
+        let mut builder = Self::new(kind, zone);
         if kind.is_text() {
-            Self {
-                values: Values::Strings(Strings::coded()),
-                ..plain
-            }
-        } else {
-            plain
+            builder.values = Values::Strings(Strings::coded());
         }
+        builder
     }
 
-    /// A column of one value, given as text.
+    /// Builds a column of one value from its text. `None` stands for NULL.
     pub fn single(kind: &ColumnType, zone: Zone, text: Option<&str>) -> Converted {
         let mut builder = Self::new(kind, zone);
         builder.push_option(text);
@@ -109,6 +108,7 @@ impl ColumnBuilder {
         }
     }
 
+    /// Parses and pushes a value, or pushes NULL for `None`.
     pub fn push_option(&mut self, text: Option<&str>) {
         match text {
             Some(text) => self.push(text.as_bytes()),
@@ -130,6 +130,7 @@ impl ColumnBuilder {
         }
     }
 
+    /// Pushes NULL, and records that `text` was invalid.
     pub(crate) fn push_invalid(&mut self, text: &[u8]) {
         self.record(self.len(), Change::Invalid, text);
         self.push_null();
@@ -139,168 +140,67 @@ impl ColumnBuilder {
         // Only a fault, or the first change of a kind, is ever shown with its value.
         let is_shown =
             change.is_fault() || self.issues.last().is_none_or(|last| last.change != change);
-        self.issues.push(Issue {
-            row,
-            change,
-            value: if is_shown {
-                abridge(text)
-            } else {
-                String::new()
-            },
-        });
+        let value = if is_shown {
+            abridge(text)
+        } else {
+            String::new()
+        };
+        self.issues.push(Issue { row, change, value });
     }
 
-    /// Pushes a value, which must be UTF-8 if the column is text.
+    /// Parses and pushes a value, which must be UTF-8 if the column is text.
     pub(crate) fn push(&mut self, text: &[u8]) {
         let row = self.len();
+        match self.parse_and_store(text) {
+            PushOutcome::Exact => {}
+            PushOutcome::Changed(change) => self.record(row, change, text),
+            PushOutcome::Null => self.push_null(),
+            PushOutcome::Invalid => self.push_invalid(text),
+        }
+    }
+
+    fn parse_and_store(&mut self, text: &[u8]) -> PushOutcome {
         let trimmed = text.trim_ascii();
-        let (kind, zone) = (&self.kind, self.zone);
-        let integral = || match *kind {
-            ColumnType::Decimal(precision, scale) => number::decimal(trimmed, precision, scale),
-            ColumnType::Date => widened(Moment::parse(trimmed)?.date(zone)),
-            ColumnType::DateTime(digits) => {
-                widened(Moment::parse(trimmed)?.date_time(zone, digits))
-            }
-            ColumnType::TimestampTz => widened(Moment::parse(trimmed)?.instant(zone, 6)),
-            ColumnType::TimestampTzNanos => widened(Moment::parse(trimmed)?.instant(zone, 9)),
-            ColumnType::Time => widened(time_of_day(trimmed)),
-            _ => number::integer(trimmed, kind.integer_range()?),
-        };
-        let outcome = match &mut self.values {
-            Values::Strings(_) if *kind == ColumnType::Uuid && trimmed.is_empty() => {
-                return self.push_null();
-            }
-            Values::Strings(values) if *kind == ColumnType::Uuid => {
-                match uuid::Uuid::try_parse_ascii(trimmed) {
-                    Ok(uuid) => {
-                        values.push(
-                            uuid.hyphenated()
-                                .encode_lower(&mut uuid::Uuid::encode_buffer())
-                                .as_bytes(),
-                        );
-                        Some(None)
-                    }
-                    Err(_) => None,
-                }
-            }
-            Values::Strings(_) if matches!(kind, ColumnType::Fixed(_)) && text.is_empty() => {
-                return self.push_null();
-            }
-            Values::Strings(_) if matches!(*kind, ColumnType::Fixed(bytes) if bytes as usize != text.len()) => {
-                None
-            }
-            Values::Strings(values) => {
-                let mut kept = text.len().min(kind.max_bytes());
-                while text.get(kept).is_some_and(|byte| byte & 0xc0 == 0x80) {
-                    kept -= 1;
-                }
-                values.push(&text[..kept]);
-                Some((kept < text.len()).then_some(Change::TooLong))
-            }
-            _ if trimmed.is_empty() => return self.push_null(),
+        let integral = || parse_integral(trimmed, &self.kind, self.zone);
+        match &mut self.values {
+            Values::Strings(values) => match self.kind {
+                ColumnType::Uuid => store_uuid(values, trimmed),
+                ColumnType::Fixed(length) => store_fixed(values, text, length as usize),
+                _ => store_text(values, text, self.kind.max_bytes()),
+            },
+            _ if trimmed.is_empty() => PushOutcome::Null,
             Values::Boolean(values) => store(values, number::boolean(trimmed), |value| value),
             Values::Int32(values) => store(values, integral(), |value| value as i32),
             Values::Int64(values) => store(values, integral(), |value| value as i64),
             Values::Int128(values) => store(values, integral(), |value| value),
             Values::Float(values) => store(values, number::float(trimmed), |value| value),
             Values::Double(values) => store(values, number::double(trimmed), |value| value),
-            Values::Nested(values) => values.push_json(trimmed).then_some(None),
-        };
-        match outcome {
-            Some(None) => {}
-            Some(Some(change)) => self.record(row, change, text),
-            None => self.push_invalid(text),
-        }
-    }
-
-    /// Pushes a block of cells. Each run of usual values goes through one tight loop for the column's type.
-    pub(crate) fn extend(&mut self, cells: &impl Cells) {
-        let mut row = 0;
-        while row < cells.len() {
-            row = self.extend_fast(cells, row);
-            if row < cells.len() {
-                cells.push_cell(row, self);
-                row += 1;
-            }
-        }
-    }
-
-    /// Returns the first row, from `from` on, that needs the full grammar.
-    fn extend_fast(&mut self, cells: &impl Cells, from: usize) -> usize {
-        use ColumnType::*;
-        let max_bytes = self.kind.max_bytes();
-        match (&mut self.values, &self.kind) {
-            (_, Uuid | Fixed(_)) => from,
-            (Values::Int32(values), Date) => fill(values, cells, from, |data, start, end| {
-                fast::date(data, start, end)
-            }),
-            (Values::Int32(values), kind) => {
-                let greatest = kind
-                    .integer_range()
-                    .map_or(0, |(_, greatest)| greatest as i64);
-                fill(values, cells, from, |data, start, end| {
-                    fast::integer(data, start, end)
-                        .filter(|value| value.abs() <= greatest)
-                        .map(|value| value as i32)
-                })
-            }
-            (Values::Int64(values), BigInt) => fill(values, cells, from, |data, start, end| {
-                fast::integer(data, start, end)
-            }),
-            (Values::Int64(values), &Decimal(precision, scale)) => {
-                fill(values, cells, from, |data, start, end| {
-                    fast::decimal(data, start, end, precision.into(), scale.into())
-                })
-            }
-            (Values::Int64(values), &DateTime(digits @ ..=6)) => {
-                fill(values, cells, from, |data, start, end| {
-                    fast::date_time(data, start, end, digits.into())
-                })
-            }
-            (Values::Int128(values), &Decimal(_, scale @ ..=ColumnType::NARROW_DIGITS)) => {
-                fill(values, cells, from, |data, start, end| {
-                    fast::decimal(data, start, end, 18, scale.into()).map(i128::from)
-                })
-            }
-            (Values::Double(values), _) => fill(values, cells, from, |data, start, end| {
-                let value: f64 = fast_float2::parse(&data[start..end]).ok()?;
-                (value.abs() < 9e15 && (value != 0.0 || end - start < 5)).then_some(value)
-            }),
-            (Values::Float(values), _) => fill(values, cells, from, |data, start, end| {
-                fast_float2::parse::<f32, _>(&data[start..end])
-                    .ok()
-                    .filter(|value| end - start <= 7 && value.is_normal())
-            }),
-            (Values::Strings(Strings::Coded { codes, dictionary }), _) => {
-                fill(codes, cells, from, |data, start, end| {
-                    (end - start <= max_bytes).then(|| dictionary.code(data, start, end))?
-                })
-            }
-            (Values::Strings(Strings::Plain(plain)), _) => {
-                for row in from..cells.len() {
-                    match cells.verbatim(row) {
-                        Some((start, end)) if end - start <= max_bytes => {
-                            plain.push(cells.data(), start, end)
-                        }
-                        _ => return row,
-                    }
+            Values::Nested(values) => {
+                if values.push_json(trimmed) {
+                    PushOutcome::Exact
+                } else {
+                    PushOutcome::Invalid
                 }
-                cells.len()
             }
-            _ => from,
         }
     }
 
-    /// Takes the column. The builder goes on with the same dictionary and a like capacity.
+    /// Takes the record of which rows are NULL, if any is.
+    fn take_nulls(&mut self) -> Option<NullBuffer> {
+        if self.null_rows.is_empty() {
+            return None;
+        }
+        let mut valid = BooleanBufferBuilder::new(self.len());
+        valid.append_n(self.len(), true);
+        for row in self.null_rows.drain(..) {
+            valid.set_bit(row, false);
+        }
+        Some(NullBuffer::new(valid.finish()))
+    }
+
+    /// Takes the column. The builder goes on with the same dictionary and a similar capacity.
     pub fn finish(&mut self) -> Converted {
-        let nulls = (!self.null_rows.is_empty()).then(|| {
-            let mut valid = BooleanBufferBuilder::new(self.len());
-            valid.append_n(self.len(), true);
-            self.null_rows
-                .drain(..)
-                .for_each(|row| valid.set_bit(row, false));
-            NullBuffer::new(valid.finish())
-        });
+        let nulls = self.take_nulls();
         let mut issues = std::mem::take(&mut self.issues);
         let plain = self.kind.arrow_type();
         let array = match (&mut self.values, &self.kind) {
@@ -340,42 +240,76 @@ impl ColumnBuilder {
     }
 }
 
-fn widened<T: Into<i128>>(parsed: Parsed<T>) -> Parsed<i128> {
-    parsed.map(|(value, change)| (value.into(), change))
-}
-
-fn store<T, U>(
-    values: &mut Vec<U>,
-    parsed: Parsed<T>,
-    narrow: impl Fn(T) -> U,
-) -> Option<Option<Change>> {
-    parsed.map(|(value, change)| {
-        values.push(narrow(value));
-        change
-    })
-}
-
-#[inline(never)]
-fn fill<T>(
-    values: &mut Vec<T>,
-    cells: &impl Cells,
-    from: usize,
-    mut parse: impl FnMut(&[u8], usize, usize) -> Option<T>,
-) -> usize {
-    // A local vector keeps its length in a register.
-    let mut filled = std::mem::take(values);
-    let (data, before) = (cells.data(), filled.len());
-    for row in from..cells.len() {
-        let Some((start, end)) = cells.verbatim(row) else {
-            break;
-        };
-        let Some(value) = parse(data, start, end) else {
-            break;
-        };
-        filled.push(value);
+/// Parses a value of a type that is stored as an integer: an integer, a decimal, a date or a time.
+fn parse_integral(text: &[u8], kind: &ColumnType, zone: Zone) -> Parsed<i128> {
+    match *kind {
+        ColumnType::Decimal(precision, scale) => number::decimal(text, precision, scale),
+        ColumnType::Date => widened(Moment::parse(text)?.date(zone)),
+        ColumnType::DateTime(digits) => widened(Moment::parse(text)?.date_time(zone, digits)),
+        ColumnType::TimestampTz => widened(Moment::parse(text)?.instant(zone, 6)),
+        ColumnType::TimestampTzNanos => widened(Moment::parse(text)?.instant(zone, 9)),
+        ColumnType::Time => widened(time_of_day(text)),
+        _ => {
+            let (least, greatest) = kind.integer_range()?;
+            number::integer(text, least..=greatest)
+        }
     }
-    *values = filled;
-    from + values.len() - before
+}
+
+fn widened<T: Into<i128>>(parsed: Parsed<T>) -> Parsed<i128> {
+    let (value, change) = parsed?;
+    Some((value.into(), change))
+}
+
+fn store<T, U>(values: &mut Vec<U>, parsed: Parsed<T>, narrow: impl Fn(T) -> U) -> PushOutcome {
+    let Some((value, change)) = parsed else {
+        return PushOutcome::Invalid;
+    };
+    values.push(narrow(value));
+    match change {
+        Some(change) => PushOutcome::Changed(change),
+        None => PushOutcome::Exact,
+    }
+}
+
+/// Stores a UUID in lower case, with hyphens.
+fn store_uuid(values: &mut Strings, text: &[u8]) -> PushOutcome {
+    if text.is_empty() {
+        return PushOutcome::Null;
+    }
+    let Ok(uuid) = uuid::Uuid::try_parse_ascii(text) else {
+        return PushOutcome::Invalid;
+    };
+    let mut buffer = uuid::Uuid::encode_buffer();
+    values.push(uuid.hyphenated().encode_lower(&mut buffer).as_bytes());
+    PushOutcome::Exact
+}
+
+/// Stores bytes if there are exactly `length` of them.
+fn store_fixed(values: &mut Strings, bytes: &[u8], length: usize) -> PushOutcome {
+    if bytes.is_empty() {
+        return PushOutcome::Null;
+    }
+    if bytes.len() != length {
+        return PushOutcome::Invalid;
+    }
+    values.push(bytes);
+    PushOutcome::Exact
+}
+
+/// Stores as many whole characters as fit in `max_bytes`.
+fn store_text(values: &mut Strings, text: &[u8], max_bytes: usize) -> PushOutcome {
+    let mut kept = text.len().min(max_bytes);
+    // A byte that starts with the bits 10 continues a UTF-8 character.
+    while kept < text.len() && text[kept] & 0xc0 == 0x80 {
+        kept -= 1;
+    }
+    values.push(&text[..kept]);
+    if kept < text.len() {
+        PushOutcome::Changed(Change::TooLong)
+    } else {
+        PushOutcome::Exact
+    }
 }
 
 /// Takes a vector, and leaves room for a batch a little larger.

@@ -1,24 +1,30 @@
-//! Turns text and foreign Arrow values into typed columns, and records every value that did not come through as it was.
+//! Turns text and foreign Arrow values into typed columns, and records every value that did not
+//! come through as it was.
 
 mod array;
 mod builder;
+mod bulk;
 mod fast;
 mod nested;
 mod number;
+mod print;
 pub(crate) mod strings;
 pub mod temporal;
+mod unchanged;
+mod zone;
 
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-pub use array::{convert_array, to_text, widen};
-pub(crate) use builder::Cells;
+pub use array::{convert_array, widen};
 pub use builder::ColumnBuilder;
-pub(crate) use nested::assemble;
-pub use nested::to_json;
-pub use temporal::Zone;
+pub(crate) use bulk::Cells;
+pub(crate) use nested::{assemble, offsets_from_zero, own_children};
+pub use print::{to_json, to_text};
+pub use zone::Zone;
 
-/// The type of text in arithmetic, and of a quotient: exact for any BIGINT, and for the fractions that people write.
+/// The type that text takes in arithmetic, and the type of a quotient. It is exact for any BIGINT,
+/// and for the fractions that people write.
 pub const WORKING_DECIMAL: tideload_base::ColumnType = tideload_base::ColumnType::Decimal(38, 18);
 
 /// What conversion did to a value.
@@ -26,6 +32,7 @@ pub const WORKING_DECIMAL: tideload_base::ColumnType = tideload_base::ColumnType
 pub enum Change {
     /// A fraction or a time of day was dropped.
     Cut,
+    /// A number or a time was rounded to fit its type.
     Rounded,
     /// A two-digit year was given a century.
     CenturyAssumed,
@@ -36,23 +43,30 @@ pub enum Change {
 }
 
 impl Change {
+    /// Returns whether strict mode filters a row with this change.
     pub fn is_fault(self) -> bool {
         matches!(self, Self::TooLong | Self::Invalid)
     }
 }
 
+/// One value that conversion changed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Issue {
+    /// The index of the value in its column.
     pub row: usize,
+    /// What happened to the value.
     pub change: Change,
-    /// The value before the change, abridged.
+    /// The value before the change, abridged. It may be empty unless the change is a fault or the
+    /// first of its kind.
     pub value: String,
 }
 
-/// A column with its issues, in row order.
+/// A converted column, with the changes that were made to its values.
 #[derive(Clone, Debug)]
 pub struct Converted {
+    /// The values after conversion.
     pub array: ArrayRef,
+    /// The changed values, in row order.
     pub issues: Vec<Issue>,
 }
 
@@ -65,5 +79,14 @@ impl From<ArrayRef> for Converted {
     }
 }
 
-/// A parsed value, and how it differs from its text.
+/// A parsed value and how it differs from its text, or `None` if the text is invalid.
 pub type Parsed<T> = Option<(T, Option<Change>)>;
+
+/// Returns a parsed value that has undergone `change` if `is_changed`, and is exact otherwise.
+fn parsed<T>(value: T, change: Change, is_changed: bool) -> Parsed<T> {
+    if is_changed {
+        Some((value, Some(change)))
+    } else {
+        Some((value, None))
+    }
+}

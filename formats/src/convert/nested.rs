@@ -1,18 +1,21 @@
-//! ARRAY, MAP and STRUCT values: from JSON text, from other nested columns, and to JSON text.
+//! Builds ARRAY, MAP and STRUCT columns, from JSON text and from other nested columns.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, new_null_array,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::cast;
+use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Field};
 use serde_json::value::RawValue;
-use tideload_base::{ColumnType, Result};
+use tideload_base::{ColumnType, Member, Result};
 
-use super::array::{Printer, convert_array, widen};
+use super::array::{convert_array, widen};
 use super::{Change, ColumnBuilder, Converted, Issue, Zone};
 use crate::json::{Entries, push_json_value};
 
+/// The values of a nested column that is being built from JSON.
 pub(super) struct NestedValues {
     kind: ColumnType,
     /// Where each value's children end. A struct has one child row for each value.
@@ -22,16 +25,15 @@ pub(super) struct NestedValues {
 
 impl NestedValues {
     pub(super) fn new(kind: &ColumnType, zone: Zone) -> Self {
+        let builder = |kind: &ColumnType| ColumnBuilder::new(kind, zone);
         let children = match kind {
-            ColumnType::Array(element) => vec![&**element],
-            ColumnType::Map(key, value) => vec![&**key, &**value],
-            ColumnType::Struct(members) => members.iter().map(|member| &member.kind).collect(),
+            ColumnType::Array(element) => vec![builder(element)],
+            ColumnType::Map(key, value) => vec![builder(key), builder(value)],
+            ColumnType::Struct(members) => {
+                members.iter().map(|member| builder(&member.kind)).collect()
+            }
             _ => Vec::new(),
         };
-        let children = children
-            .into_iter()
-            .map(|kind| ColumnBuilder::new(kind, zone))
-            .collect();
         Self {
             kind: kind.clone(),
             ends: Vec::new(),
@@ -44,67 +46,45 @@ impl NestedValues {
     }
 
     fn end_value(&mut self) {
-        self.ends
-            .push(self.children.first().map_or(0, ColumnBuilder::len) as i32);
+        let end = self.children.first().map_or(0, ColumnBuilder::len);
+        self.ends.push(end as i32);
     }
 
     /// Makes room for a NULL.
     pub(super) fn push_placeholder(&mut self) {
         if matches!(self.kind, ColumnType::Struct(_)) {
-            self.children.iter_mut().for_each(ColumnBuilder::push_null);
-        }
-        self.end_value();
-    }
-
-    /// Pushes nothing, and returns false, if the text is not JSON of the right shape.
-    pub(super) fn push_json(&mut self, text: &[u8]) -> bool {
-        if let ColumnType::Array(_) = self.kind {
-            let Ok(elements) = serde_json::from_slice::<Vec<&RawValue>>(text) else {
-                return false;
-            };
-            elements.iter().for_each(|element| {
-                push_json_value(element.get().as_bytes(), &mut self.children[0])
-            });
-        } else {
-            let Ok(Entries(entries)) = serde_json::from_slice(text) else {
-                return false;
-            };
-            if let ColumnType::Struct(members) = &self.kind {
-                let find = |name: &str| {
-                    entries
-                        .iter()
-                        .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                };
-                if !entries.is_empty() && members.iter().all(|member| find(&member.name).is_none())
-                {
-                    return false;
-                }
-                for (member, child) in members.iter().zip(&mut self.children) {
-                    push_json_value(
-                        find(&member.name)
-                            .map_or("null", |(_, value)| value.get())
-                            .as_bytes(),
-                        child,
-                    );
-                }
-            } else {
-                for (key, value) in &entries {
-                    self.children[0].push(key.as_bytes());
-                    push_json_value(value.get().as_bytes(), &mut self.children[1]);
-                }
+            for child in &mut self.children {
+                child.push_null();
             }
         }
         self.end_value();
-        true
     }
 
+    /// Pushes a value. If the text is not JSON of the right shape, it pushes nothing and returns
+    /// false.
+    pub(super) fn push_json(&mut self, text: &[u8]) -> bool {
+        let is_pushed = match &self.kind {
+            ColumnType::Array(_) => push_elements(text, &mut self.children[0]),
+            ColumnType::Struct(members) => push_members(text, members, &mut self.children),
+            _ => push_entries(text, &mut self.children),
+        };
+        if is_pushed {
+            self.end_value();
+        }
+        is_pushed
+    }
+
+    /// Takes the column, and adds the issues of its children to `issues`.
     pub(super) fn finish(
         &mut self,
         kind: &ColumnType,
         nulls: Option<NullBuffer>,
         issues: &mut Vec<Issue>,
     ) -> ArrayRef {
-        let offsets = OffsetBuffer::new([0].into_iter().chain(self.ends.drain(..)).collect());
+        let mut offsets = Vec::with_capacity(self.ends.len() + 1);
+        offsets.push(0);
+        offsets.append(&mut self.ends);
+        let offsets = OffsetBuffer::new(offsets.into());
         let children = self
             .children
             .iter_mut()
@@ -115,86 +95,146 @@ impl NestedValues {
     }
 }
 
-/// Converts a nested column child by child, if it has the shape of `kind`.
+/// Pushes the elements of a JSON array. Returns false if the text is not one.
+fn push_elements(text: &[u8], child: &mut ColumnBuilder) -> bool {
+    let Ok(elements) = serde_json::from_slice::<Vec<&RawValue>>(text) else {
+        return false;
+    };
+    for element in elements {
+        push_json_value(element.get().as_bytes(), child);
+    }
+    true
+}
+
+/// Pushes one value for each member of a struct. Returns false if the text is not a JSON object, or
+/// has keys of which none names a member.
+fn push_members(text: &[u8], members: &[Member], children: &mut [ColumnBuilder]) -> bool {
+    let Ok(Entries(entries)) = serde_json::from_slice(text) else {
+        return false;
+    };
+    let find = |name: &str| {
+        entries
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+    };
+    if !entries.is_empty() && members.iter().all(|member| find(&member.name).is_none()) {
+        return false;
+    }
+    for (member, child) in members.iter().zip(children) {
+        let json = match find(&member.name) {
+            Some((_, value)) => value.get(),
+            None => "null",
+        };
+        push_json_value(json.as_bytes(), child);
+    }
+    true
+}
+
+/// Pushes the keys of a JSON object to the first child, and its values to the second. Returns false
+/// if the text is not an object.
+fn push_entries(text: &[u8], children: &mut [ColumnBuilder]) -> bool {
+    let Ok(Entries(entries)) = serde_json::from_slice(text) else {
+        return false;
+    };
+    for (key, value) in &entries {
+        children[0].push(key.as_bytes());
+        push_json_value(value.get().as_bytes(), &mut children[1]);
+    }
+    true
+}
+
+/// Converts a nested column child by child. Returns `None` if it lacks the shape of `kind`.
 pub(super) fn convert_nested(
     array: &ArrayRef,
     kind: &ColumnType,
     zone: Zone,
 ) -> Result<Option<Converted>> {
-    // A slice of a list shares all its parent's children; only its own are converted.
-    let own = |offsets: &OffsetBuffer<i32>, child: &ArrayRef| {
-        child.slice(
-            offsets[0] as usize,
-            (offsets[offsets.len() - 1] - offsets[0]) as usize,
-        )
-    };
-    let rebased = |offsets: &OffsetBuffer<i32>| OffsetBuffer::from_lengths(offsets.lengths());
-    let (offsets, children) = match (array.data_type(), kind) {
+    let offsets;
+    let children;
+    match (array.data_type(), kind) {
         (DataType::LargeList(element) | DataType::FixedSizeList(element, _), _) => {
-            let list = DataType::List(Arc::new(Field::new(
-                "element",
-                element.data_type().clone(),
-                true,
-            )));
-            return convert_nested(&cast(array, &list)?, kind, zone);
+            let element = Field::new("element", element.data_type().clone(), true);
+            let list = cast(array, &DataType::List(Arc::new(element)))?;
+            return convert_nested(&list, kind, zone);
         }
         (DataType::List(_), ColumnType::Array(element)) => {
             let list = array.as_list::<i32>();
-            (
-                rebased(list.offsets()),
-                vec![convert_array(
-                    &own(list.offsets(), list.values()),
-                    element,
-                    zone,
-                )?],
-            )
+            let elements = own_children(list.offsets(), list.values());
+            offsets = offsets_from_zero(list.offsets());
+            children = vec![convert_array(&elements, element, zone)?];
         }
         (DataType::Map(..), ColumnType::Map(key, value)) => {
             let map = array.as_map();
-            let keys = convert_array(&own(map.offsets(), map.keys()), key, zone)?;
-            (
-                rebased(map.offsets()),
-                vec![
-                    keys,
-                    convert_array(&own(map.offsets(), map.values()), value, zone)?,
-                ],
-            )
+            let keys = own_children(map.offsets(), map.keys());
+            let values = own_children(map.offsets(), map.values());
+            offsets = offsets_from_zero(map.offsets());
+            children = vec![
+                convert_array(&keys, key, zone)?,
+                convert_array(&values, value, zone)?,
+            ];
         }
-        (DataType::Struct(fields), ColumnType::Struct(members)) => {
-            let named: Vec<_> = members
-                .iter()
-                .map(|member| {
-                    fields
-                        .iter()
-                        .position(|field| field.name().eq_ignore_ascii_case(&member.name))
-                })
-                .collect();
-            // `struct(1, 'a')` has no names to go by.
-            let by_position = named.iter().all(Option::is_none);
-            if by_position && fields.len() != members.len() {
+        (DataType::Struct(_), ColumnType::Struct(members)) => {
+            let Some(converted) = convert_members(array.as_struct(), members, zone)? else {
                 return Ok(None);
-            }
-            let children = members.iter().enumerate().map(|(index, member)| {
-                match named[index].or(by_position.then_some(index)) {
-                    Some(found) => {
-                        convert_array(array.as_struct().column(found), &member.kind, zone)
-                    }
-                    None => Ok(new_null_array(&member.kind.arrow_type(), array.len()).into()),
-                }
-            });
-            (
-                OffsetBuffer::from_repeated_length(1, array.len()),
-                children.collect::<Result<_>>()?,
-            )
+            };
+            offsets = OffsetBuffer::from_repeated_length(1, array.len());
+            children = converted;
         }
         _ => return Ok(None),
-    };
+    }
     let mut issues = Vec::new();
     let array = assemble(kind, offsets, children, array.logical_nulls(), &mut issues)?;
     Ok(Some(Converted { array, issues }))
 }
 
-/// Joins children into their parent, which takes over their issues.
+/// A slice of a list shares all the children of the whole list. This returns only its own.
+pub(crate) fn own_children(offsets: &OffsetBuffer<i32>, children: &dyn Array) -> ArrayRef {
+    let start = offsets[0] as usize;
+    let end = offsets[offsets.len() - 1] as usize;
+    children.slice(start, end - start)
+}
+
+/// Returns the offsets that go with [`own_children`].
+pub(crate) fn offsets_from_zero(offsets: &OffsetBuffer<i32>) -> OffsetBuffer<i32> {
+    OffsetBuffer::from_lengths(offsets.lengths())
+}
+
+/// Converts the field of each member's name, or gives NULLs where there is none. Returns `None` if
+/// the fields match the members neither by name nor in number.
+fn convert_members(
+    array: &StructArray,
+    members: &[Member],
+    zone: Zone,
+) -> Result<Option<Vec<Converted>>> {
+    let fields = array.fields();
+    let mut positions = Vec::with_capacity(members.len());
+    for member in members {
+        positions.push(
+            fields
+                .iter()
+                .position(|field| field.name().eq_ignore_ascii_case(&member.name)),
+        );
+    }
+    // `struct(1, 'a')` has no names to go by, so its fields are taken in order.
+    if positions.iter().all(Option::is_none) {
+        if fields.len() != members.len() {
+            return Ok(None);
+        }
+        positions = (0..members.len()).map(Some).collect();
+    }
+    let mut children = Vec::with_capacity(members.len());
+    for (member, position) in members.iter().zip(positions) {
+        let child = match position {
+            Some(position) => convert_array(array.column(position), &member.kind, zone)?,
+            None => new_null_array(&member.kind.arrow_type(), array.len()).into(),
+        };
+        children.push(child);
+    }
+    Ok(Some(children))
+}
+
+/// Joins children into their parent column, and adds their issues to `issues` under the parent's
+/// rows.
 pub(crate) fn assemble(
     kind: &ColumnType,
     mut offsets: OffsetBuffer<i32>,
@@ -202,54 +242,27 @@ pub(crate) fn assemble(
     nulls: Option<NullBuffer>,
     issues: &mut Vec<Issue>,
 ) -> Result<ArrayRef> {
-    let parent_of = |offsets: &OffsetBuffer<i32>, child: usize| {
-        offsets.partition_point(|start| *start as usize <= child) - 1
-    };
     let mut arrays = Vec::new();
     for child in children {
         arrays.push(widen(&child.array)?);
-        issues.extend(child.issues.into_iter().map(|issue| Issue {
-            row: parent_of(&offsets, issue.row),
-            ..issue
-        }));
+        for mut issue in child.issues {
+            issue.row = parent_row(&offsets, issue.row);
+            issues.push(issue);
+        }
     }
-    // A map cannot hold a NULL key, so that entry goes and the value counts as invalid.
-    if let (ColumnType::Map(..), Some(has_key)) = (
-        kind,
-        arrays[0]
-            .nulls()
-            .filter(|nulls| nulls.null_count() > 0)
-            .cloned(),
-    ) {
-        let keyless = (0..has_key.len()).filter(|entry| has_key.is_null(*entry));
-        issues.extend(keyless.map(|entry| Issue {
-            row: parent_of(&offsets, entry),
-            change: Change::Invalid,
-            value: "a NULL key".into(),
-        }));
-        let lengths = offsets.windows(2).map(|span| {
-            (span[0]..span[1])
-                .filter(|entry| has_key.is_valid(*entry as usize))
-                .count()
-        });
-        offsets = OffsetBuffer::from_lengths(lengths);
-        let keep = has_key.into_inner().into();
-        arrays = arrays
-            .iter()
-            .map(|array| arrow::compute::filter(array, &keep))
-            .collect::<Result<_, _>>()?;
+    if matches!(kind, ColumnType::Map(..)) {
+        drop_null_keys(&mut offsets, &mut arrays, issues)?;
     }
-    issues.retain(|issue| {
-        issue.change.is_fault() || nulls.as_ref().is_none_or(|nulls| nulls.is_valid(issue.row))
-    });
+    // A harmless change inside a value that is NULL anyway is not worth reporting.
+    if let Some(nulls) = &nulls {
+        issues.retain(|issue| issue.change.is_fault() || nulls.is_valid(issue.row));
+    }
     issues.sort_by_key(|issue| issue.row);
     Ok(match kind.arrow_type() {
-        DataType::List(element) => Arc::new(ListArray::try_new(
-            element,
-            offsets,
-            arrays.remove(0),
-            nulls,
-        )?),
+        DataType::List(element) => {
+            let elements = arrays.remove(0);
+            Arc::new(ListArray::try_new(element, offsets, elements, nulls)?)
+        }
         DataType::Struct(fields) => Arc::new(StructArray::try_new(fields, arrays, nulls)?),
         DataType::Map(entries, sorted) => {
             let DataType::Struct(pair) = entries.data_type() else {
@@ -262,72 +275,39 @@ pub(crate) fn assemble(
     })
 }
 
-/// Appends one value as JSON. Decimals, dates and floats that JSON cannot spell are strings.
-pub fn to_json(array: &dyn Array, row: usize, zone: Zone, out: &mut String) -> Result<()> {
-    let quoted = |text: &str| serde_json::Value::from(text).to_string();
-    let printed =
-        |array: &dyn Array, row| Printer::new(array, zone).and_then(|printer| printer.print(row));
-    if array.is_null(row) || array.data_type().is_null() {
-        out.push_str("null");
-        return Ok(());
-    }
-    let (brackets, items): (_, Vec<(Option<String>, ArrayRef, usize)>) = match array.data_type() {
-        DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..) => {
-            let elements = match array.data_type() {
-                DataType::List(_) => array.as_list::<i32>().value(row),
-                DataType::LargeList(_) => array.as_list::<i64>().value(row),
-                _ => array.as_fixed_size_list().value(row),
-            };
-            (
-                ['[', ']'],
-                (0..elements.len())
-                    .map(|index| (None, elements.clone(), index))
-                    .collect(),
-            )
-        }
-        DataType::Map(..) => {
-            let entries = array.as_map().value(row);
-            let entry = |index| {
-                Ok((
-                    Some(printed(entries.column(0), index)?),
-                    entries.column(1).clone(),
-                    index,
-                ))
-            };
-            (
-                ['{', '}'],
-                (0..entries.len()).map(entry).collect::<Result<_>>()?,
-            )
-        }
-        DataType::Struct(fields) => {
-            let members = fields.iter().zip(array.as_struct().columns());
-            (
-                ['{', '}'],
-                members
-                    .map(|(field, column)| (Some(field.name().clone()), column.clone(), row))
-                    .collect(),
-            )
-        }
-        scalar => {
-            let text = printed(array, row)?;
-            let is_finite_float =
-                scalar.is_floating() && text.ends_with(|last: char| last.is_ascii_digit());
-            let is_bare = scalar.is_integer() || *scalar == DataType::Boolean || is_finite_float;
-            out.push_str(&if is_bare { text } else { quoted(&text) });
-            return Ok(());
-        }
+/// Returns the row of the value that a child belongs to.
+fn parent_row(offsets: &OffsetBuffer<i32>, child_row: usize) -> usize {
+    offsets.partition_point(|start| *start as usize <= child_row) - 1
+}
+
+/// A map cannot hold a NULL key, so each such entry is dropped and its map counts as invalid.
+fn drop_null_keys(
+    offsets: &mut OffsetBuffer<i32>,
+    keys_and_values: &mut [ArrayRef],
+    issues: &mut Vec<Issue>,
+) -> Result<()> {
+    let key_nulls = match keys_and_values[0].nulls() {
+        Some(nulls) if nulls.null_count() > 0 => nulls.clone(),
+        _ => return Ok(()),
     };
-    out.push(brackets[0]);
-    for (position, (key, values, index)) in items.iter().enumerate() {
-        if position > 0 {
-            out.push(',');
+    for entry in 0..key_nulls.len() {
+        if key_nulls.is_null(entry) {
+            issues.push(Issue {
+                row: parent_row(offsets, entry),
+                change: Change::Invalid,
+                value: "a NULL key".into(),
+            });
         }
-        if let Some(key) = key {
-            out.push_str(&quoted(key));
-            out.push(':');
-        }
-        to_json(values, *index, zone, out)?;
     }
-    out.push(brackets[1]);
+    let mut lengths = Vec::with_capacity(offsets.len());
+    for pair in offsets.windows(2) {
+        let entries = pair[0] as usize..pair[1] as usize;
+        lengths.push(entries.filter(|entry| key_nulls.is_valid(*entry)).count());
+    }
+    *offsets = OffsetBuffer::from_lengths(lengths);
+    let has_key = BooleanArray::from(key_nulls.into_inner());
+    for array in keys_and_values {
+        *array = filter(array.as_ref(), &has_key)?;
+    }
     Ok(())
 }

@@ -1,133 +1,194 @@
 //! The full grammar of numbers and booleans. Outer spaces are already gone.
 
-use super::{Change, Parsed};
+use std::ops::RangeInclusive;
 
-/// `[sign] digits [. digits] [e [sign] digits]`, taken apart.
+use super::{Change, Parsed, parsed};
+
+/// The parts of `[sign] digits [. digits] [e [sign] digits]`.
 struct Numeral<'a> {
-    negative: bool,
+    is_negative: bool,
     whole: &'a [u8],
     fraction: &'a [u8],
     exponent: Option<i32>,
 }
 
+/// A numeral's magnitude times a power of ten, cut to a whole number.
+struct Scaled {
+    magnitude: i128,
+    /// The first of the digits that were cut.
+    next_digit: u8,
+    /// Whether any digit that was cut is not zero.
+    is_inexact: bool,
+}
+
+/// Removes the leading digits from `rest`, and returns them.
+pub(super) fn take_digits<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
+    let count = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let (digits, after) = rest.split_at(count);
+    *rest = after;
+    digits
+}
+
 impl<'a> Numeral<'a> {
     fn parse(text: &'a [u8]) -> Option<Self> {
-        let digits = |text: &'a [u8]| {
-            text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
-        };
-        let negative = text.first() == Some(&b'-');
-        let unsigned = if negative || text.first() == Some(&b'+') {
-            &text[1..]
-        } else {
-            text
-        };
-        let (whole, rest) = digits(unsigned);
-        let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), digits);
+        let is_negative = text.first() == Some(&b'-');
+        let mut rest = text;
+        if is_negative || text.first() == Some(&b'+') {
+            rest = &text[1..];
+        }
+        let whole = take_digits(&mut rest);
+        let mut fraction: &[u8] = &[];
+        if let Some(after_point) = rest.strip_prefix(b".") {
+            rest = after_point;
+            fraction = take_digits(&mut rest);
+        }
+        if whole.is_empty() && fraction.is_empty() {
+            return None;
+        }
         let exponent = match rest {
             [] => None,
             [b'e' | b'E', power @ ..] => Some(str::from_utf8(power).ok()?.parse().ok()?),
             _ => return None,
         };
-        (whole.len() + fraction.len() > 0).then_some(Self {
-            negative,
+        Some(Self {
+            is_negative,
             whole,
             fraction,
             exponent,
         })
     }
 
-    /// The magnitude times 10^scale without its fraction, the first digit of that fraction, and whether any
-    /// digit of the fraction is not zero.
-    fn scaled(&self, scale: u8) -> Option<(i128, u8, bool)> {
-        let kept =
-            self.whole.len() as i64 + i64::from(self.exponent.unwrap_or(0)) + i64::from(scale);
-        let (mut magnitude, mut next, mut inexact) = (0i128, 0, false);
-        for (place, digit) in (0..).zip(
-            self.whole
-                .iter()
-                .chain(self.fraction)
-                .map(|byte| byte - b'0'),
-        ) {
-            if place < kept {
+    /// Returns the value of each digit, from before and after the point.
+    fn digits(&self) -> impl Iterator<Item = u8> {
+        self.whole
+            .iter()
+            .chain(self.fraction)
+            .map(|byte| byte - b'0')
+    }
+
+    /// Multiplies the magnitude by ten to the power of `scale`. Returns `None` on overflow.
+    fn scaled(&self, scale: u8) -> Option<Scaled> {
+        let exponent = self.exponent.unwrap_or(0);
+        let kept_digits = self.whole.len() as i64 + i64::from(exponent) + i64::from(scale);
+        let mut magnitude = 0i128;
+        let mut next_digit = 0;
+        let mut is_inexact = false;
+        for (place, digit) in self.digits().enumerate() {
+            let place = place as i64;
+            if place < kept_digits {
                 magnitude = magnitude.checked_mul(10)?.checked_add(digit.into())?;
             } else {
-                next = if place == kept { digit } else { next };
-                inexact |= digit != 0;
+                if place == kept_digits {
+                    next_digit = digit;
+                }
+                is_inexact |= digit != 0;
             }
         }
-        let zeros = kept - (self.whole.len() + self.fraction.len()) as i64;
+        let zeros = kept_digits - (self.whole.len() + self.fraction.len()) as i64;
         if zeros > 0 && magnitude != 0 {
-            magnitude = magnitude.checked_mul(10i128.checked_pow(zeros.try_into().ok()?)?)?;
+            let factor = 10i128.checked_pow(zeros.try_into().ok()?)?;
+            magnitude = magnitude.checked_mul(factor)?;
         }
-        Some((magnitude, next, inexact))
+        Some(Scaled {
+            magnitude,
+            next_digit,
+            is_inexact,
+        })
     }
 
     fn signed(&self, magnitude: i128) -> i128 {
-        if self.negative { -magnitude } else { magnitude }
+        if self.is_negative {
+            -magnitude
+        } else {
+            magnitude
+        }
+    }
+
+    /// Returns whether `value`, the nearest double, counts as a change. For a fraction, the nearest
+    /// double is what was meant. Overflow, underflow and lost digits of an integer are changes.
+    fn is_changed_as_double(&self, value: f64) -> bool {
+        if value.is_infinite() {
+            return true;
+        }
+        if value == 0.0 && self.digits().any(|digit| digit != 0) {
+            return true;
+        }
+        let is_integer = self.exponent.is_none() && self.fraction.is_empty();
+        if is_integer && let Some(scaled) = self.scaled(0) {
+            return scaled.magnitude != value.abs() as i128;
+        }
+        false
+    }
+
+    /// Returns whether `value` no longer prints as the text did, to the text's last digit. `exact`
+    /// is the same text read as a double.
+    fn is_changed_as_float(&self, value: f32, exact: f64) -> bool {
+        let last_place = f64::from(self.exponent.unwrap_or(0)) - self.fraction.len() as f64;
+        let tolerance = (0.5 * 10f64.powf(last_place)).max(exact.abs() * f64::EPSILON);
+        let error = (f64::from(value) - exact).abs();
+        error > tolerance && value.to_string().parse() != Ok(exact)
     }
 }
 
-/// A fraction is cut. An exponent is not an integer's spelling.
-pub fn integer(text: &[u8], (least, greatest): (i128, i128)) -> Parsed<i128> {
-    let numeral = Numeral::parse(text).filter(|numeral| numeral.exponent.is_none())?;
-    let (magnitude, _, inexact) = numeral.scaled(0)?;
-    let value = numeral.signed(magnitude);
-    (least..=greatest)
-        .contains(&value)
-        .then_some((value, inexact.then_some(Change::Cut)))
+/// Parses an integer within `range`. A fraction is cut, and an exponent is refused.
+pub fn integer(text: &[u8], range: RangeInclusive<i128>) -> Parsed<i128> {
+    let numeral = Numeral::parse(text)?;
+    if numeral.exponent.is_some() {
+        return None;
+    }
+    let scaled = numeral.scaled(0)?;
+    let value = numeral.signed(scaled.magnitude);
+    if !range.contains(&value) {
+        return None;
+    }
+    parsed(value, Change::Cut, scaled.is_inexact)
 }
 
-/// Gives the unscaled value. Extra places round half away from zero.
+/// Parses a decimal into its unscaled value. Extra places round half away from zero.
 pub fn decimal(text: &[u8], precision: u8, scale: u8) -> Parsed<i128> {
     let numeral = Numeral::parse(text)?;
-    let (magnitude, next, inexact) = numeral.scaled(scale)?;
-    let magnitude = magnitude.checked_add((next >= 5).into())?;
-    (magnitude < 10i128.pow(precision.into())).then(|| {
-        (
-            numeral.signed(magnitude),
-            inexact.then_some(Change::Rounded),
-        )
-    })
+    let scaled = numeral.scaled(scale)?;
+    let carry = i128::from(scaled.next_digit >= 5);
+    let magnitude = scaled.magnitude.checked_add(carry)?;
+    if magnitude >= 10i128.pow(precision.into()) {
+        return None;
+    }
+    parsed(
+        numeral.signed(magnitude),
+        Change::Rounded,
+        scaled.is_inexact,
+    )
 }
 
+/// Parses a 64-bit float, including the words for infinity and NaN.
 pub fn double(text: &[u8]) -> Parsed<f64> {
     let value: f64 = fast_float2::parse(text).ok()?;
-    // The nearest double is what a fraction means. Whole digits that are lost, overflow and underflow are changes.
-    let is_changed = Numeral::parse(text).is_some_and(|numeral| {
-        let is_zero = numeral
-            .whole
-            .iter()
-            .chain(numeral.fraction)
-            .all(|digit| *digit == b'0');
-        let is_integer = numeral.exponent.is_none() && numeral.fraction.is_empty();
-        let loses_digits = || {
-            numeral
-                .scaled(0)
-                .is_some_and(|(magnitude, ..)| magnitude != value.abs() as i128)
-        };
-        value.is_infinite() || (value == 0.0 && !is_zero) || (is_integer && loses_digits())
-    });
-    Some((value, is_changed.then_some(Change::Rounded)))
+    let Some(numeral) = Numeral::parse(text) else {
+        return Some((value, None));
+    };
+    parsed(value, Change::Rounded, numeral.is_changed_as_double(value))
 }
 
+/// Parses a 32-bit float, including the words for infinity and NaN.
 pub fn float(text: &[u8]) -> Parsed<f32> {
-    let (value, (exact, change)) = (fast_float2::parse::<f32, _>(text).ok()?, double(text)?);
-    // The value is changed if it no longer prints as the text did, to the text's last digit.
-    let is_changed = Numeral::parse(text).is_some_and(|numeral| {
-        let last_place = f64::from(numeral.exponent.unwrap_or(0)) - numeral.fraction.len() as f64;
-        let differs = (f64::from(value) - exact).abs()
-            > (0.5 * 10f64.powf(last_place)).max(exact.abs() * f64::EPSILON);
-        differs && value.to_string().parse() != Ok(exact)
-    });
-    Some((value, change.or(is_changed.then_some(Change::Rounded))))
+    let value: f32 = fast_float2::parse(text).ok()?;
+    let (exact, change) = double(text)?;
+    if let Some(numeral) = Numeral::parse(text)
+        && numeral.is_changed_as_float(value, exact)
+    {
+        return Some((value, Some(Change::Rounded)));
+    }
+    Some((value, change))
 }
 
+/// Parses `1`, `0`, `true` or `false`, in any case.
 pub fn boolean(text: &[u8]) -> Parsed<bool> {
-    let is = |word: &str| text.eq_ignore_ascii_case(word.as_bytes());
-    match () {
-        () if is("1") || is("true") => Some((true, None)),
-        () if is("0") || is("false") => Some((false, None)),
-        () => None,
+    if text == b"1" || text.eq_ignore_ascii_case(b"true") {
+        Some((true, None))
+    } else if text == b"0" || text.eq_ignore_ascii_case(b"false") {
+        Some((false, None))
+    } else {
+        None
     }
 }
 
@@ -137,7 +198,7 @@ mod tests {
 
     #[test]
     fn integers_cut_fractions_and_refuse_exponents() {
-        let int = |text: &str| integer(text.as_bytes(), (-128, 127));
+        let int = |text: &str| integer(text.as_bytes(), -128..=127);
         assert_eq!(int("+7"), Some((7, None)));
         assert_eq!(int("1.0"), Some((1, None)));
         assert_eq!(int("-1.7"), Some((-1, Some(Change::Cut))));

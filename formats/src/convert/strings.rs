@@ -1,13 +1,17 @@
-//! Collects text values: as dictionary codes while they are few and short, and plainly from then on.
+//! Collects text values: as dictionary codes while they are few and short, and plainly from then
+//! on.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, DictionaryArray, StringArray, UInt16Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 
+use super::builder::take_values;
+
 const MAX_ENTRIES: usize = 4096;
 const SLOT_BITS: u32 = 14;
 const MAX_KEY_BYTES: usize = 31;
+/// Marks a slot that holds no code.
 const EMPTY: u16 = u16::MAX;
 
 /// A short value padded with zeros, with its length in the last byte.
@@ -25,6 +29,7 @@ static KEY_MASKS: [Key; MAX_KEY_BYTES + 1] = {
     masks
 };
 
+/// The values of a text or binary column that is being built.
 pub(super) enum Strings {
     Coded {
         codes: Vec<u16>,
@@ -33,16 +38,23 @@ pub(super) enum Strings {
     Plain(Plain),
 }
 
+/// Values laid end to end, as in an Arrow string array.
+#[derive(Clone)]
 pub(super) struct Plain {
     offsets: Vec<i32>,
     bytes: Vec<u8>,
 }
 
+/// Gives each distinct value a code, in the order in which the values first appear.
 pub(super) struct Dictionary {
+    /// A hash table of codes, with linear probing.
     slots: [u16; 1 << SLOT_BITS],
+    /// The key of each code.
     keys: Vec<Key>,
+    /// The value of each code.
     entries: Plain,
-    /// Batches share one array of entries for as long as none is added, which lets the encoder reuse its work.
+    /// Batches share one array of entries for as long as none is added, which lets the encoder
+    /// reuse its work.
     shared: Option<ArrayRef>,
 }
 
@@ -56,6 +68,7 @@ impl Plain {
         }
     }
 
+    /// Appends `data[start..end]`.
     #[inline(always)]
     pub(super) fn push(&mut self, data: &[u8], start: usize, end: usize) {
         let length = self.bytes.len() + (end - start);
@@ -80,36 +93,57 @@ impl Plain {
     }
 }
 
+/// Makes the key of a value, unless the value is too long for one.
+#[inline(always)]
+fn make_key(data: &[u8], start: usize, end: usize) -> Option<Key> {
+    let length = end - start;
+    let mask = KEY_MASKS.get(length)?;
+    let padded = match data[start..].first_chunk::<32>() {
+        Some(chunk) => *chunk,
+        None => {
+            let mut padded = [0; 32];
+            padded[..length].copy_from_slice(&data[start..end]);
+            padded
+        }
+    };
+    let (words, _) = padded.as_chunks::<8>();
+    let mut key: Key = std::array::from_fn(|lane| u64::from_le_bytes(words[lane]) & mask[lane]);
+    key[3] |= (length as u64) << 56;
+    Some(key)
+}
+
+/// Hashes a key to the slot at which the search for it starts.
+#[inline(always)]
+fn first_slot(key: &Key) -> usize {
+    let folded = key[0] ^ key[1].rotate_left(21) ^ key[2].rotate_left(42) ^ key[3].rotate_left(11);
+    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
+}
+
+/// Compares two keys with a single branch.
+#[inline(always)]
+fn keys_are_equal(one: &Key, other: &Key) -> bool {
+    let differences =
+        (one[0] ^ other[0]) | (one[1] ^ other[1]) | (one[2] ^ other[2]) | (one[3] ^ other[3]);
+    differences == 0
+}
+
 impl Dictionary {
-    /// The value's code, or nothing if the value is too long or the dictionary is full.
+    /// Returns the code of `data[start..end]`, or `None` if the value is too long or the dictionary
+    /// is full.
     #[inline(always)]
     pub(super) fn code(&mut self, data: &[u8], start: usize, end: usize) -> Option<u16> {
-        let mask = KEY_MASKS.get(end - start)?;
-        let padded = data[start..]
-            .first_chunk::<32>()
-            .copied()
-            .unwrap_or_else(|| {
-                let mut padded = [0; 32];
-                padded[..end - start].copy_from_slice(&data[start..end]);
-                padded
-            });
-        let mut key: Key =
-            std::array::from_fn(|lane| u64::from_le_bytes(padded.as_chunks().0[lane]) & mask[lane]);
-        key[3] |= ((end - start) as u64) << 56;
-        let folded =
-            key[0] ^ key[1].rotate_left(21) ^ key[2].rotate_left(42) ^ key[3].rotate_left(11);
-        let mut slot = (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize;
+        let key = make_key(data, start, end)?;
+        let mut slot = first_slot(&key);
         loop {
             let code = self.slots[slot];
-            match self.keys.get(usize::from(code)) {
-                Some(known)
-                    if (0..4).fold(0, |differs, lane| differs | (known[lane] ^ key[lane])) == 0 =>
-                {
-                    return Some(code);
-                }
-                Some(_) => slot = (slot + 1) % self.slots.len(),
-                None => return self.add(slot, key, &data[start..end]),
+            // The code in an empty slot is past the last key.
+            let Some(known) = self.keys.get(usize::from(code)) else {
+                return self.add(slot, key, &data[start..end]);
+            };
+            if keys_are_equal(known, &key) {
+                return Some(code);
             }
+            slot = (slot + 1) % self.slots.len();
         }
     }
 
@@ -123,6 +157,27 @@ impl Dictionary {
         self.entries.push(value, 0, value.len());
         self.shared = None;
         Some(self.slots[slot])
+    }
+
+    /// Returns the values that the codes stand for.
+    fn decode(&self, codes: &[u16]) -> Plain {
+        let mut plain = Plain::with_capacity(codes.len(), 0);
+        for &code in codes {
+            let start = self.entries.offsets[usize::from(code)] as usize;
+            let end = self.entries.offsets[usize::from(code) + 1] as usize;
+            plain.push(&self.entries.bytes, start, end);
+        }
+        plain
+    }
+
+    /// Returns the entries as an array, which is the same array until an entry is added.
+    fn shared_entries(&mut self, is_text: bool) -> ArrayRef {
+        if let Some(shared) = &self.shared {
+            return shared.clone();
+        }
+        let array = self.entries.clone().into_array(None, is_text);
+        self.shared = Some(array.clone());
+        array
     }
 }
 
@@ -152,45 +207,30 @@ impl Strings {
         }
     }
 
+    /// Appends a value, and gives up the dictionary if it cannot take the value.
     pub(super) fn push(&mut self, value: &[u8]) {
         if let Self::Coded { codes, dictionary } = self {
             if let Some(code) = dictionary.code(value, 0, value.len()) {
-                return codes.push(code);
+                codes.push(code);
+                return;
             }
-            let (entries, mut plain) = (&dictionary.entries, Plain::with_capacity(codes.len(), 0));
-            for code in codes.iter().map(|code| usize::from(*code)) {
-                plain.push(
-                    &entries.bytes,
-                    entries.offsets[code] as usize,
-                    entries.offsets[code + 1] as usize,
-                );
-            }
-            *self = Self::Plain(plain);
+            *self = Self::Plain(dictionary.decode(codes));
         }
         if let Self::Plain(plain) = self {
             plain.push(value, 0, value.len());
         }
     }
 
+    /// Takes the values as an array. A dictionary is kept for the next batch.
     pub(super) fn finish(&mut self, nulls: Option<NullBuffer>, is_text: bool) -> ArrayRef {
         match self {
             Self::Coded { codes, dictionary } => {
-                let Dictionary {
-                    entries, shared, ..
-                } = &mut **dictionary;
-                let entries = shared.get_or_insert_with(|| {
-                    Plain {
-                        offsets: entries.offsets.clone(),
-                        bytes: entries.bytes.clone(),
-                    }
-                    .into_array(None, is_text)
-                });
-                Arc::new(DictionaryArray::new(
-                    UInt16Array::new(super::builder::take_values(codes).into(), nulls),
-                    entries.clone(),
-                ))
+                let entries = dictionary.shared_entries(is_text);
+                let codes = UInt16Array::new(take_values(codes).into(), nulls);
+                Arc::new(DictionaryArray::new(codes, entries))
             }
             Self::Plain(plain) => {
+                // The next batch is likely to be about as large.
                 let next = Plain::with_capacity(
                     plain.offsets.len() * 17 / 16,
                     plain.bytes.len() * 17 / 16,
@@ -202,24 +242,34 @@ impl Strings {
 }
 
 /// Gives a column that arrives as plain text the codes that a text decoder would have given it.
-pub struct Coder(Option<Strings>);
+pub struct Coder {
+    /// This is `None` once the column has proved unfit for a dictionary.
+    strings: Option<Strings>,
+}
 
 impl Default for Coder {
     fn default() -> Self {
-        Self(Some(Strings::coded()))
+        Self {
+            strings: Some(Strings::coded()),
+        }
     }
 }
 
 impl Coder {
-    /// Once a value is too long, or there are too many, it returns `None` for good.
+    /// Returns the text as a dictionary array. Once a value is too long, or there are too many
+    /// values, it returns `None` from then on.
     pub(crate) fn code(&mut self, text: &StringArray) -> Option<ArrayRef> {
-        let mut strings = self.0.take()?;
+        let mut strings = self.strings.take()?;
         let Strings::Coded { codes, dictionary } = &mut strings else {
             return None;
         };
-        for ends in text.value_offsets().windows(2) {
-            codes.push(dictionary.code(text.value_data(), ends[0] as usize, ends[1] as usize)?);
+        for offsets in text.value_offsets().windows(2) {
+            let start = offsets[0] as usize;
+            let end = offsets[1] as usize;
+            codes.push(dictionary.code(text.value_data(), start, end)?);
         }
-        Some(self.0.insert(strings).finish(text.nulls().cloned(), true))
+        let coded = strings.finish(text.nulls().cloned(), true);
+        self.strings = Some(strings);
+        Some(coded)
     }
 }

@@ -1,37 +1,83 @@
-//! Shortens the bounds of text and binary columns, so that they still bound.
+//! The bounds of a column's values, and how long bounds are shortened so that they still bound.
 
-/// A value of at most `length` characters (or bytes, if not text) that is not above `value`.
-pub fn lower_bound(value: &[u8], length: usize, is_text: bool) -> &[u8] {
-    let end = match is_text {
-        true => value
-            .iter()
-            .enumerate()
-            .filter(|(_, byte)| *byte & 0xc0 != 0x80)
-            .nth(length)
-            .map(|(at, _)| at),
-        false => Some(length),
-    };
-    &value[..end.unwrap_or(usize::MAX).min(value.len())]
+/// The least and the greatest of some values.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Bounds<T> {
+    /// No value is below this one.
+    pub least: T,
+    /// No value is above this one.
+    pub greatest: T,
 }
 
-/// A value of at most `length` characters (or bytes) that is not below `value`, if there is one.
+impl<T> Bounds<T> {
+    /// Converts both bounds.
+    pub(super) fn map<U>(self, convert: impl Fn(T) -> U) -> Bounds<U> {
+        Bounds {
+            least: convert(self.least),
+            greatest: convert(self.greatest),
+        }
+    }
+}
+
+impl<T: Copy + Ord> Bounds<T> {
+    /// Returns the bounds of the values, or `None` if there are no values.
+    pub(super) fn of(values: &[T]) -> Option<Self> {
+        Some(Self {
+            least: *values.iter().min()?,
+            greatest: *values.iter().max()?,
+        })
+    }
+}
+
+/// Returns a value of at most `length` characters (or bytes, if not text) that is not above
+/// `value`.
+pub fn lower_bound(value: &[u8], length: usize, is_text: bool) -> &[u8] {
+    if !is_text {
+        return &value[..length.min(value.len())];
+    }
+    let mut characters = 0;
+    for (position, byte) in value.iter().enumerate() {
+        let starts_character = byte & 0xc0 != 0x80;
+        if starts_character {
+            if characters == length {
+                return &value[..position];
+            }
+            characters += 1;
+        }
+    }
+    value
+}
+
+/// Returns a value of at most `length` characters (or bytes, if not text) that is not below
+/// `value`, if there is one.
 pub fn upper_bound(value: &[u8], length: usize, is_text: bool) -> Option<Vec<u8>> {
     let prefix = lower_bound(value, length, is_text);
     if prefix.len() == value.len() {
-        return Some(value.to_vec());
-    }
-    if is_text {
-        let text = str::from_utf8(prefix).ok()?;
-        // A range of characters steps over the surrogates.
-        let (at, next) = text
-            .char_indices()
-            .rev()
-            .find_map(|(at, last)| Some((at, (last..=char::MAX).nth(1)?)))?;
-        Some(format!("{}{next}", &text[..at]).into_bytes())
+        Some(value.to_vec())
+    } else if is_text {
+        increment_text(str::from_utf8(prefix).ok()?)
     } else {
-        let at = prefix.iter().rposition(|byte| *byte != u8::MAX)?;
-        Some([&prefix[..at], &[prefix[at] + 1]].concat())
+        increment_bytes(prefix)
     }
+}
+
+/// Raises the last character that can be raised, and drops those after it.
+fn increment_text(text: &str) -> Option<Vec<u8>> {
+    for (position, character) in text.char_indices().rev() {
+        // A range of characters steps over the surrogates.
+        if let Some(next) = (character..=char::MAX).nth(1) {
+            return Some(format!("{}{next}", &text[..position]).into_bytes());
+        }
+    }
+    None
+}
+
+/// Raises the last byte that can be raised, and drops those after it.
+fn increment_bytes(bytes: &[u8]) -> Option<Vec<u8>> {
+    let position = bytes.iter().rposition(|byte| *byte != u8::MAX)?;
+    let mut raised = bytes[..=position].to_vec();
+    raised[position] += 1;
+    Some(raised)
 }
 
 #[cfg(test)]

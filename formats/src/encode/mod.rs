@@ -1,19 +1,26 @@
-//! Writes Parquet, and for Hive tables text and ORC. In Parquet, flat columns go through our own page encoders, which choose an encoding from each row group's
-//! values; nested columns and footers are left to the parquet crate.
+//! Writes Parquet files, and the text and ORC files of Hive tables.
+//!
+//! In Parquet, flat columns go through our own page encoders, which choose an encoding from each
+//! row group's values. Nested columns and footers are left to the parquet crate.
 
 mod bits;
 mod bounds;
 mod file;
+mod flat;
 mod group;
 mod integers;
 mod orc;
 mod pages;
+mod statistics;
 mod stored;
+mod string_source;
 mod strings;
 mod table;
 mod text;
 
-use arrow::array::RecordBatch;
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -24,64 +31,91 @@ pub use group::GroupEncoder;
 pub use table::{OpenFile, TableEncoder};
 pub use text::DelimitedText;
 
+/// Describes how the files of one table are written.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WriteSpec {
     /// The table's columns, with their field ids.
     pub schema: SchemaRef,
+    /// How Parquet pages are compressed.
     pub codec: Codec,
     /// Whether integers may be delta-encoded, which some older vectorised readers refuse.
     pub allows_delta: bool,
+    /// The format of the files.
     pub format: FileFormat,
     /// The ids of the fields, at any depth, whose 16 bytes are a UUID.
     pub uuid_fields: Vec<i32>,
 }
 
+/// The format of a table's data files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FileFormat {
+    /// Apache Parquet.
     Parquet,
-    /// With what each file starts with.
+    /// Delimited text, with the header that each file starts with.
     Text(DelimitedText, String),
-    /// The schema has the file's own types, which may be narrower than a batch's.
+    /// Apache ORC. The schema has the file's own types, which may be narrower than a batch's.
     Orc,
 }
 
+/// The compression of Parquet pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Codec {
+    /// Pages are not compressed.
     Uncompressed,
+    /// Pages are compressed with Snappy.
     Snappy,
+    /// Pages are compressed with gzip, at this level.
     Gzip(u32),
-    /// In Hadoop's frames: Parquet's LZ4, which is what Java's Iceberg writes for `lz4`.
+    /// Pages are LZ4 blocks in Hadoop's frames. This is Parquet's LZ4, which is what Java's Iceberg
+    /// writes for `lz4`.
     Lz4,
-    /// Bare blocks: Parquet's LZ4_RAW, which Trino and older Spark refuse.
+    /// Pages are bare LZ4 blocks. This is Parquet's LZ4_RAW, which Trino and older Spark refuse.
     Lz4Raw,
+    /// Pages are compressed with Zstandard, at this level.
     Zstd(i32),
 }
 
 /// Consecutive rows of a batch.
 #[derive(Clone, Copy)]
 pub struct Slice<'a> {
+    /// The batch that holds the rows.
     pub batch: &'a RecordBatch,
+    /// The position of the first row in the batch.
     pub offset: usize,
+    /// The number of rows.
     pub rows: usize,
+}
+
+impl Slice<'_> {
+    /// Returns the positions of these rows in the batch.
+    fn row_range(&self) -> Range<usize> {
+        self.offset..self.offset + self.rows
+    }
+
+    /// Returns these rows of one column.
+    fn column(&self, index: usize) -> ArrayRef {
+        self.batch.column(index).slice(self.offset, self.rows)
+    }
 }
 
 /// A finished row group. It holds no offsets, so it can join any file of its table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EncodedGroup {
+    /// The number of rows.
     pub rows: u64,
-    /// One for each leaf column.
+    /// There is one chunk for each leaf column.
     chunks: Vec<Chunk>,
 }
 
 impl EncodedGroup {
+    /// Returns how many bytes the row group takes in a file.
     pub fn bytes(&self) -> u64 {
-        self.chunks
-            .iter()
-            .map(|chunk| chunk.pages.len() as u64)
-            .sum()
+        let lengths = self.chunks.iter().map(|chunk| chunk.pages.len() as u64);
+        lengths.sum()
     }
 }
 
+/// The pages and the statistics of one leaf column in one row group.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Chunk {
     pages: Bytes,
@@ -90,11 +124,13 @@ struct Chunk {
     uncompressed_bytes: u64,
     /// A bit for each encoding, by its number in the format.
     encodings: i32,
+    /// The number of values, including NULLs.
     values: u64,
     nulls: Option<u64>,
     nans: u64,
-    /// Plain-encoded values that no value is below or above. Text is shortened.
+    /// A plain-encoded value that no value is below. Text is shortened.
     lower: Option<Vec<u8>>,
+    /// A plain-encoded value that no value is above. Text is shortened.
     upper: Option<Vec<u8>>,
     are_bounds_exact: bool,
 }

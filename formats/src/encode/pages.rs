@@ -7,34 +7,46 @@ use bytes::Bytes;
 use parquet::basic::Encoding;
 use tideload_base::{Error, Result};
 
-use super::bits::{hybrid, width_of, zigzag};
+use super::bits::{hybrid, varint, width_of, zigzag};
+use super::bounds::Bounds;
 use super::{Chunk, Codec};
 
 const PAGE_BYTES: usize = 512 << 10;
 const PAGE_ROWS: usize = 64 << 10;
-/// Hadoop's decompressor has a buffer of 256 KiB, which a frame must fit both before and after compression.
+/// Hadoop's decompressor has a buffer of 256 KiB, which a frame must fit both before and after
+/// compression.
 pub(super) const LZ4_FRAME_BYTES: usize = 128 << 10;
 
-/// Its buffers and its compression context serve chunk after chunk.
+/// What a page holds.
+#[derive(Clone, Copy)]
+enum PageKind {
+    Dictionary,
+    Data,
+}
+
+/// Writes one chunk after another, and reuses its buffers and its compression context. For each
+/// chunk, call `start`, record which rows have values, write the values, and call `finish`.
 pub(super) struct PageWriter {
     codec: Codec,
     zstd: zstd::bulk::Compressor<'static>,
+    /// The current page, before compression.
     page: Vec<u8>,
     compressed: Vec<u8>,
+    /// The finished pages of the chunk, with their headers.
     pages: Vec<u8>,
     chunk: Chunk,
     is_optional: bool,
     rows: usize,
-    /// For each row, 1 if it has a value. Empty when all do.
+    /// For each row up to the last NULL, 1 if it has a value and 0 if not. It is empty if no row is
+    /// NULL.
     levels: Vec<u16>,
 }
 
 impl PageWriter {
     pub(super) fn new(codec: Codec) -> Result<Self> {
-        let level = if let Codec::Zstd(level) = codec {
-            level
-        } else {
-            1
+        let level = match codec {
+            Codec::Zstd(level) => level,
+            _ => 1,
         };
         Ok(Self {
             codec,
@@ -49,10 +61,12 @@ impl PageWriter {
         })
     }
 
+    /// Starts a chunk, and forgets any rows recorded so far.
     pub(super) fn start(&mut self, is_optional: bool) {
         self.pages.clear();
         self.levels.clear();
-        (self.is_optional, self.rows) = (is_optional, 0);
+        self.is_optional = is_optional;
+        self.rows = 0;
     }
 
     /// Records that `count` more rows have values.
@@ -61,6 +75,7 @@ impl PageWriter {
         self.rows += count;
     }
 
+    /// Records that the next row is NULL.
     pub(super) fn add_null(&mut self) {
         self.levels.resize(self.rows, 1);
         self.levels.push(0);
@@ -76,7 +91,7 @@ impl PageWriter {
     ) -> Result<()> {
         self.page.clear();
         plain_entries(&mut self.page);
-        self.emit(true, entries, Encoding::PLAIN)?;
+        self.emit(PageKind::Dictionary, entries, Encoding::PLAIN)?;
         self.chunk.dictionary_bytes = self.pages.len() as u64;
         let width = width_of(entries.saturating_sub(1) as u64).max(1);
         self.write_values(Encoding::RLE_DICTIONARY, 0, |values, page| {
@@ -85,7 +100,8 @@ impl PageWriter {
         })
     }
 
-    /// Writes the data pages. `encode` gets a range of the values that are not NULL, which take `plain_bytes` in all.
+    /// Writes the data pages. For each page, `encode` gets a range of the values that are not NULL.
+    /// All of those together take about `plain_bytes`.
     pub(super) fn write_values(
         &mut self,
         encoding: Encoding,
@@ -105,30 +121,42 @@ impl PageWriter {
         let mut written = 0;
         for start in (0..self.rows).step_by(page_rows) {
             let rows = page_rows.min(self.rows - start);
-            let mut present = rows;
             self.page.clear();
-            if self.is_optional {
-                self.page.extend_from_slice(&[0; 4]);
-                if let Some(levels) = self.levels.get(start..start + rows) {
-                    present = levels.iter().map(|level| usize::from(*level)).sum();
-                    hybrid(&mut self.page, levels, 1);
-                } else {
-                    super::bits::varint(&mut self.page, (rows as u64) << 1);
-                    self.page.push(1);
-                }
-                let length = self.page.len() as u32 - 4;
-                self.page[..4].copy_from_slice(&length.to_le_bytes());
-            }
+            let present = if self.is_optional {
+                self.write_levels(start..start + rows)
+            } else {
+                rows
+            };
             encode(written..written + present, &mut self.page);
             written += present;
-            self.emit(false, rows, encoding)?;
+            self.emit(PageKind::Data, rows, encoding)?;
         }
         self.chunk.nulls = Some((self.rows - written) as u64);
         Ok(())
     }
 
+    /// Starts an empty page with the definition levels of some rows, behind their length. Returns
+    /// how many of the rows have a value.
+    fn write_levels(&mut self, rows: Range<usize>) -> usize {
+        let mut present = rows.len();
+        self.page.extend_from_slice(&[0; 4]);
+        if self.levels.is_empty() {
+            // Every level is 1, which makes a single run.
+            varint(&mut self.page, (rows.len() as u64) << 1);
+            self.page.push(1);
+        } else {
+            let levels = &self.levels[rows];
+            present = levels.iter().map(|level| usize::from(*level)).sum();
+            hybrid(&mut self.page, levels, 1);
+        }
+        let length = self.page.len() as u32 - 4;
+        self.page[..4].copy_from_slice(&length.to_le_bytes());
+        present
+    }
+
     fn compress(&mut self) -> std::io::Result<()> {
-        let (page, out) = (&self.page, &mut self.compressed);
+        let page = &self.page;
+        let out = &mut self.compressed;
         out.clear();
         match self.codec {
             Codec::Uncompressed => out.extend_from_slice(page),
@@ -156,54 +184,67 @@ impl PageWriter {
         Ok(())
     }
 
-    /// Compresses the page and appends it behind its header, a struct in Thrift's compact protocol.
-    fn emit(&mut self, is_dictionary: bool, values: usize, encoding: Encoding) -> Result<()> {
-        const NEXT_I32: u8 = 0x15;
+    /// Compresses the page, and appends it to the chunk behind its header.
+    fn emit(&mut self, kind: PageKind, values: usize, encoding: Encoding) -> Result<()> {
         self.compress().map_err(Error::internal)?;
         let header_start = self.pages.len();
-        let write_fields = |out: &mut Vec<u8>, fields: &[usize]| {
-            for field in fields {
-                out.push(NEXT_I32);
-                zigzag(out, *field as i64);
-            }
-        };
-        let (page_type, struct_field, fields) = if is_dictionary {
-            (2, 0x4c, 2)
-        } else {
-            (0, 0x2c, 4)
-        };
-        write_fields(
-            &mut self.pages,
-            &[page_type, self.page.len(), self.compressed.len()],
-        );
-        self.pages.push(struct_field);
-        write_fields(
-            &mut self.pages,
-            &[
-                values,
-                encoding as usize,
-                Encoding::RLE as usize,
-                Encoding::RLE as usize,
-            ][..fields],
-        );
-        self.pages.extend_from_slice(&[0, 0]);
-        self.chunk.uncompressed_bytes += (self.pages.len() - header_start + self.page.len()) as u64;
+        self.write_header(kind, values, encoding);
+        let header_bytes = self.pages.len() - header_start;
+        self.chunk.uncompressed_bytes += (header_bytes + self.page.len()) as u64;
         self.chunk.encodings |= 1 << encoding as i32 | 1 << Encoding::RLE as i32;
         self.pages.extend_from_slice(&self.compressed);
         Ok(())
     }
 
-    /// `bounds` are the least and the greatest value, plain-encoded.
-    pub(super) fn finish(&mut self, bounds: Option<(Vec<u8>, Vec<u8>)>) -> Chunk {
-        let (lower, upper) = bounds.unzip();
-        let pages = Bytes::copy_from_slice(&self.pages);
-        Chunk {
-            pages,
-            values: self.rows as u64,
-            lower,
-            upper,
-            are_bounds_exact: true,
-            ..std::mem::take(&mut self.chunk)
+    /// Appends Parquet's `PageHeader`, a struct in Thrift's compact protocol.
+    fn write_header(&mut self, kind: PageKind, values: usize, encoding: Encoding) {
+        // A field starts with a byte that holds the distance from the last field's id, and a type.
+        const DATA_PAGE_HEADER: u8 = 0x2c;
+        const DICTIONARY_PAGE_HEADER: u8 = 0x4c;
+        const END_OF_STRUCT: u8 = 0;
+
+        let out = &mut self.pages;
+        let page_type = match kind {
+            PageKind::Data => 0,
+            PageKind::Dictionary => 2,
+        };
+        write_next_i32(out, page_type);
+        write_next_i32(out, self.page.len());
+        write_next_i32(out, self.compressed.len());
+        match kind {
+            PageKind::Data => {
+                out.push(DATA_PAGE_HEADER);
+                write_next_i32(out, values);
+                write_next_i32(out, encoding as usize);
+                // These are the encodings of the definition levels and the repetition levels.
+                write_next_i32(out, Encoding::RLE as usize);
+                write_next_i32(out, Encoding::RLE as usize);
+            }
+            PageKind::Dictionary => {
+                out.push(DICTIONARY_PAGE_HEADER);
+                write_next_i32(out, values);
+                write_next_i32(out, encoding as usize);
+            }
         }
+        out.extend_from_slice(&[END_OF_STRUCT, END_OF_STRUCT]);
     }
+
+    /// Takes the finished chunk. Its `bounds` must be plain-encoded.
+    pub(super) fn finish(&mut self, bounds: Option<Bounds<Vec<u8>>>) -> Chunk {
+        let mut chunk = std::mem::take(&mut self.chunk);
+        chunk.pages = Bytes::copy_from_slice(&self.pages);
+        chunk.values = self.rows as u64;
+        chunk.are_bounds_exact = true;
+        if let Some(bounds) = bounds {
+            chunk.lower = Some(bounds.least);
+            chunk.upper = Some(bounds.greatest);
+        }
+        chunk
+    }
+}
+
+/// Appends a Thrift `i32` field whose id is one more than that of the field before it.
+fn write_next_i32(out: &mut Vec<u8>, value: usize) {
+    out.push(0x15);
+    zigzag(out, value as i64);
 }

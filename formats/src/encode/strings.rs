@@ -3,40 +3,78 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray};
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::UInt16Type;
+use arrow::datatypes::{DataType, Field};
 use hashbrown::HashTable;
 use parquet::basic::Encoding;
 use tideload_base::Result;
 
+use super::bounds::Bounds;
 use super::pages::PageWriter;
+use super::string_source::{StringSource, prefetch_ahead};
 use super::{Chunk, Slice, lower_bound, upper_bound};
-use crate::narrow::prefetch;
 
 const MAX_ENTRIES: usize = 1 << 15;
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
-/// The characters of a bound that a row group keeps.
+const MAX_TRANSLATIONS: usize = 8;
+/// The number of characters of a bound that a row group keeps.
 const BOUND_LENGTH: usize = 64;
 const NO_CODE: u16 = u16::MAX;
 
-/// Appends a value in Parquet's plain encoding: behind its length.
+/// Appends `data[span]` in Parquet's plain encoding, which puts a value behind its length.
 #[inline(always)]
-fn push_plain(out: &mut Vec<u8>, data: &[u8], (start, end): (usize, usize)) {
-    let length = out.len() + 4 + end - start;
-    out.extend_from_slice(&((end - start) as u32).to_le_bytes());
+fn push_plain(out: &mut Vec<u8>, data: &[u8], span: Range<usize>) {
+    let length = span.end - span.start;
+    let end = out.len() + 4 + length;
+    out.extend_from_slice(&(length as u32).to_le_bytes());
     // A copy of a fixed size needs no call and no branch on the length.
-    match data[start..].first_chunk::<64>() {
-        Some(chunk) if end - start <= 64 => out.extend_from_slice(chunk),
-        _ => out.extend_from_slice(&data[start..end]),
+    match data[span.start..].first_chunk::<64>() {
+        Some(chunk) if length <= 64 => out.extend_from_slice(chunk),
+        _ => out.extend_from_slice(&data[span]),
     }
-    out.truncate(length);
+    out.truncate(end);
+}
+
+/// Tracks the least and the greatest of the values seen.
+#[derive(Default)]
+struct Extremes<'a> {
+    bounds: Option<Bounds<&'a [u8]>>,
+    /// A value whose prefix is in this range lies strictly between the bounds. That settles nearly
+    /// every comparison.
+    inner_prefixes: Range<u64>,
+}
+
+impl<'a> Extremes<'a> {
+    #[inline(always)]
+    fn see(&mut self, value: &'a [u8]) {
+        if self.inner_prefixes.contains(&prefix(value)) {
+            return;
+        }
+        let mut least = value;
+        let mut greatest = value;
+        if let Some(bounds) = self.bounds {
+            least = bounds.least.min(value);
+            greatest = bounds.greatest.max(value);
+        }
+        self.bounds = Some(Bounds { least, greatest });
+        self.inner_prefixes = prefix(least).saturating_add(1)..prefix(greatest);
+    }
+}
+
+/// Returns the first eight bytes of a value, padded with zeros, as a number that sorts as they do.
+#[inline(always)]
+fn prefix(value: &[u8]) -> u64 {
+    let bytes = match value.first_chunk() {
+        Some(head) => *head,
+        None => std::array::from_fn(|at| value.get(at).copied().unwrap_or(0)),
+    };
+    u64::from_be_bytes(bytes)
 }
 
 /// A dictionary's entries, plain-encoded.
 #[derive(Default)]
 struct Entries {
     bytes: Vec<u8>,
+    /// Where the value of each code lies in `bytes`.
     spans: Vec<Range<usize>>,
 }
 
@@ -46,198 +84,119 @@ impl Entries {
     }
 }
 
-/// The least and the greatest of the values seen.
+/// The dictionary of one column chunk.
 #[derive(Default)]
-struct Extremes<'a> {
-    both: Option<(&'a [u8], &'a [u8])>,
-    /// The first eight bytes of values that lie between the two, which settles nearly every comparison.
-    inside: Range<u64>,
-}
-
-impl<'a> Extremes<'a> {
-    #[inline(always)]
-    fn see(&mut self, value: &'a [u8]) {
-        let padded = |value: &[u8]| {
-            u64::from_be_bytes(std::array::from_fn(|at| {
-                value.get(at).copied().unwrap_or(0)
-            }))
-        };
-        if !self.inside.contains(
-            &value
-                .first_chunk()
-                .map_or_else(|| padded(value), |head| u64::from_be_bytes(*head)),
-        ) {
-            let (least, greatest) = self.both.map_or((value, value), |(least, greatest)| {
-                (least.min(value), greatest.max(value))
-            });
-            (self.both, self.inside) = (
-                Some((least, greatest)),
-                padded(least).saturating_add(1)..padded(greatest),
-            );
-        }
-    }
-}
-
-/// The rows of one slice, each an index into `offsets`.
-struct Source<'a> {
-    data: &'a [u8],
-    offsets: &'a [i32],
-    /// Present if the slice is a dictionary; without them a row is its own index.
-    codes: Option<&'a [u16]>,
-    nulls: Option<&'a NullBuffer>,
-    rows: Range<usize>,
-}
-
-impl<'a> Source<'a> {
-    fn new(slice: &Slice<'a>, column: usize) -> Self {
-        let array = slice.batch.column(column);
-        let dictionary = array.as_dictionary_opt::<UInt16Type>();
-        let values = dictionary.map_or(array, |dictionary| dictionary.values());
-        let (data, offsets) = match values.as_string_opt::<i32>() {
-            Some(text) => (text.value_data(), text.value_offsets()),
-            None => (
-                values.as_binary::<i32>().value_data(),
-                values.as_binary::<i32>().value_offsets(),
-            ),
-        };
-        let codes = dictionary.map(|dictionary| &dictionary.keys().values()[..]);
-        let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-        Self {
-            data,
-            offsets,
-            codes,
-            nulls,
-            rows: slice.offset..slice.offset + slice.rows,
-        }
-    }
-
-    /// Calls `visit` with the index of each value until it returns false.
-    #[inline(always)]
-    fn all(&self, pages: &mut PageWriter, mut visit: impl FnMut(usize) -> bool) -> bool {
-        match (self.nulls, self.codes) {
-            (None, None) => self
-                .rows
-                .clone()
-                .all(visit)
-                .then(|| pages.add_present(self.rows.len()))
-                .is_some(),
-            (None, Some(codes)) => {
-                pages.add_present(self.rows.len());
-                codes[self.rows.clone()]
-                    .iter()
-                    .all(|code| visit(usize::from(*code)))
-            }
-            (Some(nulls), codes) => self.rows.clone().all(|row| {
-                if nulls.is_null(row) {
-                    pages.add_null();
-                    return true;
-                }
-                pages.add_present(1);
-                visit(codes.map_or(row, |codes| codes[row].into()))
-            }),
-        }
-    }
-
-    /// The index of each value.
-    fn values(&self) -> impl Iterator<Item = usize> {
-        let rows = self
-            .rows
-            .clone()
-            .filter(|row| self.nulls.is_none_or(|nulls| nulls.is_valid(*row)));
-        rows.map(|row| self.codes.map_or(row, |codes| codes[row].into()))
-    }
-
-    fn prefetch(&self) {
-        match self.codes {
-            Some(codes) => prefetch(&codes[self.rows.clone()]),
-            None => prefetch(
-                &self.data
-                    [self.offsets[self.rows.start] as usize..self.offsets[self.rows.end] as usize],
-            ),
-        }
-    }
-
-    #[inline(always)]
-    fn span(&self, index: usize) -> (usize, usize) {
-        (
-            self.offsets[index] as usize,
-            self.offsets[index + 1] as usize,
-        )
-    }
-}
-
-#[derive(Default)]
-pub(super) struct StringEncoder {
+struct Dictionary {
     entries: Entries,
     table: HashTable<u16>,
     hasher: foldhash::fast::RandomState,
+    max_entries: usize,
+}
+
+impl Dictionary {
+    fn reset(&mut self, max_entries: usize) {
+        self.entries.bytes.clear();
+        self.entries.spans.clear();
+        self.table.clear();
+        self.max_entries = max_entries;
+    }
+
+    /// Returns the code of a source's value, or `None` if the dictionary should be given up. `seen`
+    /// is the number of values before this one.
+    #[inline]
+    fn code(&mut self, source: &StringSource, index: usize, seen: usize) -> Option<u16> {
+        let Self {
+            entries,
+            table,
+            hasher,
+            max_entries,
+        } = self;
+        let span = source.span(index);
+        let value = &source.data[span.clone()];
+        let hash = hasher.hash_one(value);
+        if let Some(code) = table.find(hash, |code| entries.value(*code) == value) {
+            return Some(*code);
+        }
+        let count = entries.spans.len();
+        if count >= *max_entries || entries.bytes.len() >= MAX_DICTIONARY_BYTES {
+            return None;
+        }
+        // If the first 512 entries came with hardly a repeat, the rest will not fit.
+        if count == 512 && seen < 512 + 512 * 512 / 4 / *max_entries {
+            return None;
+        }
+        push_plain(&mut entries.bytes, source.data, span);
+        let end = entries.bytes.len();
+        entries.spans.push(end - value.len()..end);
+        table.insert_unique(hash, count as u16, |code| {
+            hasher.hash_one(entries.value(*code))
+        });
+        Some(count as u16)
+    }
+}
+
+/// Our code for each code of a batch's dictionary, so that each of its entries is hashed only once.
+struct Translation {
+    /// The address of that dictionary's offsets, by which it is recognised.
+    address: usize,
     codes: Vec<u16>,
-    /// For the last few dictionaries met, by address: our code for each of theirs.
-    translations: Vec<(usize, Vec<u16>)>,
+}
+
+/// Returns the translation for a source's dictionary, and starts one if there is none.
+fn translation_for<'a>(
+    translations: &'a mut Vec<Translation>,
+    source: &StringSource,
+) -> &'a mut [u16] {
+    let address = source.offsets.as_ptr().addr();
+    let length = source.offsets.len();
+    let is_same = |known: &Translation| known.address == address && known.codes.len() == length;
+    let position = match translations.iter().rposition(is_same) {
+        Some(position) => position,
+        None => {
+            translations.truncate(MAX_TRANSLATIONS - 1);
+            translations.push(Translation {
+                address,
+                codes: vec![NO_CODE; length],
+            });
+            translations.len() - 1
+        }
+    };
+    &mut translations[position].codes
+}
+
+/// Encodes one column after another, and reuses its buffers.
+#[derive(Default)]
+pub(super) struct StringEncoder {
+    dictionary: Dictionary,
+    /// The code of each value that is not NULL.
+    codes: Vec<u16>,
+    translations: Vec<Translation>,
 }
 
 impl StringEncoder {
+    /// Encodes one column of the slices as a chunk.
     pub(super) fn write(
         &mut self,
         slices: &[Slice],
         column: usize,
-        is_optional: bool,
-        is_text: bool,
+        field: &Field,
         pages: &mut PageWriter,
     ) -> Result<Chunk> {
-        let sources: Vec<Source> = slices
-            .iter()
-            .map(|slice| Source::new(slice, column))
-            .collect();
-        let ahead = || {
-            sources.iter().enumerate().map(|(index, source)| {
-                sources
-                    .get(index + 2)
-                    .into_iter()
-                    .for_each(Source::prefetch);
-                source
-            })
-        };
-        let mut extremes = Extremes::default();
-        pages.start(is_optional);
-        if self.build_dictionary(
-            ahead(),
-            sources.iter().map(|source| source.rows.len()).sum(),
-            pages,
-        ) {
-            let entries = &self.entries;
-            entries
-                .spans
-                .iter()
-                .for_each(|span| extremes.see(&entries.bytes[span.clone()]));
-            pages.write_coded(
-                entries.spans.len(),
-                |page| page.extend_from_slice(&entries.bytes),
-                &self.codes,
-            )?;
-        } else {
-            pages.start(is_optional);
-            let mut bytes = 0;
-            for source in &sources {
-                source.all(pages, |index| {
-                    bytes += 4 + source.span(index).1 - source.span(index).0;
-                    true
-                });
-            }
-            let mut values = ahead().flat_map(|source| {
-                source
-                    .values()
-                    .map(|index| (source.data, source.span(index)))
-            });
-            pages.write_values(Encoding::PLAIN, bytes, |range, page| {
-                values.by_ref().take(range.len()).for_each(|(data, span)| {
-                    extremes.see(&data[span.0..span.1]);
-                    push_plain(page, data, span);
-                })
-            })?;
+        let mut sources = Vec::with_capacity(slices.len());
+        for slice in slices {
+            sources.push(StringSource::new(slice, column));
         }
+        pages.start(field.is_nullable());
+        let bounds = if self.build_dictionary(&sources, pages) {
+            self.write_coded(pages)?
+        } else {
+            // The attempt at a dictionary has recorded some rows already.
+            pages.start(field.is_nullable());
+            write_plain(&sources, pages)?
+        };
         let mut chunk = pages.finish(None);
-        if let Some((least, greatest)) = extremes.both {
+        if let Some(Bounds { least, greatest }) = bounds {
+            let is_text = *field.data_type() == DataType::Utf8;
             chunk.lower = Some(lower_bound(least, BOUND_LENGTH, is_text).to_vec());
             chunk.upper = upper_bound(greatest, BOUND_LENGTH, is_text);
             chunk.are_bounds_exact =
@@ -246,78 +205,120 @@ impl StringEncoder {
         Ok(chunk)
     }
 
-    /// Gives up, with false, once the values prove too varied.
-    fn build_dictionary<'a>(
-        &mut self,
-        mut sources: impl Iterator<Item = &'a Source<'a>>,
-        rows: usize,
-        pages: &mut PageWriter,
-    ) -> bool {
-        let Self {
-            entries,
-            table,
-            hasher,
-            codes,
-            translations,
-        } = self;
-        entries.bytes.clear();
-        entries.spans.clear();
-        table.clear();
-        codes.clear();
-        translations.clear();
-        let limit = MAX_ENTRIES.min(rows / 2);
-        let mut code_of = |source: &Source, index: usize, seen: usize| {
-            let (start, end) = source.span(index);
-            let value = &source.data[start..end];
-            let hash = hasher.hash_one(value);
-            if let Some(code) = table.find(hash, |code| entries.value(*code) == value) {
-                return Some(*code);
-            }
-            let count = entries.spans.len();
-            // So many values with hardly a repeat will not fit.
-            let is_hopeless = count == 512 && seen < 512 + 512 * 512 / 4 / limit.max(1);
-            (count < limit && entries.bytes.len() < MAX_DICTIONARY_BYTES && !is_hopeless).then(
-                || {
-                    push_plain(&mut entries.bytes, source.data, (start, end));
-                    entries
-                        .spans
-                        .push(entries.bytes.len() - value.len()..entries.bytes.len());
-                    table.insert_unique(hash, count as u16, |code| {
-                        hasher.hash_one(entries.value(*code))
-                    });
-                    count as u16
-                },
-            )
-        };
-        let fits = sources.all(|source| {
-            if source.codes.is_none() {
-                return source.all(pages, |index| {
-                    code_of(source, index, codes.len())
-                        .map(|code| codes.push(code))
-                        .is_some()
-                });
-            }
-            let address = source.offsets.as_ptr().addr();
-            let is_same = |(known, codes): &(usize, Vec<u16>)| {
-                *known == address && codes.len() == source.offsets.len()
+    /// Fills the dictionary and the codes. Returns false once the values prove too varied, or if
+    /// there are none.
+    fn build_dictionary(&mut self, sources: &[StringSource], pages: &mut PageWriter) -> bool {
+        let rows: usize = sources.iter().map(|source| source.rows.len()).sum();
+        self.dictionary.reset(MAX_ENTRIES.min(rows / 2));
+        self.codes.clear();
+        self.translations.clear();
+        for (position, source) in sources.iter().enumerate() {
+            prefetch_ahead(sources, position);
+            let fits = if source.codes.is_some() {
+                self.add_coded_source(source, pages)
+            } else {
+                self.add_plain_source(source, pages)
             };
-            let place = translations.iter().rposition(is_same).unwrap_or_else(|| {
-                translations.truncate(7);
-                translations.push((address, vec![NO_CODE; source.offsets.len()]));
-                translations.len() - 1
-            });
-            let translation = &mut translations[place].1[..];
-            source.all(pages, |index| {
-                if translation[index] == NO_CODE {
-                    let Some(code) = code_of(source, index, codes.len()) else {
-                        return false;
-                    };
-                    translation[index] = code;
-                }
-                codes.push(translation[index]);
-                true
-            })
+            if !fits {
+                return false;
+            }
+        }
+        !self.codes.is_empty()
+    }
+
+    fn add_plain_source(&mut self, source: &StringSource, pages: &mut PageWriter) -> bool {
+        source.visit(pages, |index| {
+            let Some(code) = self.dictionary.code(source, index, self.codes.len()) else {
+                return false;
+            };
+            self.codes.push(code);
+            true
+        })
+    }
+
+    fn add_coded_source(&mut self, source: &StringSource, pages: &mut PageWriter) -> bool {
+        let translation = translation_for(&mut self.translations, source);
+        source.visit(pages, |index| {
+            if translation[index] == NO_CODE {
+                let Some(code) = self.dictionary.code(source, index, self.codes.len()) else {
+                    return false;
+                };
+                translation[index] = code;
+            }
+            self.codes.push(translation[index]);
+            true
+        })
+    }
+
+    /// Writes the dictionary and the codes, and returns the bounds of the values.
+    fn write_coded(&self, pages: &mut PageWriter) -> Result<Option<Bounds<&[u8]>>> {
+        let entries = &self.dictionary.entries;
+        let mut extremes = Extremes::default();
+        for span in &entries.spans {
+            extremes.see(&entries.bytes[span.clone()]);
+        }
+        let write_entries = |page: &mut Vec<u8>| page.extend_from_slice(&entries.bytes);
+        pages.write_coded(entries.spans.len(), write_entries, &self.codes)?;
+        Ok(extremes.bounds)
+    }
+}
+
+/// Writes the values plainly, and returns their bounds.
+fn write_plain<'a>(
+    sources: &[StringSource<'a>],
+    pages: &mut PageWriter,
+) -> Result<Option<Bounds<&'a [u8]>>> {
+    let mut plain_bytes = 0;
+    for source in sources {
+        source.visit(pages, |index| {
+            let span = source.span(index);
+            plain_bytes += 4 + span.end - span.start;
+            true
         });
-        fits && !codes.is_empty()
+    }
+    let mut cursor = PlainCursor {
+        sources,
+        next_source: 0,
+        rows_left: 0..0,
+        extremes: Extremes::default(),
+    };
+    pages.write_values(Encoding::PLAIN, plain_bytes, |range, page| {
+        cursor.copy(range.len(), page)
+    })?;
+    Ok(cursor.extremes.bounds)
+}
+
+/// Copies values into pages. A page may end in the middle of a source, so this keeps the place.
+struct PlainCursor<'s, 'a> {
+    sources: &'s [StringSource<'a>],
+    next_source: usize,
+    /// The rows that are still to be copied from the source before `next_source`.
+    rows_left: Range<usize>,
+    extremes: Extremes<'a>,
+}
+
+impl PlainCursor<'_, '_> {
+    /// Appends the next `count` values that are not NULL. The sources must hold that many.
+    fn copy(&mut self, mut count: usize, page: &mut Vec<u8>) {
+        while count > 0 {
+            if self.rows_left.is_empty() {
+                prefetch_ahead(self.sources, self.next_source);
+                self.rows_left = self.sources[self.next_source].rows.clone();
+                self.next_source += 1;
+            }
+            let source = &self.sources[self.next_source - 1];
+            // A row holds at most one value, so this many rows cannot overfill the page.
+            let start = self.rows_left.start;
+            let end = self.rows_left.end.min(start + count);
+            for row in start..end {
+                if let Some(index) = source.value_at(row) {
+                    let span = source.span(index);
+                    self.extremes.see(&source.data[span.clone()]);
+                    push_plain(page, source.data, span);
+                    count -= 1;
+                }
+            }
+            self.rows_left.start = end;
+        }
     }
 }

@@ -1,20 +1,25 @@
-//! The delimited text of a Hive table.
+//! Writes the delimited text of a Hive table.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use serde::{Deserialize, Serialize};
 use tideload_base::{Error, Result};
 
 use super::Slice;
+use crate::abridge;
 use crate::convert::{Zone, to_text, widen};
 use crate::text::Dialect;
 
-/// The serialised form is part of the warehouse format.
+/// How a Hive table spells its rows as text. The serialised form is part of the warehouse format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DelimitedText {
+    /// The byte between two values.
     pub separator: u8,
+    /// The byte that is put before a separator, or before itself, inside a value.
     pub escape: Option<u8>,
+    /// The text that stands for NULL.
     pub null: String,
+    /// Whether a line break inside a value is written as the escape and `n` or `r`.
     pub escapes_line_breaks: bool,
 }
 
@@ -29,56 +34,56 @@ impl Default for DelimitedText {
     }
 }
 
-/// As Hive reads them back.
+/// Prints the values as Hive reads them back.
 fn texts(array: &ArrayRef) -> Result<Vec<Option<String>>> {
     let mut texts = to_text(array, Zone::UTC)?;
     if array.data_type().is_floating() {
-        texts
-            .iter_mut()
-            .flatten()
-            .for_each(|text| *text = text.replace("inf", "Infinity"));
+        for text in texts.iter_mut().flatten() {
+            *text = text.replace("inf", "Infinity");
+        }
     }
     Ok(texts)
 }
 
+fn is_line_break(byte: u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+/// Returns whether a byte can occur in a printed number, date or time.
+fn occurs_in_numbers(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-+.: ".contains(&byte)
+}
+
 impl DelimitedText {
+    /// Fails if the settings contradict each other, so that rows would not read back.
     pub fn check(&self) -> Result<()> {
-        let is_break = |byte: u8| matches!(byte, b'\n' | b'\r');
-        let fault = if is_break(self.separator)
-            || self
-                .escape
-                .is_some_and(|escape| is_break(escape) || escape == self.separator)
-        {
-            "the separator and the escape must differ from each other and from a line break"
-        } else if self
-            .null
-            .bytes()
-            .any(|byte| is_break(byte) || byte == self.separator)
-            || self
-                .null
-                .bytes()
-                .last()
-                .is_some_and(|last| Some(last) == self.escape)
-        {
-            "the text for NULL cannot hold the separator or a line break, or end with the escape"
-        } else if self.escapes_line_breaks && self.escape.is_none() {
-            "serialization.escape.crlf needs ESCAPED BY"
-        } else {
-            return Ok(());
-        };
-        Err(Error::statement(fault))
+        let is_reserved = |byte: u8| is_line_break(byte) || byte == self.separator;
+        if is_line_break(self.separator) || self.escape.is_some_and(is_reserved) {
+            return Err(Error::statement(
+                "the separator and the escape must differ from each other and from a line break",
+            ));
+        }
+        let null = self.null.as_bytes();
+        let null_ends_with_escape = self.escape.is_some_and(|escape| null.ends_with(&[escape]));
+        if self.null.bytes().any(is_reserved) || null_ends_with_escape {
+            return Err(Error::statement(
+                "the text for NULL cannot hold the separator or a line break, or end with the escape",
+            ));
+        }
+        if self.escapes_line_breaks && self.escape.is_none() {
+            return Err(Error::statement(
+                "serialization.escape.crlf needs ESCAPED BY",
+            ));
+        }
+        Ok(())
     }
 
+    /// Returns the dialect in which the text decoder reads these files.
     pub fn dialect(&self) -> Dialect {
-        let (escape, null, escapes_line_breaks) = (
-            self.escape,
-            self.null.clone().into_bytes(),
-            self.escapes_line_breaks,
-        );
         Dialect {
-            escape,
-            null,
-            escapes_line_breaks,
+            escape: self.escape,
+            null: self.null.clone().into_bytes(),
+            escapes_line_breaks: self.escapes_line_breaks,
             keeps_blank_rows: true,
             ..Dialect::new(&[self.separator])
         }
@@ -90,7 +95,8 @@ impl DelimitedText {
         for byte in text.bytes() {
             match (byte, self.escape) {
                 (b'\n' | b'\r', Some(escape)) if self.escapes_line_breaks => {
-                    out.extend([escape, if byte == b'\n' { b'n' } else { b'r' }])
+                    let letter = if byte == b'\n' { b'n' } else { b'r' };
+                    out.extend([escape, letter])
                 }
                 (b'\n' | b'\r', _) => {
                     return Err(
@@ -115,58 +121,80 @@ impl DelimitedText {
         }
     }
 
-    /// The rows of a column that cannot be written, each with its value and the cause.
+    /// Finds the values of a column that cannot be written. Each is given as its row, its abridged
+    /// text and the cause.
     pub fn unwritable(&self, array: &ArrayRef) -> Result<Vec<(usize, String, &'static str)>> {
-        let (array, mut scratch) = (widen(array)?, Vec::new());
-        let mut fault = |(row, text): (usize, Option<&str>)| {
-            scratch.clear();
-            self.push(text?, &mut scratch).err().map(|cause| {
-                (
-                    row,
-                    crate::abridge(text.unwrap_or_default().as_bytes()),
-                    cause,
-                )
-            })
-        };
-        let is_in_numbers = |byte: u8| byte.is_ascii_alphanumeric() || b"-+.: ".contains(&byte);
-        Ok(match array.as_string_opt::<i32>() {
-            Some(text) => text.iter().enumerate().filter_map(fault).collect(),
-            None if !is_in_numbers(self.separator)
-                && !self.null.bytes().next().is_some_and(is_in_numbers) =>
-            {
-                Vec::new()
-            }
-            None => texts(&array)?
-                .iter()
-                .map(Option::as_deref)
-                .enumerate()
-                .filter_map(&mut fault)
-                .collect(),
-        })
+        let array = widen(array)?;
+        if let Some(strings) = array.as_string_opt::<i32>() {
+            return Ok(self.find_unwritable(strings.iter()));
+        }
+        // Other values need printing only if they could hold the separator or spell NULL.
+        let null_may_be_a_number = self.null.bytes().next().is_some_and(occurs_in_numbers);
+        if !occurs_in_numbers(self.separator) && !null_may_be_a_number {
+            return Ok(Vec::new());
+        }
+        let printed = texts(&array)?;
+        Ok(self.find_unwritable(printed.iter().map(Option::as_deref)))
     }
 
-    /// Of the first `columns` columns.
-    pub(super) fn encode(&self, header: &str, slices: &[Slice], columns: usize) -> Result<Vec<u8>> {
+    fn find_unwritable<'a>(
+        &self,
+        values: impl Iterator<Item = Option<&'a str>>,
+    ) -> Vec<(usize, String, &'static str)> {
+        let mut found = Vec::new();
+        let mut scratch = Vec::new();
+        for (row, value) in values.enumerate() {
+            let Some(text) = value else {
+                continue;
+            };
+            scratch.clear();
+            if let Err(cause) = self.push(text, &mut scratch) {
+                found.push((row, abridge(text.as_bytes()), cause));
+            }
+        }
+        found
+    }
+
+    /// Returns `header`, followed by a line for each row with its first `column_count` columns.
+    pub(super) fn encode(
+        &self,
+        header: &str,
+        slices: &[Slice],
+        column_count: usize,
+    ) -> Result<Vec<u8>> {
         let mut out = header.as_bytes().to_vec();
         for slice in slices {
-            let arrays = slice.batch.columns()[..columns]
-                .iter()
-                .map(|array| texts(&array.slice(slice.offset, slice.rows)));
-            let columns = arrays.collect::<Result<Vec<_>>>()?;
+            let mut columns = Vec::with_capacity(column_count);
+            for index in 0..column_count {
+                columns.push(texts(&slice.column(index))?);
+            }
             for row in 0..slice.rows {
-                for column in &columns {
-                    match &column[row] {
-                        Some(text) => self
-                            .push(text, &mut out)
-                            .map_err(|cause| Error::internal(format_args!("a value {cause}")))?,
-                        None => out.extend(self.null.as_bytes()),
-                    }
-                    out.push(self.separator);
-                }
-                out.pop();
-                out.push(b'\n');
+                self.push_row(&columns, row, &mut out)?;
             }
         }
         Ok(out)
+    }
+
+    fn push_row(
+        &self,
+        columns: &[Vec<Option<String>>],
+        row: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        for column in columns {
+            match &column[row] {
+                Some(text) => {
+                    if let Err(cause) = self.push(text, out) {
+                        return Err(Error::internal(format_args!("a value {cause}")));
+                    }
+                }
+                None => out.extend(self.null.as_bytes()),
+            }
+            out.push(self.separator);
+        }
+        // The line break takes the place of the last separator.
+        out.pop();
+        out.push(b'\n');
+        Ok(())
     }
 }
