@@ -1,28 +1,38 @@
-//! Decoders, value conversion and file encoders. Bytes come in through [`tideload_base::SourceFile`] and leave as buffers:
-//! nothing here knows a store, a dataflow or SQL.
+//! Decoders, value conversion and file encoders. Bytes come in through
+//! [`tideload_base::SourceFile`] and leave as buffers: nothing here knows a store, a dataflow
+//! or SQL.
+//!
+//! A [`ReadSpec`] says what to read, and a [`Decoder`] reads it, one split of a file at a time.
+//! Each source format implements the trait in `reader.rs` and has one line in `registry.rs`, which
+//! also says how to add one.
 
 mod columnar;
 pub mod convert;
+mod data_file;
+mod decoded;
 mod decoder;
 pub mod encode;
+mod excerpt;
 mod explain;
 mod json;
+mod json_object;
 pub mod narrow;
+mod reader;
 mod records;
-mod source;
+mod registry;
 mod spec;
 pub mod table;
 pub mod text;
 
 pub use columnar::rules_out;
-pub use decoder::{
-    BrokenRecord, Decoded, Decoder, Origin, RowPositions, Span, SplitBounds, SplitReader,
-    infer_fields,
-};
-pub use explain::{abridge, explain_value};
-pub use json::{JsonPath, MAX_JSON_DEPTH};
-pub use records::{MAX_RECORD_BYTES, count_lines};
-pub use source::encoding_named;
+pub use decoded::{BrokenRecord, Decoded, Origin, RowPositions};
+pub use decoder::{Decoder, SplitReader, infer_fields};
+pub use excerpt::abridge;
+pub use explain::explain_value;
+pub use json::MAX_JSON_DEPTH;
+pub use reader::{Span, SplitBounds};
+pub use records::{MAX_RECORD_BYTES, count_lines, encoding_named};
 pub use spec::{
-    Comparison, Compression, Field, FieldFilter, Format, Header, JsonOptions, ReadSpec, Wanted,
+    Comparison, Compression, Field, FieldFilter, Format, Header, JsonOptions, JsonPath, ReadSpec,
+    Wanted,
 };

@@ -1,3 +1,5 @@
+//! Properties of Tideload's readers, for seeded tests and for libFuzzer.
+//!
 //! Each `check` takes any bytes, and panics if a property of ours does not hold for them.
 
 mod reference;

@@ -1,11 +1,11 @@
-//! The text decoder gives what the reference gives, for any dialect, split size and instruction set; and a column of
-//! any type has the values that its fields have when converted one by one.
+//! The text decoder gives what the reference gives, for any dialect, split size and instruction
+//! set; and a column of any type has the values that its fields have when converted one by one.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tideload_base::ColumnType;
-use tideload_formats::convert::{ColumnBuilder, Zone, to_text};
+use tideload_formats::convert::{ColumnBuilder, Converted, Zone, to_text};
 use tideload_formats::text::{Dialect, Instructions};
 use tideload_formats::{
     Decoded, Decoder, Field, Format, Header, Origin, ReadSpec, Span, SplitBounds, Wanted,
@@ -15,7 +15,7 @@ use tideload_formats::{
 use crate::reference::{self, Record};
 
 /// How many of an input's first bytes choose the options.
-pub const OPTION_BYTES: usize = 6;
+const OPTION_BYTES: usize = 6;
 
 const KINDS: [ColumnType; 10] = [
     ColumnType::Int,
@@ -30,113 +30,156 @@ const KINDS: [ColumnType; 10] = [
     ColumnType::Varchar(3),
 ];
 
-/// The dialect and the number of fields.
-pub fn options(
-    &[separator, terminator, flags, width, ..]: &[u8; OPTION_BYTES],
-) -> (Dialect, usize) {
-    let separators: [&[u8]; 6] = [b",", b"\t", b"||", b"<=>", "\u{a7}".as_bytes(), b"\x01\x02"];
-    let terminators: [&[u8]; 5] = [b"\n", b"\n", b"\r\n", b"~", b"#$"];
-    let dialect = Dialect {
-        terminator: terminators[usize::from(terminator) % terminators.len()].to_vec(),
-        quote: [None, Some(b'"'), Some(b'"'), Some(b'\'')][usize::from(flags & 3)],
-        escape: (flags & 4 != 0).then_some(b'\\'),
-        trim_double_quotes: flags & 8 != 0,
-        empty_is_null: flags & 16 != 0,
-        ..Dialect::new(separators[usize::from(separator) % separators.len()])
-    };
-    (dialect, usize::from(width % 4) + 1)
+/// What the first bytes of an input choose.
+struct Options {
+    dialect: Dialect,
+    /// The number of fields in a good record.
+    width: usize,
+    split_bytes: u64,
+    /// The type that the last field is also read as.
+    kind: ColumnType,
 }
 
+impl Options {
+    fn new(head: &[u8; OPTION_BYTES]) -> Self {
+        const SEPARATORS: [&[u8]; 6] =
+            [b",", b"\t", b"||", b"<=>", "\u{a7}".as_bytes(), b"\x01\x02"];
+        const TERMINATORS: [&[u8]; 5] = [b"\n", b"\n", b"\r\n", b"~", b"#$"];
+        const QUOTES: [Option<u8>; 4] = [None, Some(b'"'), Some(b'"'), Some(b'\'')];
+
+        let [separator, terminator, flags, width, split_bytes, kind] = *head;
+        let mut dialect = Dialect::new(pick(&SEPARATORS, separator));
+        dialect.terminator = pick(&TERMINATORS, terminator).to_vec();
+        dialect.quote = pick(&QUOTES, flags & 3);
+        if flags & 4 != 0 {
+            dialect.escape = Some(b'\\');
+        }
+        dialect.trim_double_quotes = flags & 8 != 0;
+        dialect.empty_is_null = flags & 16 != 0;
+        Self {
+            dialect,
+            width: usize::from(width % 4) + 1,
+            split_bytes: u64::from(split_bytes) + 1,
+            kind: pick(&KINDS, kind),
+        }
+    }
+
+    /// Returns a spec that wants every field as text, and then the last field as `self.kind`.
+    fn spec(&self, dialect: Dialect) -> ReadSpec {
+        let format = Format::Text {
+            dialect,
+            header: Header::None,
+            skip_lines: 0,
+        };
+        let mut spec = ReadSpec::new(format, Zone::UTC);
+        for field in 0..self.width {
+            spec.fields.push(Field::named(field.to_string()));
+            spec.wanted.push(Wanted { field, kind: None });
+        }
+        spec.wanted.push(Wanted {
+            field: self.width - 1,
+            kind: Some(self.kind.clone()),
+        });
+        spec
+    }
+}
+
+fn pick<T: Clone>(choices: &[T], byte: u8) -> T {
+    choices[usize::from(byte) % choices.len()].clone()
+}
+
+/// Decodes `input` in several ways, and panics if one of them differs from the reference. The first
+/// few bytes choose the options, and the rest are the file.
 pub fn check(input: &[u8]) {
     let Some((head, data)) = input.split_first_chunk() else {
         return;
     };
-    let ((dialect, width), split_bytes, kind) = (
-        options(head),
-        u64::from(head[4]) + 1,
-        &KINDS[usize::from(head[5]) % KINDS.len()],
-    );
+    let options = Options::new(head);
     // A blank first line keeps the data from looking like another kind of file, which is refused.
-    let data = [b" ", &dialect.terminator[..], data].concat();
-    let expected = reference::decode(&data, &dialect, width);
-    for (instructions, split_bytes) in [
-        (Instructions::best(), 1 << 20),
-        (Instructions::best(), split_bytes),
-        (Instructions::PORTABLE, split_bytes * 3),
-    ] {
+    let data = Bytes::from([b" ", &options.dialect.terminator[..], data].concat());
+    let expected = reference::decode(&data, &options.dialect, options.width);
+
+    let compare = |instructions: Instructions, split_bytes: u64| {
         let dialect = Dialect {
             instructions,
-            ..dialect.clone()
+            ..options.dialect.clone()
         };
-        let mut spec = ReadSpec::new(
-            Format::Text {
-                dialect: dialect.clone(),
-                header: Header::None,
-                skip_lines: 0,
-            },
-            Zone::UTC,
-        );
-        spec.fields = (0..width)
-            .map(|field| Field::named(field.to_string()))
-            .collect();
-        spec.wanted = (0..width)
-            .map(|field| Wanted { field, kind: None })
-            .chain([Wanted {
-                field: width - 1,
-                kind: Some(kind.clone()),
-            }])
-            .collect();
-        let found = read_in_splits(spec, data.clone().into(), split_bytes, kind);
+        let spec = options.spec(dialect.clone());
+        let found = read_in_splits(spec, &data, split_bytes, &options.kind);
         assert_eq!(
             found,
             expected,
             "{dialect:?}, splits of {split_bytes}: {:?}",
             String::from_utf8_lossy(&data)
         );
-    }
+    };
+    compare(Instructions::best(), 1 << 20);
+    compare(Instructions::best(), options.split_bytes);
+    compare(Instructions::PORTABLE, options.split_bytes * 3);
 }
 
-/// As the dataflow does it: each split guesses its start, and is read again if the one before ended elsewhere.
-fn read_in_splits(spec: ReadSpec, file: Bytes, split_bytes: u64, kind: &ColumnType) -> Vec<Record> {
-    let (size, mut decoder) = (file.len() as u64, Decoder::new(Arc::new(spec)));
-    let mut read = |span: Span| {
-        let mut reader = decoder
-            .open(Arc::new(file.clone()), span)
-            .expect("text opens");
-        let batches: Vec<Decoded> =
-            std::iter::from_fn(|| decoder.next(&mut reader).expect("text decodes")).collect();
-        (batches, reader.bounds())
-    };
-    let (mut records, mut before) = (Vec::new(), SplitBounds::default());
-    for range in (0..size)
-        .step_by(split_bytes as usize)
-        .map(|start| start..size.min(start + split_bytes))
-    {
-        let (mut batches, mut bounds) = read(Span {
-            range: range.clone(),
-            starts_on_record: range.start == 0,
-        });
-        if before.end >= range.end {
-            continue;
-        } else if bounds.start != before.end {
-            (batches, bounds) = read(Span {
-                range: before.end..range.end,
-                starts_on_record: true,
-            });
-        }
-        records.extend(
-            batches
-                .iter()
-                .flat_map(|batch| records_of(batch, before.lines, kind)),
-        );
-        before = SplitBounds {
-            lines: before.lines + bounds.lines,
-            ..bounds
+/// A split that has been read to its end.
+struct ReadSplit {
+    batches: Vec<Decoded>,
+    bounds: SplitBounds,
+}
+
+fn read_split(decoder: &mut Decoder, file: &Bytes, span: Span) -> ReadSplit {
+    let mut reader = decoder
+        .open(Arc::new(file.clone()), span)
+        .expect("text opens");
+    let mut batches = Vec::new();
+    while !reader.is_done() {
+        let batch = decoder.next(&mut reader).expect("text decodes");
+        batches.push(batch.expect("a split of text that is not done has a batch"));
+    }
+    let bounds = reader.bounds();
+    let after_last = decoder.next(&mut reader).expect("text decodes");
+    assert!(after_last.is_none(), "a split that is done has no batch");
+    ReadSplit { batches, bounds }
+}
+
+/// Reads a file as the dataflow does: each split guesses its start, and is read again if the one
+/// before it ended elsewhere.
+fn read_in_splits(
+    spec: ReadSpec,
+    file: &Bytes,
+    split_bytes: u64,
+    kind: &ColumnType,
+) -> Vec<Record> {
+    let size = file.len() as u64;
+    let mut decoder = Decoder::new(Arc::new(spec));
+    let mut records = Vec::new();
+    let mut confirmed_end = 0;
+    let mut lines_before = 0;
+    for start in (0..size).step_by(split_bytes as usize) {
+        let end = size.min(start + split_bytes);
+        let guess = Span {
+            range: start..end,
+            starts_on_record: start == 0,
         };
+        let mut split = read_split(&mut decoder, file, guess);
+        if confirmed_end >= end {
+            // An earlier record covers the whole split.
+            continue;
+        }
+        if split.bounds.start != confirmed_end {
+            let corrected = Span {
+                range: confirmed_end..end,
+                starts_on_record: true,
+            };
+            split = read_split(&mut decoder, file, corrected);
+        }
+        for batch in &split.batches {
+            records.extend(records_of(batch, lines_before, kind));
+        }
+        confirmed_end = split.bounds.end;
+        lines_before += split.bounds.lines;
     }
     records
 }
 
+/// Returns the good and the bad records of a batch in file order, and checks its typed column.
 fn records_of(batch: &Decoded, lines_before_split: u64, kind: &ColumnType) -> Vec<Record> {
     let Origin::Text {
         bytes,
@@ -147,64 +190,84 @@ fn records_of(batch: &Decoded, lines_before_split: u64, kind: &ColumnType) -> Ve
     else {
         panic!("text has a text origin")
     };
-    let line = |start: u32| {
+    let line_at = |start: u32| {
         lines_before_split + lines_before + count_lines(&bytes[..start as usize], terminator)
     };
-    let mut columns: Vec<_> = batch
+    let (typed, untyped) = batch
         .columns
-        .iter()
-        .map(|column| to_text(&column.array, Zone::UTC).expect("values print"))
-        .collect();
-    let (typed, issues) = (
-        columns.pop().expect("the typed column is last"),
-        &batch.columns[columns.len()].issues,
-    );
-    for (row, text) in columns[columns.len() - 1].iter().enumerate() {
-        let alone = ColumnBuilder::single(kind, Zone::UTC, text.as_deref());
-        let change = issues
-            .iter()
-            .find(|issue| issue.row == row)
-            .map(|issue| issue.change);
-        let expected = (
-            to_text(&alone.array, Zone::UTC)
-                .expect("values print")
-                .remove(0),
-            alone.issues.first().map(|issue| issue.change),
-        );
-        assert_eq!((typed[row].clone(), change), expected, "{text:?} as {kind}");
+        .split_last()
+        .expect("the typed column is last");
+    let columns: Vec<_> = untyped.iter().map(texts_of).collect();
+    check_typed_column(typed, &columns[columns.len() - 1], kind);
+
+    let mut records = Vec::new();
+    for (row, span) in rows.iter().enumerate() {
+        records.push(Record {
+            line: line_at(span.start),
+            values: Some(columns.iter().map(|column| column[row].clone()).collect()),
+        });
     }
-    let good = rows.iter().enumerate().map(|(row, span)| {
-        (
-            line(span.start),
-            Some(columns.iter().map(|column| column[row].clone()).collect()),
-        )
-    });
-    let mut records: Vec<Record> = good
-        .chain(
-            batch
-                .broken
-                .iter()
-                .map(|record| (line(record.span.start), None)),
-        )
-        .collect();
-    records.sort_by_key(|(line, _)| *line);
+    for broken in &batch.broken {
+        records.push(Record {
+            line: line_at(broken.span.start),
+            values: None,
+        });
+    }
+    records.sort_by_key(|record| record.line);
     records
+}
+
+/// Panics unless each value of `typed`, and its change, is what its text gives by itself.
+fn check_typed_column(typed: &Converted, texts: &[Option<String>], kind: &ColumnType) {
+    let values = texts_of(typed);
+    for (row, text) in texts.iter().enumerate() {
+        let issue = typed.issues.iter().find(|issue| issue.row == row);
+        let change = issue.map(|issue| issue.change);
+
+        let alone = ColumnBuilder::single(kind, Zone::UTC, text.as_deref());
+        let expected_change = alone.issues.first().map(|issue| issue.change);
+        assert_eq!(values[row], texts_of(&alone)[0], "{text:?} as {kind}");
+        assert_eq!(change, expected_change, "{text:?} as {kind}");
+    }
+}
+
+fn texts_of(column: &Converted) -> Vec<Option<String>> {
+    to_text(&column.array, Zone::UTC).expect("values print")
 }
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::*;
 
-    fn field(random: &mut fastrand::Rng, dialect: &Dialect, is_messy: bool) -> Vec<u8> {
-        let digits = |random: &mut fastrand::Rng, most| {
-            (0..random.usize(1..most))
-                .map(|_| random.digit(10))
-                .collect::<String>()
-        };
-        let (quote, sign) = (
-            dialect.quote.unwrap_or(b'"'),
-            ["", "", "-", "+", " "][random.usize(..5)],
-        );
+    /// Returns at least one digit, and fewer than `limit`.
+    fn digits(random: &mut Rng, limit: usize) -> String {
+        let count = random.usize(1..limit);
+        (0..count).map(|_| random.digit(10)).collect()
+    }
+
+    /// Returns something like a date, with or without a time. It need not exist.
+    fn date(random: &mut Rng) -> String {
+        let year = random.u16(..3000);
+        let month = random.u8(..14);
+        let day = random.u8(..33);
+        let time = ["", " 23:59:59.9996"][random.usize(..2)];
+        format!("{year:04}-{month:02}-{day:02}{time}")
+    }
+
+    /// Joins fewer than `limit` atoms.
+    fn some_atoms(random: &mut Rng, atoms: &[&[u8]], limit: usize) -> Vec<u8> {
+        let mut text = Vec::new();
+        for _ in 0..random.usize(..limit) {
+            text.extend_from_slice(atoms[random.usize(..atoms.len())]);
+        }
+        text
+    }
+
+    fn field(random: &mut Rng, dialect: &Dialect, is_messy: bool) -> Vec<u8> {
+        let quote = dialect.quote.unwrap_or(b'"');
+        let sign = ["", "", "-", "+", " "][random.usize(..5)];
         let atoms: [&[u8]; 12] = [
             b"a",
             b"xyz",
@@ -219,29 +282,20 @@ mod tests {
             b"\r",
             b"\xff",
         ];
+        let safe_anywhere = &atoms[..5];
+        let safe_in_quotes = &atoms[..8];
         match random.u8(..7) {
             0 => format!("{sign}{}", digits(random, 22)).into(),
             1 => format!("{sign}{}.{}", digits(random, 10), digits(random, 6)).into(),
-            2 => format!(
-                "{:04}-{:02}-{:02}{}",
-                random.u16(..3000),
-                random.u8(..14),
-                random.u8(..33),
-                ["", " 23:59:59.9996"][random.usize(..2)]
-            )
-            .into(),
-            3 => atoms[random.usize(..5)].to_vec(),
-            4 if is_messy => (0..random.usize(..4))
-                .flat_map(|_| atoms[random.usize(..12)].to_vec())
-                .collect(),
-            5 => [
-                vec![quote],
-                (0..random.usize(..30))
-                    .flat_map(|_| atoms[random.usize(..8)].to_vec())
-                    .collect(),
-                vec![quote],
-            ]
-            .concat(),
+            2 => date(random).into(),
+            3 => safe_anywhere[random.usize(..safe_anywhere.len())].to_vec(),
+            4 if is_messy => some_atoms(random, &atoms, 4),
+            5 => {
+                let mut quoted = vec![quote];
+                quoted.extend(some_atoms(random, safe_in_quotes, 30));
+                quoted.push(quote);
+                quoted
+            }
             _ => Vec::new(),
         }
     }
@@ -249,22 +303,19 @@ mod tests {
     #[test]
     fn the_vector_decoder_agrees_with_the_reference() {
         for seed in 0..400 {
-            let mut random = fastrand::Rng::with_seed(seed);
+            let mut random = Rng::with_seed(seed);
             let head: [u8; OPTION_BYTES] = std::array::from_fn(|_| random.u8(..));
-            let ((dialect, width), is_messy, mut input) =
-                (options(&head), random.bool(), head.to_vec());
+            let Options { dialect, width, .. } = Options::new(&head);
+            let is_messy = random.bool();
+            let mut input = head.to_vec();
             for _ in 0..random.usize(..25) {
                 let fields: Vec<_> = (0..width)
                     .map(|_| field(&mut random, &dialect, is_messy))
                     .collect();
-                input.extend(
-                    [
-                        fields.join(&dialect.separator[..]),
-                        dialect.terminator.clone(),
-                    ]
-                    .concat(),
-                );
+                input.extend(fields.join(&dialect.separator[..]));
+                input.extend(&dialect.terminator);
             }
+            // Half of the inputs lose their last byte.
             input.truncate(input.len() - random.usize(..2));
             check(&input);
         }

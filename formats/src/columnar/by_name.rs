@@ -3,9 +3,11 @@
 use arrow::datatypes::Fields;
 use tideload_base::{Error, Result};
 
-use crate::{Field, ReadSpec, abridge};
+use crate::excerpt::abridge;
+use crate::spec::ReadSpec;
 
-/// The file's column for each field of the spec. Fields of a table are left to their own projection.
+/// Returns the file's column for each field of the spec. The fields of a table are left to their
+/// own projection.
 pub(super) fn match_fields(
     spec: &ReadSpec,
     columns: &Fields,
@@ -18,13 +20,15 @@ pub(super) fn match_fields(
         .iter()
         .map(|column| column.name().to_lowercase())
         .collect();
-    let find = |field: &Field| match columns.find(&field.name) {
-        Some((index, _)) => Some(index),
-        None => names
-            .iter()
-            .position(|name| *name == field.name.to_lowercase()),
-    };
-    let sources: Vec<Option<usize>> = spec.fields.iter().map(find).collect();
+    let mut sources = Vec::with_capacity(spec.fields.len());
+    for field in &spec.fields {
+        if let Some((index, _)) = columns.find(&field.name) {
+            sources.push(Some(index));
+        } else {
+            let lower_case = field.name.to_lowercase();
+            sources.push(names.iter().position(|name| *name == lower_case));
+        }
+    }
     let matches_none = sources.iter().all(Option::is_none);
     // Hive once wrote ORC without names.
     if matches_none

@@ -10,93 +10,100 @@ use tideload_base::{Error, Result, SourceFile};
 /// A larger row group is read page by page, so that memory does not depend on who wrote the file.
 const MAX_FETCHED_BYTES: u64 = 128 << 20;
 
+/// A file, with the parts of it that were fetched ahead. Other parts are read when asked for.
 #[derive(Clone)]
 pub(super) struct Chunks {
     file: Arc<dyn SourceFile>,
-    fetched: Arc<[(u64, Bytes)]>,
+    fetched: Arc<[Fetched]>,
+}
+
+struct Fetched {
+    offset: u64,
+    bytes: Bytes,
+}
+
+/// Returns the end of a file, where a footer usually fits.
+pub(super) fn tail_of(file: &dyn SourceFile) -> Range<u64> {
+    file.size().saturating_sub(64 << 10)..file.size()
 }
 
 impl Chunks {
+    /// Fetches `ranges` at once, unless they are too large together.
     pub(super) fn fetch(file: Arc<dyn SourceFile>, ranges: &[Range<u64>]) -> Result<Self> {
-        ranges.iter().try_for_each(|range| check(&*file, range))?;
-        let is_small = ranges
-            .iter()
-            .map(|range| range.end - range.start)
-            .sum::<u64>()
-            <= MAX_FETCHED_BYTES;
-        let contents = if is_small {
-            file.ranges(ranges)?
-        } else {
-            Vec::new()
-        };
+        let mut total_bytes = 0;
+        for range in ranges {
+            check_range(&*file, range)?;
+            total_bytes += range.end - range.start;
+        }
+        let mut fetched = Vec::new();
+        if total_bytes <= MAX_FETCHED_BYTES {
+            for (range, bytes) in ranges.iter().zip(file.ranges(ranges)?) {
+                let offset = range.start;
+                fetched.push(Fetched { offset, bytes });
+            }
+        }
         Ok(Self {
             file,
-            fetched: ranges
-                .iter()
-                .map(|range| range.start)
-                .zip(contents)
-                .collect(),
+            fetched: fetched.into(),
         })
     }
 
-    /// Fetches the end of the file, where a footer usually fits.
+    /// Fetches the end of the file.
     pub(super) fn tail(file: Arc<dyn SourceFile>) -> Result<Self> {
-        let tail = file.size().saturating_sub(64 << 10)..file.size();
+        let tail = tail_of(&*file);
         Self::fetch(file, &[tail])
     }
 
+    /// Returns the file that the chunks are of.
     pub(super) fn file(&self) -> Arc<dyn SourceFile> {
         self.file.clone()
     }
 
+    /// Returns the bytes from `start` to the end of the fetched part that holds it.
     fn fetched_from(&self, start: u64) -> Option<Bytes> {
-        let (offset, bytes) = self
-            .fetched
-            .iter()
-            .find(|(offset, bytes)| (*offset..offset + bytes.len() as u64).contains(&start))?;
-        Some(bytes.slice((start - offset) as usize..))
+        for Fetched { offset, bytes } in self.fetched.iter() {
+            let end = offset + bytes.len() as u64;
+            if (*offset..end).contains(&start) {
+                return Some(bytes.slice((start - offset) as usize..));
+            }
+        }
+        None
     }
 
     fn bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
-        if let Some(bytes) = self
-            .fetched_from(start)
-            .filter(|bytes| bytes.len() as u64 >= length)
+        if let Some(bytes) = self.fetched_from(start)
+            && bytes.len() as u64 >= length
         {
             return Ok(bytes.slice(..length as usize));
         }
         let range = start..start.saturating_add(length);
-        check(&*self.file, &range).map_err(io::Error::other)?;
+        check_range(&*self.file, &range).map_err(io::Error::other)?;
         if length == 0 {
-            Ok(Bytes::new())
-        } else {
-            Ok(self
-                .file
-                .ranges(&[range])
-                .map_err(io::Error::other)?
-                .remove(0))
+            return Ok(Bytes::new());
         }
+        let mut contents = self.file.ranges(&[range]).map_err(io::Error::other)?;
+        Ok(contents.remove(0))
     }
 
     fn reader(&self, position: u64) -> BufReader<ChunkCursor> {
-        BufReader::with_capacity(
-            4 << 10,
-            ChunkCursor {
-                chunks: self.clone(),
-                position,
-            },
-        )
+        let cursor = ChunkCursor {
+            chunks: self.clone(),
+            position,
+        };
+        BufReader::with_capacity(4 << 10, cursor)
     }
 }
 
-fn check(file: &dyn SourceFile, range: &Range<u64>) -> Result<()> {
-    match range.start <= range.end && range.end <= file.size() {
-        true => Ok(()),
-        false => Err(Error::source(
+fn check_range(file: &dyn SourceFile, range: &Range<u64>) -> Result<()> {
+    if range.start > range.end || range.end > file.size() {
+        return Err(Error::source(
             "the file is corrupt or cut short (it refers to bytes past its end)",
-        )),
+        ));
     }
+    Ok(())
 }
 
+/// Reads [`Chunks`] as a stream.
 pub(super) struct ChunkCursor {
     chunks: Chunks,
     position: u64,
@@ -108,9 +115,8 @@ impl Read for ChunkCursor {
             Some(bytes) => bytes.len() as u64,
             None => self.chunks.file.size().saturating_sub(self.position),
         };
-        let bytes = self
-            .chunks
-            .bytes(self.position, available.min(buffer.len() as u64))?;
+        let length = available.min(buffer.len() as u64);
+        let bytes = self.chunks.bytes(self.position, length)?;
         buffer[..bytes.len()].copy_from_slice(&bytes);
         self.position += bytes.len() as u64;
         Ok(bytes.len())

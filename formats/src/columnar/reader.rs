@@ -1,35 +1,53 @@
-//! Reads a split of a columnar file: skips what statistics rule out, drops deleted rows, and converts the rest.
+//! Reads a split of a columnar file: skips what statistics rule out, drops deleted rows, and
+//! converts the rest.
 
 use std::collections::VecDeque;
+use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
+use arrow::datatypes::Fields;
 use roaring::RoaringTreemap;
 use tideload_base::{ColumnType, Error, Result, SourceFile};
 
 use super::by_name::match_fields;
-use super::{Batches, ColumnarFile, Section, open, rules_out};
+use super::{Batches, ColumnarFile, ColumnarFormat, Section, rules_out};
 use crate::convert::{ColumnBuilder, Converted, convert_array};
-use crate::table::{Entry, EqualityDeletes, InTable, KeyCache, Projection, Source, positions};
-use crate::{Decoded, Origin, ReadSpec, RowPositions, Wanted};
+use crate::data_file::{Deletes, Entry, EqualityDeletes, Projection, Source};
+use crate::decoded::{Decoded, Origin, RowPositions};
+use crate::reader::OpenSplit;
+use crate::spec::{ReadSpec, Wanted};
 
-pub(crate) struct ColumnarReader {
+/// An open split of a columnar file.
+pub(super) struct ColumnarReader {
     spec: Arc<ReadSpec>,
+    /// This is `None` for a file of no bytes.
     file: Option<Box<dyn ColumnarFile>>,
     projection: Projection,
-    /// By field. `None` for one that a source file lacks, or that nothing asks for.
+    /// Where each field of the spec comes from, unless the file lacks it or nothing asks for it.
     sources: Vec<Option<Source>>,
-    /// The file's columns that are read, in order, and those of them that are wanted in nanoseconds.
+    /// The file's columns that are read, in order.
     columns: Vec<usize>,
+    /// Those of `columns` that are wanted in nanoseconds.
     in_nanoseconds: Vec<usize>,
+    /// The rows that are deleted by position.
     deleted: RoaringTreemap,
     equality_deletes: Vec<KeyedDeletes>,
+    /// The split's sections that have not been started.
     sections: VecDeque<Section>,
-    current: Option<(Section, Batches)>,
+    current: Option<OpenSection>,
+    /// The position in the file of the next row.
     rows_before: u64,
+    /// The notes about the file's columns, which go out with the first batch.
     notes: Vec<String>,
+}
+
+/// The section that is being read.
+struct OpenSection {
+    section: Section,
+    batches: Peekable<Batches>,
 }
 
 /// Equality deletes, with where the data file has each column that they compare.
@@ -38,7 +56,7 @@ struct KeyedDeletes {
     sources: Vec<Source>,
 }
 
-/// The sections that start within `range`.
+/// Returns the sections that start within `range`.
 fn owned_sections(
     file: &dyn ColumnarFile,
     size: u64,
@@ -46,31 +64,29 @@ fn owned_sections(
 ) -> Result<VecDeque<Section>> {
     let mut sections = VecDeque::new();
     let mut rows_before = 0;
-    for section in file
-        .sections()
-        .into_iter()
-        .filter(|section| section.rows > 0)
-    {
+    for mut section in file.sections() {
+        if section.rows == 0 {
+            continue;
+        }
         // No split would own it, and its rows would be lost.
         if section.offset >= size {
             return Err(Error::source(
                 "the file is corrupt (its footer places rows past its end)",
             ));
         }
-        let rows = section.rows;
+        section.rows_before = rows_before;
+        rows_before += section.rows;
         if range.contains(&section.offset) {
-            sections.push_back(Section {
-                rows_before,
-                ..section
-            });
+            sections.push_back(section);
         }
-        rows_before += rows;
     }
     Ok(sections)
 }
 
 impl ColumnarReader {
-    pub(crate) fn open(
+    /// Reads the footer, and decides which sections and columns to read.
+    pub(super) fn open(
+        format: &ColumnarFormat,
         file: Arc<dyn SourceFile>,
         spec: Arc<ReadSpec>,
         range: Range<u64>,
@@ -91,41 +107,46 @@ impl ColumnarReader {
             rows_before: 0,
             notes: Vec::new(),
         };
-        let Some(file) = open(file, &spec.format)? else {
+        let Some(file) = format.open_file(file)? else {
             return Ok(reader);
         };
         reader.sections = owned_sections(&*file, size, range)?;
-        for index in match_fields(&spec, file.columns(), &mut reader.notes)? {
-            reader.sources.push(index.map(|index| Source::Stored {
-                index,
-                children: Vec::new(),
-            }));
-        }
-        let wanted_fields = spec.wanted.iter().map(|wanted| wanted.field);
-        for index in wanted_fields.chain(spec.filters.iter().map(|filter| filter.field)) {
-            if let Some(field) = &spec.fields[index].in_table {
-                reader.sources[index] = Some(reader.projection.find(field, file.columns())?);
-            }
-        }
+        reader.find_sources(file.columns())?;
         for wanted in &spec.wanted {
-            let in_table = spec.fields[wanted.field]
-                .in_table
-                .as_ref()
-                .map(|field| &field.kind);
-            reader.include(
-                reader.column_of(wanted.field),
-                in_table.or(wanted.kind.as_ref()),
-            );
+            let kind = match &spec.fields[wanted.field].in_table {
+                Some(field) => Some(&field.kind),
+                None => wanted.kind.as_ref(),
+            };
+            reader.include(reader.column_of(wanted.field), kind);
         }
         reader.file = Some(file);
         Ok(reader)
     }
 
+    /// Finds the fields of a statement by their names, and those of a table by its projection.
+    fn find_sources(&mut self, columns: &Fields) -> Result<()> {
+        for column in match_fields(&self.spec, columns, &mut self.notes)? {
+            self.sources.push(column.map(|index| Source::Stored {
+                index,
+                children: Vec::new(),
+            }));
+        }
+        let wanted = self.spec.wanted.iter().map(|wanted| wanted.field);
+        let filtered = self.spec.filters.iter().map(|filter| filter.field);
+        for index in wanted.chain(filtered) {
+            if let Some(field) = &self.spec.fields[index].in_table {
+                self.sources[index] = Some(self.projection.find(field, columns)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the file's column that holds a field of the spec.
     fn column_of(&self, field: usize) -> Option<usize> {
         self.sources[field].as_ref()?.index()
     }
 
-    /// Has a column of the file read, for a value of this type.
+    /// Adds a column of the file to those that are read. `kind` is the type that it is wanted in.
     fn include(&mut self, column: Option<usize>, kind: Option<&ColumnType>) {
         let Some(column) = column else { return };
         if let Err(place) = self.columns.binary_search(&column) {
@@ -136,22 +157,21 @@ impl ColumnarReader {
         }
     }
 
-    /// Reads the deletes, unless no row of the split will be read.
-    pub(crate) fn load_deletes(&mut self, table: InTable, cache: &mut KeyCache) -> Result<()> {
+    /// Returns whether any section of the split survives the filters.
+    pub(super) fn will_read_rows(&self) -> bool {
+        self.sections
+            .iter()
+            .any(|section| !self.is_ruled_out(section))
+    }
+
+    /// Makes the reader leave out deleted rows. Call it before the first batch is read.
+    pub(super) fn set_deletes(&mut self, deletes: Deletes) -> Result<()> {
         let Some(file) = &self.file else {
             return Ok(());
         };
-        if table.entry.deletes.is_empty()
-            || self
-                .sections
-                .iter()
-                .all(|section| self.is_ruled_out(&**file, section))
-        {
-            return Ok(());
-        }
         let columns = file.columns().clone();
-        self.deleted = positions::deleted(table)?;
-        for deletes in EqualityDeletes::read_all(table, cache)? {
+        self.deleted = deletes.positions;
+        for deletes in deletes.equality {
             let mut sources = Vec::new();
             for key in &deletes.columns {
                 let source = self.projection.find(key, &columns)?;
@@ -164,63 +184,58 @@ impl ColumnarReader {
         Ok(())
     }
 
-    fn is_ruled_out(&self, file: &dyn ColumnarFile, section: &Section) -> bool {
-        self.spec.filters.iter().any(|filter| {
+    /// Returns whether a section's statistics show that none of its rows meets the filters.
+    fn is_ruled_out(&self, section: &Section) -> bool {
+        let Some(file) = &self.file else {
+            return true;
+        };
+        for filter in &self.spec.filters {
             // A file may hold wall-clock times for a column that the table takes as instants.
-            if self.spec.fields[filter.field]
-                .in_table
-                .as_ref()
-                .is_some_and(|field| field.kind.is_instant())
+            if let Some(field) = &self.spec.fields[filter.field].in_table
+                && field.kind.is_instant()
             {
-                return false;
+                continue;
             }
-            let bounds = self
-                .column_of(filter.field)
-                .and_then(|column| file.bounds(section, column));
-            bounds.is_some_and(|(least, greatest)| {
-                rules_out(filter, &least, &greatest, self.spec.zone)
-            })
-        })
-    }
-
-    pub(crate) fn next(&mut self) -> Result<Option<Decoded>> {
-        loop {
-            if let Some((section, batches)) = &mut self.current {
-                if let Some(batch) = batches.next().transpose()? {
-                    let input_bytes = (section.bytes as f64 * batch.num_rows() as f64
-                        / section.rows as f64) as u64;
-                    return self.decode(batch, input_bytes).map(Some);
-                }
-                if self.rows_before != section.rows_before + section.rows {
-                    return Err(Error::source(
-                        "the file is corrupt (its footer and its data disagree on the number of rows)",
-                    ));
-                }
-                self.current = None;
+            if let Some(column) = self.column_of(filter.field)
+                && let Some(bounds) = file.bounds(section, column)
+                && rules_out(filter, &bounds.least, &bounds.greatest, self.spec.zone)
+            {
+                return true;
             }
-            let Some(file) = &self.file else {
-                return Ok(None);
-            };
-            let Some(section) = self.sections.pop_front() else {
-                return Ok(None);
-            };
-            self.rows_before = section.rows_before;
-            if self.is_ruled_out(&**file, &section) {
-                return self.skip(&section).map(Some);
-            }
-            let batches = file.read(&section, &self.columns, &self.in_nanoseconds)?;
-            self.current = Some((section, batches));
         }
+        false
     }
 
-    /// A batch of no rows, which accounts for a section.
+    /// Returns the next batch of the section that is being read, and closes that after its last.
+    fn next_in_section(&mut self) -> Result<Option<Decoded>> {
+        let Some(OpenSection { section, batches }) = &mut self.current else {
+            return Ok(None);
+        };
+        let section_end = section.rows_before + section.rows;
+        let Some(batch) = batches.next().transpose()? else {
+            if self.rows_before != section_end {
+                return Err(Error::source(
+                    "the file is corrupt (its footer and its data disagree on the number of rows)",
+                ));
+            }
+            self.current = None;
+            return Ok(None);
+        };
+        let rows = batch.num_rows() as u64;
+        let input_bytes = (section.bytes as f64 * rows as f64 / section.rows as f64) as u64;
+        // Closing the section now lets `is_done` answer without another call.
+        if self.rows_before + rows == section_end && batches.peek().is_none() {
+            self.current = None;
+        }
+        self.decode(batch, input_bytes).map(Some)
+    }
+
+    /// Returns a batch of no rows, which accounts for a section that is not read.
     fn skip(&mut self, section: &Section) -> Result<Decoded> {
-        let columns = self
-            .spec
-            .wanted
-            .iter()
-            .map(|wanted| self.stand_in(wanted, 0))
-            .collect::<Result<_>>()?;
+        let mut columns = Vec::with_capacity(self.spec.wanted.len());
+        for wanted in &self.spec.wanted {
+            columns.push(self.stand_in(wanted, 0)?);
+        }
         Ok(Decoded {
             rows: 0,
             columns,
@@ -228,18 +243,13 @@ impl ColumnarReader {
             skipped_rows: section.rows,
             notes: std::mem::take(&mut self.notes),
             input_bytes: section.bytes,
-            origin: Origin::Rows(RowPositions {
-                rows_before: self.rows_before,
-                live: None,
-            }),
+            origin: Origin::Rows(RowPositions::after(self.rows_before)),
         })
     }
 
+    /// Drops the deleted rows of a batch, and converts the rest.
     fn decode(&mut self, mut batch: RecordBatch, input_bytes: u64) -> Result<Decoded> {
-        let mut positions = RowPositions {
-            rows_before: self.rows_before,
-            live: None,
-        };
+        let mut positions = RowPositions::after(self.rows_before);
         self.rows_before += batch.num_rows() as u64;
         if let Some(is_live) = self.live_rows(&batch, positions.rows_before)? {
             positions.live = Some(is_live.values().set_indices_u32().collect());
@@ -260,14 +270,14 @@ impl ColumnarReader {
         })
     }
 
-    /// A column of the file, out of a batch that has only those that are read.
+    /// Returns a column of the file, out of a batch that has only those that are read.
     fn array(&self, batch: &RecordBatch, column: usize) -> ArrayRef {
-        batch
-            .column(self.columns.partition_point(|read| *read < column))
-            .clone()
+        let place = self.columns.partition_point(|read| *read < column);
+        batch.column(place).clone()
     }
 
-    /// `None` if the file has no deletes.
+    /// Returns which rows are not deleted, or `None` if the file has no deletes. `first` is the
+    /// position of the batch in the file.
     fn live_rows(&self, batch: &RecordBatch, first: u64) -> Result<Option<BooleanArray>> {
         if self.deleted.is_empty() && self.equality_deletes.is_empty() {
             return Ok(None);
@@ -276,21 +286,18 @@ impl ColumnarReader {
         let mut is_live: Vec<bool> = (first..first + rows as u64)
             .map(|row| !self.deleted.contains(row))
             .collect();
+        let array = |column| self.array(batch, column);
         for KeyedDeletes { deletes, sources } in &self.equality_deletes {
             let mut keys = Vec::new();
             for (key, source) in deletes.columns.iter().zip(sources) {
-                keys.push(Projection::read(
-                    key,
-                    source,
-                    &|column| self.array(batch, column),
-                    rows,
-                )?);
+                keys.push(Projection::read(key, source, &array, rows)?);
             }
             deletes.apply(&keys, &mut is_live)?;
         }
         Ok(Some(is_live.into()))
     }
 
+    /// Makes one wanted column from a batch of the file.
     fn convert(
         &self,
         wanted: &Wanted,
@@ -298,40 +305,72 @@ impl ColumnarReader {
         positions: &RowPositions,
     ) -> Result<Converted> {
         let rows = batch.num_rows();
-        match (
-            &self.spec.fields[wanted.field].in_table,
-            &self.sources[wanted.field],
-        ) {
-            (Some(field), Some(source)) => {
-                let mut column =
-                    Projection::read(field, source, &|column| self.array(batch, column), rows)?;
-                self.projection
-                    .inherit(field, &mut column, &|row| positions.of(row))?;
-                let Some(kind) = wanted.kind.as_ref().filter(|kind| **kind != field.kind) else {
-                    return Ok(column);
-                };
-                let mut converted = convert_array(&column.array, kind, self.spec.zone)?;
-                converted.issues.append(&mut column.issues);
-                converted.issues.sort_by_key(|issue| issue.row);
-                Ok(converted)
+        let Some(source) = &self.sources[wanted.field] else {
+            return self.stand_in(wanted, rows);
+        };
+        let Some(field) = &self.spec.fields[wanted.field].in_table else {
+            return match source.index() {
+                Some(column) => wanted.convert(&self.array(batch, column), self.spec.zone),
+                None => self.stand_in(wanted, rows),
+            };
+        };
+
+        // A table's field first takes the table's type, and only then the wanted one.
+        let mut column =
+            Projection::read(field, source, &|column| self.array(batch, column), rows)?;
+        self.projection
+            .inherit(field, &mut column, &|row| positions.of(row))?;
+        if let Some(kind) = &wanted.kind
+            && *kind != field.kind
+        {
+            let mut converted = convert_array(&column.array, kind, self.spec.zone)?;
+            converted.issues.append(&mut column.issues);
+            converted.issues.sort_by_key(|issue| issue.row);
+            return Ok(converted);
+        }
+        Ok(column)
+    }
+
+    /// Returns a column that has the field's default in every row.
+    fn stand_in(&self, wanted: &Wanted, rows: usize) -> Result<Converted> {
+        let field = &self.spec.fields[wanted.field];
+        let kind = if let Some(kind) = &wanted.kind {
+            kind
+        } else if let Some(in_table) = &field.in_table {
+            &in_table.kind
+        } else {
+            &ColumnType::String
+        };
+        let value = ColumnBuilder::single(kind, self.spec.zone, field.default.as_deref()).array;
+        Ok(take(&value, &UInt32Array::from_value(0, rows), None)?.into())
+    }
+}
+
+impl OpenSplit for ColumnarReader {
+    fn next(&mut self, _builders: &mut [ColumnBuilder]) -> Result<Option<Decoded>> {
+        loop {
+            if let Some(decoded) = self.next_in_section()? {
+                return Ok(Some(decoded));
             }
-            (_, Some(Source::Stored { index, .. })) => {
-                wanted.convert(&self.array(batch, *index), self.spec.zone)
+            let Some(file) = &self.file else {
+                return Ok(None);
+            };
+            let Some(section) = self.sections.pop_front() else {
+                return Ok(None);
+            };
+            self.rows_before = section.rows_before;
+            if self.is_ruled_out(&section) {
+                return self.skip(&section).map(Some);
             }
-            _ => self.stand_in(wanted, rows),
+            let batches = file.read(&section, &self.columns, &self.in_nanoseconds)?;
+            self.current = Some(OpenSection {
+                section,
+                batches: batches.peekable(),
+            });
         }
     }
 
-    /// The field's default, in every row.
-    fn stand_in(&self, wanted: &Wanted, rows: usize) -> Result<Converted> {
-        let field = &self.spec.fields[wanted.field];
-        let in_table = field.in_table.as_ref().map(|field| &field.kind);
-        let kind = wanted
-            .kind
-            .as_ref()
-            .or(in_table)
-            .unwrap_or(&ColumnType::String);
-        let value = ColumnBuilder::single(kind, self.spec.zone, field.default.as_deref()).array;
-        Ok(take(&value, &UInt32Array::from_value(0, rows), None)?.into())
+    fn is_done(&self) -> bool {
+        self.current.is_none() && self.sections.is_empty()
     }
 }

@@ -1,32 +1,34 @@
-//! A quick reader for the usual row: a flat object with the same keys as the one before, in the same order.
-//! It accepts only valid JSON. `None` means only that the full parser must decide.
+//! A quick reader for the usual row: a flat object with the same keys as the one before, in the
+//! same order. It accepts only valid JSON. `None` means only that the full parser must decide.
+
+use std::ops::Range;
 
 /// Calls `found` with the place of each of `keys` and the span of its value.
 pub(super) fn read<'a>(
     row: &[u8],
     keys: impl Iterator<Item = &'a [u8]>,
-    mut found: impl FnMut(usize, usize, usize),
+    mut found: impl FnMut(usize, Range<usize>),
 ) -> Option<()> {
-    // Writers put one space after a comma or a colon, or none.
-    let after = |at: usize, mark: u8| {
-        (*row.get(at)? == mark).then(|| at + 1 + usize::from(row.get(at + 1) == Some(&b' ')))
-    };
     let mut at = 0;
     for (place, key) in keys.enumerate() {
-        at = after(at, if place == 0 { b'{' } else { b',' })?;
+        let mark = if place == 0 { b'{' } else { b',' };
+        at = after_mark(row, at, mark)?;
         let end = at + 1 + key.len();
         if row.get(at) != Some(&b'"') || row.get(at + 1..end)? != key || row.get(end) != Some(&b'"')
         {
             return None;
         }
-        let start = after(end + 1, b':')?;
+        let start = after_mark(row, end + 1, b':')?;
         at = value_end(row, start)?;
-        found(place, start, at);
+        found(place, start..at);
     }
-    (at > 0 && row[at..] == *b"}").then_some(())
+    if at == 0 || row[at..] != *b"}" {
+        return None;
+    }
+    Some(())
 }
 
-/// Whether a key is written as it reads, with no escape.
+/// Returns whether a key is written as it reads, with no escape.
 pub(super) fn is_plain(key: &str) -> bool {
     !key.bytes().any(is_special)
 }
@@ -35,90 +37,135 @@ fn is_special(byte: u8) -> bool {
     byte == b'"' || byte == b'\\' || byte < b' '
 }
 
+/// Returns the offset after `mark`, which must be at `at`, and after the one space that some
+/// writers put behind it.
+#[inline(always)]
+fn after_mark(row: &[u8], at: usize, mark: u8) -> Option<usize> {
+    if *row.get(at)? != mark {
+        return None;
+    }
+    let has_space = row.get(at + 1) == Some(&b' ');
+    Some(at + 1 + usize::from(has_space))
+}
+
 #[inline(always)]
 fn value_end(row: &[u8], start: usize) -> Option<usize> {
-    let word = |word: &[u8]| row[start..].starts_with(word).then_some(start + word.len());
     match *row.get(start)? {
         b'"' => string_end(row, start + 1),
-        b'n' => word(b"null"),
-        b't' => word(b"true"),
-        b'f' => word(b"false"),
-        first => {
-            let digits = |from: usize| {
-                Some(from + row[from..].iter().position(|byte| !byte.is_ascii_digit())?)
-                    .filter(|end| *end > from)
-            };
-            let whole = start + usize::from(first == b'-');
-            let end = digits(whole).filter(|end| row[whole] != b'0' || *end == whole + 1)?;
-            if row[end] == b'.' {
-                digits(end + 1)
-            } else {
-                Some(end)
-            }
-        }
+        b'n' => word_end(row, start, b"null"),
+        b't' => word_end(row, start, b"true"),
+        b'f' => word_end(row, start, b"false"),
+        first => unsigned_number_end(row, start + usize::from(first == b'-')),
     }
 }
 
 #[inline(always)]
+fn word_end(row: &[u8], start: usize, word: &[u8]) -> Option<usize> {
+    if !row[start..].starts_with(word) {
+        return None;
+    }
+    Some(start + word.len())
+}
+
+/// Reads digits and a fraction. An exponent is left to the full parser.
+#[inline(always)]
+fn unsigned_number_end(row: &[u8], start: usize) -> Option<usize> {
+    let end = digits_end(row, start)?;
+    // JSON allows no leading zero.
+    if row[start] == b'0' && end != start + 1 {
+        return None;
+    }
+    if row[end] == b'.' {
+        return digits_end(row, end + 1);
+    }
+    Some(end)
+}
+
+/// Returns the offset of the byte that follows one or more digits.
+#[inline(always)]
+fn digits_end(row: &[u8], start: usize) -> Option<usize> {
+    let count = row[start..]
+        .iter()
+        .position(|byte| !byte.is_ascii_digit())?;
+    if count == 0 {
+        return None;
+    }
+    Some(start + count)
+}
+
+/// Returns the offset after the closing quote of a string that has no escapes.
+#[inline(always)]
 fn string_end(row: &[u8], mut at: usize) -> Option<usize> {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    while let Some(word) = row[at..]
-        .first_chunk()
-        .map(|word| u64::from_le_bytes(*word))
-    {
-        // The lowest bit that is set marks the first byte that is a quote, a backslash or a control character.
-        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-        let marks =
-            (below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1) | below(word, b' '))
-                & (ONES << 7);
+    while let Some(word) = row[at..].first_chunk() {
+        let marks = special_bytes(u64::from_le_bytes(*word));
+        // With no mark this moves on by all eight bytes.
         at += marks.trailing_zeros() as usize / 8;
         if marks != 0 {
             break;
         }
     }
     at += row[at..].iter().position(|byte| is_special(*byte))?;
-    (row[at] == b'"').then_some(at + 1)
+    if row[at] != b'"' {
+        return None;
+    }
+    Some(at + 1)
+}
+
+/// Tests eight bytes at once. The lowest bit that is set lies in the first byte that is a quote, a
+/// backslash or a control character.
+#[inline(always)]
+fn special_bytes(word: u64) -> u64 {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+    let quotes = below(word ^ (ONES * u64::from(b'"')), 1);
+    let backslashes = below(word ^ (ONES * u64::from(b'\\')), 1);
+    let controls = below(word, b' ');
+    (quotes | backslashes | controls) & (ONES << 7)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::Entries;
     use super::*;
+    use crate::json_object::Entries;
+
+    /// Returns a valid row in which up to two bytes were added, replaced or removed.
+    fn mangled_row(random: &mut fastrand::Rng) -> Vec<u8> {
+        let mut row = br#"{"a": -10.25,"bc":"some longer text", "d":null,"e":0}"#.to_vec();
+        for _ in 0..random.usize(0..3) {
+            let at = random.usize(..row.len());
+            let removed = random.usize(..2);
+            row.drain(at..at + removed);
+            let byte = *random.choice(b"\"\\\t,:{}[ 0-.ex").unwrap();
+            if random.u8(..4) > 0 {
+                row.insert(at, byte);
+            }
+        }
+        row
+    }
 
     #[test]
     fn what_it_accepts_the_full_parser_reads_alike() {
-        let (mut random, mut accepted) = (fastrand::Rng::with_seed(11), 0);
+        let mut random = fastrand::Rng::with_seed(11);
+        let mut accepted = 0;
         let keys = ["a", "bc", "d", "e"];
         for _ in 0..50_000 {
-            let mut row = br#"{"a": -10.25,"bc":"some longer text", "d":null,"e":0}"#.to_vec();
-            for _ in 0..random.usize(0..3) {
-                let at = random.usize(..row.len());
-                row.splice(
-                    at..at + random.usize(..2),
-                    random
-                        .choice(b"\"\\\t,:{}[ 0-.ex")
-                        .filter(|_| random.u8(..4) > 0)
-                        .copied(),
-                );
+            let row = mangled_row(&mut random);
+            let text = str::from_utf8(&row).unwrap();
+            let mut values = Vec::new();
+            let names = keys.iter().map(|key| key.as_bytes());
+            let outcome = read(&row, names, |place, span| {
+                values.push((keys[place], &text[span]));
+            });
+            if outcome.is_none() {
+                continue;
             }
-            let (text, mut values) = (str::from_utf8(&row).unwrap(), Vec::new());
-            if read(
-                &row,
-                keys.iter().map(|key| key.as_bytes()),
-                |place, start, end| values.push((keys[place], &text[start..end])),
-            )
-            .is_some()
-            {
-                let Entries(entries) = serde_json::from_str(text).unwrap();
-                assert_eq!(
-                    entries
-                        .iter()
-                        .map(|(key, value)| (&**key, value.get()))
-                        .collect::<Vec<_>>(),
-                    values
-                );
-                accepted += 1;
-            }
+            let Entries(entries) = serde_json::from_str(text).unwrap();
+            let parsed: Vec<_> = entries
+                .iter()
+                .map(|(key, value)| (&**key, value.get()))
+                .collect();
+            assert_eq!(parsed, values);
+            accepted += 1;
         }
         assert!((20_000..40_000).contains(&accepted), "{accepted}");
     }

@@ -4,19 +4,31 @@ use std::ops::Range;
 
 use tideload_base::{Error, Result};
 
+use crate::excerpt::abridge;
 use crate::records::Block;
-use crate::{JsonOptions, abridge};
+use crate::spec::JsonOptions;
 
 /// The deepest that arrays and objects may nest.
 pub const MAX_JSON_DEPTH: usize = 128;
 
+/// Cuts one block after another into documents, without parsing them.
 pub(super) struct Framer {
     by_line: bool,
-    /// Whether the elements of top-level arrays are the documents. They stream, so the array may be of any size.
+    /// Whether the elements of top-level arrays are the documents. They stream, so the array may be
+    /// of any size.
     unwraps_arrays: bool,
     place: Place,
 }
 
+/// The documents of a block.
+pub(super) struct Framed {
+    /// Where each whole document lies. None of them is empty.
+    pub documents: Vec<Range<usize>>,
+    /// Where the text that is not framed yet starts.
+    pub end: usize,
+}
+
+/// Where the framer is, relative to a top-level array that it unwraps.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Outside,
@@ -25,6 +37,7 @@ enum Place {
 }
 
 impl Framer {
+    /// Makes a framer that is at the start of a split.
     pub(super) fn new(options: &JsonOptions) -> Self {
         Self {
             by_line: options.by_line,
@@ -33,8 +46,8 @@ impl Framer {
         }
     }
 
-    /// The block's whole documents, none of them empty, and where the rest starts.
-    pub(super) fn frame(&mut self, block: Block) -> Result<(Vec<Range<usize>>, usize)> {
+    /// Finds the block's whole documents.
+    pub(super) fn frame(&mut self, block: Block) -> Result<Framed> {
         if self.by_line {
             lines(block)
         } else {
@@ -42,25 +55,25 @@ impl Framer {
         }
     }
 
-    fn values(&mut self, block: Block) -> Result<(Vec<Range<usize>>, usize)> {
-        let (data, mut at, mut documents) = (block.data, block.from, Vec::new());
-        let fault = |cause: &str, at: usize| {
-            Error::source(format_args!(
-                "the JSON is corrupt or cut short: {cause} at {:?}",
-                abridge(&data[at..data.len().min(at + 60)])
-            ))
-        };
+    /// Frames documents by their brackets.
+    fn values(&mut self, block: Block) -> Result<Framed> {
+        let data = block.data;
+        let mut at = block.from;
+        let mut documents = Vec::new();
         while let Some(&byte) = data.get(at) {
             match (self.place, byte) {
                 (_, b' ' | b'\t' | b'\r' | b'\n') => {}
                 (Place::Outside, b'[') if self.unwraps_arrays => self.place = Place::BeforeElement,
                 (Place::Outside, _) if self.unwraps_arrays => {
-                    return Err(fault("strip_outer_array is set, but there is no array", at));
+                    return Err(corrupt(
+                        "strip_outer_array is set, but there is no array",
+                        &data[at..],
+                    ));
                 }
                 (Place::BeforeElement | Place::AfterElement, b']') => self.place = Place::Outside,
                 (Place::AfterElement, b',') => self.place = Place::BeforeElement,
-                (Place::AfterElement, _) => return Err(fault("expected a comma", at)),
-                (_, b',' | b']' | b'}') => return Err(fault("expected a value", at)),
+                (Place::AfterElement, _) => return Err(corrupt("expected a comma", &data[at..])),
+                (_, b',' | b']' | b'}') => return Err(corrupt("expected a value", &data[at..])),
                 _ => match value_length(&data[at..])? {
                     Some(length) => {
                         documents.push(at..at + length);
@@ -72,7 +85,7 @@ impl Framer {
                         };
                     }
                     None if block.is_last => {
-                        return Err(fault("the file ends inside the value", at));
+                        return Err(corrupt("the file ends inside the value", &data[at..]));
                     }
                     None => break,
                 },
@@ -84,26 +97,35 @@ impl Framer {
                 "the JSON is cut short: the file ends inside the outer array",
             ));
         }
-        Ok((documents, at))
+        Ok(Framed { documents, end: at })
     }
 }
 
-fn lines(block: Block) -> Result<(Vec<Range<usize>>, usize)> {
-    let (data, mut at, mut documents) = (block.data, block.from, Vec::new());
+/// Makes the error for JSON that cannot be framed from the start of `rest` on.
+fn corrupt(cause: &str, rest: &[u8]) -> Error {
+    Error::source(format_args!(
+        "the JSON is corrupt or cut short: {cause} at {:?}",
+        abridge(&rest[..rest.len().min(60)])
+    ))
+}
+
+/// Frames one document a line.
+fn lines(block: Block) -> Result<Framed> {
+    let data = block.data;
+    let mut at = block.from;
+    let mut documents = Vec::new();
     while at < block.stop.min(data.len()) {
-        let Some(end) = memchr::memchr(b'\n', &data[at..])
-            .map(|length| at + length + 1)
-            .or(block.is_last.then_some(data.len()))
-        else {
-            break;
+        let end = match memchr::memchr(b'\n', &data[at..]) {
+            Some(length) => at + length + 1,
+            None if block.is_last => data.len(),
+            None => break,
         };
         let start = end - data[at..end].trim_ascii_start().len();
         let line = data[start..end].trim_ascii_end();
-        // Only a line with that many brackets can be too deep, and counting them is far quicker than following them.
-        if memchr::memchr2_iter(b'[', b'{', line)
-            .nth(MAX_JSON_DEPTH)
-            .is_some()
-        {
+        // Only a line with that many brackets can be too deep, and counting them is far quicker
+        // than following them.
+        let mut openers = memchr::memchr2_iter(b'[', b'{', line);
+        if openers.nth(MAX_JSON_DEPTH).is_some() {
             value_length(line)?;
         }
         if !line.is_empty() {
@@ -111,26 +133,19 @@ fn lines(block: Block) -> Result<(Vec<Range<usize>>, usize)> {
         }
         at = end;
     }
-    Ok((documents, at))
+    Ok(Framed { documents, end: at })
 }
 
-/// The length of the value at the start of `data`, by its brackets and quotes alone; `None` if it does not end there.
+/// Returns the length of the value at the start of `data`, by its brackets and quotes alone, or
+/// `None` if it does not end there. It fails if the value nests too deeply.
 fn value_length(data: &[u8]) -> Result<Option<usize>> {
-    let (mut at, mut depth) = (0, 0);
+    let mut at = 0;
+    let mut depth = 0;
     while let Some(&byte) = data.get(at) {
         match byte {
-            b'"' => loop {
-                let Some(step) = data
-                    .get(at + 1..)
-                    .and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
-                else {
-                    return Ok(None);
-                };
-                at += step + 1;
-                if data[at] == b'"' {
-                    break;
-                }
-                at += 1;
+            b'"' => match closing_quote(data, at) {
+                Some(closer) => at = closer,
+                None => return Ok(None),
             },
             b'{' | b'[' if depth == MAX_JSON_DEPTH => {
                 return Err(Error::source(format_args!(
@@ -148,4 +163,18 @@ fn value_length(data: &[u8]) -> Result<Option<usize>> {
         }
     }
     Ok(None)
+}
+
+/// Returns the offset of the quote that closes the string which opens at `opener`.
+#[inline]
+fn closing_quote(data: &[u8], opener: usize) -> Option<usize> {
+    let mut at = opener + 1;
+    loop {
+        at += memchr::memchr2(b'"', b'\\', data.get(at..)?)?;
+        if data[at] == b'"' {
+            return Some(at);
+        }
+        // Skip the backslash and the byte that it escapes.
+        at += 2;
+    }
 }

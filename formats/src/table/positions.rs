@@ -1,4 +1,4 @@
-//! Rows that are deleted by their position in a data file.
+//! Reads and writes the files that delete rows by their position in a data file.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,40 +6,52 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, AsArray, DictionaryArray, Int64Array, RecordBatch, StringArray, UInt16Array,
 };
-use arrow::datatypes::{DataType, Int64Type, Schema};
+use arrow::datatypes::{DataType, Field as ArrowField, Int64Type, Schema};
 use bytes::Bytes;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use roaring::RoaringTreemap;
 use tideload_base::{ColumnType, Result, SourceFile};
 
-use super::{DeleteKind, InTable, vector};
+use super::{InTable, in_deletes, read_batches, vector};
 use crate::convert::{Zone, widen};
+use crate::data_file::{DeleteFile, DeleteKind};
 use crate::encode::{Codec, FileFormat, FileMetrics, GroupEncoder, Slice, WriteSpec};
-use crate::{Decoder, Field, Format, ReadSpec, Span, Wanted};
+use crate::reader::Span;
+use crate::spec::{Field, Format, ReadSpec, Wanted};
 
-/// The field ids of the columns `file_path` and `pos`.
+/// The field id of the column `file_path` in a file of position deletes.
 pub const PATH_FIELD_ID: i32 = 2_147_483_546;
+/// The field id of the column `pos` in a file of position deletes.
 const POSITION_FIELD_ID: i32 = 2_147_483_545;
+const ROWS_PER_GROUP: usize = 1 << 20;
 
-/// The rows of a data file that its position deletes and its deletion vector remove.
+/// Returns the rows of a data file that its position deletes and its deletion vector remove.
 pub fn deleted(data: InTable) -> Result<RoaringTreemap> {
     let mut rows = RoaringTreemap::new();
     for deletes in &data.entry.deletes {
-        let open = || (data.open)(&deletes.file);
-        let read = match &deletes.kind {
-            DeleteKind::Positions(format) => {
-                open().and_then(|file| read(file, format, data.location))
-            }
-            DeleteKind::Vector(range) => open().and_then(|file| vector::read(&*file, range)),
-            DeleteKind::Equality { .. } => continue,
-        };
-        rows |=
-            read.map_err(|error| error.at(format_args!("its deletes in {}", deletes.file.name())))?;
+        add_deleted(deletes, data, &mut rows).map_err(|error| in_deletes(error, deletes))?;
     }
     Ok(rows)
 }
 
-/// Calls `take` with the data file and the position of each row that a file of position deletes names.
+/// Adds the rows of the data file that one file of deletes names by position.
+fn add_deleted(deletes: &DeleteFile, data: InTable, rows: &mut RoaringTreemap) -> Result<()> {
+    match &deletes.kind {
+        DeleteKind::Positions(format) => {
+            let file = (data.open)(&deletes.file)?;
+            *rows |= read(file, format, data.location)?;
+        }
+        DeleteKind::Vector(range) => {
+            let file = (data.open)(&deletes.file)?;
+            *rows |= vector::read(&*file, range)?;
+        }
+        DeleteKind::Equality { .. } => {}
+    }
+    Ok(())
+}
+
+/// Calls `take` with the data file and the position of each row that a file of position deletes
+/// names.
 pub fn for_each(
     file: Arc<dyn SourceFile>,
     format: &Format,
@@ -57,16 +69,15 @@ pub fn for_each(
             kind: Some(ColumnType::BigInt),
         },
     ];
-    let mut decoder = Decoder::new(Arc::new(spec));
-    let mut reader = decoder.open(file.clone(), Span::whole(file.size()))?;
-    while let Some(decoded) = decoder.next(&mut reader)? {
-        let paths = widen(&decoded.columns[0].array)?;
-        let positions = decoded.columns[1].array.as_primitive::<Int64Type>();
+    let span = Span::whole(file.size());
+    read_batches(file, span, spec, |batch| {
+        let paths = widen(&batch.columns[0].array)?;
+        let positions = batch.columns[1].array.as_primitive::<Int64Type>();
         for (path, position) in paths.as_string::<i32>().iter().zip(positions.values()) {
             take(path.unwrap_or_default(), *position as u64);
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 fn read(file: Arc<dyn SourceFile>, format: &Format, data_file: &str) -> Result<RoaringTreemap> {
@@ -79,17 +90,12 @@ fn read(file: Arc<dyn SourceFile>, format: &Format, data_file: &str) -> Result<R
     Ok(rows)
 }
 
-/// A whole file of position deletes. The data files must be in order, and the rows of each must ascend.
+/// Encodes a whole file of position deletes, and returns its pieces and its metrics. `deleted` has
+/// each data file with its deleted rows. The files must be in order, and the rows must ascend.
 pub fn write(deleted: &[(&str, &[u64])]) -> Result<(Vec<Bytes>, FileMetrics)> {
-    let field = |name, kind, id: i32| {
-        arrow::datatypes::Field::new(name, kind, false).with_metadata(HashMap::from([(
-            PARQUET_FIELD_ID_META_KEY.into(),
-            id.to_string(),
-        )]))
-    };
     let fields = vec![
-        field("file_path", DataType::Utf8, PATH_FIELD_ID),
-        field("pos", DataType::Int64, POSITION_FIELD_ID),
+        required_field("file_path", DataType::Utf8, PATH_FIELD_ID),
+        required_field("pos", DataType::Int64, POSITION_FIELD_ID),
     ];
     let mut encoder = GroupEncoder::new(&WriteSpec {
         schema: Schema::new(fields).into(),
@@ -101,22 +107,33 @@ pub fn write(deleted: &[(&str, &[u64])]) -> Result<(Vec<Bytes>, FileMetrics)> {
     let mut file = encoder.new_file();
     let mut pieces = Vec::new();
     for (data_file, rows) in deleted {
-        for rows in rows.chunks(1 << 20) {
-            let path = Arc::new(StringArray::from(vec![*data_file]));
-            let paths = DictionaryArray::new(UInt16Array::from_value(0, rows.len()), path);
-            let positions = Int64Array::from_iter_values(rows.iter().map(|row| *row as i64));
-            let batch = RecordBatch::try_from_iter([
-                ("", Arc::new(paths) as ArrayRef),
-                ("", Arc::new(positions)),
-            ])?;
-            pieces.extend(file.append(encoder.encode(&[Slice {
+        for rows in rows.chunks(ROWS_PER_GROUP) {
+            let batch = batch_of(data_file, rows)?;
+            let slice = Slice {
                 batch: &batch,
                 offset: 0,
                 rows: rows.len(),
-            }])?)?);
+            };
+            let group = encoder.encode(&[slice])?;
+            pieces.extend(file.append(group)?);
         }
     }
     let (footer, metrics) = file.finish()?;
     pieces.push(footer);
     Ok((pieces, metrics))
+}
+
+fn required_field(name: &str, data_type: DataType, id: i32) -> ArrowField {
+    let metadata = HashMap::from([(PARQUET_FIELD_ID_META_KEY.into(), id.to_string())]);
+    ArrowField::new(name, data_type, false).with_metadata(metadata)
+}
+
+/// Makes the rows that delete `rows` of one data file.
+fn batch_of(data_file: &str, rows: &[u64]) -> Result<RecordBatch> {
+    let path = Arc::new(StringArray::from(vec![data_file]));
+    let codes = UInt16Array::from_value(0, rows.len());
+    let paths: ArrayRef = Arc::new(DictionaryArray::new(codes, path));
+    let positions = rows.iter().map(|row| *row as i64);
+    let positions: ArrayRef = Arc::new(Int64Array::from_iter_values(positions));
+    Ok(RecordBatch::try_from_iter([("", paths), ("", positions)])?)
 }

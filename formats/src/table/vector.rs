@@ -1,6 +1,7 @@
 //! Deletion vectors: bitmaps of deleted rows, each a blob in a Puffin file.
 //!
-//! A blob is its length, a magic number, a 64-bit Roaring bitmap, and a CRC-32 of the magic number and the bitmap.
+//! A blob is its length, a magic number, a 64-bit Roaring bitmap, and a CRC-32 of the magic number
+//! and the bitmap.
 
 use std::ops::Range;
 
@@ -17,9 +18,9 @@ const ROW_POSITION_ID: i32 = 2_147_483_645;
 /// The positions of deleted rows.
 pub type Rows = RoaringTreemap;
 
+/// Reads the deletion vector that lies in `range` of a Puffin file.
 pub fn read(file: &dyn SourceFile, range: &Range<u64>) -> Result<RoaringTreemap> {
-    let corrupt =
-        |cause: &str| Error::source(format_args!("the deletion vector is corrupt ({cause})"));
+    // The length, the magic number and the checksum take four bytes each.
     if range.end > file.size() || range.end < range.start.saturating_add(12) {
         return Err(corrupt("it does not lie within its file"));
     }
@@ -28,19 +29,25 @@ pub fn read(file: &dyn SourceFile, range: &Range<u64>) -> Result<RoaringTreemap>
     if crc32fast::hash(content).to_be_bytes() != checksum {
         return Err(corrupt("its checksum is wrong"));
     }
-    let bitmap = content
-        .strip_prefix(VECTOR_MAGIC)
-        .ok_or_else(|| corrupt("its magic number is wrong"))?;
+    let Some(bitmap) = content.strip_prefix(VECTOR_MAGIC) else {
+        return Err(corrupt("its magic number is wrong"));
+    };
     RoaringTreemap::deserialize_from(bitmap).map_err(|error| corrupt(&error.to_string()))
+}
+
+fn corrupt(cause: &str) -> Error {
+    Error::source(format_args!("the deletion vector is corrupt ({cause})"))
 }
 
 /// A Puffin file that holds one deletion vector.
 pub struct VectorFile {
+    /// The whole file.
     pub bytes: Bytes,
-    /// Where in it the vector lies.
+    /// Where the vector lies in the file.
     pub blob: Range<u64>,
 }
 
+/// Encodes a Puffin file whose one vector deletes `rows` of `data_file`.
 pub fn write(data_file: &str, rows: &RoaringTreemap) -> Result<VectorFile> {
     let mut content = VECTOR_MAGIC.to_vec();
     rows.serialize_into(&mut content).map_err(Error::internal)?;

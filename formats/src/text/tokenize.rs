@@ -1,48 +1,66 @@
 //! Cuts a block into records and fields.
 //!
-//! Regular text is cut with bit arithmetic alone. Anything else (a delimiter of several bytes, an escape, a quote
-//! in the middle of a field) sends the block to a state machine that visits only the bytes that matter.
+//! Regular text is cut with bit arithmetic alone. Anything else (a delimiter of several bytes, an
+//! escape, a quote in the middle of a field) sends the block to a state machine that visits only
+//! the bytes that matter.
+//!
+//! Both work on chunks of 64 bytes, and on masks in which bit `i` stands for byte `i` of a chunk.
 
 use std::ops::Range;
 
-use super::Dialect;
-use super::classify::{self, Set};
+use super::classify;
 use crate::records::Block;
+use crate::spec::{Dialect, InstructionSet};
 
+/// One record of a block.
 #[derive(Clone, Copy)]
 pub(super) struct Record {
+    /// Where the record starts in the block.
     pub start: u32,
     /// The index of its first field in [`Tokens::ends`].
     pub first: u32,
+    /// The number of its fields, which is at least one.
     pub count: u32,
 }
 
+impl Record {
+    /// Returns the index of the record's last field in [`Tokens::ends`].
+    #[inline(always)]
+    fn last(self) -> usize {
+        (self.first + self.count - 1) as usize
+    }
+}
+
+/// The records and fields of the block that was scanned last.
 #[derive(Default)]
 pub(super) struct Tokens {
     /// Where each field ends.
     pub ends: Vec<u32>,
+    /// The whole records that the split owns.
     pub records: Vec<Record>,
-    /// False only if no field holds an escape, or a quote other than its outer two.
+    /// This is false only if no field holds an escape, or a quote other than its outer two.
     pub may_have_escapes: bool,
     /// Whether the last record runs to the end of the file in an open quote.
     pub ends_inside_quotes: bool,
-    /// The record being cut.
+    /// Where the record that is being cut starts in the block.
     open_start: usize,
+    /// The index in `ends` of that record's first field.
     open_first: usize,
 }
 
 impl Tokens {
     /// Cuts the block's whole records, and returns where the first other one starts.
     pub(super) fn scan(&mut self, block: Block, dialect: &Dialect) -> usize {
-        let is_inside_quotes = match dialect.instructions.0 {
-            Set::Portable => self.scan_with(block, dialect, classify::portable),
-            // SAFETY: `Instructions` holds this set only after the processor reported its features.
+        let is_inside_quotes = match dialect.instructions.set() {
+            InstructionSet::Portable => self.scan_with(block, dialect, classify::portable),
+            // SAFETY: `Instructions` holds this set only if the processor has its features.
             #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => unsafe { self.scan_avx2(block, dialect) },
-            // SAFETY: as above.
+            InstructionSet::Avx2 => unsafe { self.scan_avx2(block, dialect) },
+            // SAFETY: `Instructions` holds this set only if the processor has its features.
             #[cfg(target_arch = "aarch64")]
-            Set::Neon => unsafe { self.scan_neon(block, dialect) },
+            InstructionSet::Neon => unsafe { self.scan_neon(block, dialect) },
         };
+        // The last line of a file needs no terminator.
         if block.is_last && self.open_start < block.data.len() {
             self.ends.push(block.data.len() as u32);
             self.close_record(self.ends.len(), block.data.len());
@@ -51,20 +69,25 @@ impl Tokens {
         let owned = self
             .records
             .partition_point(|record| (record.start as usize) < block.stop);
-        let end = self
-            .records
-            .get(owned)
-            .map_or(self.open_start, |record| record.start as usize);
-        self.ends_inside_quotes &= owned == self.records.len();
-        self.records.truncate(owned);
-        if dialect.terminator == b"\n" {
-            for record in &self.records {
-                let end = &mut self.ends[(record.first + record.count - 1) as usize];
-                let is_bare = *end > record.start && block.data[*end as usize - 1] == b'\r';
-                *end -= u32::from(is_bare && !dialect.separator.ends_with(b"\r"));
-            }
+        let mut end = self.open_start;
+        if let Some(first_of_next_split) = self.records.get(owned) {
+            end = first_of_next_split.start as usize;
+            self.ends_inside_quotes = false;
+            self.records.truncate(owned);
+        }
+        if dialect.terminator == b"\n" && !dialect.separator.ends_with(b"\r") {
+            self.drop_carriage_returns(block.data);
         }
         end
+    }
+
+    /// Shortens each record that ends with a carriage return.
+    fn drop_carriage_returns(&mut self, data: &[u8]) {
+        for record in &self.records {
+            let end = &mut self.ends[record.last()];
+            let has_return = *end > record.start && data[*end as usize - 1] == b'\r';
+            *end -= u32::from(has_return);
+        }
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -79,7 +102,8 @@ impl Tokens {
         self.scan_with(block, dialect, |chunk, byte| classify::neon(chunk, byte))
     }
 
-    /// Returns whether the block ends inside quotes.
+    /// Cuts the block, and returns whether it ends inside quotes. `find` gives the mask of a byte
+    /// in a chunk. Everything here is inlined, so that it is compiled for each instruction set.
     #[inline(always)]
     fn scan_with(
         &mut self,
@@ -98,22 +122,27 @@ impl Tokens {
     fn reset(&mut self, from: usize) {
         self.ends.clear();
         self.records.clear();
-        (self.may_have_escapes, self.ends_inside_quotes) = (false, false);
-        (self.open_start, self.open_first) = (from, 0);
+        self.may_have_escapes = false;
+        self.ends_inside_quotes = false;
+        self.open_start = from;
+        self.open_first = 0;
     }
 
+    /// Ends the open record before field number `fields_end`, and opens one at `next_start`.
     #[inline(always)]
     fn close_record(&mut self, fields_end: usize, next_start: usize) {
-        let (start, first) = (self.open_start as u32, self.open_first as u32);
+        let first = self.open_first as u32;
         self.records.push(Record {
-            start,
+            start: self.open_start as u32,
             first,
             count: fields_end as u32 - first,
         });
-        (self.open_start, self.open_first) = (next_start, fields_end);
+        self.open_start = next_start;
+        self.open_first = fields_end;
     }
 
-    /// Gives up, with `None`, on text that is not regular.
+    /// Cuts regular text, and returns whether it ends inside quotes. It gives up, with `None`, on
+    /// any other text.
     #[inline(always)]
     fn scan_regular(
         &mut self,
@@ -121,56 +150,64 @@ impl Tokens {
         dialect: &Dialect,
         find: impl Fn(&[u8; 64], u8) -> u64,
     ) -> Option<bool> {
-        let (&[separator], &[terminator]) = (&dialect.separator[..], &dialect.terminator[..])
-        else {
+        let [separator] = dialect.separator[..] else {
             return None;
         };
-        if dialect
-            .escape
-            .is_some_and(|escape| memchr::memchr(escape, &block.data[block.from..]).is_some())
+        let [terminator] = dialect.terminator[..] else {
+            return None;
+        };
+        if let Some(escape) = dialect.escape
+            && memchr::memchr(escape, &block.data[block.from..]).is_some()
         {
             return None;
         }
-        // What the last byte of the chunk before was: inside quotes (all bits), a field's end, a closing quote.
-        let (mut was_inside, mut was_end, mut was_closer) = (0u64, 1u64, 0u64);
+        // These three describe the last byte of the chunk before. All the bits of this one are set
+        // if it was inside quotes.
+        let mut was_inside = 0u64;
+        // This is 1 if it ended a field. The start of the block counts as that.
+        let mut was_end = 1u64;
+        // This is 1 if it was a closing quote.
+        let mut was_closer = 0u64;
         let mut chunks = Chunks::new(block);
-        while let Some((base, chunk, valid)) = chunks.next() {
-            let quotes = dialect.quote.map_or(0, |quote| find(chunk, quote) & valid);
-            let inside = [1, 2, 4, 8, 16, 32]
-                .into_iter()
-                .fold(quotes, |parity, shift| parity ^ parity << shift)
-                ^ was_inside;
-            let mut line_ends = find(chunk, terminator) & valid & !inside;
-            let field_ends = find(chunk, separator) & valid & !inside | line_ends;
-            // Counting quotes is right only if each opening one starts a field or doubles a closing one.
-            let (openers, closers) = (quotes & inside, quotes & !inside);
-            let doubled = openers & (closers << 1 | was_closer);
-            if openers & !doubled & !(field_ends << 1 | was_end) != 0 {
+        while let Some(Chunk { base, bytes, valid }) = chunks.next() {
+            let quotes = match dialect.quote {
+                Some(quote) => find(bytes, quote) & valid,
+                None => 0,
+            };
+            let inside = prefix_parity(quotes) ^ was_inside;
+            let mut line_ends = find(bytes, terminator) & valid & !inside;
+            let field_ends = (find(bytes, separator) & valid & !inside) | line_ends;
+
+            // Counting quotes is right only if each opening one starts a field or doubles a closing
+            // one.
+            let openers = quotes & inside;
+            let closers = quotes & !inside;
+            let doubled = openers & ((closers << 1) | was_closer);
+            let field_starts = (field_ends << 1) | was_end;
+            if openers & !doubled & !field_starts != 0 {
                 return None;
             }
             self.may_have_escapes |= doubled != 0;
-            (was_inside, was_end, was_closer) = (
-                ((inside as i64) >> 63) as u64,
-                field_ends >> 63,
-                closers >> 63,
-            );
+            // A signed shift copies the top bit to all the others.
+            was_inside = ((inside as i64) >> 63) as u64;
+            was_end = field_ends >> 63;
+            was_closer = closers >> 63;
 
             let fields_before = self.ends.len();
             self.push_positions(base, field_ends);
             while line_ends != 0 {
                 let through_line = line_ends ^ (line_ends - 1);
                 let fields = (field_ends & through_line).count_ones() as usize;
-                self.close_record(
-                    fields_before + fields,
-                    base + line_ends.trailing_zeros() as usize + 1,
-                );
+                let next_start = base + line_ends.trailing_zeros() as usize + 1;
+                self.close_record(fields_before + fields, next_start);
                 line_ends &= line_ends - 1;
             }
         }
         Some(was_inside != 0)
     }
 
-    /// Writes positions twelve at a time, needed or not: a loop that stops at the last bit mispredicts on every chunk.
+    /// Ends a field at each set bit. It writes twelve positions at a time, needed or not, because a
+    /// loop that stops at the last bit mispredicts on every chunk.
     #[inline(always)]
     fn push_positions(&mut self, base: usize, mut bits: u64) {
         let length = self.ends.len() + bits.count_ones() as usize;
@@ -182,11 +219,13 @@ impl Tokens {
             }
             self.ends.extend_from_slice(&group);
             if bits == 0 {
-                return self.ends.truncate(length);
+                break;
             }
         }
+        self.ends.truncate(length);
     }
 
+    /// Cuts any text, and returns whether it ends inside quotes.
     #[inline(always)]
     fn scan_general(
         &mut self,
@@ -202,18 +241,20 @@ impl Tokens {
             ..
         } = dialect;
         let data = block.data;
-        let is_at = |at: usize, delimiter: &[u8]| {
-            data[at] == delimiter[0]
-                && data.len() - at >= delimiter.len()
-                && (1..delimiter.len()).all(|i| data[at + i] == delimiter[i])
-        };
-        let (mut field_start, mut resume_at, mut is_inside) = (block.from, block.from, false);
+        let mut field_start = block.from;
+        // The bytes before this are escaped, or are the rest of a delimiter.
+        let mut resume_at = block.from;
+        let mut is_inside = false;
         let mut chunks = Chunks::new(block);
-        while let Some((base, chunk, valid)) = chunks.next() {
-            let marks = quote.map_or(0, |quote| find(chunk, quote))
-                | escape.map_or(0, |escape| find(chunk, escape));
-            let mut events =
-                (find(chunk, separator[0]) | find(chunk, terminator[0]) | marks) & valid;
+        while let Some(Chunk { base, bytes, valid }) = chunks.next() {
+            let mut events = find(bytes, separator[0]) | find(bytes, terminator[0]);
+            if let Some(quote) = *quote {
+                events |= find(bytes, quote);
+            }
+            if let Some(escape) = *escape {
+                events |= find(bytes, escape);
+            }
+            events &= valid;
             while events != 0 {
                 let at = base + events.trailing_zeros() as usize;
                 events &= events - 1;
@@ -227,38 +268,37 @@ impl Tokens {
                     self.may_have_escapes = true;
                     resume_at = at + 2;
                 } else if byte == *quote {
+                    // A quote opens only at the start of a field. Elsewhere it closes, or is data.
                     self.may_have_escapes |= !is_inside && at != field_start;
                     is_inside = !is_inside && at == field_start;
-                } else if !is_inside {
-                    let ends_line = is_at(at, terminator);
-                    if ends_line || is_at(at, separator) {
-                        self.ends.push(at as u32);
-                        field_start = at
-                            + if ends_line {
-                                terminator.len()
-                            } else {
-                                separator.len()
-                            };
-                        resume_at = field_start;
-                    }
-                    if ends_line {
-                        self.close_record(self.ends.len(), field_start);
-                    }
+                } else if is_inside {
+                    continue;
+                } else if is_at(data, at, terminator) {
+                    self.ends.push(at as u32);
+                    field_start = at + terminator.len();
+                    resume_at = field_start;
+                    self.close_record(self.ends.len(), field_start);
+                } else if is_at(data, at, separator) {
+                    self.ends.push(at as u32);
+                    field_start = at + separator.len();
+                    resume_at = field_start;
                 }
             }
         }
         is_inside
     }
 
-    /// The record without its terminator.
+    /// Returns where the record lies, without its terminator.
     pub(super) fn span(&self, record: Record) -> Range<u32> {
-        record.start..self.ends[(record.first + record.count - 1) as usize]
+        record.start..self.ends[record.last()]
     }
 
+    /// Returns the text of the record, without its terminator.
     pub(super) fn line<'a>(&self, data: &'a [u8], record: Record) -> &'a [u8] {
         &data[record.start as usize..self.span(record).end as usize]
     }
 
+    /// Returns the record's fields as they are written, with their quotes.
     pub(super) fn fields<'a>(
         &'a self,
         data: &'a [u8],
@@ -266,27 +306,56 @@ impl Tokens {
         dialect: &'a Dialect,
     ) -> impl Iterator<Item = &'a [u8]> {
         let ends = &self.ends[record.first as usize..][..record.count as usize];
-        ends.iter().scan(record.start as usize, move |start, &end| {
-            Some(
-                &data[std::mem::replace(start, end as usize + dialect.separator.len())
-                    ..end as usize],
-            )
+        let mut start = record.start as usize;
+        ends.iter().map(move |&end| {
+            let field = &data[start..end as usize];
+            start = end as usize + dialect.separator.len();
+            field
         })
     }
 
-    /// Whether the record is nothing but separators and spaces.
+    /// Returns whether the record is nothing but separators and spaces.
     #[inline]
     pub(super) fn is_blank(&self, data: &[u8], record: Record, dialect: &Dialect) -> bool {
         let starts_with_value =
             self.ends[record.first as usize] > record.start && data[record.start as usize] > b' ';
-        !starts_with_value
-            && self
-                .fields(data, record, dialect)
-                .all(|field| field.trim_ascii().is_empty())
+        if starts_with_value {
+            return false;
+        }
+        let mut fields = self.fields(data, record, dialect);
+        fields.all(|field| field.trim_ascii().is_empty())
     }
 }
 
-/// The 64-byte chunks of a block, each with its offset and a mask of its real bytes. The last is padded.
+/// Sets each bit that has an odd number of set bits at or below it. For a mask of quotes, those are
+/// the bytes from an opening quote up to its closing one.
+#[inline(always)]
+fn prefix_parity(mut bits: u64) -> u64 {
+    for shift in [1, 2, 4, 8, 16, 32] {
+        bits ^= bits << shift;
+    }
+    bits
+}
+
+/// Returns whether `delimiter` is at `at`. It compares byte by byte, because a delimiter is too
+/// short to be worth a call.
+#[inline(always)]
+fn is_at(data: &[u8], at: usize, delimiter: &[u8]) -> bool {
+    data[at] == delimiter[0]
+        && data.len() - at >= delimiter.len()
+        && (1..delimiter.len()).all(|index| data[at + index] == delimiter[index])
+}
+
+/// 64 bytes of a block.
+struct Chunk<'a> {
+    /// Where the chunk starts in the block.
+    base: usize,
+    bytes: &'a [u8; 64],
+    /// The mask of the bytes that are not padding.
+    valid: u64,
+}
+
+/// Cuts a block into chunks, and pads the last.
 struct Chunks<'a> {
     data: &'a [u8],
     next: usize,
@@ -303,13 +372,22 @@ impl<'a> Chunks<'a> {
     }
 
     #[inline(always)]
-    fn next(&mut self) -> Option<(usize, &[u8; 64], u64)> {
-        let (base, rest) = (self.next, self.data.get(self.next..)?);
+    fn next(&mut self) -> Option<Chunk<'_>> {
+        let base = self.next;
+        let rest = self.data.get(base..)?;
         self.next += 64;
-        if let Some(chunk) = rest.first_chunk() {
-            return Some((base, chunk, u64::MAX));
+        if let Some(bytes) = rest.first_chunk() {
+            return Some(Chunk {
+                base,
+                bytes,
+                valid: u64::MAX,
+            });
         }
         self.tail[..rest.len()].copy_from_slice(rest);
-        Some((base, &self.tail, (1 << rest.len()) - 1))
+        Some(Chunk {
+            base,
+            bytes: &self.tail,
+            valid: (1 << rest.len()) - 1,
+        })
     }
 }

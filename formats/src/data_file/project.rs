@@ -1,7 +1,8 @@
 //! The column projection of the Iceberg specification, at every depth.
 //!
-//! A field is the file's column that has its id. Failing that, it is the file's value of an identity partition; then
-//! the column that the name mapping gives it; then its initial default; and then NULL.
+//! A field is the file's column that has its id. Failing that, it is the file's value of an
+//! identity partition; then the column that the name mapping gives it; then its initial default;
+//! and then NULL.
 
 use std::sync::Arc;
 
@@ -12,21 +13,20 @@ use arrow::datatypes::{DataType, Fields, Int64Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use tideload_base::{ColumnType, Error, Result};
 
-use super::{
-    Constant, Entry, LAST_UPDATED_SEQUENCE_NUMBER, Lineage, Naming, ROW_ID, TableField,
-    single_value,
-};
+use super::{Constant, Entry, LAST_UPDATED_SEQUENCE_NUMBER, Lineage, ROW_ID, single_value};
 use crate::convert::{Converted, Zone, assemble, convert_array, widen};
+use crate::spec::{Naming, TableField};
 
 /// Where the values of a field come from, in one file.
 pub(crate) enum Source {
-    /// A column of the file, or a member of its struct, by its place among its siblings.
+    /// The field is the column or struct member that has this place among its siblings.
     Stored { index: usize, children: Vec<Source> },
-    /// An array of one value, which every row has.
+    /// Every row has the one value of this array.
     Constant(ArrayRef),
 }
 
 impl Source {
+    /// Returns the place of a stored field among its siblings.
     pub(crate) fn index(&self) -> Option<usize> {
         match self {
             Self::Stored { index, .. } => Some(*index),
@@ -42,28 +42,20 @@ pub(crate) struct Projection {
 }
 
 fn id_of(column: &arrow::datatypes::Field) -> Option<i32> {
-    column
-        .metadata()
-        .get(PARQUET_FIELD_ID_META_KEY)?
-        .parse()
-        .ok()
+    let id = column.metadata().get(PARQUET_FIELD_ID_META_KEY)?;
+    id.parse().ok()
 }
 
 fn position_by_name(field: &TableField, siblings: &Fields) -> Result<Option<usize>> {
+    let mut stored_names = siblings.iter().map(|column| column.name());
     match &field.naming {
-        Naming::Mapped(names) => Ok(siblings
-            .iter()
-            .position(|column| names.contains(column.name()))),
+        Naming::Mapped(names) => Ok(stored_names.position(|stored| names.contains(stored))),
         Naming::Unchanged => {
-            let exact = siblings
-                .iter()
-                .position(|column| *column.name() == field.name);
+            if let Some((index, _)) = siblings.find(&field.name) {
+                return Ok(Some(index));
+            }
             let name = field.name.to_lowercase();
-            Ok(exact.or_else(|| {
-                siblings
-                    .iter()
-                    .position(|column| column.name().to_lowercase() == name)
-            }))
+            Ok(stored_names.position(|stored| stored.to_lowercase() == name))
         }
         Naming::Ambiguous => Err(Error::source(format_args!(
             "the file has no field ids, and the name {} has not always meant the same column. \
@@ -75,10 +67,8 @@ fn position_by_name(field: &TableField, siblings: &Fields) -> Result<Option<usiz
 
 fn constant(field: &TableField, value: Option<&[u8]>) -> Result<Source> {
     let Some(bytes) = value else {
-        return Ok(Source::Constant(new_null_array(
-            &field.kind.arrow_type(),
-            1,
-        )));
+        let null = new_null_array(&field.kind.arrow_type(), 1);
+        return Ok(Source::Constant(null));
     };
     match single_value(bytes, &field.kind) {
         Some(array) => Ok(Source::Constant(array)),
@@ -90,6 +80,7 @@ fn constant(field: &TableField, value: Option<&[u8]>) -> Result<Source> {
 }
 
 impl Projection {
+    /// Makes the projection for the data file that `entry` describes.
     pub(crate) fn new(entry: &Entry) -> Self {
         Self {
             constants: entry.constants.clone(),
@@ -99,27 +90,24 @@ impl Projection {
 
     /// Looks for a field among the columns of the file, or among the members of one of its structs.
     pub(crate) fn find(&self, field: &TableField, siblings: &Fields) -> Result<Source> {
-        let mut index = siblings
-            .iter()
-            .position(|column| id_of(column) == Some(field.id));
-        if index.is_none() {
-            if let Some(known) = self
-                .constants
-                .iter()
-                .find(|known| known.field_id == field.id)
-            {
+        for (index, column) in siblings.iter().enumerate() {
+            if id_of(column) == Some(field.id) {
+                return self.stored(field, index, column.data_type());
+            }
+        }
+        for known in &self.constants {
+            if known.field_id == field.id {
                 return constant(field, known.value.as_deref());
             }
-            if siblings.iter().all(|column| id_of(column).is_none()) {
-                index = position_by_name(field, siblings)?;
-            }
         }
-        match index {
-            Some(index) => self.stored(field, index, siblings[index].data_type()),
-            None => constant(field, field.initial_default.as_deref()),
+        let has_ids = siblings.iter().any(|column| id_of(column).is_some());
+        if !has_ids && let Some(index) = position_by_name(field, siblings)? {
+            return self.stored(field, index, siblings[index].data_type());
         }
+        constant(field, field.initial_default.as_deref())
     }
 
+    /// Finds the children of a field that the file has, and checks that the two have one shape.
     fn stored(&self, field: &TableField, index: usize, stored_type: &DataType) -> Result<Source> {
         let mut children = Vec::new();
         match (&field.kind, stored_type) {
@@ -150,8 +138,8 @@ impl Projection {
         Ok(Source::Stored { index, children })
     }
 
-    /// Gives `rows` values of a field, in the table's shape and type. `siblings` are the arrays that the indexes of
-    /// `source` count.
+    /// Returns `rows` values of a field, in the table's shape and type. `siblings` gives the array
+    /// for an index of `source`.
     pub(crate) fn read(
         field: &TableField,
         source: &Source,
@@ -206,19 +194,15 @@ impl Projection {
 }
 
 fn read_nested(field: &TableField, sources: &[Source], array: &ArrayRef) -> Result<Converted> {
-    let (offsets, stored_children) = match array.data_type() {
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            (list.offsets().clone(), vec![list.values().clone()])
-        }
-        DataType::Map(..) => {
-            let map = array.as_map();
-            (map.offsets().clone(), map.entries().columns().to_vec())
-        }
-        _ => (
-            OffsetBuffer::from_repeated_length(1, array.len()),
-            array.as_struct().columns().to_vec(),
-        ),
+    let offsets = match array.data_type() {
+        DataType::List(_) => array.as_list::<i32>().offsets().clone(),
+        DataType::Map(..) => array.as_map().offsets().clone(),
+        _ => OffsetBuffer::from_repeated_length(1, array.len()),
+    };
+    let stored_children = match array.data_type() {
+        DataType::List(_) => std::slice::from_ref(array.as_list::<i32>().values()),
+        DataType::Map(..) => array.as_map().entries().columns(),
+        _ => array.as_struct().columns(),
     };
     // A slice of a list shares all the children of the whole list.
     let first = offsets[0] as usize;

@@ -1,0 +1,94 @@
+//! What the formats of records, delimited text and JSON, have in common.
+//!
+//! A [`RecordReader`] decompresses a file, finds where a split starts, and feeds blocks of text to
+//! a [`Syntax`], which is the only part that such a format has to write.
+
+mod reader;
+mod source;
+mod window;
+
+use std::ops::Range;
+
+use memchr::memmem;
+use tideload_base::{Error, Result};
+
+pub(crate) use self::reader::RecordReader;
+pub use self::source::encoding_named;
+pub(crate) use self::window::RecordFile;
+use crate::convert::ColumnBuilder;
+use crate::decoded::BrokenRecord;
+
+/// The size of the longest line of text or JSON document that can be read.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// The bytes at hand.
+#[derive(Clone, Copy)]
+pub(crate) struct Block<'a> {
+    /// The text. Every offset that a syntax reports counts from its start.
+    pub data: &'a [u8],
+    /// The offset of the first record that has not been read.
+    pub from: usize,
+    /// A record that starts here or later belongs to the next split.
+    pub stop: usize,
+    /// Whether the file ends where `data` does.
+    pub is_last: bool,
+}
+
+/// What a syntax finds in the blocks of one batch, besides the values of the columns.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// Where each row lies in the text.
+    pub rows: Vec<Range<u32>>,
+    /// The records that are not rows.
+    pub broken: Vec<BrokenRecord>,
+    /// Things about the file that the user should hear of.
+    pub notes: Vec<String>,
+}
+
+/// Parses the records of one split.
+pub(crate) trait Syntax: Send {
+    /// Returns the bytes that end a line.
+    fn terminator(&self) -> &[u8];
+
+    /// Returns whether every split needs to see the start of the file.
+    fn has_header(&self) -> bool {
+        false
+    }
+
+    /// Reads what precedes the first record, and returns where that ends. It returns `None` if the
+    /// block is too short to tell.
+    fn preamble(&mut self, block: Block, _notes: &mut Vec<String>) -> Result<Option<usize>> {
+        Ok(Some(block.from))
+    }
+
+    /// Returns whether the block seems to start on a record, rather than inside a quoted value.
+    fn is_plausible_start(&mut self, _block: Block) -> bool {
+        true
+    }
+
+    /// Decodes the block's whole records, and returns where the first other one starts.
+    fn decode(
+        &mut self,
+        block: Block,
+        builders: &mut [ColumnBuilder],
+        findings: &mut Findings,
+    ) -> Result<usize>;
+
+    /// Tells the user why a record might have grown past [`MAX_RECORD_BYTES`].
+    fn overlong_cause(&self) -> &'static str;
+}
+
+/// Counts the line terminators in `bytes`.
+pub fn count_lines(bytes: &[u8], terminator: &[u8]) -> u64 {
+    match terminator {
+        [byte] => memchr::memchr_iter(*byte, bytes).count() as u64,
+        _ => memmem::find_iter(bytes, terminator).count() as u64,
+    }
+}
+
+fn overlong(what: &str, cause: &str) -> Error {
+    Error::source(format_args!(
+        "{what} is longer than the limit of {} MiB. {cause}",
+        MAX_RECORD_BYTES >> 20
+    ))
+}

@@ -1,0 +1,204 @@
+//! What to read from a file, and how: a plain value that travels in the plan.
+
+mod dialect;
+mod instructions;
+mod json_path;
+mod table_field;
+
+use arrow::array::ArrayRef;
+use serde::{Deserialize, Serialize};
+use tideload_base::{ColumnType, Result};
+
+pub use self::dialect::Dialect;
+pub(crate) use self::instructions::InstructionSet;
+pub use self::instructions::Instructions;
+pub use self::json_path::JsonPath;
+pub use self::table_field::{Naming, TableField};
+use crate::convert::{Converted, Zone, convert_array};
+
+/// Describes the files of a source, and the columns to read from them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadSpec {
+    /// The format of the files, with its options.
+    pub format: Format,
+    /// How a whole file of text or JSON is compressed.
+    pub compression: Compression,
+    /// The WHATWG label of the encoding of text or JSON, unless that is UTF-8.
+    pub encoding: Option<String>,
+    /// The fields of a record. Delimited text has them by position, and other formats by name.
+    pub fields: Vec<Field>,
+    /// The columns to produce. A field that none of them names is skipped.
+    pub wanted: Vec<Wanted>,
+    /// Conditions that every selected row meets. A reader may skip rows that fail one, and need
+    /// not.
+    pub filters: Vec<FieldFilter>,
+    /// The time zone in which conversions relate wall-clock times to instants.
+    pub zone: Zone,
+}
+
+impl ReadSpec {
+    /// Makes a spec for uncompressed UTF-8 that wants nothing yet.
+    pub fn new(format: Format, zone: Zone) -> Self {
+        Self {
+            format,
+            compression: Compression::None,
+            encoding: None,
+            fields: Vec::new(),
+            wanted: Vec::new(),
+            filters: Vec::new(),
+            zone,
+        }
+    }
+
+    /// Returns whether a file's bytes are its text, with nothing to decompress or transcode.
+    pub(crate) fn is_plain_utf8(&self) -> bool {
+        self.compression == Compression::None && self.encoding.is_none()
+    }
+}
+
+/// The format of a source file, with the options that only that format has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Format {
+    /// The file is delimited text, such as CSV.
+    Text {
+        /// How fields and lines are delimited and quoted.
+        dialect: Dialect,
+        /// The lines that describe the fields, before the first record.
+        header: Header,
+        /// The number of lines to skip at the top of each file.
+        skip_lines: usize,
+    },
+    /// The file holds JSON documents.
+    Json(JsonOptions),
+    /// The file is Apache Parquet.
+    Parquet,
+    /// The file is Apache ORC.
+    Orc,
+}
+
+/// The lines at the top of delimited text that describe its fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Header {
+    /// The first line is a record.
+    None,
+    /// The first line names the fields.
+    Names,
+    /// The first line names the fields. The second gives their types, and is ignored.
+    NamesAndTypes,
+}
+
+impl Header {
+    /// Returns the number of lines that the header takes.
+    pub(crate) fn line_count(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Names => 1,
+            Self::NamesAndTypes => 2,
+        }
+    }
+}
+
+/// Says how the rows and the fields of a JSON file are found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JsonOptions {
+    /// Whether each line is one document. Otherwise documents are framed by their brackets, and the
+    /// file is one split.
+    pub by_line: bool,
+    /// The part of each document that holds its rows, if that is not the whole document.
+    pub root: Option<JsonPath>,
+    /// Whether the document, or its `root`, is an array whose elements are the rows.
+    pub strip_outer_array: bool,
+    /// The path of each field, by position. Without paths, fields are the keys of an object.
+    pub paths: Vec<JsonPath>,
+}
+
+/// How a whole file of text or JSON is compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Compression {
+    /// The file is not compressed.
+    None,
+    /// The file is one or more gzip members.
+    Gzip,
+    /// The file is one or more bzip2 streams.
+    Bzip2,
+    /// The file is one or more Zstandard frames.
+    Zstd,
+    /// The file is one or more LZ4 frames.
+    Lz4,
+    /// The file is a zlib stream.
+    Deflate,
+}
+
+/// A field that the records of a source have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    /// The name that is looked for in a header, an object or a file's schema.
+    pub name: String,
+    /// The column of an Iceberg table that this field is. If it is set, it alone decides how the
+    /// column is found in a file.
+    pub in_table: Option<TableField>,
+    /// Whether a file may lack the field.
+    pub optional: bool,
+    /// The value, as text, that stands in where a file or a JSON object lacks the field.
+    pub default: Option<String>,
+}
+
+impl Field {
+    /// Makes a field that every file must have.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// A column that a decoder produces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    /// The field that the column is read from, as an index into [`ReadSpec::fields`].
+    pub field: usize,
+    /// The type to convert to. Without one the column comes as the file has it, which for text and
+    /// JSON is as text.
+    pub kind: Option<ColumnType>,
+}
+
+impl Wanted {
+    /// Converts the field's values to the wanted type.
+    pub(crate) fn convert(&self, array: &ArrayRef, zone: Zone) -> Result<Converted> {
+        match &self.kind {
+            Some(kind) => convert_array(array, kind, zone),
+            None => convert_array(array, &ColumnType::holding(array.data_type()), zone),
+        }
+    }
+}
+
+/// A condition of the form `field <comparison> literal`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldFilter {
+    /// The field on the left, as an index into [`ReadSpec::fields`].
+    pub field: usize,
+    /// How the field must compare with the literal.
+    pub comparison: Comparison,
+    /// The value on the right, as text.
+    pub literal: String,
+    /// Whether the literal was a number, which does not compare as text does.
+    pub is_number: bool,
+    /// The type that the field has in the comparison, if it is converted first.
+    pub converted_to: Option<ColumnType>,
+}
+
+/// The operator of a [`FieldFilter`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    /// The field is less than the literal.
+    Less,
+    /// The field is at most the literal.
+    LessOrEqual,
+    /// The field equals the literal.
+    Equal,
+    /// The field is at least the literal.
+    GreaterOrEqual,
+    /// The field is greater than the literal.
+    Greater,
+}
