@@ -1,6 +1,7 @@
 //! The `tideload` command.
 
-// A load makes and frees large buffers all the time. The system allocator hands each back to the kernel.
+// A load makes and frees large buffers all the time, and the system allocator would hand each one
+// back to the kernel.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

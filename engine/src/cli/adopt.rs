@@ -1,13 +1,13 @@
-//! `tideload adopt`.
+//! `tideload adopt`: makes a copied or moved warehouse own the files below it.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use tideload_base::Result;
 use tideload_catalog::{OutsideTables, Warehouse};
 
-use super::terminal::printable;
+use super::terminal::print_message;
 
+/// The arguments of `tideload adopt`.
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The warehouse, in its new place
@@ -23,7 +23,7 @@ pub(super) struct Arguments {
     outside_tables: bool,
 }
 
-/// Returns the line to print.
+/// Adopts the warehouse, and returns the line to print.
 pub(super) fn adopt(arguments: &Arguments) -> Result<String> {
     let outside = if arguments.outside_tables {
         OutsideTables::Own
@@ -32,7 +32,7 @@ pub(super) fn adopt(arguments: &Arguments) -> Result<String> {
     };
     let adopted = Warehouse::adopt(&arguments.warehouse, outside)?;
     for warning in &adopted.warnings {
-        _ = writeln!(std::io::stderr(), "warning: {}", printable(warning));
+        print_message(&format!("warning: {warning}"));
     }
     let directory = arguments.warehouse.display();
     let tables = if adopted.tables == 1 {

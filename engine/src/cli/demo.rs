@@ -5,100 +5,103 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use tideload_base::{Error, ErrorKind, Result};
-use tideload_planner::{parse_text, quote_text};
+use tideload_planner::{parse_table_name, parse_text, quote_text};
 
 use super::launch::Common;
-use super::results::{Format, written};
+use super::results::{Format, write_output};
 use super::terminal::Terminal;
+use crate::server::log_statement;
 use crate::session::Session;
 
 const CITIES: [&str; 4] = ["Bergen", "Oslo", "Tromsø", "Trondheim"];
 const TRIPS_PER_CITY: usize = 100_000;
 const QUERY: &str = "SELECT city, count(*) AS trips, sum(fare) AS fares FROM demo.trips GROUP BY city ORDER BY city";
 
+/// Generates trips, loads them, and prints how to query them.
 pub(super) fn demo(common: &Common) -> Result<()> {
-    let show = |(), session: &mut Session, terminal: &mut Terminal| {
-        let (warehouse, say) = (
-            session.context.engine.warehouse.directory().to_owned(),
-            |text: String| written(writeln!(io::stdout(), "{text}")),
-        );
-        let folder = warehouse.join(".demo");
-        write_trips(&folder).map_err(|error| {
-            Error::new(
-                ErrorKind::Storage,
-                format_args!("cannot write in {}: {error}", folder.display()),
-            )
-        })?;
-        let script = script(&folder);
-        say(format!(
-            "Trips are in {}, as CSV. Running:\n\n{script}\n",
-            folder.display()
-        ))?;
-        parse_text(&script)?
-            .iter()
-            .try_for_each(|located| session.execute(&located.statement, terminal))?;
-        let table = session
-            .context
-            .table(&tideload_planner::parse_table_name("demo.trips")?)?;
-        say(next_steps(
-            &warehouse,
-            table.metadata_location().unwrap_or_default(),
-        ))
-    };
-    common.lead(Format::Table, || Ok(()), show)
+    common.lead(
+        Format::Table,
+        || Ok(()),
+        |(), session, terminal| load_trips(session, terminal),
+    )
 }
 
-/// A file that is there stays as it is, so that a second demo finds its label's sources unchanged.
+fn load_trips(session: &mut Session, terminal: &mut Terminal) -> Result<()> {
+    let warehouse = session.context.engine.warehouse.directory().to_owned();
+    let folder = warehouse.join(".demo");
+    write_trips(&folder).map_err(|error| {
+        Error::new(
+            ErrorKind::Storage,
+            format_args!("cannot write in {}: {error}", folder.display()),
+        )
+    })?;
+
+    let script = script(&folder);
+    write_output(format!(
+        "Trips are in {}, as CSV. Running:\n\n{script}\n\n",
+        folder.display()
+    ))?;
+    for located in &parse_text(&script)? {
+        log_statement(located, || session.execute(&located.statement, terminal))?;
+    }
+
+    let table = session.context.table(&parse_table_name("demo.trips")?)?;
+    let metadata = table.metadata_location().unwrap_or_default();
+    write_output(next_steps(&warehouse, metadata) + "\n")
+}
+
+/// Writes a file for each city. A file that is there stays as it is, so that a second demo finds
+/// its label's sources unchanged.
 fn write_trips(folder: &Path) -> io::Result<()> {
     for (index, city) in CITIES.iter().enumerate() {
-        let (directory, mut random) = (
-            folder.join(format!("city={city}")),
-            fastrand::Rng::with_seed(index as u64),
-        );
-        let (unfinished, path) = (directory.join(".unfinished"), directory.join("trips.csv"));
+        let directory = folder.join(format!("city={city}"));
+        let path = directory.join("trips.csv");
         if path.exists() {
             continue;
         }
         fs::create_dir_all(&directory)?;
-        let mut file = BufWriter::new(File::create(&unfinished)?);
-        writeln!(file, "trip,began,minutes,fare")?;
-        for trip in index * TRIPS_PER_CITY..(index + 1) * TRIPS_PER_CITY {
-            let (day, hour, minute, minutes) = (
-                random.u8(1..=7),
-                random.u8(..24),
-                random.u8(..60),
-                random.u32(2..60),
-            );
-            let cents = 350 + minutes * random.u32(80..140);
-            writeln!(
-                file,
-                "{trip},2031-05-{day:02} {hour:02}:{minute:02}:00,{minutes},{}.{:02}",
-                cents / 100,
-                cents % 100
-            )?;
-        }
-        file.flush().and_then(|()| fs::rename(unfinished, path))?;
+        let unfinished = directory.join(".unfinished");
+        write_trips_of_city(&unfinished, index)?;
+        fs::rename(unfinished, path)?;
     }
     Ok(())
 }
 
-fn script(folder: &Path) -> String {
-    let escape = |letter: char| {
+fn write_trips_of_city(path: &Path, city_index: usize) -> io::Result<()> {
+    let mut random = fastrand::Rng::with_seed(city_index as u64);
+    let mut file = BufWriter::new(File::create(path)?);
+    writeln!(file, "trip,began,minutes,fare")?;
+    let first_trip = city_index * TRIPS_PER_CITY;
+    for trip in first_trip..first_trip + TRIPS_PER_CITY {
+        let day = random.u8(1..=7);
+        let hour = random.u8(..24);
+        let minute = random.u8(..60);
+        let minutes = random.u32(2..60);
+        let cents = 350 + minutes * random.u32(80..140);
+        writeln!(
+            file,
+            "{trip},2031-05-{day:02} {hour:02}:{minute:02}:00,{minutes},{}.{:02}",
+            cents / 100,
+            cents % 100
+        )?;
+    }
+    file.flush()
+}
+
+/// Returns a glob that matches this path and no other.
+fn escape_glob(path: &Path) -> String {
+    let mut glob = String::new();
+    for letter in path.display().to_string().chars() {
         if "*?[]{}\\".contains(letter) {
-            format!("\\{letter}")
-        } else {
-            letter.into()
+            glob.push('\\');
         }
-    };
-    let glob = quote_text(
-        &(folder
-            .display()
-            .to_string()
-            .chars()
-            .map(escape)
-            .collect::<String>()
-            + "/*/*.csv"),
-    );
+        glob.push(letter);
+    }
+    glob
+}
+
+fn script(folder: &Path) -> String {
+    let glob = quote_text(&format!("{}/*/*.csv", escape_glob(folder)));
     format!(
         "CREATE DATABASE IF NOT EXISTS demo;
 CREATE TABLE IF NOT EXISTS demo.trips (

@@ -1,10 +1,12 @@
-//! What every command that has workers does first: becomes process 0 with a session, or follows it.
+//! The flags and the first steps that all commands with workers share.
+//!
+//! A process either leads, as process 0 with a session, or follows the one that does.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::ArgAction;
-use tideload_base::Result;
+use tideload_base::{Error, Result};
 use tideload_catalog::Warehouse;
 use tideload_planner::{Setter, Settings};
 
@@ -15,6 +17,7 @@ use crate::context::{Engine, Interruption};
 use crate::job::{Listener, ReportFile};
 use crate::session::{Session, guarded};
 
+/// The flags of every command that has workers.
 #[derive(clap::Args)]
 pub(super) struct Common {
     /// Where the catalog and the tables are
@@ -34,11 +37,12 @@ pub(super) struct Common {
     /// Print help
     #[arg(long, action = ArgAction::Help)]
     help: Option<bool>,
+    /// The flags that describe the cluster.
     #[command(flatten)]
     pub workers: WorkerFlags,
 }
 
-// Of the commands that take statements and print results.
+/// The flags of the commands that take statements and print results.
 #[derive(clap::Args)]
 pub(super) struct Console {
     /// A value for ${NAME} in the statements
@@ -49,35 +53,57 @@ pub(super) struct Console {
     pub format: Format,
 }
 
+/// The settings that `--set` gives.
+pub(super) struct GivenSettings {
+    /// The defaults, changed by the flags.
+    pub settings: Settings,
+    /// What the user should be told about them, such as that one has no effect.
+    pub notes: Vec<String>,
+}
+
+/// What process 0 has ready before it starts the cluster.
+struct Ready<T> {
+    prepared: T,
+    settings: Settings,
+    terminal: Terminal,
+}
+
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
-        .ok_or("it must be NAME=VALUE")
+    let Some((name, value)) = text.split_once('=') else {
+        return Err("it must be NAME=VALUE");
+    };
+    Ok((name.trim().to_owned(), value.to_owned()))
 }
 
 impl Common {
-    /// With their notes.
-    pub(super) fn settings(&self, setter: Setter) -> Result<(Settings, Vec<String>)> {
-        let (mut settings, mut notes) = (Settings::default(), Vec::new());
+    /// Applies the `--set` flags, with the rights of `setter`.
+    pub(super) fn settings(&self, setter: Setter) -> Result<GivenSettings> {
+        let mut settings = Settings::default();
         settings.setter = setter;
+        let mut notes = Vec::new();
         for (name, value) in &self.settings {
-            notes.extend(settings.set(name, value).map_err(usage)?);
+            if let Some(note) = settings.set(name, value).map_err(usage)? {
+                notes.push(note);
+            }
         }
-        Ok((settings, notes))
+        Ok(GivenSettings { settings, notes })
     }
 
-    /// The flags that decide what statements do.
+    /// Returns the flags that decide what statements do, for comparison between ranks.
     pub(super) fn meaning(&self) -> serde_json::Value {
         serde_json::json!([self.warehouse.to_string_lossy(), self.settings])
     }
 
+    /// Returns the worker flags, completed from the variables of a launcher.
     pub(super) fn workers(&self) -> Result<WorkerFlags> {
         self.workers
             .clone()
             .under_launcher(|name| std::env::var(name).ok())
     }
 
-    /// Only process 0 calls either. `prepare` checks all that it can before any other process is started.
+    /// Starts the cluster, and does `work` in process 0. Any other process only follows.
+    ///
+    /// Process 0 calls `prepare` first, to check all that it can before it starts other processes.
     pub(super) fn lead<T>(
         &self,
         format: Format,
@@ -88,31 +114,52 @@ impl Common {
         if !workers.is_leader() {
             return Cluster::start(&workers)?.follow();
         }
-        let ready = self.settings(Setter::Script).and_then(|(settings, notes)| {
-            let (prepared, mut terminal) = (
-                prepare()?,
-                Terminal::new(format, ReportFile::open(self.report.as_deref())?),
-            );
-            notes.iter().for_each(|note| terminal.note(note));
-            Ok((prepared, settings, terminal))
-        });
-        // Processes that were started elsewhere wait for this one, and must hear that it failed.
+        let ready = self.get_ready(format, prepare);
         let is_awaited = workers.spawn.is_none() && workers.count()? > 1;
-        let cluster = Arc::new(match &ready {
-            Err(error) if !is_awaited => return Err(error.clone()),
-            Err(error) => Cluster::start(&workers).map_err(|_| error.clone())?,
-            Ok(_) => Cluster::start(&workers)?,
-        });
+        let mut ready = match ready {
+            Ok(ready) => ready,
+            Err(error) => {
+                if is_awaited {
+                    tell_followers(&workers, &error);
+                }
+                return Err(error);
+            }
+        };
+
+        let cluster = Arc::new(Cluster::start(&workers)?);
         let outcome = guarded(|| {
-            let (prepared, settings, mut terminal) = ready?;
             let engine = Engine::new(Warehouse::open(&self.warehouse)?, cluster.clone());
-            work(
-                prepared,
-                &mut Session::new(engine, settings, Interruption::by("no one")),
-                &mut terminal,
-            )
+            let mut session = Session::new(engine, ready.settings, Interruption::by("no one"));
+            work(ready.prepared, &mut session, &mut ready.terminal)
         });
+        drop(ready.terminal);
         cluster.finish(outcome.as_ref().err());
         outcome
+    }
+
+    fn get_ready<T>(
+        &self,
+        format: Format,
+        prepare: impl FnOnce() -> Result<T>,
+    ) -> Result<Ready<T>> {
+        let given = self.settings(Setter::Script)?;
+        let prepared = prepare()?;
+        let mut terminal = Terminal::new(format, ReportFile::open(self.report.as_deref())?);
+        for note in &given.notes {
+            terminal.note(note);
+        }
+        Ok(Ready {
+            prepared,
+            settings: given.settings,
+            terminal,
+        })
+    }
+}
+
+/// Processes that were started elsewhere wait for process 0, and must hear that it has failed.
+fn tell_followers(workers: &WorkerFlags, failure: &Error) {
+    match Cluster::start(workers) {
+        Ok(cluster) => cluster.finish(Some(failure)),
+        Err(error) => tracing::warn!(%error, "cannot tell the other processes of the failure"),
     }
 }

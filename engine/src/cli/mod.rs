@@ -1,28 +1,31 @@
-//! The command line.
+//! The `tideload` command: its arguments, its subcommands and its exit status.
 
 mod adopt;
 mod demo;
 mod launch;
+mod logging;
 mod results;
 mod run;
 mod script;
 mod shell;
 mod terminal;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use tideload_base::{Error, ErrorKind, Result, STACK_BYTES, check_failpoint};
 use tideload_planner::Setter;
 
 use self::launch::Common;
+use self::terminal::print_message;
 use crate::cluster::quieten_reported_panics;
 use crate::job::ReportFile;
 use crate::server;
 use crate::session::guarded;
 
-/// From sysexits.h: running it again may work.
+const EXIT_FAILURE: u8 = 1;
+const EXIT_USAGE: u8 = 2;
+/// The status that says that running the command again may work. It is `EX_TEMPFAIL` of sysexits.h.
 const EXIT_TRY_AGAIN: u8 = 75;
 
 const EXAMPLES: &str = "Examples:
@@ -37,6 +40,9 @@ const EXAMPLES: &str = "Examples:
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log to standard error: -v for info, -vv for debug, -vvv for trace. TIDELOAD_LOG takes a filter
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
 }
 
 // Where there are worker flags, `-h` is the host file, as in timely.
@@ -72,94 +78,115 @@ enum Command {
     },
 }
 
-/// Runs the `tideload` command with the arguments of this process. A program that has registered strategies of its own
-/// calls it to be that command.
+/// Runs the `tideload` command with the arguments of this process. A program that has registered
+/// strategies of its own calls it to be that command.
+///
+/// With `-v` or `TIDELOAD_LOG` it installs a global `tracing` subscriber, unless there is one.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let cli = Cli::parse();
     quieten_reported_panics();
-    let is_silent = command
-        .common()
-        .is_some_and(|common| common.workers.is_spawned());
-    let thread = std::thread::Builder::new()
-        .stack_size(STACK_BYTES)
-        .spawn(|| guarded(|| command.run()));
-    let outcome = thread.map_err(Error::internal).and_then(|thread| {
-        thread
-            .join()
-            .unwrap_or_else(|_| Err(Error::internal("a panic")))
-    });
-    let Err(error) = outcome else {
+    // The parent of a spawned process prints the error, so that the user sees it once.
+    let is_spawned = match cli.command.common() {
+        Some(common) => common.workers.is_spawned(),
+        None => false,
+    };
+    let Err(error) = run_on_large_stack(cli) else {
         return ExitCode::SUCCESS;
     };
-    ExitCode::from(if is_silent {
-        exit_status(&error)
-    } else {
-        complain(&error)
-    })
+    if !is_spawned {
+        print_error(&error);
+    }
+    ExitCode::from(exit_status(&error))
 }
 
-/// Prints the error, and returns the exit status.
-fn complain(error: &Error) -> u8 {
-    let bug = if error.kind == ErrorKind::Internal {
-        " (this is a bug in Tideload)"
-    } else {
-        ""
-    };
-    _ = writeln!(
-        std::io::stderr(),
-        "error: {}{bug}",
-        terminal::printable(&error.message)
-    );
-    exit_status(error)
+/// Runs the command on a thread of its own, since long expressions need a large stack.
+fn run_on_large_stack(cli: Cli) -> Result<()> {
+    logging::start(cli.verbose)?;
+    let thread = std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(move || guarded(|| cli.command.run()))
+        .map_err(Error::internal)?;
+    match thread.join() {
+        Ok(outcome) => outcome,
+        Err(_) => Err(Error::internal("a panic")),
+    }
+}
+
+fn print_error(error: &Error) {
+    let mut message = format!("error: {}", error.message);
+    if error.kind == ErrorKind::Internal {
+        message += " (this is a bug in Tideload)";
+    }
+    print_message(&message);
 }
 
 fn exit_status(error: &Error) -> u8 {
-    match error.kind {
-        ErrorKind::Usage => 2,
-        _ if error.is_retryable() => EXIT_TRY_AGAIN,
-        _ => 1,
+    if error.kind == ErrorKind::Usage {
+        EXIT_USAGE
+    } else if error.is_retryable() {
+        EXIT_TRY_AGAIN
+    } else {
+        EXIT_FAILURE
     }
 }
 
 impl Command {
+    /// Returns the flags that the commands with workers share.
     fn common(&self) -> Option<&Common> {
         match self {
-            Self::Run(run::Arguments { common, .. })
-            | Self::Shell(shell::Arguments { common, .. })
-            | Self::Serve { common, .. }
-            | Self::Demo(common) => Some(common),
+            Self::Run(arguments) => Some(&arguments.common),
+            Self::Shell(arguments) => Some(&arguments.common),
+            Self::Serve { common, .. } | Self::Demo(common) => Some(common),
             Self::Adopt(_) | Self::Inspect { .. } | Self::Completions { .. } => None,
         }
     }
 
     fn run(self) -> Result<()> {
         check_failpoint()?;
-        let mut printed = Vec::new();
         match self {
-            Self::Run(arguments) => run::run(arguments)?,
-            Self::Shell(arguments) => shell::shell(arguments)?,
-            Self::Serve { flags, common } => {
-                let (workers, (settings, notes)) =
-                    (common.workers()?, common.settings(Setter::Operator)?);
-                let reports =
-                    ReportFile::open(common.report.as_deref().filter(|_| workers.is_leader()))?;
-                server::serve(
-                    &flags,
-                    workers,
-                    &common.warehouse,
-                    (settings, notes),
-                    reports,
-                )?;
-            }
-            Self::Demo(common) => demo::demo(&common)?,
-            Self::Adopt(arguments) => printed = adopt::adopt(&arguments)?.into(),
+            Self::Run(arguments) => run::run(arguments),
+            Self::Shell(arguments) => shell::shell(&arguments),
+            Self::Serve { flags, common } => serve(&flags, &common),
+            Self::Demo(common) => demo::demo(&common),
+            Self::Adopt(arguments) => results::write_output(adopt::adopt(&arguments)?),
             Self::Inspect { file, partition_by } => {
-                printed = crate::inspect::inspect(&file, partition_by.as_deref())?.into()
+                let statements = crate::inspect::inspect(&file, partition_by.as_deref())?;
+                results::write_output(statements)
             }
             Self::Completions { shell } => {
-                clap_complete::generate(shell, &mut Cli::command(), "tideload", &mut printed)
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "tideload", &mut script);
+                results::write_output(script)
             }
         }
-        results::written(std::io::stdout().write_all(&printed))
+    }
+}
+
+fn serve(flags: &server::Flags, common: &Common) -> Result<()> {
+    let workers = common.workers()?;
+    let given = common.settings(Setter::Operator)?;
+    // Only process 0 writes reports.
+    let report_path = if workers.is_leader() {
+        common.report.as_deref()
+    } else {
+        None
+    };
+    let setup = server::Setup {
+        workers,
+        warehouse: common.warehouse.clone(),
+        settings: given.settings,
+        notes: given.notes,
+        reports: ReportFile::open(report_path)?,
+    };
+    server::serve(flags, setup)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_of_a_command_have_one_name() {
+        Cli::command().debug_assert();
     }
 }

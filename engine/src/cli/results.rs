@@ -1,4 +1,4 @@
-//! Prints the rows of a result.
+//! Prints the rows of a result to standard output, as a table, CSV, TSV or JSON.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use super::terminal::printable;
 /// A longer table is printed as several, so that it need not fit in memory.
 const TABLE_ROWS: usize = 10_000;
 
+/// How the rows of a result are printed.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {
     #[default]
@@ -26,32 +27,37 @@ pub(super) enum Format {
     Json,
 }
 
+/// Prints one result, batch by batch.
 pub(super) struct Printer {
     format: Format,
     names: Vec<String>,
     zone: Zone,
     has_printed: bool,
-    /// By column, for a table.
+    /// The cells of a table that are not printed yet, by column.
     waiting: Vec<Vec<String>>,
 }
 
-/// A reader that has had enough, such as `head`, ends us quietly, as it does any other program.
-pub(super) fn written(outcome: io::Result<()>) -> Result<()> {
-    if outcome
-        .as_ref()
-        .is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
+/// Writes to standard output.
+pub(super) fn write_output(bytes: impl AsRef<[u8]>) -> Result<()> {
+    check_write(io::stdout().write_all(bytes.as_ref()))
+}
+
+/// A reader that has had enough, such as `head`, ends this program quietly, as it does any other.
+fn check_write(outcome: io::Result<()>) -> Result<()> {
+    let Err(error) = outcome else {
+        return Ok(());
+    };
+    if error.kind() == io::ErrorKind::BrokenPipe {
         std::process::exit(128 + libc::SIGPIPE);
     }
-    outcome.map_err(|error| {
-        Error::new(
-            ErrorKind::Storage,
-            format_args!("cannot write the results: {error}"),
-        )
-    })
+    Err(Error::new(
+        ErrorKind::Storage,
+        format_args!("cannot write the results: {error}"),
+    ))
 }
 
 impl Printer {
+    /// Starts a result with these columns. Its timestamps are shown in `zone`.
     pub(super) fn new(format: Format, schema: &SchemaRef, zone: Zone) -> Self {
         let names: Vec<String> = schema
             .fields()
@@ -67,101 +73,137 @@ impl Printer {
         }
     }
 
+    /// Prints a batch. The rows of a table wait for more, so that its columns line up.
     pub(super) fn print(&mut self, batch: &RecordBatch) -> Result<()> {
-        let mut out = String::new();
-        if self.format == Format::Json {
-            for row in 0..batch.num_rows() {
-                for (index, (name, column)) in self.names.iter().zip(batch.columns()).enumerate() {
-                    out += &format!(
-                        "{}{}:",
-                        if index == 0 { '{' } else { ',' },
-                        serde_json::json!(name)
-                    );
-                    to_json(column, row, self.zone, &mut out)?;
-                }
-                out += "}\n";
-            }
-            return written(io::stdout().write_all(out.as_bytes()));
-        }
-        let columns = batch
-            .columns()
-            .iter()
-            .map(|column| to_text(column, self.zone))
-            .collect::<Result<Vec<_>>>()?;
-        if self.format == Format::Table {
-            for (waiting, column) in self.waiting.iter_mut().zip(columns) {
-                waiting.extend(
-                    column
-                        .iter()
-                        .map(|text| text.as_deref().map_or("NULL".to_owned(), printable)),
-                );
-            }
-            return if self.waiting.iter().any(|column| column.len() >= TABLE_ROWS) {
-                self.flush()
-            } else {
-                Ok(())
-            };
-        }
-        self.flush()?;
-        (0..batch.num_rows()).for_each(|row| {
-            self.line(
-                columns.iter().map(|column| column[row].as_deref()),
-                &mut out,
-            )
-        });
-        written(io::stdout().write_all(out.as_bytes()))
-    }
-
-    pub(super) fn finish(mut self) -> Result<()> {
-        self.flush()?;
-        written(io::stdout().flush())
-    }
-
-    /// Prints the table so far, or the header of the other formats if it is still due.
-    fn flush(&mut self) -> Result<()> {
-        let (mut out, is_first) = (
-            String::new(),
-            !std::mem::replace(&mut self.has_printed, true),
-        );
         match self.format {
-            Format::Table if is_first || self.waiting.iter().any(|column| !column.is_empty()) => {
-                let columns = self
-                    .waiting
-                    .iter_mut()
-                    .map(|column| Arc::new(StringArray::from(std::mem::take(column))) as ArrayRef);
-                let table = RecordBatch::try_from_iter(
-                    self.names.iter().map(|name| printable(name)).zip(columns),
-                )?;
-                out = format!("{}\n", pretty_format_batches(&[table])?);
-            }
-            Format::Csv | Format::Tsv if is_first => {
-                self.line(self.names.iter().map(|name| Some(name.as_str())), &mut out)
-            }
-            _ => {}
+            Format::Table => self.add_to_table(batch),
+            Format::Csv | Format::Tsv => self.print_lines(batch),
+            Format::Json => self.print_json(batch),
         }
-        written(io::stdout().write_all(out.as_bytes()))
     }
 
-    fn line<'a>(&self, values: impl Iterator<Item = Option<&'a str>>, out: &mut String) {
+    /// Prints what is left. A result without rows still gets its header.
+    pub(super) fn finish(mut self) -> Result<()> {
+        match self.format {
+            Format::Table => self.print_table()?,
+            Format::Csv | Format::Tsv => self.print_header_once()?,
+            Format::Json => {}
+        }
+        check_write(io::stdout().flush())
+    }
+
+    fn print_json(&self, batch: &RecordBatch) -> Result<()> {
+        let mut out = String::new();
+        for row in 0..batch.num_rows() {
+            let mut separator = '{';
+            for (name, column) in self.names.iter().zip(batch.columns()) {
+                out += &format!("{separator}{}:", serde_json::json!(name));
+                to_json(column, row, self.zone, &mut out)?;
+                separator = ',';
+            }
+            out += "}\n";
+        }
+        write_output(out)
+    }
+
+    /// Converts each column to text. NULL is `None`.
+    fn columns_as_text(&self, batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
+        let columns = batch.columns().iter();
+        columns.map(|column| to_text(column, self.zone)).collect()
+    }
+
+    fn add_to_table(&mut self, batch: &RecordBatch) -> Result<()> {
+        let columns = self.columns_as_text(batch)?;
+        for (waiting, column) in self.waiting.iter_mut().zip(columns) {
+            for value in column {
+                waiting.push(printable(value.as_deref().unwrap_or("NULL")));
+            }
+        }
+        if self.waiting_rows() >= TABLE_ROWS {
+            self.print_table()?;
+        }
+        Ok(())
+    }
+
+    fn waiting_rows(&self) -> usize {
+        self.waiting.first().map_or(0, Vec::len)
+    }
+
+    /// Prints the waiting rows. An empty table is printed only if it is the whole result.
+    fn print_table(&mut self) -> Result<()> {
+        if self.has_printed && self.waiting_rows() == 0 {
+            return Ok(());
+        }
+        self.has_printed = true;
+        let mut columns = Vec::new();
+        for (name, cells) in self.names.iter().zip(&mut self.waiting) {
+            let cells: ArrayRef = Arc::new(StringArray::from(std::mem::take(cells)));
+            columns.push((printable(name), cells));
+        }
+        let table = RecordBatch::try_from_iter(columns)?;
+        write_output(format!("{}\n", pretty_format_batches(&[table])?))
+    }
+
+    fn print_lines(&mut self, batch: &RecordBatch) -> Result<()> {
+        let columns = self.columns_as_text(batch)?;
+        self.print_header_once()?;
+        let mut out = String::new();
+        for row in 0..batch.num_rows() {
+            let values = columns.iter().map(|column| column[row].as_deref());
+            self.push_line(values, &mut out);
+        }
+        write_output(out)
+    }
+
+    fn print_header_once(&mut self) -> Result<()> {
+        if self.has_printed {
+            return Ok(());
+        }
+        self.has_printed = true;
+        let mut out = String::new();
+        self.push_line(self.names.iter().map(|name| Some(name.as_str())), &mut out);
+        write_output(out)
+    }
+
+    fn push_line<'a>(&self, values: impl Iterator<Item = Option<&'a str>>, out: &mut String) {
         let is_csv = self.format == Format::Csv;
+        let separator = if is_csv { ',' } else { '\t' };
         for (index, value) in values.enumerate() {
-            out.extend((index > 0).then_some(if is_csv { ',' } else { '\t' }));
-            match value {
-                None if is_csv => {}
-                None => *out += "\\N",
-                Some(text) if !is_csv => {
-                    *out += &text
-                        .replace('\\', "\\\\")
-                        .replace('\t', "\\t")
-                        .replace('\n', "\\n")
-                        .replace('\r', "\\r")
-                }
-                Some(text) if text.is_empty() || text.contains([',', '"', '\n', '\r']) => {
-                    *out += &format!("\"{}\"", text.replace('"', "\"\""))
-                }
-                Some(text) => *out += text,
+            if index > 0 {
+                out.push(separator);
+            }
+            if is_csv {
+                push_csv_field(value, out);
+            } else {
+                push_tsv_field(value, out);
             }
         }
         out.push('\n');
     }
+}
+
+fn push_csv_field(value: Option<&str>, out: &mut String) {
+    let Some(text) = value else {
+        return;
+    };
+    if text.is_empty() || text.contains([',', '"', '\n', '\r']) {
+        out.push('"');
+        out.push_str(&text.replace('"', "\"\""));
+        out.push('"');
+    } else {
+        out.push_str(text);
+    }
+}
+
+fn push_tsv_field(value: Option<&str>, out: &mut String) {
+    let Some(text) = value else {
+        out.push_str("\\N");
+        return;
+    };
+    let escaped = text
+        .replace('\\', "\\\\")
+        .replace('\t', "\\t")
+        .replace('\n', "\\n")
+        .replace('\r', "\\r");
+    out.push_str(&escaped);
 }

@@ -1,19 +1,24 @@
-//! `tideload run`.
+//! `tideload run`: parses every statement, runs them in order, and stops at the first that fails.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tideload_base::Result;
+use tideload_base::{Error, Result};
 use tideload_planner::ast::Located;
 use tideload_planner::parse_script;
 
 use super::launch::{Common, Console};
 use super::script::{Sources, Text};
 use super::terminal::Terminal;
-use crate::cluster::Cluster;
+use crate::cluster::{Assignment, Cluster};
 use crate::context::Interruption;
+use crate::server::log_statement;
 use crate::session::Session;
 
+/// How long the statement in hand gets to report a broken cluster by itself.
+const BROKEN_CLUSTER_GRACE: Duration = Duration::from_secs(8);
+
+/// The end of the command's help.
 pub(super) const EXAMPLES: &str = "Examples:
   tideload run load.sql
   tideload run -e 'SELECT count(*) FROM trips' --format json
@@ -22,70 +27,89 @@ pub(super) const EXAMPLES: &str = "Examples:
 
 Exit status: 0; 1 if a statement failed; 2 for a wrong call; 75 if running it again may work.";
 
+/// The arguments of `tideload run`.
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
     sources: Sources,
     #[command(flatten)]
     console: Console,
+    /// The flags that all commands with workers share.
     #[command(flatten)]
     pub common: Common,
 }
 
-/// A text of statements, with what messages call it.
+/// The parsed statements of one text, with the name that messages give it.
 struct Script {
     name: Option<String>,
     statements: Vec<Located>,
 }
 
+/// Runs the statements that the arguments name.
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let run_all = |scripts: Vec<Script>, session: &mut Session, terminal: &mut Terminal| {
-        exit_when_broken(session.context.engine.cluster());
-        session.context.interruption = Interruption::on_signals()?;
-        scripts
-            .iter()
-            .try_for_each(|script| script.run(session, terminal))
-    };
     let Arguments {
         sources,
         console,
         mut common,
     } = arguments;
     let workers = common.workers()?;
-    let mut texts = Ok(Vec::new());
-    if workers.is_leader() {
-        texts = sources.read();
-    }
+    // An error in reading is kept for `lead`, which passes it on to the other processes.
+    let texts = if workers.is_leader() {
+        sources.read()
+    } else {
+        Ok(Vec::new())
+    };
     if workers.is_ranked_by_launcher && workers.count()? > 1 {
         let flags = common.meaning();
-        common.workers.assignment = match &texts {
-            Ok(texts) if workers.is_leader() => {
-                sources.assignment(Some(texts), &console.variables, &flags)
-            }
-            Ok(_) => sources.assignment(
-                sources.read_as_follower().as_deref(),
-                &console.variables,
-                &flags,
-            ),
-            // The others must hear this error, and no other.
-            Err(_) => Default::default(),
+        common.workers.assignment = if !workers.is_leader() {
+            let own_texts = sources.read_as_follower();
+            sources.assignment(own_texts.as_deref(), &console.variables, &flags)
+        } else if let Ok(texts) = &texts {
+            sources.assignment(Some(texts), &console.variables, &flags)
+        } else {
+            // This differs from no other, so the others hear why the script could not be read.
+            Assignment::default()
         };
     }
     common.lead(
         console.format,
         || parse(texts?, &console.variables),
-        run_all,
+        run_scripts,
     )
 }
 
-/// A statement that waits on a store does not notice that the cluster has broken. A load survives being cut off at
-/// any point, so this process ends without it.
+fn run_scripts(scripts: Vec<Script>, session: &mut Session, terminal: &mut Terminal) -> Result<()> {
+    exit_when_broken(session.context.engine.cluster());
+    session.context.interruption = Interruption::on_signals()?;
+    for script in &scripts {
+        for located in &script.statements {
+            run_statement(located, session, terminal)
+                .map_err(|error| script.locate(error, located.line))?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs one statement, unless the user has interrupted the session.
+pub(super) fn run_statement(
+    located: &Located,
+    session: &mut Session,
+    terminal: &mut Terminal,
+) -> Result<()> {
+    session.context.interruption.check()?;
+    log_statement(located, || session.execute(&located.statement, terminal))
+}
+
+/// Ends this process soon after the cluster breaks.
+///
+/// A statement that waits on a store would not notice, and a load survives being cut off anywhere.
 fn exit_when_broken(cluster: Arc<Cluster>) {
     std::thread::spawn(move || {
         if let Err(error) = cluster.ended() {
             drop(cluster);
-            std::thread::sleep(Duration::from_secs(8));
-            std::process::exit(super::complain(&error).into());
+            std::thread::sleep(BROKEN_CLUSTER_GRACE);
+            super::print_error(&error);
+            std::process::exit(super::exit_status(&error).into());
         }
     });
 }
@@ -103,24 +127,14 @@ fn parse(texts: Vec<Text>, variables: &[(String, String)]) -> Result<Vec<Script>
 }
 
 impl Script {
-    fn run(&self, session: &mut Session, terminal: &mut Terminal) -> Result<()> {
-        for Located {
-            line, statement, ..
-        } in &self.statements
-        {
-            let outcome = session
-                .context
-                .interruption
-                .check()
-                .and_then(|()| session.execute(statement, terminal));
-            outcome.map_err(|error| match &self.name {
-                Some(name) => error.at(format_args!("{name}:{line}")),
-                None if self.statements.len() > 1 && *line > 1 => {
-                    error.at(format_args!("statement at line {line}"))
-                }
-                None => error,
-            })?;
+    /// Adds a statement's place to its error, where that helps the user to find it.
+    fn locate(&self, error: Error, line: u64) -> Error {
+        if let Some(name) = &self.name {
+            error.at(format_args!("{name}:{line}"))
+        } else if self.statements.len() > 1 && line > 1 {
+            error.at(format_args!("statement at line {line}"))
+        } else {
+            error
         }
-        Ok(())
     }
 }

@@ -1,8 +1,8 @@
-//! The scripts of `tideload run`: where their text comes from, and what tells one rank's from another's.
+//! Reads the scripts of `tideload run`, and digests them so that ranks can compare theirs.
 
 use std::fs::File;
 use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -13,9 +13,11 @@ use tideload_planner::MAX_SCRIPT_BYTES;
 use crate::cluster::{Assignment, usage};
 use crate::job::digest_of;
 
-/// A launcher may give standard input to rank 0 alone, and leave that of the others open.
+/// How long a follower waits for its script. A launcher may give standard input to rank 0 alone,
+/// and leave that of the others open.
 const FOLLOWER_PATIENCE: Duration = Duration::from_secs(2);
 
+/// The arguments that say where the statements come from.
 #[derive(Clone, clap::Args)]
 pub(super) struct Sources {
     /// A file of statements, or - for standard input
@@ -30,22 +32,23 @@ pub(super) struct Sources {
     statements: Vec<String>,
 }
 
+/// Statements that are not parsed yet.
 pub(super) struct Text {
-    /// What messages call it.
+    /// The name that messages give the text, if it came from a file.
     pub name: Option<String>,
+    /// The statements, with their variables still in them.
     pub sql: String,
 }
 
-fn read_script(input: std::io::Result<impl Read>) -> Result<String> {
+fn read_file(path: &Path) -> Result<String> {
+    read_script(File::open(path).map_err(usage)?)
+}
+
+fn read_script(input: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    // One byte past the limit is enough for the parser to refuse it.
-    input
-        .and_then(|input| {
-            input
-                .take(MAX_SCRIPT_BYTES as u64 + 1)
-                .read_to_end(&mut bytes)
-        })
-        .map_err(usage)?;
+    // One byte past the limit is enough to show that the script is too long.
+    let mut input = input.take(MAX_SCRIPT_BYTES as u64 + 1);
+    input.read_to_end(&mut bytes).map_err(usage)?;
     if bytes.len() > MAX_SCRIPT_BYTES {
         return Err(Error::new(
             ErrorKind::Syntax,
@@ -60,77 +63,98 @@ fn read_script(input: std::io::Result<impl Read>) -> Result<String> {
     })
 }
 
-impl Sources {
-    pub(super) fn read(&self) -> Result<Vec<Text>> {
-        let nothing_given = || usage("give a script, - for standard input, or -e with statements");
-        let mut texts = Vec::new();
-        match &self.script {
-            Some(path) if path.as_os_str() != "-" => {
-                let name = path.display().to_string();
-                let sql = read_script(File::open(path)).map_err(|error| error.at(&name))?;
-                texts.push(Text {
-                    name: Some(name),
-                    sql,
-                });
-            }
-            None if !self.statements.is_empty() => {}
-            None if std::io::stdin().is_terminal() => return Err(nothing_given()),
-            given => {
-                let sql = read_script(Ok(std::io::stdin()))
-                    .map_err(|error| error.at("standard input"))?;
-                if given.is_none() && sql.trim().is_empty() {
-                    return Err(nothing_given());
-                }
-                texts.push(Text { name: None, sql });
-            }
+fn read_standard_input() -> Result<Text> {
+    let sql = read_script(std::io::stdin()).map_err(|error| error.at("standard input"))?;
+    Ok(Text { name: None, sql })
+}
+
+/// Reads standard input for a command line that names no statements at all.
+fn read_piped_script() -> Result<Text> {
+    if !std::io::stdin().is_terminal() {
+        let text = read_standard_input()?;
+        if !text.sql.trim().is_empty() {
+            return Ok(text);
         }
-        texts.extend(self.statements.iter().map(|sql| Text {
-            name: None,
-            sql: sql.clone(),
-        }));
+    }
+    Err(usage(
+        "give a script, - for standard input, or -e with statements",
+    ))
+}
+
+impl Sources {
+    /// Reads the script, and adds the statements of each `-e` after it.
+    pub(super) fn read(&self) -> Result<Vec<Text>> {
+        let mut texts = Vec::new();
+        if self.names_standard_input() {
+            texts.push(read_standard_input()?);
+        } else if let Some(path) = &self.script {
+            let name = path.display().to_string();
+            let sql = read_file(path).map_err(|error| error.at(&name))?;
+            texts.push(Text {
+                name: Some(name),
+                sql,
+            });
+        } else if self.statements.is_empty() {
+            texts.push(read_piped_script()?);
+        }
+        for sql in &self.statements {
+            texts.push(Text {
+                name: None,
+                sql: sql.clone(),
+            });
+        }
         Ok(texts)
     }
 
-    /// `None` if this rank has no script of its own to read. It needs none, since only rank 0 runs statements.
+    fn names_standard_input(&self) -> bool {
+        self.script
+            .as_ref()
+            .is_some_and(|path| path.as_os_str() == "-")
+    }
+
+    /// Reads the statements of a rank other than 0, or returns `None` if it has none to read.
+    ///
+    /// That is no error, since only rank 0 runs statements.
     pub(super) fn read_as_follower(&self) -> Option<Vec<Text>> {
         let (sender, receiver) = channel();
         let sources = self.clone();
         std::thread::spawn(move || sender.send(sources.read()));
-        let texts = receiver.recv_timeout(FOLLOWER_PATIENCE).ok()?.ok()?;
-        let lacks_input = self
-            .script
-            .as_ref()
-            .is_some_and(|path| path.as_os_str() == "-")
-            && texts[0].sql.is_empty();
-        if lacks_input { None } else { Some(texts) }
+        let Ok(Ok(texts)) = receiver.recv_timeout(FOLLOWER_PATIENCE) else {
+            return None;
+        };
+        if self.names_standard_input() && texts[0].sql.is_empty() {
+            return None;
+        }
+        Some(texts)
     }
 
-    /// What this rank was told to do. `flags` are those that decide what the statements mean.
+    /// Digests what this rank was told to do. `flags` are those that decide what statements mean.
     pub(super) fn assignment(
         &self,
         texts: Option<&[Text]>,
         variables: &[(String, String)],
         flags: &serde_json::Value,
     ) -> Assignment {
-        let digest_of_texts = |texts: &[Text]| {
-            let is_used = |name: &str| {
-                texts
-                    .iter()
-                    .any(|text| text.sql.contains(&format!("${{{name}}}")))
-            };
-            let used: Vec<_> = variables.iter().filter(|(name, _)| is_used(name)).collect();
-            digest_of(&json!([
-                texts.iter().map(|text| &text.sql).collect::<Vec<_>>(),
-                used,
-                flags
-            ]))
-        };
-        let path = self.script.as_ref().map(|path| path.to_string_lossy());
-        let is_given = path.is_some() || !self.statements.is_empty();
-        Assignment {
-            spelling: is_given
-                .then(|| digest_of(&json!([path, self.statements, variables, flags]))),
-            content: texts.map(digest_of_texts),
+        let mut assignment = Assignment::default();
+        if self.script.is_some() || !self.statements.is_empty() {
+            let path = self.script.as_ref().map(|path| path.to_string_lossy());
+            let arguments = json!([path, self.statements, variables, flags]);
+            assignment.spelling = Some(digest_of(&arguments));
         }
+        if let Some(texts) = texts {
+            let scripts: Vec<&str> = texts.iter().map(|text| text.sql.as_str()).collect();
+            // Ranks may differ in a variable that no statement uses.
+            let used: Vec<_> = variables
+                .iter()
+                .filter(|(name, _)| is_used(name, &scripts))
+                .collect();
+            assignment.content = Some(digest_of(&json!([scripts, used, flags])));
+        }
+        assignment
     }
+}
+
+fn is_used(variable: &str, scripts: &[&str]) -> bool {
+    let reference = format!("${{{variable}}}");
+    scripts.iter().any(|script| script.contains(&reference))
 }

@@ -1,5 +1,6 @@
-//! `tideload shell`.
+//! `tideload shell`: runs statements as the user types them.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use rustyline::error::ReadlineError;
@@ -8,94 +9,141 @@ use tideload_base::{Error, Result, is_secret};
 use tideload_planner::{is_complete, parse_script};
 
 use super::launch::{Common, Console};
+use super::run::run_statement;
 use super::terminal::Terminal;
 use crate::cluster::usage;
 use crate::context::Interruption;
 use crate::session::{Session, guarded};
 
+const HISTORY_ENTRIES: usize = 1000;
+
+/// The arguments of `tideload shell`.
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
     console: Console,
+    /// The flags that all commands with workers share.
     #[command(flatten)]
     pub common: Common,
 }
 
-pub(super) fn shell(arguments: Arguments) -> Result<()> {
-    let converse = |(), session: &mut Session, terminal: &mut Terminal| {
-        let config = Config::builder()
-            .max_history_size(1000)
-            .map(|config| config.build());
-        let mut editor = config
-            .and_then(DefaultEditor::with_config)
-            .map_err(Error::internal)?;
-        let history =
-            std::env::var_os("HOME").map(|home| PathBuf::from(home).join(".tideload_history"));
-        history
-            .iter()
-            .for_each(|path| _ = editor.load_history(path));
-        session.context.interruption = Interruption::on_ctrl_c()?;
-        while let Some(text) =
-            read_statements(&mut editor, &format!("{}> ", session.context.database))?
-        {
-            if !is_secret(&text) && editor.add_history_entry(text.trim()).unwrap_or(false) {
-                history
-                    .iter()
-                    .for_each(|path| _ = editor.append_history(path));
-            }
-            session.context.interruption.set(false);
-            let outcome = guarded(|| {
-                parse_script(&text, &arguments.console.variables)?
-                    .iter()
-                    .try_for_each(|located| {
-                        session
-                            .context
-                            .interruption
-                            .check()
-                            .and_then(|()| session.execute(&located.statement, terminal))
-                    })
-            });
-            session.context.engine.cluster().check()?;
-            outcome.unwrap_or_else(|error| _ = super::complain(&error));
-        }
-        Ok(())
-    };
-    arguments
-        .common
-        .lead(arguments.console.format, || Ok(()), converse)
+/// Reads and runs statements until the user leaves.
+pub(super) fn shell(arguments: &Arguments) -> Result<()> {
+    let console = &arguments.console;
+    arguments.common.lead(
+        console.format,
+        || Ok(()),
+        |(), session, terminal| read_and_run(console, session, terminal),
+    )
 }
 
-/// Lines up to a semicolon, or `None` when the user leaves.
-fn read_statements(editor: &mut DefaultEditor, prompt: &str) -> Result<Option<String>> {
-    let (mut text, continuation) = (
-        String::new(),
-        format!("{:>1$}", "-> ", prompt.chars().count()),
-    );
+fn read_and_run(console: &Console, session: &mut Session, terminal: &mut Terminal) -> Result<()> {
+    let mut input = Input::open()?;
+    session.context.interruption = Interruption::on_ctrl_c()?;
     loop {
-        match editor.readline(if text.is_empty() {
-            prompt
-        } else {
-            &continuation
-        }) {
-            Ok(line) if text.is_empty() && is_farewell(&line) => return Ok(None),
-            Ok(line) => text += &(line + "\n"),
-            Err(ReadlineError::Interrupted) => text.clear(),
-            // Piped statements may lack their last semicolon. One that was being typed is not run unfinished.
-            Err(ReadlineError::Eof) => {
-                return Ok(Some(text).filter(|text| !text.is_empty() && !is_typed()));
-            }
-            Err(error) => return Err(usage(format_args!("cannot read the input: {error}"))),
-        }
-        if !text.is_empty() && is_complete(&text) {
-            return Ok(Some(text));
+        let prompt = format!("{}> ", session.context.database);
+        let Some(text) = input.read_statements(&prompt)? else {
+            return Ok(());
+        };
+        input.remember(&text);
+        session.context.interruption.set(false);
+        let outcome = guarded(|| run_text(&text, console, session, terminal));
+        // A failed statement does not end the shell, but a broken cluster does.
+        session.context.engine.cluster().check()?;
+        if let Err(error) = outcome {
+            super::print_error(&error);
         }
     }
 }
 
-fn is_typed() -> bool {
-    std::io::IsTerminal::is_terminal(&std::io::stdin())
+fn run_text(
+    text: &str,
+    console: &Console,
+    session: &mut Session,
+    terminal: &mut Terminal,
+) -> Result<()> {
+    for located in &parse_script(text, &console.variables)? {
+        run_statement(located, session, terminal)?;
+    }
+    Ok(())
 }
 
-fn is_farewell(line: &str) -> bool {
-    ["exit", "quit", "\\q"].contains(&line.trim().trim_end_matches(';').to_lowercase().as_str())
+/// The line editor, with the file that keeps its history.
+struct Input {
+    editor: DefaultEditor,
+    history_file: Option<PathBuf>,
+}
+
+impl Input {
+    fn open() -> Result<Self> {
+        let config = Config::builder()
+            .max_history_size(HISTORY_ENTRIES)
+            .map_err(Error::internal)?
+            .build();
+        let mut editor = DefaultEditor::with_config(config).map_err(Error::internal)?;
+        let home = std::env::var_os("HOME").map(PathBuf::from);
+        let history_file = home.map(|home| home.join(".tideload_history"));
+        if let Some(path) = &history_file
+            && let Err(error) = editor.load_history(path)
+        {
+            tracing::debug!(%error, "cannot read the history");
+        }
+        Ok(Self {
+            editor,
+            history_file,
+        })
+    }
+
+    /// Adds a text to the history, unless it may hold a secret.
+    fn remember(&mut self, text: &str) {
+        if is_secret(text) {
+            return;
+        }
+        let is_new = self.editor.add_history_entry(text.trim()).unwrap_or(false);
+        if is_new
+            && let Some(path) = &self.history_file
+            && let Err(error) = self.editor.append_history(path)
+        {
+            tracing::debug!(%error, "cannot write the history");
+        }
+    }
+
+    /// Reads lines up to a semicolon. Returns `None` when the user leaves.
+    fn read_statements(&mut self, first_prompt: &str) -> Result<Option<String>> {
+        let width = first_prompt.chars().count();
+        let later_prompt = format!("{:>width$}", "-> ");
+        let mut text = String::new();
+        loop {
+            let prompt = if text.is_empty() {
+                first_prompt
+            } else {
+                &later_prompt
+            };
+            match self.editor.readline(prompt) {
+                Ok(line) if text.is_empty() && is_exit_command(&line) => return Ok(None),
+                Ok(line) => {
+                    text.push_str(&line);
+                    text.push('\n');
+                    if is_complete(&text) {
+                        return Ok(Some(text));
+                    }
+                }
+                Err(ReadlineError::Interrupted) => text.clear(),
+                Err(ReadlineError::Eof) => {
+                    // Piped statements may lack their last semicolon. One that was being typed is
+                    // not run unfinished.
+                    if text.is_empty() || std::io::stdin().is_terminal() {
+                        return Ok(None);
+                    }
+                    return Ok(Some(text));
+                }
+                Err(error) => return Err(usage(format_args!("cannot read the input: {error}"))),
+            }
+        }
+    }
+}
+
+fn is_exit_command(line: &str) -> bool {
+    let word = line.trim().trim_end_matches(';').to_lowercase();
+    matches!(word.as_str(), "exit" | "quit" | "\\q")
 }

@@ -1,4 +1,6 @@
-//! Results go to standard output; progress, notes and each load's closing line to standard error.
+//! Shows the output of statements to the user of a command.
+//!
+//! Results go to standard output. Progress, notes and each load's summary go to standard error.
 
 use std::io::Write;
 
@@ -11,24 +13,39 @@ use tideload_formats::convert::Zone;
 use super::results::{Format, Printer};
 use crate::job::{Listener, Report, ReportFile, Status};
 
+/// The listener of the commands that run statements in the foreground.
 pub(super) struct Terminal {
     format: Format,
+    /// The printer of the result in hand, if there is one.
     printer: Option<Printer>,
+    /// The progress bar of the load in hand, if there is one.
     bar: Option<ProgressBar>,
     reports: ReportFile,
 }
 
+/// Escapes all control characters but line breaks.
+///
 /// Messages quote the user's data, which must not steer the terminal.
 pub(super) fn printable(text: &str) -> String {
-    let escape = |letter: char| match letter {
-        '\n' => letter.to_string(),
-        _ if letter.is_control() => letter.escape_default().to_string(),
-        _ => letter.to_string(),
-    };
-    text.chars().map(escape).collect()
+    let mut escaped = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() && letter != '\n' {
+            escaped.extend(letter.escape_default());
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
+}
+
+/// Prints a line to standard error.
+pub(super) fn print_message(text: &str) {
+    // If standard error is closed, there is nowhere left to say so.
+    _ = writeln!(std::io::stderr(), "{}", printable(text));
 }
 
 impl Terminal {
+    /// Makes a terminal that prints results in `format`, and appends reports to `reports`.
     pub(super) fn new(format: Format, reports: ReportFile) -> Self {
         Self {
             format,
@@ -39,49 +56,64 @@ impl Terminal {
     }
 
     fn say(&self, text: &str) {
-        let say = || _ = writeln!(std::io::stderr(), "{}", printable(text));
-        self.bar.as_ref().map_or_else(say, |bar| bar.suspend(say));
+        match &self.bar {
+            Some(bar) => bar.suspend(|| print_message(text)),
+            None => print_message(text),
+        }
     }
 }
 
+/// Writes a count with its noun, such as "1 row" or "1,000 rows".
 fn counted(count: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        HumanCount(count),
-        if count == 1 { "" } else { "s" }
-    )
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", HumanCount(count))
 }
 
+/// Sums up a load that has succeeded.
 fn closing_line(report: &Report) -> String {
-    let (label, rows) = (&report.label, counted(report.rows.loaded, "row"));
+    let label = &report.label;
+    let rows = counted(report.rows.loaded, "row");
     if report.replayed {
         return format!(
             "{label}: job {} has already loaded {rows} under this label. Nothing was loaded now",
             report.job_id
         );
     }
-    let others = [
-        (report.rows.filtered, "filtered"),
-        (report.rows.unselected, "unselected"),
-    ];
-    let others: String = others
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, how)| format!(", {} {how}", HumanCount(*count)))
-        .collect();
-    let per_second = |amount: u64| (amount as f64 / report.seconds) as u64;
-    let bytes = Some(report.input_bytes)
-        .filter(|bytes| *bytes > 0)
-        .map(|bytes| format!(", {}/s", HumanBytes(per_second(bytes))));
-    format!(
-        "{label}: loaded {rows}{others}; {} ({}) in {}; {:.2} s, {} rows/s{}",
-        counted(report.files, "file"),
-        HumanBytes(report.output_bytes),
-        counted(report.partitions, "partition"),
-        report.seconds,
-        HumanCount(per_second(report.rows.loaded)),
-        bytes.unwrap_or_default(),
-    )
+
+    let mut line = format!("{label}: loaded {rows}");
+    if report.rows.filtered > 0 {
+        line += &format!(", {} filtered", HumanCount(report.rows.filtered));
+    }
+    if report.rows.unselected > 0 {
+        line += &format!(", {} unselected", HumanCount(report.rows.unselected));
+    }
+    let files = counted(report.files, "file");
+    let size = HumanBytes(report.output_bytes);
+    let partitions = counted(report.partitions, "partition");
+    line += &format!("; {files} ({size}) in {partitions}");
+
+    let seconds = report.seconds;
+    let per_second = |amount: u64| (amount as f64 / seconds) as u64;
+    let row_rate = HumanCount(per_second(report.rows.loaded));
+    line += &format!("; {seconds:.2} s, {row_rate} rows/s");
+    if report.input_bytes > 0 {
+        line += &format!(", {}/s", HumanBytes(per_second(report.input_bytes)));
+    }
+    line
+}
+
+/// Makes a bar, or a spinner if the input's size is unknown. Either draws nothing unless standard
+/// error is a terminal.
+fn progress_bar(status: &Status) -> ProgressBar {
+    let template = if status.total_bytes == 0 {
+        "{prefix} {spinner} {msg} {elapsed}"
+    } else {
+        "{prefix} {wide_bar} {percent}% {binary_bytes_per_sec} {msg} eta {eta}"
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(status.total_bytes)
+        .with_style(style)
+        .with_prefix(status.label.to_owned())
 }
 
 impl Listener for Terminal {
@@ -94,31 +126,15 @@ impl Listener for Terminal {
     }
 
     fn progress(&mut self, status: Option<Status>) {
-        let Some(Status {
-            label,
-            total_bytes,
-            progress,
-        }) = status
-        else {
-            return self
-                .bar
-                .take()
-                .iter()
-                .for_each(ProgressBar::finish_and_clear);
+        let Some(status) = status else {
+            if let Some(bar) = self.bar.take() {
+                bar.finish_and_clear();
+            }
+            return;
         };
-        // It draws nothing unless standard error is a terminal.
-        let bar = self.bar.get_or_insert_with(|| {
-            let template = match total_bytes {
-                0 => "{prefix} {spinner} {msg} {elapsed}",
-                _ => "{prefix} {wide_bar} {percent}% {binary_bytes_per_sec} {msg} eta {eta}",
-            };
-            let style = ProgressStyle::with_template(template).expect("the template is valid");
-            ProgressBar::new(total_bytes)
-                .with_style(style)
-                .with_prefix(label.to_owned())
-        });
-        bar.set_position(progress.bytes);
-        bar.set_message(counted(progress.rows, "row"));
+        let bar = self.bar.get_or_insert_with(|| progress_bar(&status));
+        bar.set_position(status.progress.bytes);
+        bar.set_message(counted(status.progress.rows, "row"));
     }
 
     fn report(&mut self, report: &Report) -> Result<()> {
@@ -134,12 +150,16 @@ impl Listener for Terminal {
     }
 
     fn rows(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.printer
-            .as_mut()
-            .map_or(Ok(()), |printer| printer.print(batch))
+        match &mut self.printer {
+            Some(printer) => printer.print(batch),
+            None => Ok(()),
+        }
     }
 
     fn end_rows(&mut self) -> Result<()> {
-        self.printer.take().map_or(Ok(()), Printer::finish)
+        match self.printer.take() {
+            Some(printer) => printer.finish(),
+            None => Ok(()),
+        }
     }
 }

@@ -1,22 +1,26 @@
 //! The worker flags, and the shape of the cluster that they describe.
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tideload_base::{Error, ErrorKind, Result};
 use tideload_operators::Resources;
 
-use super::Assignment;
+use super::launcher::Assignment;
 
-/// Timely's first port.
+/// The port of process 0 when there is no host file. It is timely's default.
 const FIRST_PORT: usize = 2101;
 const CONNECT_SECONDS: u32 = 25;
 const MAX_THREADS: usize = 1024;
+/// The most processes that a cluster may have.
 pub(super) const MAX_PROCESSES: usize = 4096;
 const MIN_WORKER_MEMORY: u64 = 8 << 20;
 
-/// How many threads and processes load, and in how much memory. Flatten it into a `clap` parser to take the flags
-/// of the `tideload` command, or set the fields of the default, which is one process on all cores.
+/// How many threads and processes load, and in how much memory. Flatten it into a `clap` parser to
+/// take the flags of the `tideload` command, or set the fields of the default, which is one process
+/// on all cores.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Workers", about = None, long_about = None)]
 pub struct WorkerFlags {
@@ -47,9 +51,10 @@ pub struct WorkerFlags {
     /// The addresses that a launcher gave.
     #[arg(skip)]
     pub(super) launched: Vec<String>,
-    /// Whether a launcher's variables made it part of a cluster.
+    /// Whether a launcher's variables made this process part of a cluster.
     #[arg(skip)]
     pub(crate) is_ranked_by_launcher: bool,
+    /// What this process was told to run, for comparison with the other ranks.
     #[arg(skip)]
     pub(crate) assignment: Assignment,
     /// Whether the processes meet again after a failure, as the server's do.
@@ -80,89 +85,73 @@ fn size(text: &str) -> Result<u64, &'static str> {
     tideload_planner::parse_size(text).ok_or("give a size such as 512MiB or 8GiB")
 }
 
+/// Makes the error for a wrong command line.
 pub(crate) fn usage(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Usage, message)
 }
 
+/// The processes of a cluster, and this process's place among them.
 #[derive(Clone, Debug)]
 pub(crate) struct Shape {
+    /// The threads, memory and scratch folder of this process.
     pub resources: Resources,
-    /// By process.
+    /// The `host:port` of each process, by its index.
     pub addresses: Vec<String>,
-    pub connect_timeout: std::time::Duration,
+    /// How long this process waits for the others to connect.
+    pub connect_timeout: Duration,
+    /// What this process was told to run.
     pub assignment: Assignment,
 }
 
 impl Shape {
-    /// How messages name a process.
+    /// Returns the name of a process in messages.
     pub(crate) fn name(&self, process: usize) -> String {
         format!("process {process} ({})", self.addresses[process])
     }
 }
 
 impl WorkerFlags {
+    /// Returns the number of processes in the cluster.
     pub(crate) fn count(&self) -> Result<usize> {
         let count = self.spawn.or(self.processes).map_or(1, usize::from);
         if count > MAX_PROCESSES {
-            Err(usage(format_args!(
+            return Err(usage(format_args!(
                 "a cluster has at most {MAX_PROCESSES} processes"
-            )))
-        } else {
-            Ok(count)
+            )));
         }
+        Ok(count)
     }
 
+    /// Returns the address of each process: from the host file, or else from the launcher, or
+    /// else on loopback.
     pub(crate) fn addresses(&self) -> Result<Vec<String>> {
         let count = self.count()?;
-        if self.hostfile.is_none() && !self.launched.is_empty() {
-            let tasks = self.launched.len();
-            return if tasks == count {
-                Ok(self.launched.clone())
-            } else {
-                Err(usage(format_args!(
-                    "-n is {count}, but Slurm started {tasks} tasks"
-                )))
-            };
-        }
-        let Some(path) = &self.hostfile else {
-            return Ok((0..count)
-                .map(|process| format!("127.0.0.1:{}", FIRST_PORT + process))
-                .collect());
-        };
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| usage(format_args!("cannot read {}: {error}", path.display())))?;
-        let lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(|line| line.split('#').next().unwrap_or_default().trim());
-        let mut addresses = Vec::new();
-        for (number, line) in (1..).zip(lines).filter(|(_, line)| !line.is_empty()) {
-            let is_address = line
-                .rsplit_once(':')
-                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-            if !is_address || addresses.iter().any(|known| known == line) {
-                let fault = if is_address {
-                    "is there twice"
-                } else {
-                    "is not host:port"
-                };
+        if let Some(path) = &self.hostfile {
+            let mut addresses = read_hostfile(path)?;
+            let found = addresses.len();
+            if found < count || (self.processes.is_none() && found > 1) {
                 return Err(usage(format_args!(
-                    "{} line {number}: {line:?} {fault}",
+                    "{} has {found} addresses, but -n is {count}",
                     path.display()
                 )));
             }
-            addresses.push(line.to_owned());
+            addresses.truncate(count);
+            return Ok(addresses);
         }
-        if addresses.len() < count || (self.processes.is_none() && addresses.len() > 1) {
-            let (path, found) = (path.display(), addresses.len());
-            return Err(usage(format_args!(
-                "{path} has {found} addresses, but -n is {count}"
-            )));
+        if !self.launched.is_empty() {
+            let tasks = self.launched.len();
+            if tasks != count {
+                return Err(usage(format_args!(
+                    "-n is {count}, but Slurm started {tasks} tasks"
+                )));
+            }
+            return Ok(self.launched.clone());
         }
-        addresses.truncate(count);
-        Ok(addresses)
+        let ports = FIRST_PORT..FIRST_PORT + count;
+        Ok(ports.map(|port| format!("127.0.0.1:{port}")).collect())
     }
 
+    /// Checks the flags, and works out the resources of the process with this index.
     pub(crate) fn shape(&self, addresses: Vec<String>, process: usize) -> Result<Shape> {
         if process >= addresses.len() {
             return Err(usage(format_args!(
@@ -170,38 +159,34 @@ impl WorkerFlags {
                 addresses.len()
             )));
         }
+
         // Every process must come to the same number of threads, so the fullest host decides.
-        let mut hosts: Vec<&str> = addresses
-            .iter()
-            .filter_map(|address| Some(address.rsplit_once(':')?.0))
-            .collect();
-        hosts.sort_unstable();
-        let sharing = hosts
-            .chunk_by(PartialEq::eq)
-            .map(<[_]>::len)
-            .max()
-            .unwrap_or(1);
+        let sharing = processes_on_fullest_host(&addresses);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = self.threads.map_or((cores / sharing).max(1), usize::from);
+        let threads = match self.threads {
+            Some(threads) => threads.get(),
+            None => (cores / sharing).max(1),
+        };
         if threads > MAX_THREADS {
             return Err(usage(format_args!(
                 "a process has at most {MAX_THREADS} threads"
             )));
         }
-        let least = MIN_WORKER_MEMORY * threads as u64;
-        let memory = self
-            .memory
-            .unwrap_or_else(|| (allowed_memory() / 2 / sharing as u64).max(least));
-        if memory < least {
+
+        let least_memory = MIN_WORKER_MEMORY * threads as u64;
+        let memory = match self.memory {
+            Some(memory) => memory,
+            None => (allowed_memory() / 2 / sharing as u64).max(least_memory),
+        };
+        if memory < least_memory {
             return Err(usage(format_args!(
                 "--memory must be at least {} MiB for {threads} threads",
-                least >> 20
+                least_memory >> 20
             )));
         }
-        if let Some(directory) = self
-            .spill_dir
-            .as_ref()
-            .filter(|directory| !directory.is_dir())
+
+        if let Some(directory) = &self.spill_dir
+            && !directory.is_dir()
         {
             return Err(usage(format_args!(
                 "--spill-dir {} is not a directory",
@@ -219,41 +204,94 @@ impl WorkerFlags {
                 scratch,
             },
             addresses,
-            connect_timeout: std::time::Duration::from_secs(self.connect_timeout.into()),
+            connect_timeout: Duration::from_secs(self.connect_timeout.into()),
             assignment: self.assignment.clone(),
         })
     }
 }
 
-/// The least of the host's memory and the limits of this process's control group and its parents.
+/// Reads one `host:port` a line. Blank lines and comments, which start with `#`, are skipped.
+fn read_hostfile(path: &Path) -> Result<Vec<String>> {
+    let name = path.display();
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| usage(format_args!("cannot read {name}: {error}")))?;
+    let text = text.trim_start_matches('\u{feff}');
+    let mut addresses = Vec::new();
+    for (index, line) in text.lines().enumerate() {
+        let number = index + 1;
+        let address = line.split('#').next().unwrap_or_default().trim();
+        if address.is_empty() {
+            continue;
+        }
+        if !is_host_and_port(address) {
+            return Err(usage(format_args!(
+                "{name} line {number}: {address:?} is not host:port"
+            )));
+        }
+        if addresses.iter().any(|known| known == address) {
+            return Err(usage(format_args!(
+                "{name} line {number}: {address:?} is there twice"
+            )));
+        }
+        addresses.push(address.to_owned());
+    }
+    Ok(addresses)
+}
+
+fn is_host_and_port(text: &str) -> bool {
+    let Some((host, port)) = text.rsplit_once(':') else {
+        return false;
+    };
+    !host.is_empty() && port.parse::<u16>().is_ok()
+}
+
+fn processes_on_fullest_host(addresses: &[String]) -> usize {
+    let mut processes_by_host: HashMap<&str, usize> = HashMap::new();
+    for address in addresses {
+        if let Some((host, _port)) = address.rsplit_once(':') {
+            *processes_by_host.entry(host).or_default() += 1;
+        }
+    }
+    processes_by_host.into_values().max().unwrap_or(1)
+}
+
+/// Returns the least of the host's memory and the limits of this process's control groups.
 fn allowed_memory() -> u64 {
     // SAFETY: sysconf only returns a number.
-    let host = unsafe {
-        libc::sysconf(libc::_SC_PHYS_PAGES).max(0) as u64
-            * libc::sysconf(libc::_SC_PAGESIZE).max(0) as u64
-    };
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    // SAFETY: sysconf only returns a number.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+    let mut allowed = pages.max(0) as u64 * page_bytes.max(0) as u64;
+
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits =
-        groups
-            .lines()
-            .filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
-                ("", group) => Some((
-                    PathBuf::from(format!("/sys/fs/cgroup{group}")),
-                    "memory.max",
-                )),
-                ("memory", group) => Some((
-                    PathBuf::from(format!("/sys/fs/cgroup/memory{group}")),
-                    "memory.limit_in_bytes",
-                )),
-                _ => None,
-            });
-    let files = limits.flat_map(|(group, file)| {
-        group
-            .ancestors()
-            .map(|group| group.join(file))
-            .collect::<Vec<_>>()
-    });
-    files
-        .filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
-        .fold(host, u64::min)
+    for line in groups.lines() {
+        if let Some(limit) = control_group_limit(line) {
+            allowed = allowed.min(limit);
+        }
+    }
+    allowed
+}
+
+/// Returns the memory limit, if any, for a line of `/proc/self/cgroup`, which has the form
+/// `id:controllers:group`. Version 2 of control groups leaves the controllers empty.
+fn control_group_limit(line: &str) -> Option<u64> {
+    let (_id, rest) = line.split_once(':')?;
+    let (controllers, group) = rest.split_once(':')?;
+    match controllers {
+        "" => least_limit(&format!("/sys/fs/cgroup{group}"), "memory.max"),
+        "memory" => least_limit(
+            &format!("/sys/fs/cgroup/memory{group}"),
+            "memory.limit_in_bytes",
+        ),
+        _ => None,
+    }
+}
+
+/// Returns the least number in the files of this name in a group's folder and those above it.
+fn least_limit(group: &str, file_name: &str) -> Option<u64> {
+    let limit_in = |folder: &Path| {
+        let text = std::fs::read_to_string(folder.join(file_name)).ok()?;
+        text.trim().parse::<u64>().ok()
+    };
+    Path::new(group).ancestors().filter_map(limit_in).min()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
@@ -13,20 +13,26 @@ use crate::cluster::has_hung_up;
 use crate::context::Interruption;
 use crate::session::texts;
 
+/// How long a client may take to log in.
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 
+/// The open connections, by their ids.
 pub(super) struct Clients {
     open: Mutex<BTreeMap<u32, Client>>,
     last_id: AtomicU32,
-    most: usize,
+    max_connections: usize,
+    /// How long a client may neither send nor read before it is disconnected.
     pub idle_timeout: Duration,
 }
 
-/// As SHOW PROCESSLIST calls it.
+/// What a connection is doing. SHOW PROCESSLIST prints the names of the variants.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Activity {
+    /// It has not logged in yet.
     Connect,
+    /// It waits for the next command.
     Sleep,
+    /// It runs a command.
     Query,
 }
 
@@ -34,76 +40,88 @@ struct Client {
     socket: Arc<TcpStream>,
     interruption: Interruption,
     activity: Activity,
+    /// When the activity began.
     since: Instant,
 }
 
 impl Client {
     fn close(&self) {
         self.interruption.set(true);
-        _ = self.socket.shutdown(Shutdown::Both);
+        if let Err(error) = self.socket.shutdown(Shutdown::Both) {
+            tracing::debug!(%error, "cannot close a connection");
+        }
     }
 }
 
 impl Clients {
-    pub(super) fn new(most: usize, idle_timeout: Duration) -> Self {
+    /// Starts with no connections.
+    pub(super) fn new(max_connections: usize, idle_timeout: Duration) -> Self {
         Self {
             open: Mutex::default(),
             last_id: AtomicU32::new(0),
-            most,
+            max_connections,
             idle_timeout,
         }
     }
 
     fn open(&self) -> MutexGuard<'_, BTreeMap<u32, Client>> {
-        self.open
-            .lock()
-            .unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Returns the number of open connections.
     pub(super) fn count(&self) -> usize {
         self.open().len()
     }
 
-    /// Returns its id, unless there are too many.
+    /// Adds a connection and returns its id, unless there are too many.
     pub(super) fn admit(&self, socket: Arc<TcpStream>, interruption: Interruption) -> Option<u32> {
-        let (mut open, id) = (
-            self.open(),
-            self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1),
-        );
+        let mut open = self.open();
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        if open.len() >= self.max_connections {
+            return None;
+        }
         let client = Client {
             socket,
             interruption,
             activity: Activity::Connect,
             since: Instant::now(),
         };
-        (open.len() < self.most)
-            .then(|| open.insert(id, client))
-            .map(|_| id)
+        open.insert(id, client);
+        Some(id)
     }
 
+    /// Forgets a connection that has ended.
     pub(super) fn remove(&self, id: u32) {
         self.open().remove(&id);
     }
 
-    /// A KILL that came for the last statement does not stop the next.
+    /// Notes what a connection does next. A KILL that came for its last statement is forgotten, so
+    /// that it does not stop the next.
     pub(super) fn set_activity(&self, id: u32, activity: Activity) {
         if let Some(client) = self.open().get_mut(&id) {
-            (client.activity, client.since) = (activity, Instant::now());
+            client.activity = activity;
+            client.since = Instant::now();
             client.interruption.set(false);
         }
     }
 
-    /// Closes those that are too slow to log in, and stops the statements of those that have gone.
+    /// Closes the connections that are too slow to log in, and stops the statements of clients that
+    /// have gone.
     pub(super) fn sweep(&self) {
-        let is_over = |client: &&Client| match client.activity {
-            Activity::Connect => client.since.elapsed() > LOGIN_TIME,
-            Activity::Query => has_hung_up(&client.socket),
-            Activity::Sleep => false,
-        };
-        self.open().values().filter(is_over).for_each(Client::close);
+        for client in self.open().values() {
+            let is_over = match client.activity {
+                Activity::Connect => client.since.elapsed() > LOGIN_TIME,
+                Activity::Query => has_hung_up(&client.socket),
+                Activity::Sleep => false,
+            };
+            if is_over {
+                client.close();
+            }
+        }
     }
 
-    /// One that runs a statement hears why it stopped. Returns how many are still open.
+    /// Closes every connection, and returns how many are still open. One that runs a statement is
+    /// only interrupted, so that its client hears why.
     pub(super) fn dismiss_all(&self) -> usize {
         let open = self.open();
         for client in open.values() {
@@ -116,6 +134,7 @@ impl Clients {
         open.len()
     }
 
+    /// Answers KILL, which closes a connection, or KILL QUERY, which stops its statement.
     pub(super) fn kill(&self, id: u32, is_query: bool) -> Result<()> {
         let open = self.open();
         let client = open
@@ -129,30 +148,31 @@ impl Clients {
         Ok(())
     }
 
-    /// Without the text of statements, which may hold secrets.
+    /// Answers SHOW PROCESSLIST. It leaves out the text of statements, which may hold secrets.
     pub(super) fn list(&self) -> Result<RecordBatch> {
         let open = self.open();
-        let rows: Vec<_> = open.iter().collect();
-        let numbers = |of: fn(&(&u32, &Client)) -> u64| {
-            Arc::new(UInt64Array::from_iter_values(rows.iter().map(of))) as ArrayRef
-        };
+        let clients: Vec<&Client> = open.values().collect();
+        let ids = numbers(open.keys().map(|id| u64::from(*id)));
+        let users = texts(&clients, |_| Some("root".into()));
+        let hosts = texts(&clients, |client| {
+            Some(client.socket.peer_addr().ok()?.to_string())
+        });
+        let commands = texts(&clients, |client| Some(format!("{:?}", client.activity)));
+        let times = numbers(
+            clients
+                .iter()
+                .map(|client| client.since.elapsed().as_secs()),
+        );
         Ok(RecordBatch::try_from_iter([
-            ("Id", numbers(|(id, _)| (**id).into())),
-            ("User", texts(&rows, |_| Some("root".into()))),
-            (
-                "Host",
-                texts(&rows, |(_, client)| {
-                    Some(client.socket.peer_addr().ok()?.to_string())
-                }),
-            ),
-            (
-                "Command",
-                texts(&rows, |(_, client)| Some(format!("{:?}", client.activity))),
-            ),
-            (
-                "Time",
-                numbers(|(_, client)| client.since.elapsed().as_secs()),
-            ),
+            ("Id", ids),
+            ("User", users),
+            ("Host", hosts),
+            ("Command", commands),
+            ("Time", times),
         ])?)
     }
+}
+
+fn numbers(values: impl Iterator<Item = u64>) -> ArrayRef {
+    Arc::new(UInt64Array::from_iter_values(values))
 }

@@ -1,4 +1,4 @@
-//! The greeting, TLS, and the password of the one user, root.
+//! Logs a client in: the greeting, the start of TLS, and the password of the one user, root.
 
 use std::sync::Arc;
 
@@ -6,23 +6,26 @@ use mysql_common::constants::{CapabilityFlags as Capability, StatusFlags};
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse};
 use mysql_common::scramble::{scramble_native, scramble_sha256};
-use ring::digest::{SHA256, digest};
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tideload_base::{Error, Result, catch_panic};
+use tideload_base::{Result, catch_panic};
 
 use super::Flags;
-use super::reply::UTF8MB4;
-use super::wire::{Code, Hangup, Wire, malformed};
+use super::codes;
+use super::columns::UTF8MB4;
+use super::tls::Identity;
+use super::wire::{Hangup, Wire, malformed};
 use crate::cluster::usage;
 use crate::session::SERVER_VERSION;
 
 const PASSWORD_VARIABLE: &str = "TIDELOAD_PASSWORD";
-/// What a stranger can make us hold.
+/// The longest packet that the server holds for a client that has not logged in.
 const MAX_LOGIN_BYTES: usize = 64 << 10;
 /// A response that has only its fixed fields asks for TLS.
 const TLS_REQUEST_BYTES: usize = 32;
+const PROTOCOL_VERSION: u8 = 10;
+const NONCE_BYTES: usize = 20;
+/// The packet that tells a `caching_sha2_password` client that its proof was enough.
+const FAST_AUTHENTICATION_SUCCEEDED: [u8; 2] = [1, 3];
 
 const CAPABILITIES: Capability = Capability::CLIENT_LONG_PASSWORD
     .union(Capability::CLIENT_LONG_FLAG)
@@ -35,208 +38,216 @@ const CAPABILITIES: Capability = Capability::CLIENT_LONG_PASSWORD
     .union(Capability::CLIENT_PLUGIN_AUTH)
     .union(Capability::CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA);
 
+/// Decides which clients get in.
 pub(super) struct Gate {
     password: String,
     tls: Option<Arc<ServerConfig>>,
     requires_tls: bool,
-    /// Of the certificate, for clients that pin it.
+    /// The SHA-256 of the server's certificate, for clients that pin it.
     pub fingerprint: Option<String>,
 }
 
+/// What a client asked for as it logged in.
 pub(super) struct Login {
+    /// The database to start in.
     pub database: Option<String>,
+    /// Whether it may put several statements into one packet.
     pub sends_several_statements: bool,
 }
 
 impl Gate {
+    /// Reads the password and the certificate. Off loopback, the server needs both.
     pub(super) fn new(flags: &Flags, is_loopback: bool) -> Result<Self> {
-        let password = match &flags.password_file {
-            Some(path) => {
-                let text = std::fs::read_to_string(path).map_err(|error| {
-                    usage(format_args!("cannot read {}: {error}", path.display()))
-                })?;
-                let line = text.lines().next().filter(|line| !line.is_empty());
-                line.ok_or_else(|| {
-                    usage(format_args!(
-                        "the first line of {} is empty",
-                        path.display()
-                    ))
-                })?
-                .to_owned()
-            }
-            None => std::env::var(PASSWORD_VARIABLE).unwrap_or_default(),
-        };
+        let password = read_password(flags)?;
         if password.is_empty() && !is_loopback {
             let address = &flags.listen;
             return Err(usage(format_args!(
                 "{address} is not on loopback: give a password with --password-file or {PASSWORD_VARIABLE}"
             )));
         }
-        let identity = identity(flags, !is_loopback || flags.require_tls)?;
-        let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        let fingerprint = identity
-            .as_ref()
-            .and_then(|(chain, _)| Some(hex(digest(&SHA256, chain.first()?).as_ref())));
-        let configure = |(chain, key)| {
-            #[allow(
-                deprecated,
-                reason = "the stores' clients use ring too, and a second provider is a long C build"
-            )]
-            let builder = ServerConfig::builder_with_provider(
-                rustls::crypto::ring::default_provider().into(),
-            );
-            let config = builder
-                .with_safe_default_protocol_versions()?
-                .with_no_client_auth()
-                .with_single_cert(chain, key);
-            config.map(Arc::new)
-        };
-        let tls = identity.map(configure).transpose().map_err(|error| {
-            usage(format_args!(
-                "--tls-cert and --tls-key do not go together: {error}"
-            ))
-        })?;
-        Ok(Self {
+        let mut gate = Self {
             password,
-            tls,
+            tls: None,
             requires_tls: flags.require_tls,
-            fingerprint,
-        })
+            fingerprint: None,
+        };
+        if let Some(identity) = identity(flags, is_loopback)? {
+            gate.fingerprint = identity.fingerprint();
+            gate.tls = Some(identity.into_config()?);
+        }
+        Ok(gate)
     }
 
-    /// All but the last OK.
+    /// Does the login of connection `id`, up to the last OK, which the caller sends.
     pub(super) fn admit(&self, wire: &mut Wire, id: u32) -> Result<Login, Hangup> {
-        // Printable, since clients take a zero for its end.
-        let random = [
-            uuid::Uuid::new_v4().into_bytes(),
-            uuid::Uuid::new_v4().into_bytes(),
-        ]
-        .concat();
-        let mut nonce: Vec<u8> = random[..20].iter().map(|byte| b'0' + byte % 64).collect();
-        nonce.push(0);
-        let (head, tail) = nonce.split_first_chunk::<8>().expect("it has 21 bytes");
-        let offered = if self.tls.is_some() {
-            CAPABILITIES | Capability::CLIENT_SSL
-        } else {
-            CAPABILITIES
-        };
-        let (native, status) = (
-            AuthPlugin::MysqlNativePassword,
-            StatusFlags::SERVER_STATUS_AUTOCOMMIT,
-        );
-        let (version, plugin) = (SERVER_VERSION.as_bytes(), Some(native.as_bytes()));
-        wire.send_value(&HandshakePacket::new(
-            10,
-            version,
-            id,
-            *head,
-            Some(tail),
-            offered,
-            UTF8MB4,
-            status,
-            plugin,
-        ))?;
+        let nonce = new_nonce();
+        let mut offered = CAPABILITIES;
+        if self.tls.is_some() {
+            offered |= Capability::CLIENT_SSL;
+        }
+        send_greeting(wire, id, &nonce, offered)?;
 
-        let mut packet = wire.receive(MAX_LOGIN_BYTES)?;
-        match self
-            .tls
-            .clone()
-            .filter(|_| packet.len() == TLS_REQUEST_BYTES)
-        {
-            Some(tls) => {
-                packet = wire
-                    .start_tls(tls)
-                    .map_err(Hangup::from)
-                    .and_then(|()| wire.receive(MAX_LOGIN_BYTES))?
-            }
-            None if self.requires_tls => {
-                return Err(Hangup::Refused(
-                    Code(3159, "HY000"),
-                    "this server requires TLS".into(),
-                ));
-            }
-            None => {}
-        }
-        // Clients claim what they can do, and send the fields only of what we offered too.
-        let claimed = packet
-            .first_chunk_mut::<4>()
-            .ok_or_else(|| malformed("the login is too short"))?;
-        let agreed = Capability::from_bits_truncate(u32::from_le_bytes(*claimed)) & offered;
-        *claimed = agreed.bits().to_le_bytes();
-        let response = catch_panic(|| ParseBuf(&packet).parse::<HandshakeResponse>(()).ok())
-            .ok()
-            .flatten();
-        let response = response.filter(|_| agreed.contains(Capability::CLIENT_PROTOCOL_41));
-        let response = response.ok_or_else(|| malformed("it is not a login of protocol 4.1"))?;
+        let mut packet = self.receive_response(wire)?;
+        let agreed = keep_offered_capabilities(&mut packet, offered)?;
+        let Some(response) = parse_response(&packet, agreed) else {
+            return Err(malformed("it is not a login of protocol 4.1"));
+        };
+        self.authenticate(wire, &response, &nonce)?;
 
-        let is_sha2 = response.auth_plugin() == Some(&AuthPlugin::CachingSha2Password);
-        let proof = if response
-            .auth_plugin()
-            .is_none_or(|plugin| *plugin == native)
-        {
-            response.scramble_buf().to_vec()
-        } else {
-            let plugin = if is_sha2 {
-                AuthPlugin::CachingSha2Password
-            } else {
-                native
-            };
-            wire.send_value(&AuthSwitchRequest::new(plugin.as_bytes(), &nonce[..]))?;
-            wire.receive(MAX_LOGIN_BYTES)?
+        let database = match response.db_name() {
+            Some(name) if !name.is_empty() => Some(String::from_utf8_lossy(name).into_owned()),
+            _ => None,
         };
-        let (nonce, password) = (&nonce[..20], self.password.as_bytes());
-        let expected = match is_sha2 {
-            true => scramble_sha256(nonce, password).map(Vec::from),
-            false => scramble_native(nonce, password).map(Vec::from),
-        };
-        // A proof holds for one nonce, so the time that this takes gives nothing away. No password has no proof.
-        if response.user() != b"root"
-            || !expected.map_or(proof.is_empty() || proof == [0], |expected| {
-                proof == expected
-            })
-        {
-            let message = format!(
-                "Access denied for user '{:.64}'",
-                String::from_utf8_lossy(response.user())
-            );
-            return Err(Hangup::Refused(Code(1045, "28000"), message));
-        }
-        if is_sha2 && !password.is_empty() {
-            const FAST_AUTHENTICATION_SUCCEEDED: [u8; 2] = [1, 3];
-            wire.send(&FAST_AUTHENTICATION_SUCCEEDED)?;
-        }
         Ok(Login {
-            database: response
-                .db_name()
-                .filter(|name| !name.is_empty())
-                .map(|name| String::from_utf8_lossy(name).into()),
+            database,
             sends_several_statements: agreed.contains(Capability::CLIENT_MULTI_STATEMENTS),
         })
     }
+
+    /// Receives the response to the greeting, under TLS if the client asks for that first.
+    fn receive_response(&self, wire: &mut Wire) -> Result<Vec<u8>, Hangup> {
+        let packet = wire.receive(MAX_LOGIN_BYTES)?;
+        if let Some(tls) = &self.tls
+            && packet.len() == TLS_REQUEST_BYTES
+        {
+            wire.start_tls(tls.clone())?;
+            return wire.receive(MAX_LOGIN_BYTES);
+        }
+        if self.requires_tls {
+            let message = "this server requires TLS".to_owned();
+            return Err(Hangup::Refused(codes::SECURE_TRANSPORT_REQUIRED, message));
+        }
+        Ok(packet)
+    }
+
+    /// Checks the user's name, and the proof that the client knows the password.
+    fn authenticate(
+        &self,
+        wire: &mut Wire,
+        response: &HandshakeResponse,
+        nonce: &[u8],
+    ) -> Result<(), Hangup> {
+        let plugin = response.auth_plugin();
+        let proof = match plugin {
+            None | Some(AuthPlugin::MysqlNativePassword) => response.scramble_buf().to_vec(),
+            Some(AuthPlugin::CachingSha2Password) => {
+                ask_for_proof(wire, AuthPlugin::CachingSha2Password, nonce)?
+            }
+            Some(_) => ask_for_proof(wire, AuthPlugin::MysqlNativePassword, nonce)?,
+        };
+
+        let is_sha2 = plugin == Some(&AuthPlugin::CachingSha2Password);
+        let password = self.password.as_bytes();
+        let expected = if is_sha2 {
+            scramble_sha256(&nonce[..NONCE_BYTES], password).map(Vec::from)
+        } else {
+            scramble_native(&nonce[..NONCE_BYTES], password).map(Vec::from)
+        };
+        let is_proven = match expected {
+            // A proof holds for one nonce, so the time that this comparison takes tells nothing.
+            Some(expected) => proof == expected,
+            // An empty password has no proof.
+            None => proof.is_empty() || proof == [0],
+        };
+        if response.user() != b"root" || !is_proven {
+            let user = String::from_utf8_lossy(response.user());
+            let message = format!("Access denied for user '{user:.64}'");
+            return Err(Hangup::Refused(codes::ACCESS_DENIED_ERROR, message));
+        }
+        if is_sha2 && !password.is_empty() {
+            wire.send(&FAST_AUTHENTICATION_SUCCEEDED)?;
+        }
+        Ok(())
+    }
 }
 
-fn identity(
-    flags: &Flags,
-    is_needed: bool,
-) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
-    if let Some((certificate, key)) = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()) {
-        let unreadable = |path: &std::path::Path, error| {
-            usage(format_args!(
-                "cannot read {} as PEM: {error}",
-                path.display()
-            ))
-        };
-        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-        let chain = chain.map_err(|error| unreadable(certificate, error))?;
-        return Ok(Some((
-            chain,
-            PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?,
-        )));
+fn read_password(flags: &Flags) -> Result<String> {
+    let Some(path) = &flags.password_file else {
+        return Ok(std::env::var(PASSWORD_VARIABLE).unwrap_or_default());
+    };
+    let name = path.display();
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| usage(format_args!("cannot read {name}: {error}")))?;
+    let password = text.lines().next().unwrap_or_default();
+    if password.is_empty() {
+        return Err(usage(format_args!("the first line of {name} is empty")));
     }
-    let made = is_needed
-        .then(|| rcgen::generate_simple_self_signed(["localhost".to_owned()]))
-        .transpose();
-    Ok(made
-        .map_err(Error::internal)?
-        .map(|made| (vec![made.cert.into()], made.signing_key.into())))
+    Ok(password.to_owned())
+}
+
+/// Returns the server's certificate, or `None` if it offers no TLS.
+fn identity(flags: &Flags, is_loopback: bool) -> Result<Option<Identity>> {
+    if let Some(chain_file) = &flags.tls_cert
+        && let Some(key_file) = &flags.tls_key
+    {
+        return Ok(Some(Identity::read(chain_file, key_file)?));
+    }
+    if !is_loopback || flags.require_tls {
+        return Ok(Some(Identity::self_signed()?));
+    }
+    Ok(None)
+}
+
+/// Makes a random nonce and a closing zero. It is printable, since clients take a zero for its end.
+fn new_nonce() -> Vec<u8> {
+    let mut nonce = uuid::Uuid::new_v4().as_bytes().to_vec();
+    nonce.extend_from_slice(uuid::Uuid::new_v4().as_bytes());
+    nonce.truncate(NONCE_BYTES);
+    for byte in &mut nonce {
+        *byte = b'0' + *byte % 64;
+    }
+    nonce.push(0);
+    nonce
+}
+
+fn send_greeting(
+    wire: &mut Wire,
+    id: u32,
+    nonce: &[u8],
+    offered: Capability,
+) -> Result<(), Hangup> {
+    let (nonce_head, nonce_tail) = nonce.split_first_chunk::<8>().expect("it has 21 bytes");
+    let plugin = AuthPlugin::MysqlNativePassword;
+    wire.send_value(&HandshakePacket::new(
+        PROTOCOL_VERSION,
+        SERVER_VERSION.as_bytes(),
+        id,
+        *nonce_head,
+        Some(nonce_tail),
+        offered,
+        UTF8MB4,
+        StatusFlags::SERVER_STATUS_AUTOCOMMIT,
+        Some(plugin.as_bytes()),
+    ))?;
+    Ok(())
+}
+
+/// Clears the capabilities in a response that the server did not offer, and returns the rest.
+///
+/// Clients claim all that they can do, but send the fields only of what both sides can. The parser
+/// goes by the claim.
+fn keep_offered_capabilities(packet: &mut [u8], offered: Capability) -> Result<Capability, Hangup> {
+    let Some(claimed) = packet.first_chunk_mut::<4>() else {
+        return Err(malformed("the login is too short"));
+    };
+    let agreed = Capability::from_bits_truncate(u32::from_le_bytes(*claimed)) & offered;
+    *claimed = agreed.bits().to_le_bytes();
+    Ok(agreed)
+}
+
+fn parse_response(packet: &[u8], agreed: Capability) -> Option<HandshakeResponse<'_>> {
+    if !agreed.contains(Capability::CLIENT_PROTOCOL_41) {
+        return None;
+    }
+    // A panic of the parser means a malformed packet, as its errors do.
+    match catch_panic(|| ParseBuf(packet).parse::<HandshakeResponse>(())) {
+        Ok(Ok(response)) => Some(response),
+        _ => None,
+    }
+}
+
+/// Has the client make its proof anew, with this plugin.
+fn ask_for_proof(wire: &mut Wire, plugin: AuthPlugin, nonce: &[u8]) -> Result<Vec<u8>, Hangup> {
+    wire.send_value(&AuthSwitchRequest::new(plugin.as_bytes(), nonce))?;
+    wire.receive(MAX_LOGIN_BYTES)
 }

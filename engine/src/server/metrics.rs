@@ -1,10 +1,11 @@
-//! `/metrics` in Prometheus's text format, and `/health`.
+//! Serves `/metrics` for Prometheus, and `/health`, over HTTP.
 
-use std::fmt::Write;
 use std::net::TcpListener;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
 use tideload_base::{Error, Result};
 use tideload_catalog::State;
 use tiny_http::{Header, Response};
@@ -12,125 +13,164 @@ use tiny_http::{Header, Response};
 use super::{Server, log};
 use crate::job::Report;
 
-/// Since the server started.
+const PLAIN_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The counts since the server started.
 #[derive(Default)]
 pub(super) struct Totals {
-    finished: AtomicU64,
-    failed: AtomicU64,
-    loaded_rows: AtomicU64,
-    filtered_rows: AtomicU64,
-    input_bytes: AtomicU64,
-    output_bytes: AtomicU64,
-    refusals: AtomicU64,
+    finished: Counter,
+    failed: Counter,
+    loaded_rows: Counter,
+    filtered_rows: Counter,
+    input_bytes: Counter,
+    output_bytes: Counter,
+    refusals: Counter,
 }
 
 impl Totals {
+    /// Counts a load or an insert that has ended. A label that was loaded before counts once.
     pub(super) fn count(&self, report: &Report) {
-        let is_finished = u64::from(report.error.is_none());
-        let amounts = [
-            (&self.finished, is_finished),
-            (&self.failed, 1 - is_finished),
-            (&self.loaded_rows, report.rows.loaded),
-            (&self.filtered_rows, report.rows.filtered),
-            (&self.input_bytes, report.input_bytes * is_finished),
-            (&self.output_bytes, report.output_bytes),
-        ];
-        amounts
-            .into_iter()
-            .filter(|_| !report.replayed)
-            .for_each(|(total, amount)| _ = total.fetch_add(amount, Relaxed));
+        if report.replayed {
+            return;
+        }
+        if report.error.is_none() {
+            self.finished.inc();
+            self.input_bytes.inc_by(report.input_bytes);
+        } else {
+            self.failed.inc();
+        }
+        self.loaded_rows.inc_by(report.rows.loaded);
+        self.filtered_rows.inc_by(report.rows.filtered);
+        self.output_bytes.inc_by(report.output_bytes);
     }
 
+    /// Counts a connection that the server refused or ended.
     pub(super) fn count_refusal(&self) {
-        self.refusals.fetch_add(1, Relaxed);
+        self.refusals.inc();
     }
-}
 
-pub(super) fn answer_all(server: &Server, listener: TcpListener) {
-    let http = match tiny_http::Server::from_listener(listener, None) {
-        Ok(http) => http,
-        Err(error) => return log::failure("metrics_failed", &Error::internal(error)),
-    };
-    let as_text = Header::from_bytes("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-        .expect("it is ASCII");
-    for request in http.incoming_requests() {
-        let answer = match request.url().split('?').next() {
-            Some("/metrics") => metrics(server).map(|text| (200, text)),
-            Some("/health") => server
-                .stop
-                .check()
-                .and(server.engine.cluster().check())
-                .map(|()| (200, "ok\n".into())),
-            _ => Ok((404, "there are /metrics and /health\n".into())),
-        };
-        let (status, text) = answer.unwrap_or_else(|error| (503, format!("{error}\n")));
-        _ = request.respond(
-            Response::from_string(text)
-                .with_status_code(status)
-                .with_header(as_text.clone()),
+    /// The registry adds `_total` to each name, and a full stop to each description.
+    fn register(&self, registry: &mut Registry) {
+        registry.register(
+            "loads_finished",
+            "Loads and inserts that committed",
+            self.finished.clone(),
+        );
+        registry.register(
+            "loads_failed",
+            "Loads and inserts that failed, or were cancelled as they ran",
+            self.failed.clone(),
+        );
+        registry.register("rows_loaded", "Rows committed", self.loaded_rows.clone());
+        registry.register("rows_filtered", "Bad rows", self.filtered_rows.clone());
+        registry.register(
+            "input_bytes",
+            "Source bytes of the loads that committed",
+            self.input_bytes.clone(),
+        );
+        registry.register(
+            "output_bytes",
+            "Bytes of committed files",
+            self.output_bytes.clone(),
+        );
+        registry.register(
+            "clients_refused",
+            "Connections that the server refused or ended",
+            self.refusals.clone(),
         );
     }
 }
 
+/// The answer to an HTTP request.
+struct Page {
+    status: u16,
+    content_type: &'static str,
+    text: String,
+}
+
+impl Page {
+    fn plain(status: u16, text: &str) -> Self {
+        Self {
+            status,
+            content_type: PLAIN_TEXT,
+            text: format!("{text}\n"),
+        }
+    }
+}
+
+/// Answers HTTP requests for as long as the process lives.
+pub(super) fn answer_all(server: &Server, listener: TcpListener) {
+    let http = match tiny_http::Server::from_listener(listener, None) {
+        Ok(http) => http,
+        Err(error) => {
+            log::failure("metrics_failed", &Error::internal(error));
+            return;
+        }
+    };
+    for request in http.incoming_requests() {
+        let page = match page_at(server, request.url()) {
+            Ok(page) => page,
+            Err(error) => Page::plain(503, &error.to_string()),
+        };
+        let content_type =
+            Header::from_bytes("Content-Type", page.content_type).expect("it is ASCII");
+        let response = Response::from_string(page.text)
+            .with_status_code(page.status)
+            .with_header(content_type);
+        if let Err(error) = request.respond(response) {
+            tracing::debug!(%error, "cannot answer an HTTP request");
+        }
+    }
+}
+
+fn page_at(server: &Server, url: &str) -> Result<Page> {
+    let path = url.split('?').next().unwrap_or_default();
+    match path {
+        "/metrics" => Ok(Page {
+            status: 200,
+            content_type: OPEN_METRICS,
+            text: metrics(server)?,
+        }),
+        "/health" => {
+            server.stop.check()?;
+            server.engine.cluster().check()?;
+            Ok(Page::plain(200, "ok"))
+        }
+        _ => Ok(Page::plain(404, "there are /metrics and /health")),
+    }
+}
+
+/// The gauges are read for each request, so each request has a registry of its own.
 fn metrics(server: &Server) -> Result<String> {
-    let (totals, queued, cluster) = (
-        &server.totals,
-        server.engine.warehouse.queued()?,
-        server.engine.cluster(),
+    let queued = server.engine.warehouse.queued()?;
+    let jobs_in = |state: State| queued.iter().filter(|job| job.state == state).count();
+    let is_up = server.engine.cluster().check().is_ok();
+
+    let mut registry = Registry::with_prefix("tideload");
+    registry.register(
+        "cluster_up",
+        "Whether every process is connected",
+        ConstGauge::new(u32::from(is_up)),
     );
-    let jobs = |state| queued.iter().filter(|job| job.state == state).count() as u64;
-    let figures = [
-        (
-            "cluster_up",
-            "Whether every process is connected.",
-            cluster.check().is_ok().into(),
-        ),
-        (
-            "connections",
-            "Open connections.",
-            server.clients.count() as u64,
-        ),
-        ("jobs_pending", "Jobs that wait.", jobs(State::Pending)),
-        ("jobs_loading", "Jobs that run.", jobs(State::Loading)),
-        (
-            "loads_finished_total",
-            "Loads and inserts that committed.",
-            totals.finished.load(Relaxed),
-        ),
-        (
-            "loads_failed_total",
-            "Loads and inserts that failed, or were cancelled as they ran.",
-            totals.failed.load(Relaxed),
-        ),
-        (
-            "rows_loaded_total",
-            "Rows committed.",
-            totals.loaded_rows.load(Relaxed),
-        ),
-        (
-            "rows_filtered_total",
-            "Bad rows.",
-            totals.filtered_rows.load(Relaxed),
-        ),
-        (
-            "input_bytes_total",
-            "Source bytes of the loads that committed.",
-            totals.input_bytes.load(Relaxed),
-        ),
-        (
-            "output_bytes_total",
-            "Bytes of committed files.",
-            totals.output_bytes.load(Relaxed),
-        ),
-        (
-            "clients_refused_total",
-            "Connections that the server refused or ended.",
-            totals.refusals.load(Relaxed),
-        ),
-    ];
-    Ok(figures.iter().fold(String::new(), |mut text, (name, help, value)| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        _ = writeln!(text, "# HELP tideload_{name} {help}\n# TYPE tideload_{name} {kind}\ntideload_{name} {value}");
-        text
-    }))
+    registry.register(
+        "connections",
+        "Open connections",
+        ConstGauge::new(server.clients.count()),
+    );
+    registry.register(
+        "jobs_pending",
+        "Jobs that wait",
+        ConstGauge::new(jobs_in(State::Pending)),
+    );
+    registry.register(
+        "jobs_loading",
+        "Jobs that run",
+        ConstGauge::new(jobs_in(State::Loading)),
+    );
+    server.totals.register(&mut registry);
+
+    let mut text = String::new();
+    encode(&mut text, &registry).map_err(Error::internal)?;
+    Ok(text)
 }

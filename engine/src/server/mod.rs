@@ -1,17 +1,22 @@
-//! `tideload serve`: the engine behind the MySQL protocol, with a queue of loads that outlives its clients.
+//! `tideload serve`: the engine behind the MySQL protocol, with a queue of loads that outlives its
+//! clients.
 
 mod clients;
+mod codes;
+mod columns;
 mod connection;
 mod log;
 mod login;
 mod metrics;
 mod queue;
 mod reply;
+mod statement_log;
+mod tls;
 mod wire;
 mod workers;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,20 +30,24 @@ use self::clients::Clients;
 use self::login::Gate;
 use self::metrics::Totals;
 use self::queue::Queue;
+pub(crate) use self::statement_log::log_statement;
 use crate::cluster::{WorkerFlags, usage};
 use crate::context::{Engine, Interruption};
 use crate::job::{Report, ReportFile};
 
+/// How often a waiting thread looks whether there is something to do.
 const TICK: Duration = Duration::from_millis(100);
 /// How long running statements get to stop. A load survives being cut off after that.
 const STOPPING: Duration = Duration::from_secs(15);
 
+/// The end of the command's help.
 pub(crate) const EXAMPLES: &str = "Examples:
   tideload serve --local-root /data
   mysql -h 127.0.0.1 -P 9030 -u root -e 'SHOW LOAD'
   tideload serve --listen 0.0.0.0:9030 --password-file pass.txt --require-tls --metrics 127.0.0.1:9031
   tideload serve -w 16 -n 4 -p 0 -h hosts.txt    (and -p 1, 2, 3 on the other hosts)";
 
+/// The flags that only `tideload serve` has.
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     /// Where clients connect. Any address but loopback needs a password
@@ -73,59 +82,68 @@ pub(crate) struct Flags {
     metrics: Option<String>,
 }
 
+/// What the server takes from the flags that it shares with the other commands.
+pub(crate) struct Setup {
+    /// The flags that describe the cluster.
+    pub workers: WorkerFlags,
+    /// The folder of the warehouse.
+    pub warehouse: PathBuf,
+    /// The settings that each connection starts with.
+    pub settings: Settings,
+    /// Notes about those settings, for the log.
+    pub notes: Vec<String>,
+    /// Where the report of each load goes.
+    pub reports: ReportFile,
+}
+
 /// What the threads of process 0 share.
 struct Server {
     engine: Arc<Engine>,
-    /// Those that a connection starts with.
+    /// The settings that each connection starts with.
     settings: Settings,
     gate: Gate,
     clients: Clients,
     queue: Queue,
     totals: Totals,
     reports: ReportFile,
-    /// Raised once, as the server stops.
+    /// It is raised once, as the server stops.
     stop: Interruption,
 }
 
-pub(crate) fn serve(
-    flags: &Flags,
-    mut workers: WorkerFlags,
-    directory: &Path,
-    (mut settings, notes): (Settings, Vec<String>),
-    reports: ReportFile,
-) -> Result<()> {
+/// Runs this process of the server, until a signal stops it.
+pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
+    let mut workers = setup.workers;
     workers.forms_again = true;
     if !workers.is_leader() {
         return workers::follow(&workers);
     }
-    notes
-        .iter()
-        .for_each(|note| log::info("note", json!({ "message": note })));
+    for note in &setup.notes {
+        log::info("note", json!({ "message": note }));
+    }
+
     let addresses = resolve("--listen", &flags.listen)?;
-    let gate = Gate::new(
-        flags,
-        addresses.iter().all(|address| address.ip().is_loopback()),
-    )?;
-    let warehouse = Warehouse::open(directory)?;
-    Confinement::new(
+    let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
+    let gate = Gate::new(flags, is_loopback)?;
+    let warehouse = Warehouse::open(&setup.warehouse)?;
+    let confinement = Confinement::new(
         &flags.local_roots,
         warehouse.directory(),
         &flags.trusted_endpoints,
-    )?
-    .impose();
+    )?;
+    confinement.impose();
     let _only_server = warehouse.lock_for_server()?;
     let listener = bind(&addresses)?;
-    let metrics = flags
-        .metrics
-        .as_ref()
-        .map(|address| bind(&resolve("--metrics", address)?))
-        .transpose()?;
+    let metrics_listener = match &flags.metrics {
+        Some(address) => Some(bind(&resolve("--metrics", address)?)?),
+        None => None,
+    };
 
     let signals = Interruption::on_signals()?;
     let _caught = signals.guard();
     let Some(cluster) = workers::form_first(&workers, &signals)? else {
         return Ok(());
     };
+    let mut settings = setup.settings;
     settings.setter = Setter::Client;
     let server = Arc::new(Server {
         engine: Engine::new(warehouse, Arc::new(cluster)),
@@ -137,26 +155,10 @@ pub(crate) fn serve(
         ),
         queue: Queue::default(),
         totals: Totals::default(),
-        reports,
+        reports: setup.reports,
         stop: Interruption::by("the server's stop"),
     });
-    let places = json!({
-        "address": listener.local_addr().ok(),
-        "metrics": metrics.as_ref().and_then(|listener| listener.local_addr().ok()),
-        "warehouse": server.engine.warehouse.directory(),
-        "certificate_sha256": server.gate.fingerprint,
-    });
-    server.spawn("supervisor", move |server| {
-        workers::supervise(server, &workers)
-    })?;
-    server.spawn("dispatcher", queue::dispatch)?;
-    server.spawn("listener", move |server| {
-        connection::accept_all(server, &listener)
-    })?;
-    metrics.into_iter().try_for_each(|listener| {
-        server.spawn("metrics", |server| metrics::answer_all(server, listener))
-    })?;
-    log::info("listening", places);
+    server.start_threads(workers, listener, metrics_listener)?;
 
     while signals.check().is_ok() {
         std::thread::sleep(TICK);
@@ -167,10 +169,12 @@ pub(crate) fn serve(
 }
 
 fn resolve(flag: &str, address: &str) -> Result<Vec<SocketAddr>> {
-    let found = address.to_socket_addrs();
-    found
-        .map(Iterator::collect)
-        .map_err(|error| usage(format_args!("{flag} {address} is not host:port: {error}")))
+    match address.to_socket_addrs() {
+        Ok(addresses) => Ok(addresses.collect()),
+        Err(error) => Err(usage(format_args!(
+            "{flag} {address} is not host:port: {error}"
+        ))),
+    }
 }
 
 fn bind(addresses: &[SocketAddr]) -> Result<TcpListener> {
@@ -179,60 +183,87 @@ fn bind(addresses: &[SocketAddr]) -> Result<TcpListener> {
 }
 
 impl Server {
+    /// Starts the threads that last as long as the server, and logs where it listens.
+    fn start_threads(
+        self: &Arc<Self>,
+        workers: WorkerFlags,
+        listener: TcpListener,
+        metrics_listener: Option<TcpListener>,
+    ) -> Result<()> {
+        let address = listener.local_addr().ok();
+        self.spawn("supervisor", move |server| {
+            workers::supervise(server, &workers)
+        })?;
+        self.spawn("dispatcher", queue::dispatch)?;
+        self.spawn("listener", move |server| {
+            connection::accept_all(server, &listener)
+        })?;
+        let mut metrics_address = None;
+        if let Some(listener) = metrics_listener {
+            metrics_address = listener.local_addr().ok();
+            self.spawn("metrics", |server| metrics::answer_all(server, listener))?;
+        }
+        let facts = json!({
+            "address": address,
+            "metrics": metrics_address,
+            "warehouse": self.engine.warehouse.directory(),
+            "certificate_sha256": self.gate.fingerprint,
+        });
+        log::info("listening", facts);
+        Ok(())
+    }
+
+    /// Does `work` on a new thread, which nothing waits for.
     fn spawn(
         self: &Arc<Self>,
         name: &str,
         work: impl FnOnce(&Arc<Self>) + Send + 'static,
     ) -> Result<()> {
-        let (server, builder) = (
-            self.clone(),
-            std::thread::Builder::new()
-                .name(name.to_owned())
-                .stack_size(STACK_BYTES),
-        );
-        let started = builder.spawn(move || work(&server));
-        started.map(drop).map_err(|error| {
-            Error::new(
+        let server = self.clone();
+        let builder = std::thread::Builder::new()
+            .name(name.to_owned())
+            .stack_size(STACK_BYTES);
+        match builder.spawn(move || work(&server)) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(Error::new(
                 ErrorKind::Unavailable,
                 format_args!("cannot start a thread: {error}"),
-            )
-        })
+            )),
+        }
     }
 
-    /// Of every load and insert that has ended.
+    /// Records the end of a load or an insert in the metrics, the report file and the log.
     fn record(&self, report: &Report) {
-        // The event comes last, so that whoever acts on it finds the report and the metrics.
         self.totals.count(report);
-        self.reports
-            .append(report)
-            .unwrap_or_else(|error| log::failure("report_lost", &error));
-        let Report {
-            job_id,
-            database,
-            label,
-            state,
-            rows,
-            files,
-            seconds,
-            error,
-            replayed,
-            ..
-        } = report;
+        if let Err(error) = self.reports.append(report) {
+            log::failure("report_lost", &error);
+        }
+        // The event comes last, so that whoever acts on it finds the report and the metrics.
         let facts = json!({
-            "job": job_id, "database": database, "label": label, "state": state, "rows": rows, "files": files,
-            "seconds": seconds, "error": error, "replayed": replayed,
+            "job": report.job_id,
+            "database": report.database,
+            "label": report.label,
+            "state": report.state,
+            "rows": report.rows,
+            "files": report.files,
+            "seconds": report.seconds,
+            "error": report.error,
+            "replayed": report.replayed,
         });
         log::info("job_ended", facts);
     }
 
-    /// Running jobs seal what they have, and wait for the next start.
+    /// Stops in good order. Running jobs seal what they have, and wait for the next start.
     fn shut_down(&self) {
         log::info("stopping", json!({}));
         self.stop.set(true);
-        let began = Instant::now();
-        while (self.clients.dismiss_all() > 0 || self.queue.running() > 0)
-            && began.elapsed() < STOPPING
-        {
+        let start = Instant::now();
+        loop {
+            let open_connections = self.clients.dismiss_all();
+            let is_idle = open_connections == 0 && self.queue.running() == 0;
+            if is_idle || start.elapsed() >= STOPPING {
+                break;
+            }
             std::thread::sleep(TICK / 4);
         }
         self.engine.cluster().finish(None);

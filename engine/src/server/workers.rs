@@ -1,6 +1,9 @@
-//! Keeps the server's cluster formed. When one process is lost, all the others drop their dataflows and meet again.
+//! Keeps the server's cluster formed.
+//!
+//! When one process is lost, all the others drop their dataflows and meet again.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -12,8 +15,17 @@ use super::{Server, TICK, log};
 use crate::cluster::{Cluster, WorkerFlags};
 use crate::context::Interruption;
 
-/// Tries until the processes have met. Only the first time is a mismatch between them the end of this one.
-fn form(flags: &WorkerFlags, is_first: bool) -> Result<Cluster> {
+/// Whether this process has been in the cluster before.
+#[derive(Clone, Copy, PartialEq)]
+enum Meeting {
+    /// It has not, so a mismatch with the others is a wrong command line, and ends this process.
+    First,
+    /// It has, so it waits for others that fit.
+    Later,
+}
+
+/// Tries until the processes have met.
+fn form(flags: &WorkerFlags, meeting: Meeting) -> Result<Cluster> {
     loop {
         match Cluster::start(flags) {
             Ok(cluster) => {
@@ -23,17 +35,24 @@ fn form(flags: &WorkerFlags, is_first: bool) -> Result<Cluster> {
                 );
                 return Ok(cluster);
             }
-            Err(error) if is_first && error.kind != ErrorKind::Cluster => return Err(error),
+            Err(error) if meeting == Meeting::First && error.kind != ErrorKind::Cluster => {
+                return Err(error);
+            }
             Err(error) => log::failure("cluster_incomplete", &error),
         }
         std::thread::sleep(Duration::from_millis(fastrand::u64(100..400)));
     }
 }
 
-/// Returns `None` if a signal comes first.
+/// Forms the cluster as the server starts. Returns `None` if a signal comes first.
 pub(super) fn form_first(flags: &WorkerFlags, signals: &Interruption) -> Result<Option<Cluster>> {
-    let (flags, (sender, formed)) = (flags.clone(), channel());
-    std::thread::spawn(move || _ = sender.send(form(&flags, true)));
+    let flags = flags.clone();
+    let (sender, formed) = channel();
+    std::thread::spawn(move || {
+        if sender.send(form(&flags, Meeting::First)).is_err() {
+            tracing::debug!("the server stopped before its cluster had formed");
+        }
+    });
     while signals.check().is_ok() {
         if let Ok(cluster) = formed.recv_timeout(TICK) {
             return cluster.map(Some);
@@ -42,12 +61,15 @@ pub(super) fn form_first(flags: &WorkerFlags, signals: &Interruption) -> Result<
     Ok(None)
 }
 
-/// In process 0.
+/// In process 0, forms a new cluster whenever the last breaks, until the server stops.
 pub(super) fn supervise(server: &Arc<Server>, flags: &WorkerFlags) {
-    while let (Err(error), Ok(())) = (server.engine.cluster().ended(), server.stop.check()) {
+    while let Err(error) = server.engine.cluster().ended() {
+        if server.stop.check().is_err() {
+            return;
+        }
         log::failure("cluster_lost", &error);
         server.engine.cluster().finish(Some(&error));
-        let Ok(cluster) = form(flags, false) else {
+        let Ok(cluster) = form(flags, Meeting::Later) else {
             return;
         };
         server.engine.replace_cluster(cluster);
@@ -55,19 +77,23 @@ pub(super) fn supervise(server: &Arc<Server>, flags: &WorkerFlags) {
     }
 }
 
-/// Any other process outlives process 0, and works for the next. One that `--spawn` started is replaced instead.
+/// Runs a process other than 0. It outlives process 0 and works for the next, unless `--spawn`
+/// started it, in which case the next starts its own.
 pub(super) fn follow(flags: &WorkerFlags) -> Result<()> {
+    // A signal ends this process at once, since it holds nothing that a job cannot do without.
     for signal in [SIGINT, SIGTERM] {
-        // It holds nothing that a job cannot do without.
-        signal_hook::flag::register_conditional_shutdown(signal, 0, Arc::new(true.into()))
+        let always = Arc::new(AtomicBool::new(true));
+        signal_hook::flag::register_conditional_shutdown(signal, 0, always)
             .map_err(Error::internal)?;
     }
     if flags.is_spawned() {
         return Cluster::start(flags)?.follow();
     }
-    let mut is_first = true;
+    let mut meeting = Meeting::First;
     loop {
-        let ended = form(flags, std::mem::take(&mut is_first))?.follow();
-        ended.unwrap_or_else(|error| log::failure("cluster_lost", &error));
+        if let Err(error) = form(flags, meeting)?.follow() {
+            log::failure("cluster_lost", &error);
+        }
+        meeting = Meeting::Later;
     }
 }

@@ -15,4 +15,5 @@ mod library;
 mod manual;
 mod model;
 mod sandbox;
+mod server;
 mod sql_files;
