@@ -1,4 +1,6 @@
-//! Which partition a row belongs to, and which worker writes it. No I/O and no dataflow.
+//! Decides which partition a row belongs to, and which worker writes it.
+//!
+//! This crate does no I/O and knows no dataflow.
 
 pub mod exchange;
 mod hive;

@@ -9,85 +9,182 @@ use serde::{Deserialize, Serialize};
 use crate::transform::{bucket, uuid_bucket};
 use crate::{PartitionKey, Transform, Value};
 
+/// One part of a table's partition key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PartitionField {
+    /// The index of the column that the value comes from.
     pub column: usize,
+    /// The function that is applied to the column's value.
     pub transform: Transform,
 }
 
-type Pair = (u32, u32);
-
+/// Marks a slot of a lookup table whose value has no number yet.
 const UNSEEN: u32 = u32::MAX;
 
 /// Numbers the distinct values of one field.
 #[derive(Default)]
 struct Numbering {
+    /// The value that each number stands for.
     values: Vec<Value>,
+    /// The numbers of all values but text and binary ones.
     others: HashMap<Value, u32>,
+    /// Text and binary values have their own map, so that looking one up needs no copy.
     bytes: HashMap<Vec<u8>, u32>,
+}
+
+struct NumberedField {
+    field: PartitionField,
+    numbering: Numbering,
+}
+
+/// The start of a key, as the numbers of its last value and of all that precedes it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Pair {
+    prefix: u32,
+    value: u32,
+}
+
+/// Numbers the distinct pairs that end with one field.
+#[derive(Default)]
+struct PairNumbering {
+    numbers: HashMap<Pair, u32>,
+    /// The pair that each number stands for.
+    pairs: Vec<Pair>,
+}
+
+impl PairNumbering {
+    #[inline]
+    fn number(&mut self, pair: Pair) -> u32 {
+        *self.numbers.entry(pair).or_insert_with(|| {
+            self.pairs.push(pair);
+            self.pairs.len() as u32 - 1
+        })
+    }
 }
 
 /// Gives each partition a small number, which lasts as long as the partitioner does.
 pub struct Partitioner {
-    fields: Vec<(PartitionField, Numbering)>,
-    /// For each field after the first: the number of (the fields before it, its value).
-    pairs: Vec<(HashMap<Pair, u32>, Vec<Pair>)>,
+    fields: Vec<NumberedField>,
+    /// There is one of these for each field after the first. The last one numbers whole keys.
+    pairings: Vec<PairNumbering>,
     keys: Vec<PartitionKey>,
 }
 
 impl Partitioner {
+    /// Creates a partitioner. Without fields, all rows are in one partition, whose key is empty.
     pub fn new(fields: &[PartitionField]) -> Self {
-        Self {
-            fields: fields
-                .iter()
-                .map(|field| (field.clone(), Numbering::default()))
-                .collect(),
-            pairs: fields.iter().skip(1).map(|_| Default::default()).collect(),
-            keys: if fields.is_empty() {
-                vec![PartitionKey::default()]
-            } else {
-                Vec::new()
-            },
+        let mut partitioner = Self {
+            fields: Vec::new(),
+            pairings: Vec::new(),
+            keys: Vec::new(),
+        };
+        for field in fields {
+            if !partitioner.fields.is_empty() {
+                partitioner.pairings.push(PairNumbering::default());
+            }
+            partitioner.fields.push(NumberedField {
+                field: field.clone(),
+                numbering: Numbering::default(),
+            });
         }
+        if fields.is_empty() {
+            partitioner.keys.push(PartitionKey::default());
+        }
+        partitioner
     }
 
-    /// The keys met so far, by number.
+    /// Returns the keys that have been met so far. A key's index is its number.
     pub fn keys(&self) -> &[PartitionKey] {
         &self.keys
     }
 
-    /// The number of each row's partition.
+    /// Returns the number of each row's partition.
     pub fn assign(&mut self, batch: &RecordBatch) -> Result<Vec<u32>, ArrowError> {
-        let mut fields = self.fields.iter_mut().map(|(field, numbering)| {
-            numbering.assign(batch.column(field.column), field.transform)
-        });
-        let Some(mut numbers) = fields.next().transpose()? else {
+        let Some((first, others)) = self.fields.split_first_mut() else {
             return Ok(vec![0; batch.num_rows()]);
         };
-        for (values, (known, pairs)) in fields.zip(&mut self.pairs) {
-            for (number, value) in numbers.iter_mut().zip(values?) {
-                *number = *known.entry((*number, value)).or_insert_with(|| {
-                    pairs.push((*number, value));
-                    pairs.len() as u32 - 1
+        let mut numbers = first.assign(batch)?;
+        for (field, pairing) in others.iter_mut().zip(&mut self.pairings) {
+            let values = field.assign(batch)?;
+            for (number, value) in numbers.iter_mut().zip(values) {
+                *number = pairing.number(Pair {
+                    prefix: *number,
+                    value,
                 });
             }
         }
-        let count = self
-            .pairs
-            .last()
-            .map_or(self.fields[0].1.values.len(), |(_, pairs)| pairs.len());
-        for mut number in self.keys.len()..count {
-            let mut key = Vec::with_capacity(self.fields.len());
-            for ((_, numbering), (_, pairs)) in self.fields[1..].iter().zip(&self.pairs).rev() {
-                key.push(numbering.values[pairs[number].1 as usize].clone());
-                number = pairs[number].0 as usize;
-            }
-            key.push(self.fields[0].1.values[number].clone());
-            self.keys
-                .push(PartitionKey(key.into_iter().rev().collect()));
+        let partitions = match self.pairings.last() {
+            Some(pairing) => pairing.pairs.len(),
+            None => first.numbering.values.len(),
+        };
+        for number in self.keys.len()..partitions {
+            self.keys.push(self.build_key(number));
         }
         Ok(numbers)
     }
+
+    /// Follows the pairs of a partition from its last field back to its first.
+    fn build_key(&self, mut number: usize) -> PartitionKey {
+        let mut backwards = Vec::with_capacity(self.fields.len());
+        for (field, pairing) in self.fields[1..].iter().zip(&self.pairings).rev() {
+            let pair = pairing.pairs[number];
+            backwards.push(field.numbering.values[pair.value as usize].clone());
+            number = pair.prefix as usize;
+        }
+        backwards.push(self.fields[0].numbering.values[number].clone());
+        PartitionKey(backwards.into_iter().rev().collect())
+    }
+}
+
+impl NumberedField {
+    fn assign(&mut self, batch: &RecordBatch) -> Result<Vec<u32>, ArrowError> {
+        let array = batch.column(self.field.column);
+        self.numbering.assign(array, self.field.transform)
+    }
+}
+
+fn widened<T: ArrowPrimitiveType>(array: &ArrayRef, widen: impl Fn(T::Native) -> i64) -> Vec<i64> {
+    let values = array.as_primitive::<T>().values();
+    values.iter().map(|value| widen(*value)).collect()
+}
+
+/// Returns the bits of a float. All NaNs get the same bits, and so the same partition.
+#[inline]
+fn float_bits(value: f64) -> i64 {
+    let canonical = if value.is_nan() { f64::NAN } else { value };
+    canonical.to_bits() as i64
+}
+
+/// Reads a column as the 64-bit integers that `transform` takes.
+fn integers_of(array: &ArrayRef, transform: Transform) -> Result<Vec<i64>, ArrowError> {
+    let integers = match array.data_type() {
+        DataType::Boolean => array.as_boolean().values().iter().map(i64::from).collect(),
+        DataType::Int32 => widened::<Int32Type>(array, i64::from),
+        DataType::Date32 => widened::<Date32Type>(array, i64::from),
+        DataType::Int64 => widened::<Int64Type>(array, i64::from),
+        DataType::Decimal64(..) => widened::<Decimal64Type>(array, i64::from),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            widened::<TimestampMicrosecondType>(array, i64::from)
+        }
+        DataType::Timestamp(TimeUnit::Nanosecond, _) if transform == Transform::Identity => {
+            widened::<TimestampNanosecondType>(array, i64::from)
+        }
+        // Iceberg puts a time in the same bucket whichever unit it has.
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+            widened::<TimestampNanosecondType>(array, |nanos| nanos.div_euclid(1000))
+        }
+        DataType::Time64(TimeUnit::Microsecond) => {
+            widened::<Time64MicrosecondType>(array, i64::from)
+        }
+        DataType::Float32 => widened::<Float32Type>(array, |value| float_bits(value.into())),
+        DataType::Float64 => widened::<Float64Type>(array, float_bits),
+        other => {
+            return Err(ArrowError::NotYetImplemented(format!(
+                "partitioning by {other}"
+            )));
+        }
+    };
+    Ok(integers)
 }
 
 impl Numbering {
@@ -99,117 +196,85 @@ impl Numbering {
     }
 
     fn number_bytes(&mut self, value: &[u8]) -> u32 {
-        self.bytes.get(value).copied().unwrap_or_else(|| {
-            self.bytes.insert(value.to_vec(), self.values.len() as u32);
-            self.values.push(Value::Bytes(value.to_vec()));
-            self.values.len() as u32 - 1
-        })
+        if let Some(number) = self.bytes.get(value) {
+            return *number;
+        }
+        let number = self.values.len() as u32;
+        self.bytes.insert(value.to_vec(), number);
+        self.values.push(Value::Bytes(value.to_vec()));
+        number
     }
 
+    /// Returns the number of each row's transformed value.
     fn assign(&mut self, array: &ArrayRef, transform: Transform) -> Result<Vec<u32>, ArrowError> {
-        fn widened<T: ArrowPrimitiveType>(
-            array: &ArrayRef,
-            widen: impl Fn(T::Native) -> i64,
-        ) -> Vec<i64> {
-            array
-                .as_primitive::<T>()
-                .values()
-                .iter()
-                .map(|value| widen(*value))
-                .collect()
+        if transform == Transform::Void {
+            return Ok(vec![self.number(Value::Null); array.len()]);
         }
-        let float_bits =
-            |value: f64| if value.is_nan() { f64::NAN } else { value }.to_bits() as i64;
-        let data_type = array.data_type();
-        let mut integers = match data_type {
-            _ if transform == Transform::Void => {
-                return Ok(vec![self.number(Value::Null); array.len()]);
-            }
-            DataType::Boolean => array.as_boolean().values().iter().map(i64::from).collect(),
-            DataType::Int32 => widened::<Int32Type>(array, i64::from),
-            DataType::Date32 => widened::<Date32Type>(array, i64::from),
-            DataType::Int64 => widened::<Int64Type>(array, i64::from),
-            DataType::Decimal64(..) => widened::<Decimal64Type>(array, i64::from),
-            DataType::Timestamp(TimeUnit::Microsecond, _) => {
-                widened::<TimestampMicrosecondType>(array, i64::from)
-            }
-            DataType::Timestamp(TimeUnit::Nanosecond, _) if transform == Transform::Identity => {
-                widened::<TimestampNanosecondType>(array, i64::from)
-            }
-            // Iceberg puts a time in the same bucket whichever unit it has.
-            DataType::Timestamp(TimeUnit::Nanosecond, _) => {
-                widened::<TimestampNanosecondType>(array, |nanos| nanos.div_euclid(1000))
-            }
-            DataType::Time64(TimeUnit::Microsecond) => {
-                widened::<Time64MicrosecondType>(array, i64::from)
-            }
-            DataType::Float32 => widened::<Float32Type>(array, |value| float_bits(value.into())),
-            DataType::Float64 => widened::<Float64Type>(array, float_bits),
-            DataType::Decimal128(..) => {
-                let values = array.as_primitive::<Decimal128Type>().iter();
-                return Ok(values
-                    .map(|value| {
-                        self.number(
-                            value.map_or(Value::Null, |value| transform.apply_to_wide(value)),
-                        )
-                    })
-                    .collect());
-            }
+        match array.data_type() {
+            DataType::Decimal128(..) => Ok(self.assign_wide(array, transform)),
             DataType::Utf8 => {
-                return Ok(self.assign_bytes(
-                    array
-                        .as_string::<i32>()
-                        .iter()
-                        .map(|text| text.map(str::as_bytes)),
-                    transform,
-                    true,
-                ));
+                let texts = array.as_string::<i32>().iter();
+                let values = texts.map(|text| text.map(str::as_bytes));
+                Ok(self.assign_bytes(values, transform, true))
             }
             DataType::Binary => {
-                return Ok(self.assign_bytes(array.as_binary::<i32>().iter(), transform, false));
+                Ok(self.assign_bytes(array.as_binary::<i32>().iter(), transform, false))
             }
-            DataType::Dictionary(..) => {
-                let dictionary = array.as_dictionary::<UInt16Type>();
-                let entries = self.assign(dictionary.values(), transform)?;
-                let codes = dictionary.keys().iter();
-                return Ok(codes
-                    .map(|code| {
-                        code.map_or_else(
-                            || self.number(Value::Null),
-                            |code| entries[usize::from(code)],
-                        )
-                    })
-                    .collect());
-            }
-            other => {
-                return Err(ArrowError::NotYetImplemented(format!(
-                    "partitioning by {other}"
-                )));
-            }
+            DataType::Dictionary(..) => self.assign_dictionary(array, transform),
+            _ => self.assign_narrow(array, transform),
+        }
+    }
+
+    fn assign_wide(&mut self, array: &ArrayRef, transform: Transform) -> Vec<u32> {
+        let number = |value: Option<i128>| match value {
+            Some(unscaled) => self.number(transform.apply_to_wide(unscaled)),
+            None => self.number(Value::Null),
         };
-        transform.apply_to_integers(
-            &mut integers,
-            matches!(data_type, DataType::Timestamp(..)),
-            matches!(data_type, DataType::Decimal64(..)),
-        );
+        let decimals = array.as_primitive::<Decimal128Type>();
+        decimals.iter().map(number).collect()
+    }
+
+    fn assign_dictionary(
+        &mut self,
+        array: &ArrayRef,
+        transform: Transform,
+    ) -> Result<Vec<u32>, ArrowError> {
+        let dictionary = array.as_dictionary::<UInt16Type>();
+        let entries = self.assign(dictionary.values(), transform)?;
+        let number = |code: Option<u16>| match code {
+            Some(code) => entries[usize::from(code)],
+            None => self.number(Value::Null),
+        };
+        Ok(dictionary.keys().iter().map(number).collect())
+    }
+
+    /// Numbers a column whose values fit in 64 bits.
+    fn assign_narrow(
+        &mut self,
+        array: &ArrayRef,
+        transform: Transform,
+    ) -> Result<Vec<u32>, ArrowError> {
+        let mut integers = integers_of(array, transform)?;
+        let is_time = matches!(array.data_type(), DataType::Timestamp(..));
+        let is_decimal = matches!(array.data_type(), DataType::Decimal64(..));
+        transform.apply_to_integers(&mut integers, is_time, is_decimal);
         let mut numbers = self.assign_integers(&integers);
-        if let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) {
+        if let Some(nulls) = array.nulls()
+            && nulls.null_count() > 0
+        {
             let null = self.number(Value::Null);
-            (!nulls.inner())
-                .set_indices()
-                .for_each(|row| numbers[row] = null);
+            let is_null = !nulls.inner();
+            for row in is_null.set_indices() {
+                numbers[row] = null;
+            }
         }
         Ok(numbers)
     }
 
     fn assign_integers(&mut self, values: &[i64]) -> Vec<u32> {
         let least = values.iter().copied().min().unwrap_or(0);
-        let range = values
-            .iter()
-            .copied()
-            .max()
-            .unwrap_or(0)
-            .wrapping_sub(least) as u64;
+        let greatest = values.iter().copied().max().unwrap_or(0);
+        let range = greatest.wrapping_sub(least) as u64;
         if range > 4 * values.len() as u64 {
             return values
                 .iter()
@@ -263,32 +328,65 @@ mod tests {
             .unwrap()
             .transform(array.clone())
             .unwrap();
-        let value = |row| match result.data_type() {
-            _ if result.is_null(row) => Value::Null,
-            DataType::Utf8 => Value::Bytes(result.as_string::<i32>().value(row).into()),
+        (0..result.len())
+            .map(|row| value_at(&result, row))
+            .collect()
+    }
+
+    fn value_at(array: &ArrayRef, row: usize) -> Value {
+        if array.is_null(row) {
+            return Value::Null;
+        }
+        match array.data_type() {
+            DataType::Utf8 => Value::Bytes(array.as_string::<i32>().value(row).into()),
             DataType::Decimal128(..) => {
-                Value::Wide(result.as_primitive::<Decimal128Type>().value(row))
+                Value::Wide(array.as_primitive::<Decimal128Type>().value(row))
             }
-            _ => Value::Int(
-                cast(&result.slice(row, 1), &DataType::Int64)
-                    .unwrap()
-                    .as_primitive::<Int64Type>()
-                    .value(0),
-            ),
-        };
-        (0..result.len()).map(value).collect()
+            _ => {
+                let integer = cast(&array.slice(row, 1), &DataType::Int64).unwrap();
+                Value::Int(integer.as_primitive::<Int64Type>().value(0))
+            }
+        }
+    }
+
+    /// Returns integers of many magnitudes below `limit`, of which about a tenth are NULL.
+    fn random_integers(random: &mut fastrand::Rng, limit: i64) -> Int64Array {
+        let mut values = Vec::new();
+        for _ in 0..500 {
+            if random.u8(..10) == 0 {
+                values.push(None);
+            } else {
+                values.push(Some(random.i64(-limit..limit) >> random.u32(..20)));
+            }
+        }
+        Int64Array::from(values)
+    }
+
+    /// Partitions by one transform of each of the columns `sources`, and compares the keys.
+    fn check(batch: &RecordBatch, sources: &[usize], transform: Transform, theirs: Theirs) {
+        let fields: Vec<_> = sources
+            .iter()
+            .map(|&column| PartitionField { column, transform })
+            .collect();
+        let mut partitioner = Partitioner::new(&fields);
+        let numbers = partitioner.assign(batch).unwrap();
+        for (field, column) in sources.iter().enumerate() {
+            let ours: Vec<_> = numbers
+                .iter()
+                .map(|number| partitioner.keys()[*number as usize].0[field].clone())
+                .collect();
+            assert_eq!(
+                ours,
+                their_values(batch.column(*column), theirs),
+                "{transform} of column {column}"
+            );
+        }
     }
 
     #[test]
     fn keys_agree_with_the_iceberg_crate() {
         let mut random = fastrand::Rng::with_seed(3);
-        let mut integers = |limit: i64| {
-            (0..500)
-                .map(|_| {
-                    (random.u8(..10) > 0).then(|| random.i64(-limit..limit) >> random.u32(..20))
-                })
-                .collect::<Int64Array>()
-        };
+        let mut integers = |limit| random_integers(&mut random, limit);
         let words: StringArray = integers(1 << 30)
             .iter()
             .map(|value| value.map(|value| format!("{value}æ").replace('1', "ø")))
@@ -296,7 +394,8 @@ mod tests {
         let columns: [ArrayRef; 5] = [
             Arc::new(integers(1 << 60)),
             Arc::new(integers(700_000).unary::<_, Date32Type>(|days| days as i32)),
-            // The crate puts the last second before a midnight of the past in the next day, so none is offered.
+            // The crate puts the last second before a midnight of the past in the next day, so
+            // none is offered.
             Arc::new(
                 integers(1 << 30)
                     .unary::<_, TimestampMicrosecondType>(|minutes| minutes * 60_000_000),
@@ -311,37 +410,22 @@ mod tests {
         ];
         let batch =
             RecordBatch::try_from_iter(columns.iter().map(|column| ("", column.clone()))).unwrap();
-        let cases = [
-            (
-                &[0, 1, 2, 3, 4][..],
-                Transform::Bucket(7),
-                Theirs::Bucket(7),
-            ),
-            (&[0, 3, 4], Transform::Truncate(3), Theirs::Truncate(3)),
-            (&[0, 1, 3, 4], Transform::Identity, Theirs::Identity),
-            (&[1, 2], Transform::Year, Theirs::Year),
-            (&[1, 2], Transform::Month, Theirs::Month),
-            (&[1, 2], Transform::Day, Theirs::Day),
-            (&[2], Transform::Hour, Theirs::Hour),
-        ];
-        for (sources, transform, theirs) in cases {
-            let fields: Vec<_> = sources
-                .iter()
-                .map(|&column| PartitionField { column, transform })
-                .collect();
-            let mut partitioner = Partitioner::new(&fields);
-            let numbers = partitioner.assign(&batch).unwrap();
-            for (field, column) in sources.iter().enumerate() {
-                let ours: Vec<_> = numbers
-                    .iter()
-                    .map(|number| partitioner.keys()[*number as usize].0[field].clone())
-                    .collect();
-                assert_eq!(
-                    ours,
-                    their_values(&columns[*column], theirs),
-                    "{transform} of column {column}"
-                );
-            }
-        }
+        check(
+            &batch,
+            &[0, 1, 2, 3, 4],
+            Transform::Bucket(7),
+            Theirs::Bucket(7),
+        );
+        check(
+            &batch,
+            &[0, 3, 4],
+            Transform::Truncate(3),
+            Theirs::Truncate(3),
+        );
+        check(&batch, &[0, 1, 3, 4], Transform::Identity, Theirs::Identity);
+        check(&batch, &[1, 2], Transform::Year, Theirs::Year);
+        check(&batch, &[1, 2], Transform::Month, Theirs::Month);
+        check(&batch, &[1, 2], Transform::Day, Theirs::Day);
+        check(&batch, &[2], Transform::Hour, Theirs::Hour);
     }
 }

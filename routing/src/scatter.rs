@@ -1,6 +1,9 @@
-//! Sorts a batch by destination and partition. This is the only copy of a row between parse and encode: sinks keep
-//! the pieces as they are.
+//! Sorts a batch by destination and partition.
+//!
+//! This is the only copy of a row between parsing and encoding, since sinks keep the pieces as they
+//! are.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
@@ -11,20 +14,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::PartitionKey;
 
-/// A run of this many rows gets a batch of its own, so that its memory is freed as soon as it is encoded.
+/// A run of this many rows gets a batch of its own, so that its memory is freed as soon as it is
+/// encoded.
 const OWN_BATCH_ROWS: u32 = 2048;
 
 /// Consecutive rows of one partition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
+    /// The partition that the rows belong to.
     pub key: PartitionKey,
+    /// The number of rows.
     pub rows: u32,
 }
 
 /// A batch, and the runs that make it up.
 #[derive(Clone, Debug)]
 pub struct Rows {
+    /// The rows of all the runs.
     pub batch: RecordBatch,
+    /// The runs, in the order in which the batch holds them.
     pub runs: Vec<Run>,
 }
 
@@ -35,13 +43,36 @@ pub struct Tallied<'a> {
     counts: Vec<u32>,
 }
 
+/// A partition and where it goes. The derived order compares the fields from top to bottom.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Placed<D> {
+    destination: D,
+    has_own_batch: bool,
+    number: usize,
+}
+
+impl<D: PartialEq> Placed<D> {
+    fn shares_batch_with(&self, other: &Self) -> bool {
+        self.destination == other.destination && !self.has_own_batch && !other.has_own_batch
+    }
+}
+
+/// A piece of the batch, while its columns are being copied.
+struct Piece<D> {
+    destination: D,
+    runs: Vec<Run>,
+    /// The index of each of its rows in the batch.
+    rows: UInt32Array,
+    columns: Vec<ArrayRef>,
+}
+
 impl<'a> Tallied<'a> {
-    /// `numbers` has each row's index into `keys`.
+    /// Counts the rows of each partition. `numbers` has each row's index into `keys`.
     pub fn new(numbers: Vec<u32>, keys: &'a [PartitionKey]) -> Self {
         let mut counts = vec![0u32; keys.len()];
-        numbers
-            .iter()
-            .for_each(|number| counts[*number as usize] += 1);
+        for number in &numbers {
+            counts[*number as usize] += 1;
+        }
         Self {
             numbers,
             keys,
@@ -49,7 +80,7 @@ impl<'a> Tallied<'a> {
         }
     }
 
-    /// The number and the rows of each partition that has any.
+    /// Yields the number of each partition that has rows, and how many it has.
     pub fn present(&self) -> impl Iterator<Item = (usize, u32)> {
         self.counts
             .iter()
@@ -58,101 +89,111 @@ impl<'a> Tallied<'a> {
             .filter(|(_, count)| *count > 0)
     }
 
-    /// The same, with keys for numbers.
+    /// Returns the key of each partition that has rows, and how many it has.
     pub fn runs(&self) -> Vec<(&'a PartitionKey, u32)> {
         self.present()
             .map(|(number, rows)| (&self.keys[number], rows))
             .collect()
     }
 
-    /// `destinations` has one for each of [`Self::runs`]. Rows of a partition keep their order.
+    /// Splits the batch into pieces, and returns each with its destination. `destinations` has one
+    /// for each of [`Self::runs`]. The rows of a partition keep their order.
     pub fn scatter<D: Copy + Ord>(
         &self,
         batch: &RecordBatch,
         destinations: &[D],
     ) -> Result<Vec<(D, Rows)>, ArrowError> {
-        let Self {
-            numbers,
-            keys,
-            counts,
-        } = self;
-        let present = self.present().zip(destinations);
-        let mut placed: Vec<(D, bool, usize)> = present
-            .map(|((number, count), destination)| (*destination, count >= OWN_BATCH_ROWS, number))
-            .collect();
+        let mut placed = Vec::with_capacity(destinations.len());
+        for ((number, count), destination) in self.present().zip(destinations) {
+            placed.push(Placed {
+                destination: *destination,
+                has_own_batch: count >= OWN_BATCH_ROWS,
+                number,
+            });
+        }
         placed.sort_unstable();
-        let run = |&(.., number): &(D, bool, usize)| Run {
-            key: keys[number].clone(),
-            rows: counts[number],
-        };
         if let [only] = &placed[..] {
-            return Ok(vec![(
-                only.0,
-                Rows {
-                    batch: batch.clone(),
-                    runs: vec![run(only)],
-                },
-            )]);
+            let rows = Rows {
+                batch: batch.clone(),
+                runs: vec![self.run(only.number)],
+            };
+            return Ok(vec![(only.destination, rows)]);
         }
 
-        let (mut next, mut total) = (vec![0u32; keys.len()], 0);
-        for (.., number) in &placed {
-            next[*number] = total;
-            total += counts[*number];
-        }
-        let mut order = vec![0u32; numbers.len()];
-        for (row, number) in (0..).zip(numbers) {
-            order[next[*number as usize] as usize] = row;
-            next[*number as usize] += 1;
-        }
-        let (order, mut start) = (UInt32Array::from(order), 0);
+        let order = self.row_order(&placed);
+        let mut start = 0;
         let mut pieces = Vec::new();
-        for group in placed.chunk_by(|one, other| one.0 == other.0 && !one.1 && !other.1) {
-            let runs: Vec<Run> = group.iter().map(run).collect();
+        for group in placed.chunk_by(Placed::shares_batch_with) {
+            let runs: Vec<Run> = group.iter().map(|placed| self.run(placed.number)).collect();
             let rows = runs.iter().map(|run| run.rows as usize).sum();
-            pieces.push((
-                group[0].0,
+            pieces.push(Piece {
+                destination: group[0].destination,
                 runs,
-                order.slice(start, rows),
-                Vec::with_capacity(batch.num_columns()),
-            ));
+                rows: order.slice(start, rows),
+                columns: Vec::with_capacity(batch.num_columns()),
+            });
             start += rows;
         }
-        // Column by column, so that each is read from the cache for all its pieces.
+        // The copy goes column by column, so that a column stays in the cache for all its pieces.
         for column in batch.columns() {
-            for (.., rows, columns) in &mut pieces {
-                columns.push(column.as_string_opt().map_or_else(
-                    || take(column, rows, None),
-                    |text| Ok(take_text(text, rows.values())),
-                )?);
+            for piece in &mut pieces {
+                piece.columns.push(take_rows(column, &piece.rows)?);
             }
         }
-        let finish = |(destination, runs, _, columns)| {
-            Ok((
-                destination,
-                Rows {
-                    batch: RecordBatch::try_new(batch.schema(), columns)?,
-                    runs,
-                },
-            ))
-        };
-        pieces.into_iter().map(finish).collect()
+        let mut scattered = Vec::with_capacity(pieces.len());
+        for piece in pieces {
+            let rows = Rows {
+                batch: RecordBatch::try_new(batch.schema(), piece.columns)?,
+                runs: piece.runs,
+            };
+            scattered.push((piece.destination, rows));
+        }
+        Ok(scattered)
+    }
+
+    fn run(&self, number: usize) -> Run {
+        Run {
+            key: self.keys[number].clone(),
+            rows: self.counts[number],
+        }
+    }
+
+    /// Returns the indices of all rows, with their partitions in the order of `placed`. This is a
+    /// counting sort.
+    fn row_order<D>(&self, placed: &[Placed<D>]) -> UInt32Array {
+        let mut next_slot = vec![0u32; self.keys.len()];
+        let mut total = 0;
+        for partition in placed {
+            next_slot[partition.number] = total;
+            total += self.counts[partition.number];
+        }
+        let mut order = vec![0u32; self.numbers.len()];
+        for (row, number) in self.numbers.iter().enumerate() {
+            let slot = &mut next_slot[*number as usize];
+            order[*slot as usize] = row as u32;
+            *slot += 1;
+        }
+        UInt32Array::from(order)
     }
 }
 
-/// Arrow's `take` calls `memcpy` for each value. Short values are quicker as copies of one fixed size.
+fn take_rows(column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef, ArrowError> {
+    match column.as_string_opt() {
+        Some(text) => Ok(take_text(text, rows.values())),
+        None => take(column, rows, None),
+    }
+}
+
+/// Copies some rows of a text column. Arrow's `take` calls `memcpy` for each value, but short
+/// values are quicker as copies of one fixed size.
 fn take_text(text: &StringArray, rows: &[u32]) -> ArrayRef {
-    let (data, offsets) = (text.value_data(), text.value_offsets());
-    let span = |row: &u32| {
-        (
-            offsets[*row as usize] as usize,
-            offsets[*row as usize + 1] as usize,
-        )
-    };
-    let lengths =
-        OffsetBuffer::<i32>::from_lengths(rows.iter().map(span).map(|(start, end)| end - start));
+    let data = text.value_data();
+    let offsets = text.value_offsets();
+    let span = |row: &u32| offsets[*row as usize] as usize..offsets[*row as usize + 1] as usize;
+    let value_lengths = rows.iter().map(span).map(|span| span.end - span.start);
+    let lengths = OffsetBuffer::<i32>::from_lengths(value_lengths);
     let mut bytes = Vec::with_capacity(lengths[rows.len()] as usize + 64);
-    for (start, end) in rows.iter().map(span) {
+    for Range { start, end } in rows.iter().map(span) {
         let length = bytes.len() + end - start;
         match data[start..].first_chunk::<64>() {
             Some(chunk) if end - start <= 64 => bytes.extend_from_slice(chunk),
@@ -163,7 +204,8 @@ fn take_text(text: &StringArray, rows: &[u32]) -> ArrayRef {
     let nulls = text
         .nulls()
         .map(|nulls| NullBuffer::from_iter(rows.iter().map(|row| nulls.is_valid(*row as usize))));
-    // SAFETY: the offsets are the running lengths of the values copied, each of which was a whole UTF-8 string.
+    // SAFETY: the offsets are the running lengths of the values copied, each of which was a whole
+    // UTF-8 string.
     Arc::new(unsafe { StringArray::new_unchecked(lengths, bytes.into(), nulls) })
 }
 
@@ -178,9 +220,15 @@ mod tests {
         let numbers: Vec<u32> = (0..6000)
             .map(|_| if random.bool() { 3 } else { random.u32(..9) })
             .collect();
-        let text: StringArray = (0..6000)
-            .map(|row| (row % 11 > 0).then(|| format!("{row}{}", "ø".repeat(row % 40))))
-            .collect();
+        let mut texts = Vec::new();
+        for row in 0..6000 {
+            if row % 11 == 0 {
+                texts.push(None);
+            } else {
+                texts.push(Some(format!("{row}{}", "ø".repeat(row % 40))));
+            }
+        }
+        let text = StringArray::from(texts);
         let batch = RecordBatch::try_from_iter([("text", Arc::new(text) as ArrayRef)]).unwrap();
         let keys: Vec<_> = (0..10)
             .map(|value| PartitionKey([Value::Int(value)].into()))

@@ -6,19 +6,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::Value;
 
+/// The function that turns a column's value into a partition value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Transform {
+    /// The value itself.
     Identity,
+    /// The value's hash, modulo this number of buckets.
     Bucket(u32),
-    /// What `Bucket` is run as on a UUID, which batches carry as text and Iceberg hashes as 16 bytes. No table's
-    /// definition holds it.
+    /// The form in which `Bucket` runs on a UUID, which batches carry as text and Iceberg hashes as
+    /// 16 bytes. No table's definition holds it.
     BucketOfUuid(u32),
+    /// A number rounded down to a multiple of this width, or a text cut to this length.
     Truncate(u32),
+    /// The years since 1970.
     Year,
+    /// The months since January 1970.
     Month,
+    /// The days since 1 January 1970.
     Day,
+    /// The hours since the start of 1970.
     Hour,
-    /// Always NULL: what another engine leaves of a dropped field.
+    /// Always NULL. Another engine leaves this in place of a dropped field.
     Void,
 }
 
@@ -37,51 +45,52 @@ fn scramble(word: u32) -> u32 {
         .wrapping_mul(0x1b87_3593)
 }
 
-/// MurmurHash3, x86, 32 bits, seed 0.
+/// Returns the 32-bit x86 MurmurHash3 of some bytes, with seed 0, as Iceberg's buckets use it.
 #[inline(always)]
 pub fn murmur3(bytes: &[u8]) -> u32 {
     murmur3_with(bytes, 0, u32::from)
 }
 
-/// `widen` reads each of the bytes after the last whole word.
+/// Returns the MurmurHash3 of some bytes. `widen` reads each byte after the last whole word.
 #[inline(always)]
 pub(crate) fn murmur3_with(bytes: &[u8], seed: u32, widen: impl Fn(u8) -> u32) -> u32 {
     let (words, rest) = bytes.as_chunks::<4>();
-    let hash = words.iter().fold(seed, |hash, word| {
-        (hash ^ scramble(u32::from_le_bytes(*word)))
+    let mut hash = seed;
+    for word in words {
+        hash ^= scramble(u32::from_le_bytes(*word));
+        hash = hash
             .rotate_left(13)
             .wrapping_mul(5)
-            .wrapping_add(0xe654_6b64)
-    });
-    let hash =
-        hash ^ scramble(
-            rest.iter()
-                .rev()
-                .fold(0, |word, byte| word << 8 ^ widen(*byte)),
-        ) ^ bytes.len() as u32;
+            .wrapping_add(0xe654_6b64);
+    }
+    let mut last_word = 0;
+    for byte in rest.iter().rev() {
+        last_word = (last_word << 8) ^ widen(*byte);
+    }
+    let hash = hash ^ scramble(last_word) ^ bytes.len() as u32;
     let hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
     let hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
     hash ^ hash >> 16
 }
 
+/// Returns the Iceberg bucket of a value's bytes.
 #[inline(always)]
 pub(crate) fn bucket(bytes: &[u8], buckets: u32) -> i64 {
     ((murmur3(bytes) & 0x7fff_ffff) % buckets).into()
 }
 
-/// `text` is 32 hexadecimal digits and some hyphens.
+/// Returns the bucket of a UUID whose text is 32 hexadecimal digits and some hyphens.
 pub(crate) fn uuid_bucket(text: &[u8], buckets: u32) -> i64 {
     let mut bits: u128 = 0;
-    for digit in text
-        .iter()
-        .filter_map(|letter| char::from(*letter).to_digit(16))
-    {
-        bits = bits << 4 | u128::from(digit);
+    for letter in text {
+        if let Some(digit) = char::from(*letter).to_digit(16) {
+            bits = bits << 4 | u128::from(digit);
+        }
     }
     bucket(&bits.to_be_bytes(), buckets)
 }
 
-/// A decimal hashes as the fewest big-endian bytes that hold it with its sign.
+/// Calls `hash` with the fewest big-endian bytes that hold a decimal and its sign.
 pub(crate) fn with_decimal_bytes<T>(unscaled: i128, hash: impl FnOnce(&[u8]) -> T) -> T {
     let spare_bits = (unscaled ^ unscaled >> 127).leading_zeros() - 1;
     hash(&unscaled.to_be_bytes()[spare_bits as usize / 8..])
@@ -91,24 +100,35 @@ pub(crate) fn decimal_bucket(unscaled: i128, buckets: u32) -> i64 {
     with_decimal_bytes(unscaled, |bytes| bucket(bytes, buckets))
 }
 
-/// Months since January 1970.
+/// Converts days since 1 January 1970 to months since then.
 #[inline(always)]
 fn month_of(days: i64) -> i64 {
-    // Years are counted from 1 March of the year -400, so that the leap day is last and nothing is negative.
+    // Years are counted from 1 March of the year -400, so that the leap day is last and nothing is
+    // negative.
     let quarter_days = 4 * (days + 719_468 + 146_097) as u64 + 3;
-    let (century, in_century) = (quarter_days / 146_097, (quarter_days % 146_097) | 3);
-    let (year, day) = (100 * century + in_century / 1461, in_century % 1461 / 4);
+    let century = quarter_days / 146_097;
+    let in_century = (quarter_days % 146_097) | 3;
+    let year = 100 * century + in_century / 1461;
+    let day = in_century % 1461 / 4;
     (year * 12 + (5 * day + 2) / 153 + 2) as i64 - (1970 + 400) * 12
+}
+
+/// Brings a day into the range that `month_of` takes. The slot of a NULL may hold any number.
+#[inline(always)]
+fn clamp_days(days: i64) -> i64 {
+    days.clamp(-800_000, 3_000_000)
+}
+
+/// Replaces each value with its transform.
+fn each(values: &mut [i64], transform: impl Fn(i64) -> i64) {
+    for value in values {
+        *value = transform(*value);
+    }
 }
 
 impl Transform {
     /// Transforms integers, dates (in days) or times (in microseconds) in place.
     pub(crate) fn apply_to_integers(self, values: &mut [i64], is_time: bool, is_decimal: bool) {
-        fn each(values: &mut [i64], transform: impl Fn(i64) -> i64) {
-            values
-                .iter_mut()
-                .for_each(|value| *value = transform(*value));
-        }
         if is_time && matches!(self, Self::Year | Self::Month | Self::Day) {
             each(values, |micros| micros.div_euclid(24 * MICROS_PER_HOUR));
         }
@@ -121,15 +141,13 @@ impl Transform {
             Self::Truncate(width) => each(values, |value| {
                 value.wrapping_sub(value.rem_euclid(width.into()))
             }),
-            // The slot of a NULL may hold anything.
-            Self::Year => each(values, |days| {
-                month_of(days.clamp(-800_000, 3_000_000)).div_euclid(12)
-            }),
-            Self::Month => each(values, |days| month_of(days.clamp(-800_000, 3_000_000))),
+            Self::Year => each(values, |days| month_of(clamp_days(days)).div_euclid(12)),
+            Self::Month => each(values, |days| month_of(clamp_days(days))),
             Self::Hour => each(values, |micros| micros.div_euclid(MICROS_PER_HOUR)),
         }
     }
 
+    /// Transforms the unscaled value of a wide decimal.
     pub(crate) fn apply_to_wide(self, unscaled: i128) -> Value {
         match self {
             Self::Bucket(buckets) => Value::Int(decimal_bucket(unscaled, buckets)),
@@ -138,11 +156,12 @@ impl Transform {
         }
     }
 
-    /// Identity and truncate, on text (by characters) or bytes.
+    /// Applies `Identity` or `Truncate`. Text is cut by characters, and binary values by bytes.
     pub(crate) fn prefix(self, value: &[u8], is_text: bool) -> &[u8] {
         let Self::Truncate(width) = self else {
             return value;
         };
+        // In UTF-8, a byte of the form 10xxxxxx continues a character.
         let mut starts = (0..value.len()).filter(|at| !is_text || value[*at] & 0xc0 != 0x80);
         &value[..starts.nth(width as usize).unwrap_or(value.len())]
     }
@@ -154,7 +173,7 @@ mod tests {
 
     use super::*;
 
-    /// From the Iceberg specification, appendix B.
+    /// The values are from the Iceberg specification, appendix B.
     #[test]
     fn published_hash_vectors() {
         let long = |value: i64| murmur3(&value.to_le_bytes()) as i32;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tideload_base::{Error, Result, catch_panic};
 use tideload_formats::narrow::{Coder, narrow};
-use tideload_routing::exchange::{Driver, Facts, Letter, Placement};
+use tideload_routing::exchange::{Driver, Facts, Letter, Placement, Topology};
 use tideload_routing::{PartitionKey, Partitioner, Tallied};
 use timely::dataflow::operators::Capability;
 
@@ -85,13 +85,13 @@ impl TableRouter {
         };
         let (plan, threads) = (&flow.job.plan, flow.job.resources.threads);
         let readers = plan.splits.len().min(plan.scanners * threads);
-        let shape = [
-            flow.worker,
-            threads * flow.job.resources.processes,
+        let shape = Topology {
+            worker: flow.worker,
+            workers: threads * flow.job.resources.processes,
             threads,
-            plan.scanners,
+            scanners: plan.scanners,
             readers,
-        ];
+        };
         let definition = plan.settings.strategy()?;
         let inputs = plan
             .inputs

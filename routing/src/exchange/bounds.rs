@@ -3,58 +3,69 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-/// Lower bounds of a load's counts. All but `files` hold for strategies that send each partition's rows, as rows, to
-/// one worker: more files, or stitching, can beat them.
+/// Lower bounds of a load's counts. All but `files` hold for strategies that send each partition's
+/// rows, as rows, to one worker. More files, or stitching, can beat them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Bounds {
-    /// What the target size requires, in each partition and epoch.
+    /// The number of files that the target size requires, summed over partitions and epochs.
     pub files: u64,
-    /// The largest partition over a worker's fair share, or 1.
+    /// The largest partition divided by a worker's fair share, and at least 1.
     pub imbalance: f64,
-    /// If each partition went to the worker that read most of it.
+    /// The bytes that would move if each partition went to the worker that read most of it.
     pub bytes_between_workers: u64,
-    /// If each partition went to the process that read most of it.
+    /// The bytes that would move if each partition went to the process that read most of it.
     pub bytes_between_processes: u64,
 }
 
 /// Sums what the workers read of the partitions of one epoch.
 #[derive(Default)]
 pub struct Reads {
-    /// By the hash of a partition: all its bytes, the most on one worker, and the most in one process.
-    partitions: HashMap<u64, [u64; 3]>,
-    in_process: HashMap<(u64, usize), u64>,
+    /// What was read of each partition, by the hash of its key.
+    partitions: HashMap<u64, PartitionReads>,
+    in_process: HashMap<PartitionInProcess, u64>,
+}
+
+/// The bytes that were read of one partition.
+#[derive(Default)]
+struct PartitionReads {
+    total: u64,
+    most_by_one_worker: u64,
+    most_by_one_process: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct PartitionInProcess {
+    partition: u64,
+    process: usize,
 }
 
 impl Reads {
-    /// All that one worker of this process read of a partition.
+    /// Records all that one worker of `process` read of a partition, given by the hash of its key.
     pub fn add(&mut self, partition: u64, process: usize, bytes: u64) {
-        let in_process = self.in_process.entry((partition, process)).or_default();
+        let key = PartitionInProcess { partition, process };
+        let in_process = self.in_process.entry(key).or_default();
         *in_process += bytes;
-        let [all, by_worker, by_process] = self.partitions.entry(partition).or_default();
-        (*all, *by_worker, *by_process) = (
-            *all + bytes,
-            bytes.max(*by_worker),
-            (*in_process).max(*by_process),
-        );
+        let reads = self.partitions.entry(partition).or_default();
+        reads.total += bytes;
+        reads.most_by_one_worker = reads.most_by_one_worker.max(bytes);
+        reads.most_by_one_process = reads.most_by_one_process.max(*in_process);
     }
 
-    /// Without `files`.
+    /// Returns the bounds that follow from the reads. `files` does not, and is left at 0.
     pub fn bounds(&self, workers: usize) -> Bounds {
-        let sum = |of: usize| self.partitions.values().map(|bytes| bytes[of]).sum::<u64>();
-        let largest = self
-            .partitions
-            .values()
-            .map(|bytes| bytes[0])
-            .max()
-            .unwrap_or(0);
-        Bounds {
-            files: 0,
-            imbalance: (largest as f64 * workers as f64 / sum(0).max(1) as f64).max(1.0),
-            bytes_between_workers: sum(0) - sum(1),
-            bytes_between_processes: sum(0) - sum(2),
+        let mut bounds = Bounds::default();
+        let mut total = 0;
+        let mut largest = 0;
+        for reads in self.partitions.values() {
+            total += reads.total;
+            largest = reads.total.max(largest);
+            bounds.bytes_between_workers += reads.total - reads.most_by_one_worker;
+            bounds.bytes_between_processes += reads.total - reads.most_by_one_process;
         }
+        bounds.imbalance = (largest as f64 * workers as f64 / total.max(1) as f64).max(1.0);
+        bounds
     }
 }
 

@@ -9,17 +9,13 @@ use super::{Strategy, strategies};
 static DEFINITIONS: LazyLock<RwLock<Vec<Arc<Definition>>>> =
     LazyLock::new(|| RwLock::new(strategies::built_in().into_iter().map(Arc::new).collect()));
 
-/// Makes a strategy known to this process. Fails if its name is taken, or is not a plain word in lower case.
+/// Makes a strategy known to this process. Fails if its name is taken, or is not a plain word in
+/// lower case.
 pub fn register(definition: Definition) -> Result<(), String> {
-    let (name, mut known) = (
-        definition.name,
-        DEFINITIONS.write().unwrap_or_else(PoisonError::into_inner),
-    );
-    if name.is_empty()
-        || !name
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-    {
+    let name = definition.name;
+    let mut known = DEFINITIONS.write().unwrap_or_else(PoisonError::into_inner);
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+    if name.is_empty() || !name.bytes().all(is_allowed) {
         return Err(format!(
             "the name {name:?} of a strategy must be lower-case letters, digits and _"
         ));
@@ -31,7 +27,7 @@ pub fn register(definition: Definition) -> Result<(), String> {
     Ok(())
 }
 
-/// The built-in strategies, then the registered ones.
+/// Returns the built-in strategies, and then the registered ones.
 pub fn definitions() -> Vec<Arc<Definition>> {
     DEFINITIONS
         .read()
@@ -42,15 +38,19 @@ pub fn definitions() -> Vec<Arc<Definition>> {
 /// All that the engine knows of a strategy.
 #[non_exhaustive]
 pub struct Definition {
+    /// The name by which `SET exchange` chooses the strategy.
     pub name: &'static str,
+    /// A line that tells users what the strategy does.
     pub summary: &'static str,
+    /// The settings that [`Self::setting`] declared.
     pub settings: Vec<Setting>,
+    /// The names of the counters that [`Self::counter`] declared.
     pub counters: Vec<&'static str>,
-    /// See [`Self::one_writer`].
+    /// Whether all workers name the same worker for a partition. See [`Self::one_writer`].
     pub has_one_writer: bool,
-    /// See [`Self::stitching`].
+    /// Whether only tables whose files can be stitched may use it. See [`Self::stitching`].
     pub needs_stitching: bool,
-    /// See [`Self::reading_whole_files`].
+    /// Whether each process reads neighbouring files. See [`Self::reading_whole_files`].
     pub reads_whole_files: bool,
     pub(super) build: Box<Build>,
 }
@@ -61,29 +61,31 @@ type Build = dyn Fn(&Setup) -> Box<dyn Strategy> + Send + Sync;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Setting {
-    /// With the name of its strategy before it: `skewed_threshold`.
+    /// The full name, which starts with the strategy's name, as in `skewed_threshold`.
     pub name: String,
+    /// The value that applies when the user gives none.
     pub default: f64,
+    /// The values that a user may give.
     pub range: RangeInclusive<f64>,
 }
 
 impl Definition {
+    /// Describes a strategy that has no settings or counters yet. `build` makes the instance of one
+    /// worker.
     pub fn new<S: Strategy + 'static>(
         name: &'static str,
         summary: &'static str,
         build: impl Fn(&Setup) -> S + Send + Sync + 'static,
     ) -> Self {
         let build: Box<Build> = Box::new(move |setup| Box::new(build(setup)));
-        let (settings, counters, has_one_writer, needs_stitching, reads_whole_files) =
-            Default::default();
         Self {
             name,
             summary,
-            settings,
-            counters,
-            has_one_writer,
-            needs_stitching,
-            reads_whole_files,
+            settings: Vec::new(),
+            counters: Vec::new(),
+            has_one_writer: false,
+            needs_stitching: false,
+            reads_whole_files: false,
             build,
         }
     }
@@ -98,12 +100,14 @@ impl Definition {
         self
     }
 
+    /// Declares a counter, which [`Post::count`](super::Post::count) adds to and the report shows.
     pub fn counter(mut self, name: &'static str) -> Self {
         self.counters.push(name);
         self
     }
 
-    /// Promises that all workers name the same worker for a partition, which keyed and bucketed tables need.
+    /// Promises that all workers name the same worker for a partition, which keyed and bucketed
+    /// tables need.
     pub fn one_writer(self) -> Self {
         Self {
             has_one_writer: true,
@@ -111,8 +115,9 @@ impl Definition {
         }
     }
 
-    /// Has the strategy refused for a table whose files cannot be stitched. Otherwise such a table gets
-    /// [`Stitch`](super::Placement::Stitch) and [`Fill`](super::Placement::Fill) as [`To`](super::Placement::To).
+    /// Has the strategy refused for a table whose files cannot be stitched. Otherwise such a table
+    /// gets [`Stitch`](super::Placement::Stitch) and [`Fill`](super::Placement::Fill) as
+    /// [`To`](super::Placement::To).
     pub fn stitching(self) -> Self {
         Self {
             needs_stitching: true,
@@ -132,20 +137,23 @@ impl Definition {
 /// Where one instance of a strategy runs.
 #[non_exhaustive]
 pub struct Setup {
+    /// The index of the worker that this instance runs on.
     pub worker: usize,
+    /// The number of workers in the cluster.
     pub workers: usize,
-    /// In each process. Worker `w` is in process `w / threads`.
+    /// The number of workers in each process. Worker `w` is in process `w / threads`.
     pub threads: usize,
-    /// How many processes read input: the first so many.
+    /// The number of processes that read input. They are those with the lowest indices.
     pub scanners: usize,
-    /// How many workers can read at once.
+    /// The number of workers that can read at once.
     pub readers: usize,
     pub(super) strategy: &'static str,
     pub(super) values: BTreeMap<String, f64>,
 }
 
 impl Setup {
-    /// The value of a setting, by the name that [`Definition::setting`] was given. Panics on any other.
+    /// Returns the value of a setting, by the name that [`Definition::setting`] was given. It
+    /// panics on any other name.
     pub fn setting(&self, name: &str) -> f64 {
         let value = self.values.get(&format!("{}_{name}", self.strategy));
         *value.unwrap_or_else(|| panic!("{} declares no setting {name}", self.strategy))

@@ -1,4 +1,4 @@
-//! Calls a strategy and checks its answers, for the route operator and for the simulation alike.
+//! Calls a strategy and checks its answers, for both the route operator and the simulation.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::{Arrival, Batch, Definition, Event, Message, Placement, Post, Setup, Strategy};
 use crate::PartitionKey;
 
-/// A message, with the worker that it is for.
+/// The worker that a message is for, and the bytes of the message.
 pub type Letter = (usize, Vec<u8>);
 
+/// One worker's instance of a strategy. An answer that breaks the rules becomes an error message.
 pub struct Driver {
     definition: Arc<Definition>,
     strategy: Box<dyn Strategy>,
@@ -17,112 +18,141 @@ pub struct Driver {
     post: Post,
 }
 
-/// As in [`Batch`].
+/// What the caller knows about a batch and the load. The strategy sees it as a [`Batch`].
 pub struct Facts<'a> {
+    /// The size of the batch in memory.
     pub bytes: u64,
+    /// An estimate of all the table's input, if there is one.
     pub total_bytes: Option<u64>,
+    /// An estimate of what this worker has yet to read, if there is one.
     pub unread_bytes: Option<u64>,
+    /// An estimate of the size in memory of the rows that fill one file.
     pub file_bytes: u64,
+    /// The workers that earlier rows are still queueing for, in ascending order.
     pub backed_up: &'a [usize],
 }
 
+/// The cluster that a driver runs in, and its place there. The strategy sees it as a [`Setup`].
+#[derive(Clone, Copy, Debug)]
+pub struct Topology {
+    /// The index of this worker.
+    pub worker: usize,
+    /// The number of workers in the cluster.
+    pub workers: usize,
+    /// The number of workers in each process.
+    pub threads: usize,
+    /// The number of processes that read input.
+    pub scanners: usize,
+    /// The number of workers that can read at once.
+    pub readers: usize,
+}
+
 impl Driver {
-    /// The numbers are those of [`Setup`]. `given` has the settings that are not at their defaults.
+    /// Builds a strategy for one worker. `given` has the settings that are not at their defaults.
     pub fn new(
         definition: Arc<Definition>,
         given: &BTreeMap<String, f64>,
-        [worker, workers, threads, scanners, readers]: [usize; 5],
+        topology: Topology,
     ) -> Self {
-        let values = definition.settings.iter();
-        let values = values.map(|own| {
-            (
-                own.name.clone(),
-                given.get(&own.name).copied().unwrap_or(own.default),
-            )
-        });
+        let mut values = BTreeMap::new();
+        for setting in &definition.settings {
+            let value = given.get(&setting.name).unwrap_or(&setting.default);
+            values.insert(setting.name.clone(), *value);
+        }
         let setup = Setup {
-            worker,
-            workers,
-            threads,
-            scanners,
-            readers,
+            worker: topology.worker,
+            workers: topology.workers,
+            threads: topology.threads,
+            scanners: topology.scanners,
+            readers: topology.readers,
             strategy: definition.name,
-            values: values.collect(),
+            values,
         };
         Self {
             strategy: (definition.build)(&setup),
             definition,
-            workers,
+            workers: topology.workers,
             batches: 0,
             post: Post::default(),
         }
     }
 
-    /// Places each run of a batch: its key and its rows.
+    /// Places the runs of a batch, each given as its key and its number of rows.
     pub fn place(
         &mut self,
         runs: &[(&PartitionKey, u32)],
         facts: Facts,
     ) -> Result<Vec<Placement>, String> {
-        let Facts {
-            bytes,
-            total_bytes,
-            unread_bytes,
-            file_bytes,
-            backed_up,
-        } = facts;
-        let rows = runs.iter().map(|(_, rows)| u64::from(*rows)).sum();
-        let batch = &Batch {
+        let batch = Batch {
             number: self.batches,
-            rows,
-            bytes,
-            total_bytes,
-            unread_bytes,
-            file_bytes,
-            backed_up,
+            rows: runs.iter().map(|(_, rows)| u64::from(*rows)).sum(),
+            bytes: facts.bytes,
+            total_bytes: facts.total_bytes,
+            unread_bytes: facts.unread_bytes,
+            file_bytes: facts.file_bytes,
+            backed_up: facts.backed_up,
         };
         self.batches += 1;
-        let place = |&(key, own): &(&PartitionKey, u32)| {
-            let arrival = Arrival {
-                key,
-                rows: own.into(),
-                bytes: bytes * u64::from(own) / rows,
-                batch,
-            };
-            match self.strategy.place(&arrival, &mut self.post) {
-                Placement::To(worker) | Placement::Stitch(worker) | Placement::Fill(worker)
-                    if worker >= self.workers =>
-                {
-                    Err(self.no_such(worker))
-                }
-                placement => Ok(placement),
-            }
-        };
-        let placements = runs.iter().map(place).collect();
+        let placements = runs
+            .iter()
+            .map(|(key, rows)| self.place_run(key, u64::from(*rows), &batch))
+            .collect();
         self.strategy.react(Event::Placed, &mut self.post);
         placements
     }
 
+    fn place_run(
+        &mut self,
+        key: &PartitionKey,
+        rows: u64,
+        batch: &Batch,
+    ) -> Result<Placement, String> {
+        let arrival = Arrival {
+            key,
+            rows,
+            bytes: batch.bytes * rows / batch.rows,
+            batch,
+        };
+        let placement = self.strategy.place(&arrival, &mut self.post);
+        match placement {
+            Placement::To(worker) | Placement::Stitch(worker) | Placement::Fill(worker) => {
+                self.check_worker(worker)?
+            }
+            Placement::Hold => {}
+        }
+        Ok(placement)
+    }
+
+    /// Tells the strategy that it must soon release the rows that it holds.
     pub fn press(&mut self) {
         self.strategy.react(Event::Pressure, &mut self.post);
     }
 
+    /// Hands the strategy a message from the worker `from`.
     pub fn deliver(&mut self, from: usize, bytes: &[u8]) {
         self.strategy
             .react(Event::Message(Message { from, bytes }), &mut self.post);
     }
 
+    /// Returns the messages that the strategy has sent since the last call.
     pub fn take_letters(&mut self) -> Result<Vec<Letter>, String> {
-        self.check(self.post.letters.iter().map(|(worker, _)| *worker))?;
+        let workers = self.post.letters.iter().map(|(worker, _)| *worker);
+        if let Some(highest) = workers.max() {
+            self.check_worker(highest)?;
+        }
         Ok(std::mem::take(&mut self.post.letters))
     }
 
+    /// Returns the partitions that have been released since the last call, each with its worker.
     pub fn take_releases(&mut self) -> Result<Vec<(PartitionKey, usize)>, String> {
-        self.check(self.post.releases.iter().map(|(_, worker)| *worker))?;
+        let workers = self.post.releases.iter().map(|(_, worker)| *worker);
+        if let Some(highest) = workers.max() {
+            self.check_worker(highest)?;
+        }
         Ok(std::mem::take(&mut self.post.releases))
     }
 
-    /// Adds what has been counted since the last call.
+    /// Adds to `counters` what the strategy has counted since the last call.
     pub fn take_counts(&mut self, counters: &mut BTreeMap<String, u64>) -> Result<(), String> {
         for (name, count) in std::mem::take(&mut self.post.counts) {
             if !self.definition.counters.contains(&name) {
@@ -136,18 +166,14 @@ impl Driver {
         Ok(())
     }
 
-    fn check(&self, workers: impl Iterator<Item = usize>) -> Result<(), String> {
-        workers
-            .max()
-            .filter(|last| *last >= self.workers)
-            .map_or(Ok(()), |last| Err(self.no_such(last)))
-    }
-
-    fn no_such(&self, worker: usize) -> String {
-        format!(
+    fn check_worker(&self, worker: usize) -> Result<(), String> {
+        if worker < self.workers {
+            return Ok(());
+        }
+        Err(format!(
             "exchange {} names worker {worker}, but the last is {}",
             self.definition.name,
             self.workers - 1
-        )
+        ))
     }
 }

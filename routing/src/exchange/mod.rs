@@ -1,8 +1,9 @@
 //! Exchange strategies: the rules that say which worker writes which rows.
 //!
-//! Implement [`Strategy`], describe it in a [`Definition`], and [`register`] that before a statement runs, in every
-//! process of the cluster. `SET exchange = name` then chooses it. A strategy does no I/O and sees no rows, only
-//! their partitions and sizes, so [`simulate`] can replay it for many workers.
+//! Implement [`Strategy`], describe it in a [`Definition`], and [`register`] that before a
+//! statement runs, in every process of the cluster. `SET exchange = name` then chooses it. A
+//! strategy does no I/O and sees no rows, only their partitions and sizes, so [`simulate`] can
+//! replay it for many workers.
 
 mod bounds;
 mod definition;
@@ -16,7 +17,7 @@ pub use self::bounds::Bounds;
 pub use self::bounds::Reads;
 pub use self::definition::{Definition, Setting, Setup, definitions, register};
 #[doc(hidden)]
-pub use self::driver::{Driver, Facts, Letter};
+pub use self::driver::{Driver, Facts, Letter, Topology};
 pub use self::simulate::{Simulated, Simulation, simulate};
 pub use self::strategy::{Arrival, Batch, Event, Message, Placement, Post, Strategy};
 pub use crate::{PartitionKey, Value};

@@ -1,13 +1,15 @@
-//! Replays a strategy over a stream of keys, with no rows and no threads. It gives counts, never times.
+//! Replays a strategy over a stream of keys, with no rows and no threads. It gives counts, never
+//! times.
 //!
-//! The workers take one batch each in turn, and messages arrive between rounds. There is one epoch, memory runs
-//! short only for held rows, and no receiver is ever slow.
+//! The workers take one batch each in turn, and messages arrive between rounds. There is one epoch,
+//! memory runs short only for held rows, and no receiver is ever slow.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Bounds, Driver, Facts, Placement, Reads, definitions};
+use super::{Bounds, Definition, Driver, Facts, Placement, Reads, Topology, definitions};
 use crate::PartitionKey;
 
 /// What a worker may hold before its strategy feels pressure.
@@ -17,34 +19,49 @@ const HELD_BYTES: u64 = 96 << 20;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Simulation {
+    /// The name of the strategy.
     pub strategy: String,
-    /// The strategy's own, by their full names.
+    /// The strategy's settings that are not at their defaults, by their full names.
     pub settings: BTreeMap<String, f64>,
+    /// The number of processes.
     pub processes: usize,
+    /// The number of workers in each process.
     pub threads: usize,
-    /// In memory.
+    /// The size of a row in memory.
     pub row_bytes: u64,
+    /// The size of a row in a file.
     pub encoded_row_bytes: u64,
+    /// The number of rows in a full row group.
     pub row_group_rows: u64,
+    /// The size at which a file is closed.
     pub target_file_bytes: u64,
 }
 
 impl Simulation {
-    /// With rows of 100 bytes that encode to 25, and a table's default sizes.
+    /// Describes a simulation with a table's default sizes, and rows of 100 bytes that encode to
+    /// 25.
     pub fn new(strategy: &str, processes: usize, threads: usize) -> Self {
-        let (strategy, settings) = (strategy.to_owned(), BTreeMap::new());
-        let (row_bytes, encoded_row_bytes, row_group_rows, target_file_bytes) =
-            (100, 25, 128 << 10, 512 << 20);
         Self {
-            strategy,
-            settings,
+            strategy: strategy.to_owned(),
+            settings: BTreeMap::new(),
             processes,
             threads,
-            row_bytes,
-            encoded_row_bytes,
-            row_group_rows,
-            target_file_bytes,
+            row_bytes: 100,
+            encoded_row_bytes: 25,
+            row_group_rows: 128 << 10,
+            target_file_bytes: 512 << 20,
         }
+    }
+
+    /// Returns the number of rows that reach the target size of a file.
+    fn file_rows(&self) -> u64 {
+        (self.target_file_bytes / self.encoded_row_bytes).max(1)
+    }
+
+    /// Returns the number of files that one writer makes of a partition's rows.
+    fn files_for(&self, rows: u64) -> u64 {
+        // A file ends with the row group that takes it past the target.
+        rows.div_ceil(self.file_rows().next_multiple_of(self.row_group_rows))
     }
 }
 
@@ -52,281 +69,332 @@ impl Simulation {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Simulated {
+    /// The number of rows that were written.
     pub rows: u64,
+    /// The number of files that were written.
     pub files: u64,
+    /// The rows that the busiest worker encoded, divided by a fair share.
     pub imbalance: f64,
+    /// The bytes that went from one worker to another.
     pub bytes_between_workers: u64,
+    /// The bytes that went from one process to another.
     pub bytes_between_processes: u64,
+    /// The strategy's own counters, summed over the workers.
     pub counters: BTreeMap<String, u64>,
+    /// The best that a strategy could have done with this input.
     pub bounds: Bounds,
 }
 
-/// Rows of a partition that are still where they were read.
+/// The rows of a partition that are still where they were read.
 #[derive(Default)]
-struct Kept {
+struct Pending {
+    /// The rows that are not encoded yet.
     rows: u64,
-    /// Encoded, and waiting to fill a file.
-    parked: u64,
+    /// The rows that are encoded, and wait to fill a file.
+    encoded_rows: u64,
+    /// The worker that stitches the partition. Without one, the rows are held.
     owner: Option<usize>,
 }
 
+/// One simulated worker. The maps count rows.
+struct Worker {
+    driver: Driver,
+    pending: HashMap<PartitionKey, Pending>,
+    held_rows: u64,
+    encoded_rows: u64,
+    read: HashMap<PartitionKey, u64>,
+    written: HashMap<PartitionKey, u64>,
+}
+
+/// The way that rows take from the worker that read them to the one that writes them.
+#[derive(Clone, Copy)]
+struct Route {
+    from: usize,
+    to: usize,
+}
+
+/// A simulation while it runs.
 struct Replay<'a> {
-    of: &'a Simulation,
-    drivers: Vec<Driver>,
-    kept: Vec<HashMap<PartitionKey, Kept>>,
-    held_rows: Vec<u64>,
-    encoded: Vec<u64>,
-    read: HashMap<(PartitionKey, usize), u64>,
-    written: HashMap<(PartitionKey, usize), u64>,
+    simulation: &'a Simulation,
+    batches: usize,
+    workers: Vec<Worker>,
     outcome: Simulated,
 }
 
-/// The input is `batches` batches, each a file of its own. `batch` gives the rows that one has of each partition.
+/// Runs a simulation, and returns its counts.
+///
+/// The input is `batches` batches, each a file of its own. `batch` takes the number of one, and
+/// returns how many rows it has of each partition.
 pub fn simulate(
     simulation: &Simulation,
     batches: usize,
     mut batch: impl FnMut(usize) -> Vec<(PartitionKey, u32)>,
 ) -> Result<Simulated, String> {
-    let Simulation {
-        processes, threads, ..
-    } = *simulation;
-    let definition = definitions()
-        .into_iter()
-        .find(|known| known.name == simulation.strategy);
-    let definition =
-        definition.ok_or_else(|| format!("there is no exchange {}", simulation.strategy))?;
+    let processes = simulation.processes;
+    let threads = simulation.threads;
     let workers = processes * threads;
-    if [
-        workers as u64,
-        simulation.encoded_row_bytes,
-        simulation.row_group_rows,
-    ]
-    .contains(&0)
-    {
+    let known = definitions();
+    let Some(definition) = known.iter().find(|known| known.name == simulation.strategy) else {
+        return Err(format!("there is no exchange {}", simulation.strategy));
+    };
+    if workers == 0 || simulation.encoded_row_bytes == 0 || simulation.row_group_rows == 0 {
         return Err("a simulation needs workers, and rows and row groups of some size".to_owned());
     }
-    let shape = |worker| [worker, workers, threads, processes, workers.min(batches)];
-    let mut replay = Replay {
-        of: simulation,
-        drivers: (0..workers)
-            .map(|worker| Driver::new(definition.clone(), &simulation.settings, shape(worker)))
-            .collect(),
-        kept: (0..workers).map(|_| HashMap::default()).collect(),
-        held_rows: vec![0; workers],
-        encoded: vec![0; workers],
-        read: HashMap::default(),
-        written: HashMap::default(),
-        outcome: Simulated::default(),
-    };
-    replay
-        .outcome
-        .counters
-        .extend(definition.counters.iter().map(|name| (name.to_string(), 0)));
-    let mut queues = vec![Vec::new(); processes];
-    for number in 0..batches {
-        let by_midpoint = (2 * number + 1) * processes / (2 * batches);
-        queues[if definition.reads_whole_files {
-            by_midpoint
-        } else {
-            number % processes
-        }]
-        .push(number);
-    }
+    let mut replay = Replay::new(simulation, definition, batches);
+    let queues = deal_batches(batches, processes, definition.reads_whole_files);
     for round in 0..batches.div_ceil(processes).div_ceil(threads) {
         for worker in 0..workers {
-            let (queue, turn) = (
-                &queues[worker / threads],
-                round * threads + worker % threads,
-            );
+            let queue = &queues[worker / threads];
+            let turn = round * threads + worker % threads;
             if let Some(number) = queue.get(turn) {
-                replay.place(
-                    worker,
-                    &batch(*number),
-                    batches as u64,
-                    ((queue.len() - turn - 1) / threads) as u64,
-                )?;
+                let unread_batches = (queue.len() - turn - 1) / threads;
+                replay.place(worker, &batch(*number), unread_batches as u64)?;
             }
         }
-        replay.talk(HELD_BYTES)?;
+        replay.press_and_deliver(HELD_BYTES)?;
     }
-    replay.talk(0)?;
+    replay.press_and_deliver(0)?;
     replay.finish()
 }
 
-impl Replay<'_> {
-    fn file_rows(&self) -> u64 {
-        (self.of.target_file_bytes / self.of.encoded_row_bytes).max(1)
+/// Returns the numbers of the batches that each process reads.
+fn deal_batches(batches: usize, processes: usize, reads_whole_files: bool) -> Vec<Vec<usize>> {
+    let mut queues = vec![Vec::new(); processes];
+    for number in 0..batches {
+        let process = if reads_whole_files {
+            // A batch goes to the process whose stretch of the input holds its midpoint.
+            (2 * number + 1) * processes / (2 * batches)
+        } else {
+            number % processes
+        };
+        queues[process].push(number);
+    }
+    queues
+}
+
+impl<'a> Replay<'a> {
+    fn new(simulation: &'a Simulation, definition: &Arc<Definition>, batches: usize) -> Self {
+        let count = simulation.processes * simulation.threads;
+        let mut workers = Vec::with_capacity(count);
+        for worker in 0..count {
+            let topology = Topology {
+                worker,
+                workers: count,
+                threads: simulation.threads,
+                scanners: simulation.processes,
+                readers: count.min(batches),
+            };
+            workers.push(Worker {
+                driver: Driver::new(definition.clone(), &simulation.settings, topology),
+                pending: HashMap::default(),
+                held_rows: 0,
+                encoded_rows: 0,
+                read: HashMap::default(),
+                written: HashMap::default(),
+            });
+        }
+        let mut outcome = Simulated::default();
+        for name in &definition.counters {
+            outcome.counters.insert(name.to_string(), 0);
+        }
+        Self {
+            simulation,
+            batches,
+            workers,
+            outcome,
+        }
     }
 
+    /// Lets a worker read one batch, and carries out what its strategy decides.
     fn place(
         &mut self,
-        worker: usize,
-        runs: &[(PartitionKey, u32)],
-        all: u64,
-        unread: u64,
+        from: usize,
+        batch: &[(PartitionKey, u32)],
+        unread_batches: u64,
     ) -> Result<(), String> {
-        let runs: Vec<_> = runs
-            .iter()
-            .filter(|(_, rows)| *rows > 0)
-            .map(|(key, rows)| (key, *rows))
-            .collect();
-        let (file_rows, group) = (self.file_rows(), self.of.row_group_rows);
-        let bytes = runs
-            .iter()
-            .map(|(_, rows)| u64::from(*rows) * self.of.row_bytes)
-            .sum();
-        let (total_bytes, unread_bytes) = (Some(bytes * all), Some(bytes * unread));
+        let row_bytes = self.simulation.row_bytes;
+        let mut runs = Vec::new();
+        let mut bytes = 0;
+        for (key, rows) in batch {
+            if *rows > 0 {
+                runs.push((key, *rows));
+                bytes += u64::from(*rows) * row_bytes;
+            }
+        }
         let facts = Facts {
             bytes,
-            total_bytes,
-            unread_bytes,
-            file_bytes: file_rows * self.of.row_bytes,
+            total_bytes: Some(bytes * self.batches as u64),
+            unread_bytes: Some(bytes * unread_batches),
+            file_bytes: self.simulation.file_rows() * row_bytes,
             backed_up: &[],
         };
-        for (placement, (key, rows)) in self.drivers[worker]
-            .place(&runs, facts)?
-            .into_iter()
-            .zip(runs)
-        {
+        let placements = self.workers[from].driver.place(&runs, facts)?;
+        for (placement, (key, rows)) in placements.into_iter().zip(runs) {
             let rows = u64::from(rows);
-            *self.read.entry((key.clone(), worker)).or_default() += rows;
+            *self.workers[from].read.entry(key.clone()).or_default() += rows;
             match placement {
-                Placement::Stitch(owner) | Placement::Fill(owner) if owner != worker => {
-                    let kept = self.kept[worker].entry(key.clone()).or_default();
-                    self.held_rows[worker] -= if kept.owner.replace(owner).is_none() {
-                        kept.rows
-                    } else {
-                        0
-                    };
-                    let full = (kept.rows + rows) / group * group;
-                    (kept.rows, kept.parked) = (kept.rows + rows - full, kept.parked + full);
-                    self.encoded[worker] += full;
-                    let is_filling = placement == Placement::Fill(owner);
-                    if !is_filling || kept.parked >= file_rows {
-                        let parked = std::mem::take(&mut kept.parked);
-                        self.ship(
-                            key,
-                            (worker, if is_filling { worker } else { owner }),
-                            parked,
-                            true,
-                        );
+                Placement::Stitch(to) if to != from => {
+                    let pending = self.encode_full_groups(key, Route { from, to }, rows);
+                    let encoded_rows = std::mem::take(&mut pending.encoded_rows);
+                    self.send_row_groups(key, Route { from, to }, encoded_rows);
+                }
+                Placement::Fill(to) if to != from => {
+                    let file_rows = self.simulation.file_rows();
+                    let pending = self.encode_full_groups(key, Route { from, to }, rows);
+                    if pending.encoded_rows >= file_rows {
+                        let encoded_rows = std::mem::take(&mut pending.encoded_rows);
+                        self.send_row_groups(key, Route { from, to: from }, encoded_rows);
                     }
                 }
                 Placement::To(to) | Placement::Stitch(to) | Placement::Fill(to) => {
-                    self.ship(key, (worker, to), rows, false)
+                    self.send_rows(key, Route { from, to }, rows);
                 }
-                Placement::Hold => {
-                    let kept = self.kept[worker].entry(key.clone()).or_default();
-                    self.held_rows[worker] += rows + kept.owner.take().map_or(0, |_| kept.rows);
-                    kept.rows += rows;
-                }
+                Placement::Hold => self.hold(key, from, rows),
             }
         }
         Ok(())
     }
 
-    fn ship(
-        &mut self,
-        key: &PartitionKey,
-        (from, to): (usize, usize),
-        rows: u64,
-        is_encoded: bool,
-    ) {
-        if rows > 0 {
-            let bytes = rows
-                * if is_encoded {
-                    self.of.encoded_row_bytes
-                } else {
-                    self.of.row_bytes
-                };
-            self.outcome.bytes_between_workers += if from == to { 0 } else { bytes };
-            self.outcome.bytes_between_processes +=
-                if from / self.of.threads == to / self.of.threads {
-                    0
-                } else {
-                    bytes
-                };
-            self.encoded[to] += if is_encoded { 0 } else { rows };
-            *self.written.entry((key.clone(), to)).or_default() += rows;
+    /// Adds rows to those that the reader stitches, and encodes the row groups that are then full.
+    fn encode_full_groups(&mut self, key: &PartitionKey, route: Route, rows: u64) -> &mut Pending {
+        let group_rows = self.simulation.row_group_rows;
+        let worker = &mut self.workers[route.from];
+        let pending = worker.pending.entry(key.clone()).or_default();
+        if pending.owner.is_none() {
+            worker.held_rows -= pending.rows;
         }
+        pending.owner = Some(route.to);
+        pending.rows += rows;
+        let full = pending.rows / group_rows * group_rows;
+        pending.rows -= full;
+        pending.encoded_rows += full;
+        worker.encoded_rows += full;
+        pending
     }
 
-    /// Presses the workers that hold more than `limit` bytes, and delivers messages until there are none.
-    fn talk(&mut self, limit: u64) -> Result<(), String> {
-        let holders = self.drivers.iter_mut().zip(&self.held_rows);
-        holders
-            .filter(|(_, rows)| **rows * self.of.row_bytes > limit)
-            .for_each(|(driver, _)| driver.press());
-        let mut is_quiet = false;
-        while !std::mem::replace(&mut is_quiet, true) {
-            for from in 0..self.drivers.len() {
-                for (to, message) in self.drivers[from].take_letters()? {
-                    self.drivers[to].deliver(from, &message);
-                    is_quiet = false;
-                }
-                for (key, to) in self.drivers[from].take_releases()? {
-                    let held = self.kept[from]
-                        .get_mut(&key)
-                        .filter(|kept| kept.owner.is_none());
-                    let (rows, parked) = held
-                        .map(std::mem::take)
-                        .map_or((0, 0), |kept| (kept.rows, kept.parked));
-                    self.held_rows[from] -= rows;
-                    self.ship(&key, (from, to), rows, false);
-                    self.ship(&key, (from, to), parked, true);
-                }
+    fn hold(&mut self, key: &PartitionKey, worker: usize, rows: u64) {
+        let worker = &mut self.workers[worker];
+        let pending = worker.pending.entry(key.clone()).or_default();
+        // The rows that were waiting to be stitched are held from now on too.
+        if pending.owner.take().is_some() {
+            worker.held_rows += pending.rows;
+        }
+        worker.held_rows += rows;
+        pending.rows += rows;
+    }
+
+    /// Sends rows that their receiver encodes.
+    fn send_rows(&mut self, key: &PartitionKey, route: Route, rows: u64) {
+        self.workers[route.to].encoded_rows += rows;
+        self.send(key, route, rows, self.simulation.row_bytes);
+    }
+
+    /// Sends rows that are encoded already.
+    fn send_row_groups(&mut self, key: &PartitionKey, route: Route, rows: u64) {
+        self.send(key, route, rows, self.simulation.encoded_row_bytes);
+    }
+
+    fn send_pending(&mut self, key: &PartitionKey, route: Route, pending: Pending) {
+        self.send_rows(key, route, pending.rows);
+        self.send_row_groups(key, route, pending.encoded_rows);
+    }
+
+    fn send(&mut self, key: &PartitionKey, route: Route, rows: u64, row_bytes: u64) {
+        if rows == 0 {
+            return;
+        }
+        let threads = self.simulation.threads;
+        if route.from != route.to {
+            self.outcome.bytes_between_workers += rows * row_bytes;
+        }
+        if route.from / threads != route.to / threads {
+            self.outcome.bytes_between_processes += rows * row_bytes;
+        }
+        let written = &mut self.workers[route.to].written;
+        *written.entry(key.clone()).or_default() += rows;
+    }
+
+    /// Presses the workers that hold more than `limit` bytes, and delivers messages until there are
+    /// none.
+    fn press_and_deliver(&mut self, limit: u64) -> Result<(), String> {
+        for worker in &mut self.workers {
+            if worker.held_rows * self.simulation.row_bytes > limit {
+                worker.driver.press();
             }
         }
-        Ok(())
+        loop {
+            let mut has_delivered = false;
+            for from in 0..self.workers.len() {
+                for (to, message) in self.workers[from].driver.take_letters()? {
+                    self.workers[to].driver.deliver(from, &message);
+                    has_delivered = true;
+                }
+                for (key, to) in self.workers[from].driver.take_releases()? {
+                    self.release(&key, Route { from, to });
+                }
+            }
+            if !has_delivered {
+                return Ok(());
+            }
+        }
     }
 
+    fn release(&mut self, key: &PartitionKey, route: Route) {
+        let worker = &mut self.workers[route.from];
+        if let Some(pending) = worker.pending.get_mut(key)
+            && pending.owner.is_none()
+        {
+            let held = std::mem::take(pending);
+            worker.held_rows -= held.rows;
+            self.send_pending(key, route, held);
+        }
+    }
+
+    /// Sends what is still pending, and sums up.
     fn finish(mut self) -> Result<Simulated, String> {
-        if self.held_rows.iter().any(|rows| *rows > 0) {
+        if self.workers.iter().any(|worker| worker.held_rows > 0) {
             return Err(format!(
                 "exchange {} holds rows, and does not release them under pressure",
-                self.of.strategy
+                self.simulation.strategy
             ));
         }
-        for (from, kept) in std::mem::take(&mut self.kept).into_iter().enumerate() {
-            for (
-                key,
-                Kept {
-                    rows,
-                    parked,
-                    owner,
-                },
-            ) in kept
-            {
-                self.ship(&key, (from, owner.unwrap_or(from)), rows, false);
-                self.ship(&key, (from, owner.unwrap_or(from)), parked, true);
+        for from in 0..self.workers.len() {
+            for (key, pending) in std::mem::take(&mut self.workers[from].pending) {
+                let to = pending.owner.unwrap_or(from);
+                self.send_pending(&key, Route { from, to }, pending);
             }
-            self.drivers[from].take_counts(&mut self.outcome.counters)?;
+            let driver = &mut self.workers[from].driver;
+            driver.take_counts(&mut self.outcome.counters)?;
         }
-        let (mut reads, mut partitions) = (Reads::default(), HashMap::<_, u64>::default());
-        for ((key, worker), rows) in &self.read {
-            reads.add(
-                key.digest(0),
-                worker / self.of.threads,
-                rows * self.of.row_bytes,
-            );
-            *partitions.entry(key).or_default() += rows;
+        let mut most_rows = 0;
+        for worker in &self.workers {
+            self.outcome.rows += worker.encoded_rows;
+            most_rows = worker.encoded_rows.max(most_rows);
+            for rows in worker.written.values() {
+                self.outcome.files += self.simulation.files_for(*rows);
+            }
         }
-        // A file ends with the row group that takes it past the target.
-        let files =
-            |rows: &u64| rows.div_ceil(self.file_rows().next_multiple_of(self.of.row_group_rows));
-        let (rows, most) = (
-            self.encoded.iter().sum::<u64>(),
-            self.encoded.iter().copied().max().unwrap_or(0),
-        );
-        Ok(Simulated {
-            rows,
-            files: self.written.values().map(files).sum(),
-            imbalance: (most as f64 * self.encoded.len() as f64 / rows.max(1) as f64).max(1.0),
-            bounds: Bounds {
-                files: partitions.values().map(files).sum(),
-                ..reads.bounds(self.encoded.len())
-            },
-            ..self.outcome.clone()
-        })
+        let all_rows = self.outcome.rows.max(1) as f64;
+        self.outcome.imbalance = (most_rows as f64 * self.workers.len() as f64 / all_rows).max(1.0);
+        self.outcome.bounds = self.bounds();
+        Ok(self.outcome)
+    }
+
+    fn bounds(&self) -> Bounds {
+        let simulation = self.simulation;
+        let mut reads = Reads::default();
+        let mut partition_rows: HashMap<&PartitionKey, u64> = HashMap::default();
+        for (index, worker) in self.workers.iter().enumerate() {
+            let process = index / simulation.threads;
+            for (key, rows) in &worker.read {
+                reads.add(key.digest(0), process, rows * simulation.row_bytes);
+                *partition_rows.entry(key).or_default() += rows;
+            }
+        }
+        let mut bounds = reads.bounds(self.workers.len());
+        for rows in partition_rows.into_values() {
+            bounds.files += simulation.files_for(rows);
+        }
+        bounds
     }
 }

@@ -7,77 +7,91 @@ use serde::de::DeserializeOwned;
 
 use crate::PartitionKey;
 
-/// Each worker has one for each table of a load. It lasts through all epochs.
+/// A rule that says which worker writes which rows. Each worker has one instance for each table of
+/// a load, which lasts through all epochs.
 pub trait Strategy {
     /// Says where one partition's rows of one batch go.
     fn place(&mut self, arrival: &Arrival, post: &mut Post) -> Placement;
 
-    /// A strategy that holds no rows and sends no messages needs none of these events.
+    /// Responds to an event. A strategy that holds no rows and sends no messages needs none of
+    /// them.
     fn react(&mut self, _event: Event, _post: &mut Post) {}
 }
 
 /// The rows that one batch has for one partition.
 #[non_exhaustive]
 pub struct Arrival<'a> {
+    /// The partition that the rows belong to.
     pub key: &'a PartitionKey,
+    /// The number of rows.
     pub rows: u64,
-    /// In memory, as are all sizes that a strategy sees.
+    /// The size of the rows in memory. All sizes that a strategy sees are sizes in memory.
     pub bytes: u64,
+    /// The batch that the rows are part of.
     pub batch: &'a Batch<'a>,
 }
 
 /// A batch that this worker has read, and how the load stands.
 #[non_exhaustive]
 pub struct Batch<'a> {
-    /// How many came before it on this worker.
+    /// The number of batches that came before this one on this worker.
     pub number: u64,
+    /// The number of rows in the batch, over all its partitions.
     pub rows: u64,
+    /// The size of the batch in memory.
     pub bytes: u64,
     /// An estimate of all the table's input. A query's output has none.
     pub total_bytes: Option<u64>,
     /// An estimate of what this worker has yet to read.
     pub unread_bytes: Option<u64>,
-    /// An estimate of the rows that fill a file to the table's target size.
+    /// An estimate of the size of the rows that fill a file to the table's target size.
     pub file_bytes: u64,
-    /// The workers, in order, that earlier rows are still queueing for.
+    /// The workers that earlier rows are still queueing for, in ascending order.
     pub backed_up: &'a [usize],
 }
 
+/// A strategy's decision on the rows that one batch has for one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Placement {
-    /// This worker encodes the rows, into a file of its own.
+    /// The given worker encodes the rows, into a file of its own.
     To(usize),
-    /// Encode full row groups here. This worker joins them into its file, and gets the remainder as rows.
+    /// The worker that read the rows encodes full row groups. The given worker joins them into its
+    /// file, and gets the remainder as rows.
     Stitch(usize),
-    /// Like `Stitch`, but row groups wait here, and make a file of their own whenever they reach the target size.
+    /// As with `Stitch`, but the row groups wait where they were encoded, and make a file of their
+    /// own whenever they reach the target size.
     Fill(usize),
-    /// Keep the rows until [`Post::release`] says where they go.
+    /// The rows stay here until [`Post::release`] says where they go.
     Hold,
 }
 
+/// Something that a strategy may react to.
 #[non_exhaustive]
 pub enum Event<'a> {
     /// A batch has been placed.
     Placed,
     /// Held rows must be released soon: memory is short, or their epoch has been read.
     Pressure,
-    /// From the strategy of the same table on some worker. Those of one sender come in order.
+    /// A message has come from the strategy of the same table on some worker. The messages of one
+    /// sender come in order.
     Message(Message<'a>),
 }
 
+/// A message that a strategy sent with [`Post::send`].
 pub struct Message<'a> {
     pub(super) from: usize,
     pub(super) bytes: &'a [u8],
 }
 
 impl Message<'_> {
-    /// The worker that sent it.
+    /// Sends a message to the strategy of the same table on a worker, which may be this one.
     pub fn sender(&self) -> usize {
         self.from
     }
 
-    /// Panics unless `T` is the type that was sent. A strategy's panic fails the load.
+    /// Decodes the message. It panics unless `T` is the type that was sent, and a panic in a
+    /// strategy fails the load.
     pub fn read<T: DeserializeOwned>(&self) -> T {
         bincode::deserialize(self.bytes).expect("a message is read as the type that was sent")
     }
@@ -94,13 +108,11 @@ pub struct Post {
 impl Post {
     /// A worker may send to itself.
     pub fn send(&mut self, worker: usize, message: &impl Serialize) {
-        self.letters.push((
-            worker,
-            bincode::serialize(message).expect("a message is plain data"),
-        ));
+        let bytes = bincode::serialize(message).expect("a message is plain data");
+        self.letters.push((worker, bytes));
     }
 
-    /// Sends the rows that are held for a partition, if there are any, to the worker that writes them.
+    /// Sends the rows that are held for a partition, if any, to the worker that writes them.
     pub fn release(&mut self, key: &PartitionKey, worker: usize) {
         self.releases.push((key.clone(), worker));
     }

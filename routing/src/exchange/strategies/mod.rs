@@ -12,16 +12,18 @@ mod two_choices;
 
 use super::Definition;
 
+/// Returns the built-in strategies, in the order in which users are shown them.
 pub(super) fn built_in() -> Vec<Definition> {
-    let refined = [
-        skewed::definition,
-        range::definition,
-        two_choices::definition,
-        locality::definition,
-    ];
-    let stitching = [stitch::definition, auto::definition];
-    plain::definitions()
-        .into_iter()
-        .chain(refined.into_iter().chain(stitching).map(|define| define()))
-        .collect()
+    vec![
+        plain::local(),
+        plain::random(),
+        plain::gather(),
+        plain::hash(),
+        skewed::definition(),
+        range::definition(),
+        two_choices::definition(),
+        locality::definition(),
+        stitch::definition(),
+        auto::definition(),
+    ]
 }

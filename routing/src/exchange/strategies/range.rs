@@ -1,8 +1,11 @@
-//! Flink's range distribution for Iceberg. Worker 0 merges the senders' key counts, walks the keys in order, and fills
-//! each writer to its share; a key that straddles a boundary is split. With too many keys it cuts ranges from samples.
+//! The `range` strategy, which is Flink's range distribution for Iceberg.
 //!
-//! Flink closes its files at the checkpoint that brings an assignment, so it can start round-robin. Files here stay
-//! open, so rows are held until the first assignment, as Spark samples before it writes.
+//! Worker 0 merges the senders' key counts, walks the keys in order, and fills each writer to its
+//! share. A key that straddles a boundary is split. With too many keys, it cuts ranges from samples.
+//!
+//! Flink closes its files at the checkpoint that brings an assignment, so it can start round-robin.
+//! Files here stay open, so rows are held until the first assignment, as Spark samples before it
+//! writes.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::exchange::{Arrival, Definition, Event, PartitionKey, Placement, Post, Setup, Strategy};
 
 const MIB: f64 = (1 << 20) as f64;
-/// How many times the keys of one sender worker 0 merges before it takes them as samples.
+/// Worker 0 treats the merged counts as a sample once they have this many times `max_keys` keys.
 const MERGED_KEYS_FACTOR: usize = 10;
 
 pub(super) fn definition() -> Definition {
@@ -29,25 +32,30 @@ pub(super) fn definition() -> Definition {
     .counter("unseen_runs")
 }
 
+/// The bytes of each partition.
 type Counts = BTreeMap<PartitionKey, u64>;
 
 #[derive(Serialize, Deserialize)]
 enum Letter {
-    /// To worker 0: an assignment is due, unless there have been more than so many.
+    /// A sender that has had this many assignments asks worker 0 for the next.
     Due(u64),
+    /// Worker 0 asks every sender for its counts.
     Poll,
-    /// With whether they are a sample.
-    Counts(Counts, bool),
+    /// A sender answers a poll.
+    Counts { counts: Counts, is_sample: bool },
+    /// Worker 0 tells every sender the new assignment.
     Assignment(Assignment),
 }
 
 #[derive(Serialize, Deserialize)]
 enum Assignment {
+    /// Each key has its own list of writers.
     Map(BTreeMap<PartitionKey, Vec<Share>>),
-    /// The last key of each writer.
+    /// Each writer has a range of keys, given by the last key in it.
     Bounds(Vec<PartitionKey>),
 }
 
+/// One writer's part of a key. A sender keeps what it has `sent` in proportion to `weight`.
 #[derive(Serialize, Deserialize)]
 struct Share {
     writer: usize,
@@ -63,9 +71,11 @@ struct Range {
     interval_bytes: u64,
     file_cost: f64,
     max_keys: usize,
-    /// Since the last poll.
+    /// What this worker has read since the last poll.
     counts: Counts,
+    /// The sum of `counts`.
     bytes: u64,
+    /// What waits for the first assignment.
     held: Counts,
     assignment: Option<Assignment>,
     assignments: u64,
@@ -73,9 +83,10 @@ struct Range {
     poll: Poll,
 }
 
-/// On worker 0.
+/// Worker 0's record of the poll that is under way.
 #[derive(Default)]
 struct Poll {
+    /// The number of polls that have been started.
     started: u64,
     answers: usize,
     counts: Counts,
@@ -95,6 +106,8 @@ impl Range {
         }
     }
 
+    /// Chooses the writer of some bytes of a key, or returns `None` before the first assignment.
+    /// `turn` spreads the keys that the assignment does not know.
     fn writer(
         &mut self,
         key: &PartitionKey,
@@ -102,137 +115,190 @@ impl Range {
         turn: u64,
         post: &mut Post,
     ) -> Option<usize> {
-        let shares = match self.assignment.as_mut()? {
+        let map = match self.assignment.as_mut()? {
             Assignment::Bounds(bounds) => return Some(bounds.partition_point(|last| last < key)),
-            Assignment::Map(map) => map.get_mut(key).into_iter().flatten(),
+            Assignment::Map(map) => map,
         };
-        let fullness = |share: &Share| (share.sent + bytes / 2) as f64 / share.weight as f64;
-        let Some(share) = shares.min_by(|one, other| fullness(one).total_cmp(&fullness(other)))
-        else {
-            post.count("unseen_runs", 1);
-            return Some((self.worker + turn as usize) % self.workers);
-        };
-        share.sent += bytes;
-        Some(share.writer)
+        if let Some(shares) = map.get_mut(key)
+            && let Some(share) = emptiest_share(shares, bytes)
+        {
+            share.sent += bytes;
+            return Some(share.writer);
+        }
+        post.count("unseen_runs", 1);
+        Some((self.worker + turn as usize) % self.workers)
     }
 
-    fn ask(&mut self, post: &mut Post) {
-        if !std::mem::replace(&mut self.has_asked, true) {
+    fn ask_for_assignment(&mut self, post: &mut Post) {
+        if !self.has_asked {
+            self.has_asked = true;
             post.send(0, &Letter::Due(self.assignments));
         }
     }
 
     fn assign(&self, counts: Counts, is_sample: bool) -> Assignment {
         let total: u64 = counts.values().sum();
+        let fair_share = total as f64 / self.workers as f64;
         if is_sample {
-            let bounds = evenly_spaced(&counts, total as f64 / self.workers as f64, 1.0);
-            return Assignment::Bounds(bounds.take(self.workers - 1).cloned().collect());
+            let keys = evenly_spaced(&counts, fair_share, 1.0);
+            let bounds = keys.into_iter().take(self.workers - 1);
+            return Assignment::Bounds(bounds.cloned().collect());
         }
-        let cost = (total as f64 / self.workers as f64 * self.file_cost) as u64;
+        let file_cost = (fair_share * self.file_cost) as u64;
         // A key pays for a file on each writer that it is expected to need.
         let charged =
-            |bytes: u64| bytes + cost * (bytes * self.workers as u64).div_ceil(total.max(1));
-        let share = counts
-            .values()
-            .map(|bytes| charged(*bytes))
-            .sum::<u64>()
-            .div_ceil(self.workers as u64);
-        let (mut writer, mut room) = (0, share);
-        let place = |(key, bytes): (PartitionKey, u64)| {
-            let (mut left, mut shares) = (charged(bytes), Vec::new());
-            while left > 0 {
-                // No piece is smaller than the cost of its file.
-                let is_whole = left <= room + cost || writer == self.workers - 1;
-                let weight = if is_whole {
-                    left
-                } else {
-                    room.max(cost).max(1)
-                };
-                shares.push(Share {
-                    writer,
-                    weight,
-                    sent: 0,
-                });
-                (left, room) = (left - weight, room.saturating_sub(weight));
-                if room == 0 && writer < self.workers - 1 {
-                    (writer, room) = (writer + 1, share);
-                }
-            }
-            (key, shares)
+            |bytes: u64| bytes + file_cost * (bytes * self.workers as u64).div_ceil(total.max(1));
+        let total_charged: u64 = counts.values().map(|bytes| charged(*bytes)).sum();
+        let capacity = total_charged.div_ceil(self.workers as u64);
+        let mut filler = Filler {
+            last_writer: self.workers - 1,
+            capacity,
+            file_cost,
+            writer: 0,
+            room: capacity,
         };
-        Assignment::Map(counts.into_iter().map(place).collect())
+        let mut map = BTreeMap::new();
+        for (key, bytes) in counts {
+            map.insert(key, filler.place(charged(bytes)));
+        }
+        Assignment::Map(map)
+    }
+
+    fn tell_all(&self, letter: &Letter, post: &mut Post) {
+        for worker in 0..self.workers {
+            post.send(worker, letter);
+        }
     }
 
     fn receive(&mut self, letter: Letter, post: &mut Post) {
-        let workers = self.workers;
-        let tell_all = |post: &mut Post, letter: Letter| {
-            (0..workers).for_each(|worker| post.send(worker, &letter))
-        };
         match letter {
-            Letter::Due(assignments) if assignments == self.poll.started => {
-                self.poll.started += 1;
-                tell_all(post, Letter::Poll);
-            }
-            Letter::Due(_) => {}
-            Letter::Poll => {
-                let (mut counts, bytes) = (
-                    std::mem::take(&mut self.counts),
-                    std::mem::take(&mut self.bytes),
-                );
-                let is_sample = counts.len() > self.max_keys;
-                if is_sample {
-                    let (step, mut sample) = (bytes as f64 / self.max_keys as f64, Counts::new());
-                    let keys = evenly_spaced(&counts, step, 0.5);
-                    keys.for_each(|key| {
-                        *sample.entry(key.clone()).or_default() += step.ceil() as u64
-                    });
-                    counts = sample;
-                }
-                post.send(0, &Letter::Counts(counts, is_sample));
-            }
-            Letter::Counts(counts, is_sample) => {
-                let poll = &mut self.poll;
-                counts
-                    .into_iter()
-                    .for_each(|(key, bytes)| *poll.counts.entry(key).or_default() += bytes);
-                poll.is_sample |=
-                    is_sample || poll.counts.len() > self.max_keys * MERGED_KEYS_FACTOR;
-                poll.answers += 1;
-                if poll.answers == workers {
-                    let next = Poll {
-                        started: poll.started,
-                        ..Poll::default()
-                    };
-                    let Poll {
-                        counts, is_sample, ..
-                    } = std::mem::replace(poll, next);
-                    post.count("assignments", 1);
-                    post.count("sampled_assignments", is_sample.into());
-                    tell_all(post, Letter::Assignment(self.assign(counts, is_sample)));
+            Letter::Due(assignments) => {
+                // Otherwise another sender has already asked for the same assignment.
+                if assignments == self.poll.started {
+                    self.poll.started += 1;
+                    self.tell_all(&Letter::Poll, post);
                 }
             }
-            Letter::Assignment(assignment) => {
-                (self.assignment, self.has_asked) = (Some(assignment), false);
-                self.assignments += 1;
-                for (turn, (key, bytes)) in (0..).zip(std::mem::take(&mut self.held)) {
-                    let writer = self
-                        .writer(&key, bytes, turn, post)
-                        .expect("there is an assignment");
-                    post.release(&key, writer);
-                }
+            Letter::Poll => self.answer_poll(post),
+            Letter::Counts { counts, is_sample } => self.merge_answer(counts, is_sample, post),
+            Letter::Assignment(assignment) => self.adopt(assignment, post),
+        }
+    }
+
+    fn answer_poll(&mut self, post: &mut Post) {
+        let mut counts = std::mem::take(&mut self.counts);
+        let bytes = std::mem::take(&mut self.bytes);
+        let is_sample = counts.len() > self.max_keys;
+        if is_sample {
+            let step = bytes as f64 / self.max_keys as f64;
+            let mut sample = Counts::new();
+            for key in evenly_spaced(&counts, step, 0.5) {
+                *sample.entry(key.clone()).or_default() += step.ceil() as u64;
             }
+            counts = sample;
+        }
+        post.send(0, &Letter::Counts { counts, is_sample });
+    }
+
+    /// Adds one sender's counts to the poll. The last answer brings a new assignment.
+    fn merge_answer(&mut self, counts: Counts, is_sample: bool, post: &mut Post) {
+        let poll = &mut self.poll;
+        for (key, bytes) in counts {
+            *poll.counts.entry(key).or_default() += bytes;
+        }
+        if is_sample || poll.counts.len() > self.max_keys * MERGED_KEYS_FACTOR {
+            poll.is_sample = true;
+        }
+        poll.answers += 1;
+        if poll.answers != self.workers {
+            return;
+        }
+        let finished = std::mem::take(poll);
+        poll.started = finished.started;
+        post.count("assignments", 1);
+        post.count("sampled_assignments", finished.is_sample.into());
+        let assignment = self.assign(finished.counts, finished.is_sample);
+        self.tell_all(&Letter::Assignment(assignment), post);
+    }
+
+    /// Switches to a new assignment, and releases the rows that waited for one.
+    fn adopt(&mut self, assignment: Assignment, post: &mut Post) {
+        self.assignment = Some(assignment);
+        self.has_asked = false;
+        self.assignments += 1;
+        let held = std::mem::take(&mut self.held);
+        for (turn, (key, bytes)) in held.into_iter().enumerate() {
+            let writer = self
+                .writer(&key, bytes, turn as u64, post)
+                .expect("there is an assignment");
+            post.release(&key, writer);
         }
     }
 }
 
-/// The keys that lie at `offset` steps into the bytes, and at each step from there.
-fn evenly_spaced(counts: &Counts, step: f64, offset: f64) -> impl Iterator<Item = &PartitionKey> {
-    let (mut passed, mut taken) = (0, 0);
-    counts.iter().flat_map(move |(key, bytes)| {
+/// Fills the writers with keys, one writer after another.
+struct Filler {
+    last_writer: usize,
+    /// The bytes that each writer should get.
+    capacity: u64,
+    /// The cost of one more file, in bytes.
+    file_cost: u64,
+    /// The writer that is being filled.
+    writer: usize,
+    /// The bytes that this writer still has room for.
+    room: u64,
+}
+
+impl Filler {
+    /// Divides the bytes of the next key among the writers.
+    fn place(&mut self, bytes: u64) -> Vec<Share> {
+        let mut left = bytes;
+        let mut shares = Vec::new();
+        while left > 0 {
+            // No piece is smaller than the cost of its file.
+            let is_whole = left <= self.room + self.file_cost || self.writer == self.last_writer;
+            let weight = if is_whole {
+                left
+            } else {
+                self.room.max(self.file_cost).max(1)
+            };
+            shares.push(Share {
+                writer: self.writer,
+                weight,
+                sent: 0,
+            });
+            left -= weight;
+            self.room = self.room.saturating_sub(weight);
+            if self.room == 0 && self.writer < self.last_writer {
+                self.writer += 1;
+                self.room = self.capacity;
+            }
+        }
+        shares
+    }
+}
+
+/// Finds the share that would be least full with half of `bytes` added.
+fn emptiest_share(shares: &mut [Share], bytes: u64) -> Option<&mut Share> {
+    let fullness = |share: &Share| (share.sent + bytes / 2) as f64 / share.weight as f64;
+    shares
+        .iter_mut()
+        .min_by(|one, other| fullness(one).total_cmp(&fullness(other)))
+}
+
+/// Returns the keys that lie `offset` steps into the bytes, and at each step from there. A key that
+/// is larger than a step may come several times.
+fn evenly_spaced(counts: &Counts, step: f64, offset: f64) -> Vec<&PartitionKey> {
+    let mut keys = Vec::new();
+    let mut passed = 0;
+    for (key, bytes) in counts {
         passed += bytes;
         let due = (passed as f64 / step + 1.0 - offset) as usize;
-        std::iter::repeat_n(key, due - std::mem::replace(&mut taken, due))
-    })
+        while keys.len() < due {
+            keys.push(key);
+        }
+    }
+    keys
 }
 
 impl Strategy for Range {
@@ -240,12 +306,11 @@ impl Strategy for Range {
         let bytes = arrival.bytes.max(1);
         *self.counts.entry(arrival.key.clone()).or_default() += bytes;
         self.bytes += bytes;
-        self.writer(arrival.key, bytes, arrival.batch.number, post)
-            .map(Placement::To)
-            .unwrap_or_else(|| {
-                *self.held.entry(arrival.key.clone()).or_default() += bytes;
-                Placement::Hold
-            })
+        if let Some(writer) = self.writer(arrival.key, bytes, arrival.batch.number, post) {
+            return Placement::To(writer);
+        }
+        *self.held.entry(arrival.key.clone()).or_default() += bytes;
+        Placement::Hold
     }
 
     fn react(&mut self, event: Event, post: &mut Post) {
@@ -257,7 +322,7 @@ impl Strategy for Range {
         match event {
             Event::Placed if self.bytes < due => {}
             Event::Message(message) => self.receive(message.read(), post),
-            _ => self.ask(post),
+            _ => self.ask_for_assignment(post),
         }
     }
 }

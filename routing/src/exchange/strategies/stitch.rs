@@ -1,4 +1,5 @@
-//! Hash, but whoever reads a hot partition encodes it, and the owner only joins the row groups.
+//! The `stitch` strategy. It is like `hash`, but whoever reads a hot partition encodes it, and the
+//! owner only joins the row groups.
 
 use crate::exchange::{Arrival, Definition, Placement, Post, Strategy};
 

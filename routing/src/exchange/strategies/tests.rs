@@ -11,15 +11,11 @@ fn key(value: usize) -> PartitionKey {
 /// Key 0 has `hot` of each hundred rows, and 64 others share the rest.
 fn skew(hot: u32) -> impl Fn(usize) -> Vec<(PartitionKey, u32)> {
     move |_| {
-        (0..65)
-            .map(|value| {
-                (
-                    key(value),
-                    ROWS / 100 * if value == 0 { hot } else { 100 - hot }
-                        / (value.min(1) as u32 * 63 + 1),
-                )
-            })
-            .collect()
+        let mut runs = vec![(key(0), ROWS / 100 * hot)];
+        for value in 1..=64 {
+            runs.push((key(value), ROWS / 100 * (100 - hot) / 64));
+        }
+        runs
     }
 }
 
@@ -28,12 +24,8 @@ fn run(
     workers: usize,
     input: impl Fn(usize) -> Vec<(PartitionKey, u32)>,
 ) -> Simulated {
-    simulate(
-        &Simulation::new(strategy, workers, 1),
-        64 * workers.min(4),
-        input,
-    )
-    .unwrap()
+    let simulation = Simulation::new(strategy, workers, 1);
+    simulate(&simulation, 64 * workers.min(4), input).unwrap()
 }
 
 #[test]
@@ -83,45 +75,37 @@ fn two_choices_balances_a_key_only_below_two_shares() {
 #[test]
 fn skewed_adds_a_writer_each_round_and_is_blind_to_three_to_one() {
     let outcome = run("skewed", 4, skew(90));
-    assert_eq!(
-        (
-            outcome.counters["rounds"],
-            outcome.counters["writers_added"]
-        ),
-        (4, 4)
-    );
+    assert_eq!(outcome.counters["rounds"], 4);
+    assert_eq!(outcome.counters["writers_added"], 4);
     assert!(outcome.imbalance < run("hash", 4, skew(90)).imbalance * 0.8);
     let outcome = run("skewed", 2, skew(50));
-    assert_eq!(
-        (outcome.counters["writers_added"], outcome.imbalance),
-        (0, 1.5)
-    );
+    assert_eq!(outcome.counters["writers_added"], 0);
+    assert_eq!(outcome.imbalance, 1.5);
 }
 
 #[test]
 fn locality_leaves_clusters_where_they_are_and_balances_the_rest() {
     let outcome = run("locality", 4, |batch| vec![(key(batch / 4), ROWS)]);
-    assert_eq!(
-        (outcome.bytes_between_processes, outcome.imbalance),
-        (0, 1.0)
-    );
+    assert_eq!(outcome.bytes_between_processes, 0);
+    assert_eq!(outcome.imbalance, 1.0);
     assert!(run("locality", 4, skew(0)).imbalance <= 1.1);
 }
 
 #[test]
 fn auto_writes_whole_files_where_the_rows_are_read_and_stitches_the_tail() {
-    let outcomes = ["auto", "stitch"].map(|strategy| {
+    let one_key = |strategy| {
         let mut simulation = Simulation::new(strategy, 4, 1);
         simulation.target_file_bytes = 25 << 18;
         simulate(&simulation, 256, |_| vec![(key(0), ROWS)]).unwrap()
-    });
-    let [auto, stitch] = &outcomes;
+    };
+    let auto = one_key("auto");
+    let stitch = one_key("stitch");
     assert!(
         auto.files == auto.bounds.files && auto.files > 50 && auto.imbalance < 1.05,
         "{auto:?}"
     );
     assert!(
         auto.bytes_between_processes < stitch.bytes_between_processes / 5,
-        "{outcomes:?}"
+        "{auto:?} {stitch:?}"
     );
 }

@@ -1,4 +1,6 @@
-//! Partial key grouping (Nasir et al., arXiv 1510.07623). It cannot balance a key above 2/W of the input.
+//! The `two_choices` strategy, which is partial key grouping (Nasir et al., arXiv 1510.07623).
+//!
+//! It cannot balance a key that has more of the input than the fair shares of two workers.
 
 use crate::exchange::{Arrival, Definition, Placement, Post, Strategy};
 
@@ -12,7 +14,7 @@ pub(super) fn definition() -> Definition {
 }
 
 struct TwoChoices {
-    /// Rows, by worker.
+    /// The number of rows that this worker has sent to each worker.
     sent: Vec<u64>,
 }
 
@@ -20,6 +22,7 @@ impl Strategy for TwoChoices {
     fn place(&mut self, arrival: &Arrival, post: &mut Post) -> Placement {
         let workers = self.sent.len();
         let first = arrival.key.owner(workers);
+        // The second choice differs from the first, unless there is only one worker.
         let second = (first + 1 + arrival.key.digest(1) as usize % (workers - 1).max(1)) % workers;
         let worker = if self.sent[second] < self.sent[first] {
             second
