@@ -1,42 +1,36 @@
 //! What lasts: tables, labels, and the commit that changes tables and a label together.
+//!
+//! Each module imports only from those above it in this list.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `warehouse` | the directory, its SQLite file and its locks |
+//! | `table` | what all table formats share, and the traits that they implement |
+//! | `iceberg`, `hive` | the table formats, which are registered in `catalogs/own.rs` |
+//! | `catalogs` | the catalog trait and its implementations, registered in `catalogs/kinds.rs` |
+//! | `labels` | loads, their leases and their sealed epochs |
+//! | `publish` | the commit |
+//! | `catalog` | the statements that create, list and drop databases and catalogs |
+//! | `upkeep` | DROP TABLE, VACUUM, `adopt` and the migrations |
 
-mod adopt;
 mod catalog;
-mod change;
-mod deletions;
-mod disk;
-mod drop;
-mod epochs;
-mod external;
-mod format;
+mod catalogs;
+mod clock;
 mod hive;
-mod home;
 mod iceberg;
-mod lease;
-mod loads;
-mod pointers;
+mod labels;
 mod publish;
-mod queue;
-mod relocation;
-mod reserve;
-mod sqlite;
 mod table;
-mod vacuum;
+#[cfg(test)]
+mod tests;
+mod upkeep;
 mod warehouse;
-mod writers;
 
-pub use adopt::{Adopted, OutsideTables};
-pub use catalog::Catalog;
-pub use change::{Change, Edit, Replace};
-pub use epochs::Sealed;
-pub use lease::{Claim, Label, Lease};
-pub use loads::{Details, LoadRecord, State};
-pub use publish::{Earlier, Publishing};
-pub use queue::Submission;
-pub use table::{Bounds, StoredTable, TableFile};
-pub use vacuum::Vacuumed;
-pub use warehouse::Warehouse;
-
-pub(crate) fn now_millis() -> i64 {
-    chrono::Utc::now().timestamp_millis()
-}
+pub use self::catalog::Catalog;
+pub use self::catalogs::StoredTable;
+pub use self::iceberg::write_manifests;
+pub use self::labels::{Claim, Details, Label, Lease, LoadRecord, Sealed, State, Submission};
+pub use self::publish::{Change, Earlier, Publishing};
+pub use self::table::{Bounds, Edit, OutsideTables, Replace, TableFile};
+pub use self::upkeep::{Adopted, Vacuumed};
+pub use self::warehouse::Warehouse;

@@ -62,6 +62,9 @@ pub struct TablePlan {
     pub existing: Vec<ExistingFile>,
     /// Whether replaced rows are marked in deletion vectors, as format version 3 demands.
     pub writes_vectors: bool,
+    /// This is JSON of all that a process needs to write the table's manifests, which only the
+    /// catalog reads. It is `None` for a Hive table.
+    pub manifests: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -299,4 +302,28 @@ pub struct WrittenFile {
     /// For a deletion vector: the bytes of the file that hold it.
     #[serde(default)]
     pub vector: Option<Range<u64>>,
+    /// This is true if a manifest describes the file. Its metrics then hold only its rows and bytes.
+    #[serde(default)]
+    pub is_in_manifest: bool,
+}
+
+/// A durable manifest of some data files, which no snapshot names yet. The serialised form is part
+/// of the warehouse format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WrittenManifest {
+    /// This is the number of its table in the load.
+    pub table: usize,
+    /// This is the location of the manifest file.
+    pub location: String,
+    /// This is JSON that only the catalog reads.
+    pub description: String,
+}
+
+/// Some finished files, and the manifests that describe them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Written {
+    /// These are all the files, whether or not they are in a manifest.
+    pub files: Vec<WrittenFile>,
+    /// These manifests hold the files that say that they are in one.
+    pub manifests: Vec<WrittenManifest>,
 }

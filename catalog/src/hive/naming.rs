@@ -2,23 +2,29 @@
 
 use std::collections::HashMap;
 
-/// The bucket and the copy that a name gives.
-pub(super) fn numbers_of(location: &str) -> Option<(u32, u32)> {
-    let name = location.rsplit('/').next()?.split('.').next()?;
+use crate::table::{directory_of, file_name};
+
+/// What the name of a file says of it.
+pub(super) struct Numbers {
+    pub bucket: u32,
+    pub copy: u32,
+}
+
+/// Returns `None` for a name that is not of Hive's form.
+pub(super) fn numbers_of(location: &str) -> Option<Numbers> {
+    let name = file_name(location).split('.').next()?;
     let (name, copy) = name.split_once("_copy_").unwrap_or((name, "0"));
-    let (bucket, attempt) = name
-        .split_once('_')
-        .filter(|(bucket, _)| bucket.len() == 6)?;
-    attempt
-        .parse::<u32>()
-        .ok()
-        .and(bucket.parse().ok().zip(copy.parse().ok()))
+    let (bucket, attempt) = name.split_once('_')?;
+    if bucket.len() != 6 || attempt.parse::<u32>().is_err() {
+        return None;
+    }
+    Some(Numbers {
+        bucket: bucket.parse().ok()?,
+        copy: copy.parse().ok()?,
+    })
 }
 
-pub(super) fn directory_of(location: &str) -> &str {
-    location.rsplit_once('/').unwrap_or_default().0
-}
-
+/// Returns the location of one copy of a bucket.
 pub(super) fn numbered(directory: &str, bucket: u32, copy: u32) -> String {
     if copy == 0 {
         format!("{directory}/{bucket:06}_0")
@@ -33,7 +39,7 @@ pub(super) struct FreeCopies(HashMap<String, u32>);
 
 impl FreeCopies {
     pub(super) fn mark_taken(&mut self, location: &str) {
-        if let Some((_, copy)) = numbers_of(location) {
+        if let Some(Numbers { copy, .. }) = numbers_of(location) {
             let next = self.0.entry(directory_of(location).to_owned()).or_default();
             *next = copy.saturating_add(1).max(*next);
         }

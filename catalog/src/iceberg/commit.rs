@@ -5,45 +5,53 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, PartitionSpec, Snapshot, TableMetadata};
-use tideload_base::Result;
+use tideload_base::{Result, TableName};
 use tideload_stores::Provisional;
 
 use super::json::rename_partition_fields;
 use super::manifest::{ListHeader, ManifestFile, Status, write_entries, write_list};
+use super::stage::{Staged, new_manifest_path};
 use super::summary::Counts;
-use super::{IcebergTable, Staged, directory, invalid, metadata_file, schema};
-use crate::writers::Writer;
-use crate::{Edit, now_millis};
+use super::{IcebergTable, invalid, metadata_file, schema};
+use crate::clock::now_millis;
+use crate::table::{Edit, Writer};
 
-/// Keys of a snapshot's summary: the label, and the digest of its statement.
+/// This key of a snapshot's summary holds the label.
 pub(crate) const LABEL_KEY: &str = "tideload.label";
+/// This key of a snapshot's summary holds the digest of the label's statement.
 pub(crate) const STATEMENT_KEY: &str = "tideload.statement";
 
 /// The next state of a table.
 pub(crate) struct Commit {
+    pub name: TableName,
+    /// The commit holds only if the table is still in this state.
     pub base: IcebergTable,
     metadata: TableMetadata,
     pub updates: Vec<TableUpdate>,
     writer: Writer,
-    /// They are not written yet.
+    /// These files are not written yet.
     files: Vec<(String, Bytes)>,
 }
 
+/// The files of a commit, which are written but which no catalog names yet.
+pub(crate) struct WrittenCommit {
+    /// This is the location of the new metadata file.
+    pub pointer: String,
+    pub files: Provisional,
+}
+
 impl Commit {
-    /// For a catalog that holds pointers: also writes the metadata file, and returns where it is.
-    pub(crate) fn write_with_metadata(&self) -> Result<(String, Provisional)> {
-        let file = metadata_file(
-            &self.metadata,
-            self.base.next_version(),
-            self.writer.new_id(),
-        )?;
-        Ok((
-            file.0.clone(),
-            Provisional::write(&self.base.stores, [self.files.clone(), vec![file]].concat())?,
-        ))
+    /// Writes the commit's files and its metadata file, for a catalog that holds pointers.
+    pub(crate) fn write_with_metadata(&self) -> Result<WrittenCommit> {
+        let version = self.base.next_version();
+        let (pointer, bytes) = metadata_file(&self.metadata, version, self.writer.new_id())?;
+        let mut files = self.files.clone();
+        files.push((pointer.clone(), bytes));
+        let files = Provisional::write(&self.base.stores, files)?;
+        Ok(WrittenCommit { pointer, files })
     }
 
-    /// For a catalog that writes metadata itself.
+    /// Writes the commit's files, for a catalog that writes the metadata file itself.
     pub(crate) fn write(&self) -> Result<Provisional> {
         Provisional::write(&self.base.stores, self.files.clone())
     }
@@ -52,10 +60,10 @@ impl Commit {
 /// Gives row ids to the data manifests that have none yet, from `first` on. Returns how many it used.
 fn assign_row_ids(manifests: &mut [ManifestFile], first: u64) -> u64 {
     let mut next = first as i64;
-    for manifest in manifests
-        .iter_mut()
-        .filter(|manifest| !manifest.holds_deletes && manifest.first_row_id.is_none())
-    {
+    for manifest in manifests {
+        if manifest.holds_deletes || manifest.first_row_id.is_some() {
+            continue;
+        }
         let tallies = manifest.tallies.unwrap_or_default();
         manifest.first_row_id = Some(next);
         next += tallies.added.rows + tallies.existing.rows;
@@ -64,8 +72,9 @@ fn assign_row_ids(manifests: &mut [ManifestFile], first: u64) -> u64 {
 }
 
 impl IcebergTable {
-    /// Whether the table has the staged snapshot or one of its manifests. Some catalogs show only the newest snapshot.
-    pub(crate) fn shows(&self, staged: &Staged) -> Result<bool> {
+    /// Returns whether the table has the staged snapshot or one of its manifests. Some catalogs
+    /// show only the newest snapshot.
+    pub(super) fn shows(&self, staged: &Staged) -> Result<bool> {
         if self.metadata.snapshot_by_id(staged.snapshot_id).is_some() {
             return Ok(true);
         }
@@ -75,7 +84,7 @@ impl IcebergTable {
             .any(|manifest| manifest.added_snapshot_id == staged.snapshot_id))
     }
 
-    /// The parent's manifests, with those that name a removed file written anew.
+    /// Returns the parent's manifests, with those that name a removed file written anew.
     fn manifests_without(
         &self,
         removed: &HashSet<String>,
@@ -99,7 +108,7 @@ impl IcebergTable {
                 entry.status = Status::Existing;
                 if removed.contains(&entry.file.identity()) {
                     entry.status = Status::Deleted;
-                    entry.snapshot_id = staged.snapshot_id;
+                    entry.snapshot_id = Some(staged.snapshot_id);
                     counts.count_removed(&entry.file);
                     is_changed = true;
                 }
@@ -111,7 +120,7 @@ impl IcebergTable {
                     manifest.holds_deletes,
                 )?;
                 let (rewritten, bytes) = write_entries(
-                    self.new_manifest_path(&staged.signature.writer),
+                    new_manifest_path(&self.metadata_directory(), &staged.signature.writer),
                     &header,
                     &entries,
                 )?;
@@ -122,7 +131,7 @@ impl IcebergTable {
         Ok(manifests)
     }
 
-    /// Adds the files that it needs to `files`.
+    /// Makes the snapshot, and adds the files that it needs to `files`.
     fn new_snapshot(
         &self,
         staged: &Staged,
@@ -140,15 +149,16 @@ impl IcebergTable {
             sequence_number: metadata.next_sequence_number(),
             first_row_id: (self.format_version() >= 3).then(|| metadata.next_row_id()),
         };
-        let row_range = header
-            .first_row_id
-            .map(|first| (first, assign_row_ids(&mut manifests, first)));
+        let mut new_row_ids = 0;
+        if let Some(first) = header.first_row_id {
+            new_row_ids = assign_row_ids(&mut manifests, first);
+        }
         let name = format!(
             "snap-{}-1-{}.avro",
             staged.snapshot_id,
             staged.signature.writer.new_id()
         );
-        let list = format!("{}/{name}", directory(metadata, "metadata"));
+        let list = format!("{}/{name}", self.metadata_directory());
         files.push((list.clone(), write_list(&header, &manifests)?.into()));
         let parent = metadata.current_snapshot().map(|parent| parent.summary());
         let snapshot = Snapshot::builder()
@@ -160,15 +170,16 @@ impl IcebergTable {
             .with_manifest_list(list)
             .with_schema_id(metadata.current_schema_id())
             .with_summary(counts.summary(&staged.signature, parent));
-        Ok(match row_range {
-            Some((first, count)) => snapshot.with_row_range(first, count).build(),
+        Ok(match header.first_row_id {
+            Some(first) => snapshot.with_row_range(first, new_row_ids).build(),
             None => snapshot.build(),
         })
     }
 
-    /// Makes no snapshot if no file comes or goes.
-    pub(crate) fn prepare_commit(
+    /// Makes the next state of the table. It has no new snapshot if no file comes or goes.
+    pub(super) fn prepare_commit(
         &self,
+        name: &TableName,
         staged: &Staged,
         removed: &HashSet<String>,
         edit: &Edit,
@@ -208,6 +219,7 @@ impl IcebergTable {
         }
         let writer = staged.signature.writer.clone();
         Ok(Commit {
+            name: name.clone(),
             base: self.clone(),
             metadata: built.metadata,
             updates: built.changes,

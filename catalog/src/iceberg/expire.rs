@@ -7,6 +7,7 @@ use iceberg::spec::{MAIN_BRANCH, SnapshotRef, TableMetadataBuilder};
 use tideload_base::{Error, Result};
 
 use super::IcebergTable;
+use crate::clock::now_millis;
 
 /// How long Iceberg keeps a snapshot by default: five days.
 const RETAINED_MILLIS: i64 = 5 * 24 * 3_600_000;
@@ -74,7 +75,7 @@ impl IcebergTable {
         mut builder: TableMetadataBuilder,
         retained: Option<i64>,
     ) -> Result<TableMetadataBuilder> {
-        let now = crate::now_millis();
+        let now = now_millis();
         let retention = self.retention(retained)?;
 
         let mut kept = HashSet::new();

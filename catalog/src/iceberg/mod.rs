@@ -5,45 +5,55 @@ mod commit;
 mod deletes;
 mod expire;
 mod fields;
+mod format;
 mod inspect;
 mod json;
 mod manifest;
 mod metrics;
+mod publish;
+mod records;
 mod relocate;
 mod scan;
 mod schema;
 mod stage;
 mod summary;
 mod travel;
+mod written;
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use iceberg::spec::{SchemaRef, SnapshotRef, TableMetadata, TableMetadataBuilder};
-use tideload_base::{Error, ErrorKind, Result};
-use tideload_formats::encode::{FileFormat, WriteSpec};
-use tideload_planner::bind::WriteOptions;
-use tideload_planner::{Table, TablePlan};
+use tideload_base::{Error, ErrorKind, Result, TableName};
+use tideload_planner::Table;
 use tideload_stores::Stores;
 use uuid::Uuid;
 
 pub(crate) use self::commit::{Commit, LABEL_KEY, STATEMENT_KEY};
 pub(crate) use self::json::parse_metadata;
+pub(crate) use self::publish::IcebergChange;
+pub(crate) use self::records::IcebergRecords;
 pub(crate) use self::schema::{format_version, to_iceberg};
-pub(crate) use self::stage::{Signature, Staged};
+pub(crate) use self::written::check_manifests;
+pub use self::written::write_manifests;
+use crate::table::{LoadedTable, TableFormat, file_name};
 
+/// An Iceberg table, as one metadata file describes it.
 #[derive(Clone)]
 pub(crate) struct IcebergTable {
     /// The location of the metadata file.
     pub pointer: String,
     pub metadata: Arc<TableMetadata>,
     pub stores: Arc<Stores>,
-    /// What a scan sees: the current ones, unless it travels in time.
+    /// A scan sees this snapshot and this schema. They are the current ones, unless it travels in
+    /// time.
     snapshot: Option<SnapshotRef>,
     schema: SchemaRef,
 }
 
+/// Returns the error for metadata that breaks the specification.
 pub(crate) fn invalid(error: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::Storage,
@@ -53,10 +63,8 @@ pub(crate) fn invalid(error: impl std::fmt::Display) -> Error {
 
 impl IcebergTable {
     pub(crate) fn new(pointer: String, metadata: TableMetadata, stores: Arc<Stores>) -> Self {
-        let (snapshot, schema) = (
-            metadata.current_snapshot().cloned(),
-            metadata.current_schema().clone(),
-        );
+        let snapshot = metadata.current_snapshot().cloned();
+        let schema = metadata.current_schema().clone();
         Self {
             pointer,
             metadata: Arc::new(metadata),
@@ -66,6 +74,22 @@ impl IcebergTable {
         }
     }
 
+    /// Returns the Iceberg table that `table` is, unless it has another format.
+    pub(crate) fn of(table: &dyn TableFormat) -> Option<&Self> {
+        let table: &dyn Any = table;
+        table.downcast_ref()
+    }
+
+    /// Makes this the answer to a lookup of `name`.
+    pub(crate) fn into_loaded(self, name: &TableName) -> Result<LoadedTable> {
+        Ok(LoadedTable {
+            definition: self.definition(name)?,
+            format: Arc::new(self),
+            is_borrowed: false,
+        })
+    }
+
+    /// Reads the metadata file at `pointer`.
     pub(crate) fn read(pointer: String, stores: Arc<Stores>) -> Result<Self> {
         let metadata =
             parse_metadata(json::read(&pointer, &stores)?).map_err(|error| error.at(&pointer))?;
@@ -98,96 +122,41 @@ impl IcebergTable {
         self.metadata.format_version() as u8
     }
 
-    /// The number that starts the name of the next metadata file.
+    /// Returns the number that starts the name of the next metadata file.
     fn next_version(&self) -> u64 {
-        let version = self
-            .pointer
-            .rsplit('/')
+        let digits = file_name(&self.pointer)
+            .split('-')
             .next()
-            .and_then(|name| name.split('-').next()?.parse::<u64>().ok());
-        version.map_or(0, |version| version + 1)
+            .unwrap_or_default();
+        match digits.parse::<u64>() {
+            Ok(version) => version + 1,
+            Err(_) => 0,
+        }
     }
 
-    pub(crate) fn plan(&self, table: &Table) -> Result<TablePlan> {
-        let metadata = &self.metadata;
-        let name = &table.name;
-        if self.format_version() < 2 {
-            return Err(Error::statement(format_args!(
-                "table {name} has Iceberg format v1, and only v2 and v3 can be written"
-            )));
-        }
-        for field in self.schema.as_struct().fields() {
-            if field.write_default.is_some() && schema::write_default(field).is_none() {
-                return Err(Error::statement(format_args!(
-                    "table {name} cannot be written: the default of column {} is nested, or is bytes that are no text",
-                    field.name
-                )));
-            }
-        }
-        let spec = metadata.default_partition_spec();
-        let partitioning = schema::partitioning(spec, metadata.current_schema());
-        partitioning.map_err(|error| error.at(format_args!("table {name} cannot be written")))?;
-        if let Some(doris) = table.keyed() {
-            check_keyed(table, doris).map_err(|error| {
-                error.at(format_args!("another engine has changed table {name}"))
-            })?;
-        }
-        let options = WriteOptions::take(&mut table.properties.clone())?;
-        let schema =
-            iceberg::arrow::schema_to_arrow_schema(metadata.current_schema()).map_err(invalid)?;
-        Ok(TablePlan {
-            table: table.clone(),
-            stem: String::new(),
-            data_location: directory(metadata, "data"),
-            store: self.stores.properties().clone(),
-            partition_names: spec
-                .fields()
-                .iter()
-                .map(|field| field.name.clone())
-                .collect(),
-            write: WriteSpec {
-                schema: schema.into(),
-                codec: options.codec,
-                allows_delta: options.allows_delta,
-                format: FileFormat::Parquet,
-                uuid_fields: self.uuid_fields(),
-            },
-            row_group_rows: options.row_group_rows,
-            target_file_bytes: options.target_file_bytes,
-            fields: self.fields()?,
-            existing: Vec::new(),
-            writes_vectors: self.format_version() >= 3,
-        })
-    }
-
-    /// Every file that a snapshot or the metadata names. `on_error` decides about a manifest or a list that cannot be read.
-    pub(crate) fn all_files(
-        &self,
-        on_error: impl Fn(Error) -> Result<()>,
-    ) -> Result<BTreeSet<String>> {
+    /// Returns every file that a snapshot or the metadata names. `on_error` decides about a
+    /// manifest or a list that cannot be read.
+    fn all_files(&self, on_error: impl Fn(Error) -> Result<()>) -> Result<BTreeSet<String>> {
         let metadata = &self.metadata;
         let mut files = BTreeSet::from([self.pointer.clone()]);
-        files.extend(
-            metadata
-                .metadata_log()
-                .iter()
-                .map(|old| old.metadata_file.clone()),
-        );
-        files.extend(
-            metadata
-                .statistics_iter()
-                .map(|file| file.statistics_path.clone()),
-        );
-        files.extend(
-            metadata
-                .partition_statistics_iter()
-                .map(|file| file.statistics_path.clone()),
-        );
+        for old in metadata.metadata_log() {
+            files.insert(old.metadata_file.clone());
+        }
+        for file in metadata.statistics_iter() {
+            files.insert(file.statistics_path.clone());
+        }
+        for file in metadata.partition_statistics_iter() {
+            files.insert(file.statistics_path.clone());
+        }
         for snapshot in metadata.snapshots() {
             files.insert(snapshot.manifest_list().to_owned());
-            let manifests = self
-                .manifests(Some(snapshot))
-                .or_else(|error| on_error(error).map(|()| Vec::new()))?;
+            let manifests = match self.manifests(Some(snapshot)) {
+                Ok(manifests) => manifests,
+                Err(error) => {
+                    on_error(error)?;
+                    continue;
+                }
+            };
             for manifest in manifests {
                 if !files.insert(manifest.path.clone()) {
                     continue;
@@ -201,68 +170,33 @@ impl IcebergTable {
         Ok(files)
     }
 
-    /// Where its data files and its metadata files are written.
-    pub(crate) fn directories(&self) -> [String; 2] {
-        ["data", "metadata"].map(|of| directory(&self.metadata, of))
+    /// Returns the directory that manifests and metadata files are written to.
+    fn metadata_directory(&self) -> String {
+        directory(&self.metadata, "metadata")
     }
 
-    /// The directories whose files are the table's own.
-    pub(crate) fn roots(&self) -> [String; 3] {
-        let [data, metadata] = self.directories();
-        [
+    /// Returns the directories whose files are the table's own.
+    fn roots(&self) -> Vec<String> {
+        vec![
             self.metadata.location().trim_end_matches('/').to_owned(),
-            data,
-            metadata,
+            self.data_directory(),
+            self.metadata_directory(),
         ]
     }
+}
 
-    /// Deletes a table that [`Self::create`] made, and that no catalog took.
-    pub(crate) fn discard_new(&self) -> Result<()> {
-        self.stores.at(&self.pointer)?.delete(
-            std::slice::from_ref(&self.pointer),
-            self.metadata.location(),
-        )
+/// Returns the directory of a table's files of one kind, which is `data` or `metadata`.
+fn directory(metadata: &TableMetadata, kind: &str) -> String {
+    match metadata.properties().get(&format!("write.{kind}.path")) {
+        Some(path) => path.trim_end_matches('/').to_owned(),
+        None => format!("{}/{kind}", metadata.location().trim_end_matches('/')),
     }
 }
 
-fn check_keyed(table: &Table, doris: &tideload_planner::Doris) -> Result<()> {
-    doris
-        .keys
-        .iter()
-        .chain(&doris.sequence)
-        .try_for_each(|name| table.require(name).map(drop))?;
-    let fields = table
-        .partitioning
-        .iter()
-        .filter(|field| field.transform != tideload_routing::Transform::Void);
-    match fields
-        .map(|field| &table.columns[field.column].name)
-        .find(|name| !doris.keys.contains(name))
-    {
-        Some(name) => Err(Error::statement(format_args!(
-            "it is partitioned by {name}, which is not part of its key"
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// Of `data` or `metadata` files.
-fn directory(metadata: &TableMetadata, of: &str) -> String {
-    let given = metadata.properties().get(&format!("write.{of}.path"));
-    given.map_or_else(
-        || format!("{}/{of}", metadata.location().trim_end_matches('/')),
-        |path| path.trim_end_matches('/').into(),
-    )
-}
-
+/// Returns the location and the bytes of a new metadata file.
 fn metadata_file(metadata: &TableMetadata, version: u64, id: Uuid) -> Result<(String, Bytes)> {
-    let location = format!(
-        "{}/{version:05}-{}.metadata.json",
-        directory(metadata, "metadata"),
-        id
-    );
-    Ok((
-        location,
-        serde_json::to_vec(metadata).map_err(invalid)?.into(),
-    ))
+    let directory = directory(metadata, "metadata");
+    let location = format!("{directory}/{version:05}-{id}.metadata.json");
+    let bytes = serde_json::to_vec(metadata).map_err(invalid)?;
+    Ok((location, bytes.into()))
 }

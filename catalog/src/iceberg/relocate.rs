@@ -21,7 +21,7 @@ use super::manifest::{
 };
 use super::scan::{format_of, version};
 use super::{IcebergTable, invalid, metrics};
-use crate::relocation::Relocation;
+use crate::table::{Relocation, TableFormat};
 
 /// The table properties whose values are locations.
 const PATH_PROPERTIES: &[&str] = &[
@@ -56,12 +56,11 @@ struct Relocator<'a> {
 impl IcebergTable {
     /// Writes the table's metadata again, with the paths of its new place.
     pub(crate) fn relocate(&self, relocation: &Relocation) -> Result<Relocated> {
-        let [data_directory, metadata_directory] = self.directories();
         let mut relocator = Relocator {
             table: self,
             relocation,
-            data_directory: relocation.map(&data_directory),
-            metadata_directory: relocation.map(&metadata_directory),
+            data_directory: relocation.map(&self.data_directory()),
+            metadata_directory: relocation.map(&self.metadata_directory()),
             manifests: HashMap::new(),
             deletes: HashMap::new(),
             obsolete: BTreeSet::from([self.pointer.clone()]),

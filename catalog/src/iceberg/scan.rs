@@ -17,7 +17,7 @@ use super::manifest::{
     read_entries, read_list, value_bytes,
 };
 use super::{IcebergTable, invalid, schema};
-use crate::{Bounds, TableFile};
+use crate::table::{Bounds, TableFile};
 
 /// A data file or a delete file that a snapshot holds.
 pub(super) struct LiveFile {
@@ -128,7 +128,7 @@ fn constants(file: &ContentFile, layout: &Layout) -> Vec<Constant> {
 }
 
 /// A named partition is the last part of a file's key, and only its directory tells it.
-fn named_partition(path: &str) -> Value {
+pub(super) fn named_partition(path: &str) -> Value {
     let Some((_, rest)) = path.rsplit_once(NAMED_PARTITION_DIRECTORY) else {
         return Value::Null;
     };

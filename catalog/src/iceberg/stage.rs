@@ -1,8 +1,9 @@
-//! Writes the manifests of the files that a statement adds.
+//! Gathers the manifests of a new snapshot, and writes those of the files that are in none yet.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytes::Bytes;
+use iceberg::spec::Schema;
 use tideload_base::{Error, FileVersion, Result};
 use tideload_formats::encode::FileMetrics;
 use tideload_formats::table::{DeleteKind, vector};
@@ -15,55 +16,95 @@ use super::manifest::{
 };
 use super::scan::in_parallel;
 use super::summary::Counts;
-use super::{IcebergTable, directory, metrics, schema};
-use crate::TableFile;
-use crate::writers::Writer;
+use super::written::{Description, check_manifests};
+use super::{IcebergTable, metrics, schema};
+use crate::table::{Signature, TableChange, TableFile, TableFormat, Writer};
 
 const FILES_PER_MANIFEST: usize = 1000;
 
-/// Whose snapshot it is.
-#[derive(Clone)]
-pub(crate) struct Signature {
-    pub writer: Writer,
-    /// For the summary.
-    pub marks: Vec<(String, String)>,
-    /// Whether it holds the same rows as its parent.
-    pub is_rewrite: bool,
-}
-
 /// The part of a snapshot that does not depend on its parent, and so survives a conflict.
-pub(crate) struct Staged {
+pub(super) struct Staged {
     pub snapshot_id: i64,
-    pub(super) manifests: Vec<ManifestFile>,
-    pub(super) counts: Counts,
-    pub(super) signature: Signature,
-    /// The deletes that its deletion vectors have taken in.
-    pub(super) superseded: HashSet<String>,
+    pub manifests: Vec<ManifestFile>,
+    pub counts: Counts,
+    pub signature: Signature,
+    /// Its deletion vectors have taken in the deletes with these identities.
+    pub superseded: HashSet<String>,
+    /// Staging wrote these files. The manifests that came with the change are not among them.
     pub files: Provisional,
 }
 
-impl Staged {
-    pub(crate) fn writer(&self) -> &Writer {
-        &self.signature.writer
-    }
+/// What all the files of one manifest must have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ManifestKind {
+    holds_deletes: bool,
+    spec_id: i32,
 }
 
-/// The entries of one manifest.
+/// The files of one manifest.
 struct Part<'a> {
-    spec_id: i32,
-    holds_deletes: bool,
+    kind: ManifestKind,
     files: &'a [&'a WrittenFile],
 }
 
-/// The deletes by position that apply only to data files which get a new deletion vector.
+/// A manifest that is not in its store yet.
+struct EncodedPart {
+    manifest: ManifestFile,
+    bytes: Bytes,
+    counts: Counts,
+}
+
+/// Makes the manifests of one snapshot.
+struct PartEncoder<'a> {
+    table: &'a IcebergTable,
+    writer: &'a Writer,
+    snapshot_id: i64,
+    sort_order_id: Option<i32>,
+    /// These are the data files that rows may have been deleted from, by their location.
+    old_files: HashMap<&'a str, &'a TableFile>,
+}
+
+pub(super) fn new_manifest_path(directory: &str, writer: &Writer) -> String {
+    format!("{directory}/{}-m0.avro", writer.new_id())
+}
+
+/// Puts files in partition order, so that the ranges in a manifest list let readers skip whole
+/// manifests.
+pub(super) fn sort_by_partition(files: &mut [&WrittenFile]) {
+    files.sort_by_key(|file| (&file.partition, &file.location));
+}
+
+/// Divides at least one file among the fewest manifests that can hold them.
+pub(super) fn even_shares<'a>(files: &'a [&'a WrittenFile]) -> Vec<&'a [&'a WrittenFile]> {
+    let manifests = files.len().div_ceil(FILES_PER_MANIFEST);
+    files.chunks(files.len().div_ceil(manifests)).collect()
+}
+
+/// Returns the entry of a data file.
+pub(super) fn describe_data_file(
+    file: &WrittenFile,
+    schema: &Schema,
+    sort_order_id: Option<i32>,
+) -> ContentFile {
+    ContentFile {
+        partition: file.partition.clone(),
+        sort_order_id,
+        ..metrics::data_file(&file.location, &file.metrics, schema)
+    }
+}
+
+/// Returns the deletes by position that apply only to data files which get a new deletion vector.
 fn superseded(files: &[&WrittenFile], seen: &[TableFile]) -> HashSet<String> {
     let vectors = files.iter().filter(|file| file.vector.is_some());
     let covered: HashSet<&str> = vectors
         .filter_map(|file| file.deletes_from.as_deref())
         .collect();
+    if covered.is_empty() {
+        return HashSet::new();
+    }
     let mut superseded = HashSet::new();
     let mut needed = HashSet::new();
-    for data in seen.iter().take_while(|_| !covered.is_empty()) {
+    for data in seen {
         for deletes in &data.entry.deletes {
             let is_equality = matches!(deletes.kind, DeleteKind::Equality { .. });
             if covered.contains(data.file.location.as_str()) && !is_equality {
@@ -99,12 +140,14 @@ impl IcebergTable {
         })
     }
 
-    pub(super) fn new_manifest_path(&self, writer: &Writer) -> String {
-        format!(
-            "{}/{}-m0.avro",
-            directory(&self.metadata, "metadata"),
-            writer.new_id()
-        )
+    /// Returns the id of the table's sort order, if our files are written in that order.
+    pub(super) fn sort_order_id(&self, definition: &Table) -> Option<i32> {
+        let order = self.metadata.default_sort_order();
+        if schema::sort_keys(order, &self.schema)? == definition.order {
+            Some(order.order_id as i32)
+        } else {
+            None
+        }
     }
 
     /// A data file of an older spec can lose rows to several workers, and may have only one deletion vector.
@@ -123,10 +166,10 @@ impl IcebergTable {
                 .push(file);
         }
         let mut joined = Vec::new();
-        for (data_file, parts) in by_data_file
-            .into_iter()
-            .filter(|(_, parts)| parts.len() > 1)
-        {
+        for (data_file, parts) in by_data_file {
+            if parts.len() < 2 {
+                continue;
+            }
             let mut rows = vector::Rows::new();
             for part in &parts {
                 let file = FileVersion {
@@ -140,7 +183,7 @@ impl IcebergTable {
             let whole = vector::write(data_file, &rows)?;
             let location = format!(
                 "{}/{}-deletes.puffin",
-                directory(&self.metadata, "data"),
+                self.data_directory(),
                 writer.new_id()
             );
             let metrics = FileMetrics {
@@ -159,131 +202,135 @@ impl IcebergTable {
         Ok(joined)
     }
 
-    /// `seen` has the data files that rows were deleted from.
-    pub(crate) fn stage(
+    /// Makes the part of a snapshot that every try at its commit shares.
+    pub(super) fn stage_snapshot(
         &self,
-        table: &Table,
-        files: &[&WrittenFile],
-        seen: &[TableFile],
+        change: TableChange,
         signature: Signature,
     ) -> Result<Staged> {
+        check_manifests(change.files, change.manifests)?;
         let snapshot_id = (Uuid::new_v4().as_u64_pair().1 >> 2) as i64;
+        let seen = change.seen.unwrap_or_default();
         let mut unwritten = Vec::new();
-        let joined = self.join_vectors(files, &signature.writer, &mut unwritten)?;
+        let joined = self.join_vectors(change.files, &signature.writer, &mut unwritten)?;
         let are_joined: HashSet<&Option<String>> =
             joined.iter().map(|file| &file.deletes_from).collect();
-        let mut files = files.to_vec();
+        let mut files = change.files.to_vec();
         files.retain(|file| !are_joined.contains(&file.deletes_from));
         files.extend(&joined);
-        // In partition order, so that the ranges in the manifest list let readers skip whole manifests.
-        files.sort_by_key(|file| (&file.partition, &file.location));
+        sort_by_partition(&mut files);
 
-        // Deletes belong to the partition and the spec of the file that they delete from.
-        let old_files: HashMap<&str, &TableFile> = seen
-            .iter()
-            .map(|old| (old.file.location.as_str(), old))
-            .collect();
-        let mut groups: BTreeMap<(bool, i32), Vec<&WrittenFile>> = BTreeMap::new();
-        for file in &files {
-            let spec_id = match file
-                .deletes_from
-                .as_deref()
-                .map(|data_file| old_files.get(data_file))
-            {
-                None => self.metadata.default_partition_spec_id(),
-                Some(Some(old)) => old.spec_id,
-                Some(None) => {
-                    return Err(Error::internal(
-                        "rows were deleted from a file that the table does not have",
-                    ));
-                }
-            };
-            groups
-                .entry((file.deletes_from.is_some(), spec_id))
-                .or_default()
-                .push(file);
-        }
-        let mut parts = Vec::new();
-        for (&(holds_deletes, spec_id), files) in &groups {
-            let even_share = files
-                .len()
-                .div_ceil(files.len().div_ceil(FILES_PER_MANIFEST));
-            parts.extend(files.chunks(even_share).map(|files| Part {
-                spec_id,
-                holds_deletes,
-                files,
-            }));
-        }
-
-        let order = self.metadata.default_sort_order();
-        let is_in_order = schema::sort_keys(order, &self.schema).as_ref() == Some(&table.order);
-        let sort_order_id = is_in_order.then_some(order.order_id as i32);
-        // An entry is many times the size of its file's metrics, so only one manifest's worth is made at a time.
-        let write = |part: &Part| {
-            let mut counts = Counts::default();
-            let mut entries = Vec::new();
-            for written in part.files {
-                let file = self.describe(written, &old_files, sort_order_id);
-                counts.count_added(&file);
-                let status = Status::Added;
-                entries.push(ManifestEntry {
-                    status,
-                    snapshot_id,
-                    sequence_number: None,
-                    file_sequence_number: None,
-                    file,
-                });
-            }
-            let header = self.manifest_header(snapshot_id, part.spec_id, part.holds_deletes)?;
-            let (manifest, bytes) =
-                write_entries(self.new_manifest_path(&signature.writer), &header, &entries)?;
-            Ok((manifest, bytes, counts))
-        };
         let mut counts = Counts::default();
-        counts.add(
-            "changed-partition-count",
-            files
-                .chunk_by(|one, other| one.partition == other.partition)
-                .count() as u64,
-        );
+        let partitions = files.chunk_by(|one, other| one.partition == other.partition);
+        counts.add("changed-partition-count", partitions.count() as u64);
         let mut manifests = Vec::new();
-        for (manifest, bytes, counted) in in_parallel(&parts, write)? {
-            unwritten.push((manifest.path.clone(), bytes.into()));
-            manifests.push(manifest);
-            counts.merge(counted);
+        for manifest in change.manifests {
+            let description = Description::of(manifest)?;
+            description.count(&mut counts);
+            manifests.push(description.into_listed(&manifest.location, snapshot_id));
         }
-        let superseded = superseded(&files, seen);
-        let files = Provisional::write(&self.stores, unwritten)?;
+
+        files.retain(|file| !file.is_in_manifest);
+        let encoder = PartEncoder {
+            table: self,
+            writer: &signature.writer,
+            snapshot_id,
+            sort_order_id: self.sort_order_id(change.definition),
+            old_files: seen
+                .iter()
+                .map(|old| (old.file.location.as_str(), old))
+                .collect(),
+        };
+        for part in encoder.encode_all(&files)? {
+            unwritten.push((part.manifest.path.clone(), part.bytes));
+            manifests.push(part.manifest);
+            counts.merge(part.counts);
+        }
         Ok(Staged {
             snapshot_id,
             manifests,
             counts,
             signature,
-            superseded,
-            files,
+            superseded: superseded(&files, seen),
+            files: Provisional::write(&self.stores, unwritten)?,
+        })
+    }
+}
+
+impl PartEncoder<'_> {
+    /// Makes the manifests of files that are in partition order.
+    fn encode_all(&self, files: &[&WrittenFile]) -> Result<Vec<EncodedPart>> {
+        let mut by_kind: BTreeMap<ManifestKind, Vec<&WrittenFile>> = BTreeMap::new();
+        for file in files {
+            by_kind.entry(self.kind_of(file)?).or_default().push(file);
+        }
+        let mut parts = Vec::new();
+        for (&kind, files) in &by_kind {
+            for files in even_shares(files) {
+                parts.push(Part { kind, files });
+            }
+        }
+        // An entry is many times the size of its file's metrics, so each thread makes only one
+        // manifest's worth at a time.
+        in_parallel(&parts, |part| self.encode(part))
+    }
+
+    /// Deletes belong to the spec of the file that they delete from.
+    fn kind_of(&self, file: &WrittenFile) -> Result<ManifestKind> {
+        let Some(data_file) = file.deletes_from.as_deref() else {
+            return Ok(ManifestKind {
+                holds_deletes: false,
+                spec_id: self.table.metadata.default_partition_spec_id(),
+            });
+        };
+        let Some(old) = self.old_files.get(data_file) else {
+            return Err(Error::internal(
+                "rows were deleted from a file that the table does not have",
+            ));
+        };
+        Ok(ManifestKind {
+            holds_deletes: true,
+            spec_id: old.spec_id,
         })
     }
 
-    fn describe(
-        &self,
-        file: &WrittenFile,
-        old_files: &HashMap<&str, &TableFile>,
-        sort_order_id: Option<i32>,
-    ) -> ContentFile {
+    fn encode(&self, part: &Part) -> Result<EncodedPart> {
+        let mut counts = Counts::default();
+        let mut entries = Vec::new();
+        for written in part.files {
+            let file = self.describe(written);
+            counts.count_added(&file);
+            entries.push(ManifestEntry {
+                status: Status::Added,
+                snapshot_id: Some(self.snapshot_id),
+                sequence_number: None,
+                file_sequence_number: None,
+                file,
+            });
+        }
+        let table = self.table;
+        let header =
+            table.manifest_header(self.snapshot_id, part.kind.spec_id, part.kind.holds_deletes)?;
+        let location = new_manifest_path(&table.metadata_directory(), self.writer);
+        let (manifest, bytes) = write_entries(location, &header, &entries)?;
+        Ok(EncodedPart {
+            manifest,
+            bytes: bytes.into(),
+            counts,
+        })
+    }
+
+    fn describe(&self, file: &WrittenFile) -> ContentFile {
         let Some(data_file) = file.deletes_from.as_deref() else {
-            let described = metrics::data_file(&file.location, &file.metrics, &self.schema);
-            return ContentFile {
-                partition: file.partition.clone(),
-                sort_order_id,
-                ..described
-            };
+            return describe_data_file(file, &self.table.schema, self.sort_order_id);
         };
         let described = match &file.vector {
             Some(blob) => metrics::vector(&file.location, &file.metrics, data_file, blob.clone()),
             None => metrics::position_deletes(&file.location, &file.metrics, data_file, data_file),
         };
+        // Deletes belong to the partition of the file that they delete from.
         ContentFile {
-            partition: old_files[data_file].partition.clone(),
+            partition: self.old_files[data_file].partition.clone(),
             ..described
         }
     }

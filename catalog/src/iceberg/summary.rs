@@ -5,16 +5,18 @@ use std::collections::HashMap;
 use iceberg::spec::{Operation, Summary};
 
 use super::manifest::{Content, ContentFile};
-use super::stage::Signature;
+use crate::table::Signature;
 
+/// What a snapshot adds and removes, by the keys of its summary.
 #[derive(Clone, Default)]
 pub(super) struct Counts(HashMap<&'static str, u64>);
 
-/// Of a deletion vector, only its own part of the file.
+/// Returns the size of a file. A deletion vector counts only for its own part of one.
 fn size_of(file: &ContentFile) -> u64 {
-    file.vector
-        .as_ref()
-        .map_or(file.bytes, |range| range.end - range.start)
+    match &file.vector {
+        Some(range) => range.end - range.start,
+        None => file.bytes,
+    }
 }
 
 impl Counts {
@@ -23,32 +25,52 @@ impl Counts {
     }
 
     pub(super) fn merge(&mut self, others: Self) {
-        others
-            .0
-            .into_iter()
-            .for_each(|(key, amount)| self.add(key, amount));
+        for (key, amount) in others.0 {
+            self.add(key, amount);
+        }
+    }
+
+    pub(super) fn count_added_data(&mut self, files: u64, rows: u64, bytes: u64) {
+        self.add("added-data-files", files);
+        self.add("added-records", rows);
+        self.add("added-files-size", bytes);
     }
 
     pub(super) fn count_added(&mut self, file: &ContentFile) {
-        let [files, rows] = match file.content {
-            Content::Data => ["added-data-files", "added-records"],
-            Content::PositionDeletes => ["added-delete-files", "added-position-deletes"],
-            Content::EqualityDeletes => ["added-delete-files", "added-equality-deletes"],
+        let rows_key = match file.content {
+            Content::Data => return self.count_added_data(1, file.rows, size_of(file)),
+            Content::PositionDeletes => "added-position-deletes",
+            Content::EqualityDeletes => "added-equality-deletes",
         };
-        self.add(files, 1);
-        self.add(rows, file.rows);
+        self.add("added-delete-files", 1);
+        self.add(rows_key, file.rows);
         self.add("added-files-size", size_of(file));
     }
 
     pub(super) fn count_removed(&mut self, file: &ContentFile) {
-        let [files, rows] = match file.content {
-            Content::Data => ["deleted-data-files", "deleted-records"],
-            Content::PositionDeletes => ["removed-delete-files", "removed-position-deletes"],
-            Content::EqualityDeletes => ["removed-delete-files", "removed-equality-deletes"],
+        let files_key = match file.content {
+            Content::Data => "deleted-data-files",
+            Content::PositionDeletes | Content::EqualityDeletes => "removed-delete-files",
         };
-        self.add(files, 1);
-        self.add(rows, file.rows);
+        let rows_key = match file.content {
+            Content::Data => "deleted-records",
+            Content::PositionDeletes => "removed-position-deletes",
+            Content::EqualityDeletes => "removed-equality-deletes",
+        };
+        self.add(files_key, 1);
+        self.add(rows_key, file.rows);
         self.add("removed-files-size", size_of(file));
+    }
+
+    /// Returns the table's total of `what`. A total that the parent did not keep stays unknown.
+    fn total(&self, what: &str, parent: Option<&Summary>) -> Option<u64> {
+        let mut before: u64 = 0;
+        if let Some(parent) = parent {
+            let kept = parent.additional_properties.get(&format!("total-{what}"))?;
+            before = kept.parse().ok()?;
+        }
+        let gone = self.get("deleted", what) + self.get("removed", what);
+        (before + self.get("added", what)).checked_sub(gone)
     }
 
     fn get(&self, verb: &str, what: &str) -> u64 {
@@ -83,20 +105,8 @@ impl Counts {
             "position-deletes",
             "equality-deletes",
         ] {
-            let total = format!("total-{what}");
-            // A total that the parent did not keep stays unknown.
-            let before = parent.map_or(Some(0), |parent| {
-                parent
-                    .additional_properties
-                    .get(&total)?
-                    .parse::<u64>()
-                    .ok()
-            });
-            let gone = self.get("deleted", what) + self.get("removed", what);
-            if let Some(after) =
-                before.and_then(|before| (before + self.get("added", what)).checked_sub(gone))
-            {
-                properties.insert(total, after.to_string());
+            if let Some(total) = self.total(what, parent) {
+                properties.insert(format!("total-{what}"), total.to_string());
             }
         }
         let operation = if signature.is_rewrite {

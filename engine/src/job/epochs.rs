@@ -7,7 +7,7 @@ use tideload_catalog::Sealed;
 use tideload_formats::Field;
 use tideload_operators::Tally;
 use tideload_planner::expr::Clock;
-use tideload_planner::{LoadPlan, WrittenFile};
+use tideload_planner::{LoadPlan, Written, WrittenFile};
 
 use super::request::{Prepared, digest_of};
 use super::run::Run;
@@ -85,17 +85,11 @@ fn account_of(epoch: &Sealed) -> Result<Account> {
 pub(crate) fn discard_sealed(context: &Context, epochs: Vec<Sealed>) -> Result<()> {
     for epoch in epochs {
         for (index, (name, id)) in account_of(&epoch)?.basis.tables.iter().enumerate() {
-            let own: Vec<_> = epoch
-                .files
-                .iter()
-                .filter(|file| file.table == index)
-                .map(|file| file.location.clone())
-                .collect();
-            context
-                .table(name)
-                .iter()
-                .filter(|table| table.id() == *id)
-                .try_for_each(|table| table.discard(&own))?;
+            if let Ok(table) = context.table(name)
+                && table.id() == *id
+            {
+                epoch.discard(index, &table)?;
+            }
         }
     }
     Ok(())
@@ -152,15 +146,12 @@ impl Run<'_> {
         let accounts = sealed.iter().map(account_of).collect::<Result<Vec<_>>>()?;
         let earlier = accounts.first().map(|account| account.basis.clone());
         let has_published = sealed.iter().any(|epoch| epoch.is_published);
-        for (
-            Sealed {
-                is_published,
-                files,
-                ..
-            },
-            Account { tally, .. },
-        ) in sealed.into_iter().zip(accounts)
-        {
+        for (epoch, Account { tally, .. }) in sealed.iter().zip(accounts) {
+            let is_published = epoch.is_published;
+            let mut files = Vec::new();
+            for (index, table) in self.request.tables.iter().enumerate() {
+                files.extend(epoch.read(index, table)?.files);
+            }
             let is_final = |file: &&WrittenFile| {
                 is_published
                     && !earlier.as_ref().is_some_and(|basis| {
@@ -298,11 +289,16 @@ impl Run<'_> {
                 basis: basis.clone(),
                 tally: epoch.tally.clone()
             });
-            let sealed = self
-                .context
-                .engine
-                .warehouse
-                .seal(&self.lease, &epoch.files, &account);
+            let written = Written {
+                files: epoch.files.clone(),
+                manifests: Vec::new(),
+            };
+            let sealed = self.context.engine.warehouse.seal(
+                &self.lease,
+                &self.request.tables,
+                &written,
+                &account,
+            );
             // Only a refusal shows that it is not sealed.
             epoch.is_sealed = !sealed.as_ref().is_err_and(|error| {
                 matches!(error.kind, ErrorKind::Cancelled | ErrorKind::Cluster)

@@ -199,6 +199,7 @@ impl Run<'_> {
             changes.push(Change {
                 table,
                 files,
+                manifests: Vec::new(),
                 replace,
                 seen: self.work.seen[index].as_deref(),
                 edit: Edit::Nothing,

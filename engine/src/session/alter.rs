@@ -90,6 +90,7 @@ impl Session {
         let change = Change {
             table: &table,
             files: Vec::new(),
+            manifests: Vec::new(),
             replace: &decided.removed,
             seen: None,
             edit,

@@ -178,6 +178,7 @@ impl Files {
             metrics,
             deletes_from: None,
             vector: None,
+            is_in_manifest: false,
         }
     }
 

@@ -39,8 +39,9 @@ pub(crate) enum Content {
 pub(crate) struct ManifestEntry {
     /// Whether the file was added, kept or removed.
     pub status: Status,
-    /// The snapshot that added or removed the file.
-    pub snapshot_id: i64,
+    /// This is the snapshot that added or removed the file. It is `None` in a new entry that
+    /// inherits it from the manifest list, and reading an entry always fills it in.
+    pub snapshot_id: Option<i64>,
     /// The age of the file's contents, which decides what deletes apply. It is `None` in an entry
     /// that is being added, which inherits the number from its snapshot.
     pub sequence_number: Option<i64>,
@@ -204,7 +205,7 @@ fn decode_entry(
     let file = decode_file(record.required(2)?, columns)?;
     Ok(ManifestEntry {
         status,
-        snapshot_id: record.optional(1)?.unwrap_or(manifest.added_snapshot_id),
+        snapshot_id: record.optional(1)?.or(Some(manifest.added_snapshot_id)),
         sequence_number: record.optional(3)?.or(manifest.sequence_number),
         file_sequence_number: record.optional(4)?.or(manifest.sequence_number),
         file,
@@ -349,7 +350,7 @@ fn encode(entry: &ManifestEntry, header: &ManifestHeader) -> Result<Value> {
     }
     Ok(avro::record([
         (0, Value::Int(entry.status as i32)),
-        (1, optional(Some(entry.snapshot_id))),
+        (1, optional(entry.snapshot_id)),
         (3, optional(entry.sequence_number)),
         (4, optional(entry.file_sequence_number)),
         (2, avro::record(fields)),

@@ -1,6 +1,7 @@
 //! A manifest list: the manifests of one snapshot.
 
 use apache_avro::types::Value;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use tideload_base::Result;
 
@@ -56,8 +57,9 @@ pub(crate) struct Tallies {
     pub deleted: Tally,
 }
 
-/// The values that one partition field takes in a manifest.
-#[derive(Clone)]
+/// The values that one partition field takes in a manifest. Seals store it as JSON, so a field
+/// may be added, and never renamed.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct FieldSummary {
     /// Whether any value is NULL.
     pub contains_null: bool,

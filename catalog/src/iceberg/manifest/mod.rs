@@ -10,5 +10,7 @@ pub(super) use self::avro::avro_name;
 pub(super) use self::entries::{
     Content, ContentFile, ManifestEntry, ManifestHeader, Status, read_entries, write_entries,
 };
-pub(super) use self::list::{ListHeader, ManifestFile, Tallies, read_list, write_list};
+pub(super) use self::list::{
+    FieldSummary, ListHeader, ManifestFile, Tallies, Tally, read_list, write_list,
+};
 pub(super) use self::partition::{PartitionColumn, value_bytes};

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use apache_avro::types::Value as Avro;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use tideload_base::{ColumnType, Result};
 use tideload_routing::{PartitionKey, Value};
@@ -13,7 +14,7 @@ use super::list::FieldSummary;
 use crate::iceberg::invalid;
 
 /// A field of a partition spec.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PartitionColumn {
     /// The id of the partition field.
     pub id: i32,

@@ -1,0 +1,178 @@
+//! A table as it was when it was looked up in its catalog.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use tideload_base::{Error, Result};
+use tideload_formats::Field;
+use tideload_planner::{Table, TablePlan};
+use tideload_stores::Stores;
+
+use super::{CommitProtocol, ExternalCommits, TableCatalog};
+use crate::iceberg::IcebergTable;
+use crate::table::{LoadedTable, TableFile, TableFormat, is_below};
+
+/// A table of any format, in any catalog, as it was when it was looked up.
+#[derive(Clone)]
+pub struct StoredTable {
+    /// This holds the table's name, columns, partitioning and properties.
+    pub definition: Table,
+    pub(crate) format: Arc<dyn TableFormat>,
+    pub(crate) catalog: Arc<dyn TableCatalog>,
+    /// This is true if its files belong to the warehouse that this one is a copy of.
+    pub(crate) is_borrowed: bool,
+}
+
+impl StoredTable {
+    pub(crate) fn new(table: LoadedTable, catalog: Arc<dyn TableCatalog>) -> Self {
+        Self {
+            definition: table.definition,
+            format: table.format,
+            catalog,
+            is_borrowed: table.is_borrowed,
+        }
+    }
+
+    /// Returns the table as an Iceberg table, unless it has another format.
+    pub(crate) fn as_iceberg(&self) -> Option<&IcebergTable> {
+        IcebergTable::of(&*self.format)
+    }
+
+    /// Returns the table as an Iceberg table, for something that needs snapshots or manifests.
+    pub(crate) fn iceberg(&self) -> Result<&IcebergTable> {
+        self.as_iceberg().ok_or_else(|| {
+            Error::statement(format_args!(
+                "{} is a Hive table, which has no snapshots or manifests",
+                self.definition.name
+            ))
+        })
+    }
+
+    /// Returns the table's catalog, unless that is the warehouse's own.
+    pub(crate) fn external_catalog(&self) -> Option<&dyn ExternalCommits> {
+        match self.catalog.commit_protocol() {
+            CommitProtocol::WithLabel => None,
+            CommitProtocol::External(catalog) => Some(catalog),
+        }
+    }
+
+    fn name_in(&self, error: Error) -> Error {
+        error.at(format_args!("table {}", self.definition.name))
+    }
+
+    /// Returns a text that differs between tables that had the same name at different times.
+    pub fn id(&self) -> String {
+        self.format.id()
+    }
+
+    /// Returns the stores that hold the table's files.
+    pub fn stores(&self) -> &Arc<Stores> {
+        self.format.stores()
+    }
+
+    /// Returns the table's directory.
+    pub fn location(&self) -> &str {
+        self.format.location()
+    }
+
+    /// Returns the location of an Iceberg table's metadata file.
+    pub fn metadata_location(&self) -> Option<&str> {
+        Some(&self.as_iceberg()?.pointer)
+    }
+
+    /// Says how a reader finds each column that a data file holds.
+    pub fn fields(&self) -> Result<Vec<Field>> {
+        let fields = self.format.read_fields(&self.definition);
+        fields.map_err(|error| self.name_in(error))
+    }
+
+    /// Returns the columns that a rewrite carries along beside the table's own.
+    pub fn lineage_fields(&self) -> Vec<Field> {
+        match self.as_iceberg() {
+            Some(iceberg) => iceberg.lineage_fields(),
+            None => Vec::new(),
+        }
+    }
+
+    /// Returns the live data files, with bounds for the columns in `bounded`. A Hive table gives the
+    /// files that it has now.
+    pub fn files(&self, bounded: &[usize]) -> Result<Vec<TableFile>> {
+        let files = self.format.data_files(&self.definition, bounded);
+        files.map_err(|error| self.name_in(error))
+    }
+
+    /// Fails if the table's files belong to another warehouse.
+    pub(crate) fn check_owned(&self) -> Result<()> {
+        if !self.is_borrowed {
+            return Ok(());
+        }
+        Err(Error::statement(format_args!(
+            "table {} can only be read here, since its files belong to the warehouse that this one was copied from. \
+             If that one is no longer used, run: tideload adopt --outside-tables",
+            self.definition.name
+        )))
+    }
+
+    /// Returns whether the snapshot that this was read at has expired in `now`, so that its files
+    /// may be gone.
+    pub fn has_expired_in(&self, now: &Self) -> bool {
+        if let Some(then) = self.as_iceberg()
+            && let Some(now) = now.as_iceberg()
+            && let Some(snapshot_id) = then.metadata.current_snapshot_id()
+        {
+            return now.metadata.snapshot_by_id(snapshot_id).is_none();
+        }
+        false
+    }
+
+    /// Returns what workers need in order to write the table, or fails if it cannot be written.
+    pub fn plan(&self) -> Result<TablePlan> {
+        self.check_owned()?;
+        self.format.plan(&self.definition)
+    }
+
+    /// Deletes data files and manifests that were never published, and the lists of seals.
+    pub fn discard(&self, files: &[String]) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        self.check_owned()?;
+        // A table's data and its manifests may be in different stores.
+        let mut rest = files.to_vec();
+        for directory in self.format.written_directories() {
+            let below: Vec<String> = rest
+                .extract_if(.., |file| is_below(file, &directory))
+                .collect();
+            if !below.is_empty() {
+                self.stores().at(&directory)?.delete(&below, &directory)?;
+            }
+        }
+        // Another engine may have changed the table's directories since these were written.
+        let directory = self.format.data_directory();
+        for file in rest {
+            self.stores().at(&file)?.delete(&[file], &directory)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the rows of `t$files`, `t$partitions` or `t$snapshots`, by the name after the `$`.
+    pub fn metadata_table(&self, name: &str) -> Result<RecordBatch> {
+        self.iceberg()?.metadata_table(name)
+    }
+
+    /// Returns the table as it was at `version`, which is a snapshot's id, a tag or a branch.
+    pub fn at_version(&self, version: &str) -> Result<Self> {
+        self.travelled(self.iceberg()?.at_version(version))
+    }
+
+    /// Returns the table as it was so many milliseconds after 1970.
+    pub fn at_time(&self, millis: i64) -> Result<Self> {
+        self.travelled(self.iceberg()?.at_time(millis))
+    }
+
+    fn travelled(&self, then: Result<IcebergTable>) -> Result<Self> {
+        let then = then.map_err(|error| self.name_in(error))?;
+        let loaded = then.into_loaded(&self.definition.name)?;
+        Ok(Self::new(loaded, self.catalog.clone()))
+    }
+}

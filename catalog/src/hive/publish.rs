@@ -1,0 +1,160 @@
+//! The commit protocol of Hive tables. The table stays locked from staging to the end. The
+//! transaction records the final name of each file, and the files are moved after it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rusqlite::Connection;
+use tideload_base::{Error, Result};
+use tideload_formats::encode::TableEncoder;
+use tideload_routing::Value;
+use tideload_stores::{Provisional, Replaces};
+
+use super::moves::Step;
+use super::naming::{FreeCopies, numbered};
+use super::{HiveTable, Locked, records};
+use crate::table::{PreparedChange, StagedChange, TableChange, TableFormat, Writer};
+use crate::warehouse::sqlite::{Attempt, Sqlite};
+
+/// A change to a Hive table, in which every file has been given its name.
+pub(super) struct HiveChange<'a> {
+    change: TableChange<'a>,
+    locked: Locked<'a>,
+    steps: Vec<Step>,
+    /// These are the files of the buckets that got no rows.
+    fillers: Provisional,
+}
+
+/// The locations of one partition's new files, by their bucket.
+type Buckets<'a> = BTreeMap<u32, Vec<&'a str>>;
+
+/// Groups the files of a change by the directory and the bucket that they go to.
+fn by_directory<'a>(
+    location: &str,
+    change: TableChange<'a>,
+) -> Result<BTreeMap<String, Buckets<'a>>> {
+    let table = change.definition;
+    let mut directories: BTreeMap<String, Buckets> = BTreeMap::new();
+    for file in change.files {
+        let directory = format!("{location}/{}", table.partition_name(&file.partition));
+        let directory = directory.trim_end_matches('/');
+        if directory.split('/').any(|name| name.len() > 255) {
+            return Err(Error::statement(format_args!(
+                "a partition value is too long for a directory's name: {directory}"
+            )));
+        }
+        let bucket = match file.partition.0.last() {
+            Some(Value::Int(bucket)) if table.bucketing().is_some() => *bucket as u32,
+            _ => 0,
+        };
+        let buckets = directories.entry(directory.to_owned()).or_default();
+        buckets.entry(bucket).or_default().push(&file.location);
+    }
+    Ok(directories)
+}
+
+impl<'a> HiveChange<'a> {
+    /// Locks the table, and gives each new file its name.
+    pub(super) fn stage(
+        hive: &'a HiveTable,
+        change: TableChange<'a>,
+        writer: &Writer,
+    ) -> Result<Self> {
+        let table = change.definition;
+        let locked = hive.lock()?;
+        let present = locked.files(table)?;
+        let removed = change.removed(&present)?;
+        let mut free = FreeCopies::default();
+        let mut going = HashMap::new();
+        for old in present {
+            if removed.contains(&old.file.location) {
+                going.insert(old.file.location, Replaces::Version(old.file.version));
+            } else {
+                free.mark_taken(&old.file.location);
+            }
+        }
+        for file in hive.doomed()? {
+            free.mark_taken(&file.location);
+        }
+
+        let encoder = TableEncoder::new(&hive.plan(table)?.write)?;
+        let (empty_file, _) = encoder.new_file()?.finish()?;
+        let buckets = table.bucketing().map_or(1, |bucketing| bucketing.buckets);
+        let mut steps = Vec::new();
+        let mut fillers = Vec::new();
+        for (directory, by_bucket) in by_directory(&hive.location, change)? {
+            // Each round gives every bucket one file, all with the same copy number.
+            let rounds = by_bucket.values().map(Vec::len).max().unwrap_or(0);
+            let first_copy = free.first_in(&directory);
+            for round in 0..rounds {
+                for bucket in 0..buckets {
+                    let source = match by_bucket.get(&bucket).and_then(|files| files.get(round)) {
+                        Some(file) => file.to_string(),
+                        None => {
+                            let filler = format!("{}/{}", hive.staging(), writer.new_id().simple());
+                            fillers.push((filler.clone(), empty_file.clone()));
+                            filler
+                        }
+                    };
+                    let target = numbered(&directory, bucket, first_copy + round as u32);
+                    // A file that is replaced under its own name is never deleted, since a repeat
+                    // would delete the new one.
+                    let replaces = going.remove(&target).unwrap_or(Replaces::Nothing);
+                    steps.push(Step {
+                        source: Some(source),
+                        target,
+                        replaces,
+                    });
+                }
+            }
+        }
+        for (target, replaces) in going {
+            steps.push(Step {
+                source: None,
+                target,
+                replaces,
+            });
+        }
+        let fillers = Provisional::write(&hive.stores, fillers)?;
+        Ok(Self {
+            change,
+            locked,
+            steps,
+            fillers,
+        })
+    }
+}
+
+impl StagedChange for HiveChange<'_> {
+    fn prepare(&self, _: &Sqlite) -> Result<Option<Box<dyn PreparedChange + '_>>> {
+        // The lock has kept the table as it was staged against, so every try is the same.
+        Ok(Some(Box::new(self)))
+    }
+
+    fn keep_files(&mut self) {
+        self.fillers.keep();
+    }
+
+    fn moves_files(&self) -> bool {
+        true
+    }
+
+    fn finish(&self) -> Result<()> {
+        let name = &self.change.definition.name;
+        self.locked.finish_moves().map_err(|error| {
+            error.at(format_args!(
+                "it is committed, and the next use of {name} will move its files into place"
+            ))
+        })
+    }
+}
+
+impl PreparedChange for &HiveChange<'_> {
+    fn record(&self, sql: &Connection) -> Attempt<()> {
+        let id = &self.locked.table.id;
+        let now = records::get(sql, &self.change.definition.name)?;
+        if now.is_none_or(|now| now.id != *id) {
+            return Err(self.change.dropped().into());
+        }
+        Step::save_all(sql, id, &self.steps)
+    }
+}

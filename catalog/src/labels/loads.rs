@@ -1,0 +1,346 @@
+//! The record of each attempt to load under a label.
+
+use std::fs::File;
+use std::path::Path;
+
+use rusqlite::{Connection, ToSql};
+use serde::{Deserialize, Serialize};
+use tideload_base::{Error, ErrorKind, Result};
+
+use super::{Sealed, Submission, seals};
+use crate::catalogs::is_moving_files;
+use crate::clock::now_millis;
+use crate::warehouse::sqlite::Attempt;
+use crate::warehouse::{Warehouse, remove_spare_file};
+
+pub(crate) const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS tideload_loads (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, database TEXT NOT NULL, label TEXT NOT NULL, state TEXT NOT NULL,
+        renewed INTEGER NOT NULL, details TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS tideload_labels ON tideload_loads (database, label);
+    CREATE INDEX IF NOT EXISTS tideload_states ON tideload_loads (state);";
+
+/// An owner that has not renewed its lease for this long has lost its label.
+const LEASE_MILLIS: i64 = 25_000;
+
+/// How far a load has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum State {
+    /// The load waits in the server's queue.
+    Pending,
+    /// An attempt owns the label, and is running.
+    Loading,
+    /// The load is FINISHED, but its files are still being moved into a Hive table. This state is
+    /// never stored.
+    Committed,
+    /// All of the load's rows are published.
+    Finished,
+    /// The load stopped without publishing anything, and its label is free.
+    Cancelled,
+    /// The load stopped after publishing some epochs. Its label stays taken until it is resumed or
+    /// cleaned.
+    Partial,
+}
+
+impl State {
+    /// Returns whether the load is waiting or running.
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::Pending | Self::Loading)
+    }
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&format!("{self:?}").to_uppercase())
+    }
+}
+
+/// What is known of a load besides its label and its state. It is stored as JSON, so a field may be
+/// added, and never renamed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// This is true for an INSERT, and false for a LOAD.
+    pub is_insert: bool,
+    /// This is a digest of all in the statement that decides the rows.
+    pub statement: String,
+    /// This is a digest of the names and versions of the source files.
+    pub sources: String,
+    /// These are the ids of the target tables.
+    pub tables: Vec<String>,
+    /// This is the statement's COMMENT.
+    pub comment: Option<String>,
+    /// The load may take this many seconds.
+    pub timeout: u64,
+    /// This share of the rows may be bad.
+    pub max_filter_ratio: f64,
+    /// The load was created this many milliseconds after 1970.
+    pub created: i64,
+    /// The load began to read this many milliseconds after 1970.
+    pub started: Option<i64>,
+    /// The load ended this many milliseconds after 1970.
+    pub finished: Option<i64>,
+    /// The load has this many source files.
+    pub input_files: u64,
+    /// The load's input has this many bytes.
+    pub input_bytes: u64,
+    /// The input is cut into this many splits.
+    pub splits: u64,
+    /// This many splits have been read.
+    pub splits_read: u64,
+    /// This many bytes have been read.
+    pub bytes_read: u64,
+    /// This many rows have been read, whether or not they were loaded.
+    pub rows_read: u64,
+    /// The load runs on this many processes.
+    pub processes: usize,
+    /// This is the path of the file of rejected rows.
+    pub rejects: Option<String>,
+    /// The load has given these warnings.
+    pub warnings: Vec<String>,
+    /// This error stopped the last attempt.
+    pub error: Option<Error>,
+    /// This is the report line, once the load has ended.
+    pub report: serde_json::Value,
+    /// A job of the server keeps here what it needs in order to start.
+    pub submission: Option<Submission>,
+    /// This is true while the files of the load's commit may not be in place.
+    pub moves_files: bool,
+}
+
+/// The record of one job under a label.
+#[derive(Clone, Debug)]
+pub struct LoadRecord {
+    /// This is the job's number, which no other job in the warehouse has had.
+    pub id: i64,
+    /// The label belongs to this database.
+    pub database: String,
+    /// The job loads under this label.
+    pub label: String,
+    /// This says how far the job has come.
+    pub state: State,
+    /// This holds the rest of what is known of the job.
+    pub details: Details,
+    pub(crate) renewed: i64,
+}
+
+/// Returns the loads that meet an SQL condition, oldest first.
+pub(crate) fn select(
+    sql: &Connection,
+    condition: &str,
+    parameters: impl rusqlite::Params,
+) -> Attempt<Vec<LoadRecord>> {
+    let query = format!("SELECT * FROM tideload_loads WHERE {condition} ORDER BY id");
+    let mut statement = sql.prepare(&query)?;
+    let mut rows = statement.query(parameters)?;
+    let mut loads = Vec::new();
+    while let Some(row) = rows.next()? {
+        let state: String = row.get("state")?;
+        let details: String = row.get("details")?;
+        loads.push(LoadRecord {
+            id: row.get("id")?,
+            database: row.get("database")?,
+            label: row.get("label")?,
+            state: serde_json::from_value(state.into())?,
+            renewed: row.get("renewed")?,
+            details: serde_json::from_str(&details)?,
+        });
+    }
+    Ok(loads)
+}
+
+/// Saves a record, which also renews its lease.
+pub(crate) fn save(sql: &Connection, record: &LoadRecord) -> Attempt<()> {
+    let values = (
+        record.state.to_string(),
+        now_millis(),
+        serde_json::to_string(&record.details)?,
+        record.id,
+    );
+    sql.execute(
+        "UPDATE tideload_loads SET state = ?, renewed = ?, details = ? WHERE id = ?",
+        values,
+    )?;
+    Ok(())
+}
+
+/// Saves the record of a lease, unless the label has been taken from it.
+pub(crate) fn save_if_owner(sql: &Connection, record: &LoadRecord) -> Attempt<()> {
+    if let Some(stored) = select(sql, "id = ?", [record.id])?.pop() {
+        if stored.state == State::Loading {
+            return save(sql, record);
+        }
+        if let Some(error) = stored.details.error {
+            return Err(error.into());
+        }
+    }
+    Err(Error::new(
+        ErrorKind::Cancelled,
+        "the load's table or database was dropped",
+    )
+    .into())
+}
+
+/// Records that the files of a load's commit are in place.
+pub(crate) fn clear_moves_files(sql: &Connection, id: i64) -> Attempt<()> {
+    let update =
+        "UPDATE tideload_loads SET details = json_remove(details, '$.moves_files') WHERE id = ?";
+    sql.execute(update, [id])?;
+    Ok(())
+}
+
+/// Ends a load that has not finished.
+pub(crate) fn stop(sql: &Connection, load: &mut LoadRecord) -> Attempt<()> {
+    load.state = if seals::has_published(sql, load.id)? {
+        State::Partial
+    } else {
+        State::Cancelled
+    };
+    load.details.finished.get_or_insert(now_millis());
+    save(sql, load)
+}
+
+/// Puts a job back in the queue, with its sealed epochs and the error that stopped it.
+pub(crate) fn requeue(sql: &Connection, load: &mut LoadRecord) -> Attempt<()> {
+    load.state = State::Pending;
+    load.details.finished = None;
+    load.details.report = serde_json::Value::Null;
+    save(sql, load)
+}
+
+/// Forgets the chosen loads. The files, manifests and lists of their epochs are left for VACUUM.
+pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) -> Attempt<()> {
+    for load in select(sql, "1", [])? {
+        if !is_chosen(&load) {
+            continue;
+        }
+        sql.execute("DELETE FROM tideload_loads WHERE id = ?", [load.id])?;
+        seals::delete(sql, load.id)?;
+        if let Some(rejects) = &load.details.rejects {
+            remove_spare_file(Path::new(rejects));
+        }
+    }
+    Ok(())
+}
+
+/// Frees the labels that loaded this table alone. An unfinished job stays listed, since someone may be watching it.
+pub(crate) fn forget_table(sql: &Connection, table: &str) -> Attempt<()> {
+    let is_alone = |load: &LoadRecord| load.details.tables == [table];
+    forget(sql, |load| is_alone(load) && !load.state.is_unfinished())?;
+    for mut load in select(sql, "1", [])?.into_iter().filter(is_alone) {
+        seals::delete(sql, load.id)?;
+        load.details.error = Some(Error::new(ErrorKind::Cancelled, "its table was dropped"));
+        stop(sql, &mut load)?;
+    }
+    Ok(())
+}
+
+impl Warehouse {
+    /// Returns why a load that is recorded as running is not, or `None` if it is.
+    fn death_of(&self, load: &LoadRecord) -> Option<Error> {
+        let is_locked = match File::open(self.lock_path(load.id)) {
+            Ok(file) => file.try_lock_shared().is_err(),
+            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+        };
+        let cause = if !is_locked {
+            "the process that ran this load ended before it did"
+        } else if now_millis() - load.renewed > LEASE_MILLIS {
+            "the process that ran this load stopped responding"
+        } else {
+            return None;
+        };
+        Some(Error::new(ErrorKind::Cluster, cause))
+    }
+
+    /// Cancels the loads whose owners are dead. Those of the server wait for it again.
+    pub(crate) fn reap(&self, sql: &Connection) -> Attempt<()> {
+        for mut load in select(sql, "state = 'LOADING'", [])? {
+            let Some(error) = self.death_of(&load) else {
+                continue;
+            };
+            load.details.error = Some(error);
+            load.details.finished = Some(load.renewed);
+            if load.details.submission.is_some() {
+                requeue(sql, &mut load)?;
+            } else {
+                stop(sql, &mut load)?;
+            }
+            remove_spare_file(&self.lock_path(load.id));
+        }
+        Ok(())
+    }
+
+    /// Returns the loads that meet an SQL condition. None of them is LOADING with a dead owner.
+    pub(crate) fn loads_where(
+        &self,
+        condition: &str,
+        parameters: &[&dyn ToSql],
+    ) -> Result<Vec<LoadRecord>> {
+        let loads = self.sqlite.read(|sql| select(sql, condition, parameters))?;
+        let has_dead = loads
+            .iter()
+            .any(|load| load.state == State::Loading && self.death_of(load).is_some());
+        if !has_dead || self.check_at_home().is_err() {
+            return Ok(loads);
+        }
+        self.sqlite.note(|sql| {
+            self.reap(sql)?;
+            select(sql, condition, parameters)
+        })
+    }
+
+    /// Returns the loads of one database or of all, oldest first. A label is looked for only in the
+    /// given database.
+    pub fn loads(&self, database: Option<&str>, label: Option<&str>) -> Result<Vec<LoadRecord>> {
+        let mut loads = match label {
+            Some(label) => self.loads_where("database = ? AND label = ?", &[&database, &label]),
+            None => self.loads_where("database = coalesce(?, database)", &[&database]),
+        }?;
+        for load in &mut loads {
+            if load.state == State::Finished
+                && load.details.moves_files
+                && self
+                    .sqlite
+                    .read(|sql| is_moving_files(sql, &load.details.tables))?
+            {
+                load.state = State::Committed;
+            }
+        }
+        Ok(loads)
+    }
+
+    /// Returns the record of the job with this number.
+    pub fn load(&self, id: i64) -> Result<Option<LoadRecord>> {
+        Ok(self.loads_where("id = ?", &[&id])?.pop())
+    }
+
+    /// Stops a load, which its owner notices within a second, and gives up what it has not published.
+    /// Returns those epochs, whose files the caller deletes; or `None` if there was nothing to cancel.
+    pub fn cancel(&self, id: i64) -> Result<Option<Vec<Sealed>>> {
+        self.sqlite.write(|sql| {
+            let Some(mut load) = select(sql, "id = ? AND state <> 'FINISHED'", [id])?.pop() else {
+                return Ok(None);
+            };
+            let unpublished = seals::take_unpublished(sql, id)?;
+            if !load.state.is_unfinished() && unpublished.is_empty() {
+                return Ok(None);
+            }
+            load.details.error = Some(Error::new(ErrorKind::Cancelled, "a user cancelled it"));
+            stop(sql, &mut load)?;
+            Ok(Some(unpublished))
+        })
+    }
+
+    /// Forgets loads that have ended, which frees their labels. Their rows stay.
+    pub fn clean_labels(&self, database: &str, label: Option<&str>) -> Result<()> {
+        self.sqlite.write(|sql| {
+            self.reap(sql)?;
+            forget(sql, |load| {
+                !load.state.is_unfinished()
+                    && load.database == database
+                    && label.is_none_or(|label| label == load.label)
+            })
+        })
+    }
+}

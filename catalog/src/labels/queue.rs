@@ -1,0 +1,113 @@
+//! The server's queue: the PENDING jobs. It is in the catalog, so it outlives the server.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tideload_base::{DatabaseName, Error, ErrorKind, Result};
+use tideload_planner::Priority;
+
+use super::lease::Entered;
+use super::loads::{select, stop};
+use super::{Details, Label, Lease, LoadRecord};
+use crate::warehouse::Warehouse;
+
+/// This SQL condition holds for the server's unfinished jobs.
+const IS_QUEUED: &str = "state IN ('PENDING', 'LOADING') AND details ->> 'submission' NOTNULL";
+
+/// All that a job of the server needs in order to start. It is stored as JSON, so a field may be
+/// added, and never renamed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Submission {
+    /// This is the text of the statement. It is not stored if the job needs a secret.
+    pub statement: Option<String>,
+    /// This was the connection's current database.
+    pub database: DatabaseName,
+    /// This was the server's working directory, if a path is relative to it.
+    pub directory: Option<PathBuf>,
+    /// The server or the connection had set these settings.
+    pub settings: BTreeMap<String, String>,
+    /// This decides which waiting job starts first.
+    pub priority: Priority,
+}
+
+impl Warehouse {
+    /// Makes this process the warehouse's one server, for as long as it holds the returned file.
+    pub fn lock_for_server(&self) -> Result<File> {
+        self.check_at_home()?;
+        let file = self.lock_file("server")?;
+        // Whoever asks whether there is a server holds the lock for a moment.
+        for _ in 0..20 {
+            if file.try_lock().is_ok() {
+                return Ok(file);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Err(Error::new(
+            ErrorKind::Usage,
+            format_args!("another server is serving {}", self.directory().display()),
+        ))
+    }
+
+    pub(crate) fn is_served(&self) -> bool {
+        File::open(self.lock_path("server")).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
+    /// Queues a job. Returns the job that has the label, and whether it is new. A new one is on the
+    /// disk.
+    pub fn submit(
+        &self,
+        label: &Label,
+        details: &Details,
+        most_unfinished: usize,
+    ) -> Result<(LoadRecord, bool)> {
+        self.sqlite.write(|sql| {
+            let job = match self.enter(sql, label, details)? {
+                Entered::New(job) => job,
+                Entered::Held(holder) => return Ok((holder, false)),
+            };
+            let count = format!("SELECT count(*) FROM tideload_loads WHERE {IS_QUEUED}");
+            if sql.query_row(&count, [], |row| row.get::<_, usize>(0))? > most_unfinished {
+                let message =
+                    format!("There are more than {most_unfinished} unfinished load jobs, please retry later.");
+                return Err(Error::new(ErrorKind::Unavailable, message).into());
+            }
+            Ok((job, true))
+        })
+    }
+
+    /// Returns the server's unfinished jobs, oldest first.
+    pub fn queued(&self) -> Result<Vec<LoadRecord>> {
+        self.loads_where(IS_QUEUED, &[])
+    }
+
+    /// Starts a waiting job, or returns `None` if it waits no more. `planned` is what its statement
+    /// means now.
+    pub fn start_queued(&self, id: i64, planned: &Details) -> Result<Option<Lease>> {
+        self.sqlite.note(|sql| {
+            let Some(job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else {
+                return Ok(None);
+            };
+            if job.details.tables != planned.tables {
+                return Err(
+                    Error::statement("one of its tables was dropped while it waited").into(),
+                );
+            }
+            self.lease(sql, job).map(Some)
+        })
+    }
+
+    /// Ends a job if it waits. Its sealed epochs stay for the next job under its label.
+    pub fn fail_queued(&self, id: i64, error: &Error) -> Result<()> {
+        self.sqlite.write(|sql| {
+            let Some(mut job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else {
+                return Ok(());
+            };
+            job.details.error = Some(error.clone());
+            stop(sql, &mut job)
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! What a statement asks to have published.
+
+use tideload_base::{Error, Result};
+use tideload_planner::{Table, WrittenFile, WrittenManifest};
+
+use crate::catalogs::StoredTable;
+use crate::table::{self, Edit, Replace, TableChange, TableFile};
+
+/// What a statement does to one table.
+pub struct Change<'a> {
+    /// This is the table as the statement was planned against it.
+    pub table: &'a StoredTable,
+    /// These durable files are added. They include those that are in `manifests`.
+    pub files: Vec<&'a WrittenFile>,
+    /// These durable manifests hold the files that say that they are in one. A publish that fails
+    /// does not delete them.
+    pub manifests: Vec<&'a WrittenManifest>,
+    /// This says which of the table's files are removed.
+    pub replace: &'a Replace,
+    /// These are the files that the table had. If they are given, those that the change replaces or
+    /// merges with must be the same now.
+    pub seen: Option<&'a [TableFile]>,
+    /// This says what changes besides the files.
+    pub edit: Edit,
+}
+
+impl Change<'_> {
+    /// Fails if some files cannot be told to lie inside or outside the partitions that are replaced.
+    pub fn check_replaceable(table: &Table, replace: &Replace, files: &[TableFile]) -> Result<()> {
+        table::check_replaceable(table, replace, files)
+    }
+
+    /// Returns whether this can change its table at all.
+    pub(super) fn has_effect(&self) -> bool {
+        !self.files.is_empty()
+            || matches!(self.replace, Replace::Chosen(_) | Replace::Files(_))
+            || !matches!(self.edit, Edit::Nothing)
+    }
+
+    pub(super) fn for_format(&self) -> TableChange<'_> {
+        TableChange {
+            definition: &self.table.definition,
+            files: &self.files,
+            manifests: &self.manifests,
+            replace: self.replace,
+            seen: self.seen,
+            edit: &self.edit,
+        }
+    }
+}
+
+fn catalog_name(table: &StoredTable) -> &str {
+    let database = table.definition.name.database();
+    database.catalog.as_deref().unwrap_or_default()
+}
+
+impl StoredTable {
+    /// Fails if one load cannot commit these tables together.
+    pub fn check_together(tables: &[Self]) -> Result<()> {
+        let Some((first, others)) = tables.split_first() else {
+            return Ok(());
+        };
+        let name = catalog_name(first);
+        if others.iter().any(|other| catalog_name(other) != name) {
+            return Err(Error::statement(
+                "the tables are in different catalogs, which cannot commit together: use one load for each",
+            ));
+        }
+        if !others.is_empty()
+            && let Some(catalog) = first.external_catalog()
+            && !catalog.commits_together()
+        {
+            return Err(Error::statement(format_args!(
+                "catalog {name} cannot commit several tables together: use one load for each"
+            )));
+        }
+        Ok(())
+    }
+}

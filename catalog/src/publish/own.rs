@@ -1,0 +1,90 @@
+//! The commit protocol of the warehouse's own catalog: a label and all its tables, of whatever
+//! format, change in one SQLite transaction.
+
+use tideload_base::{Result, failpoint};
+
+use super::{Progress, Protocol, SignedChange, save_committed};
+use crate::catalogs::Answer;
+use crate::labels::LoadRecord;
+use crate::table::{PreparedChange, StagedChange};
+use crate::warehouse::sqlite::Sqlite;
+
+/// Staged changes to tables of the warehouse's own catalog.
+pub(super) struct OwnProtocol<'a> {
+    sqlite: &'a Sqlite,
+    changes: Vec<Box<dyn StagedChange + 'a>>,
+}
+
+impl<'a> OwnProtocol<'a> {
+    pub(super) fn stage(sqlite: &'a Sqlite, signed: Vec<SignedChange<'a>>) -> Result<Self> {
+        let mut changes = Vec::new();
+        for SignedChange { change, signature } in signed {
+            changes.push(change.table.format.stage(change.for_format(), signature)?);
+        }
+        Ok(Self { sqlite, changes })
+    }
+}
+
+/// Makes the changes and saves the load's record, in one transaction.
+pub(super) fn commit(
+    sqlite: &Sqlite,
+    mut changes: Vec<Box<dyn PreparedChange + '_>>,
+    record: Option<&LoadRecord>,
+) -> Result<Answer> {
+    for change in &mut changes {
+        change.write_files()?;
+    }
+    failpoint("commit.before")?;
+    let mut has_reached_commit = false;
+    let outcome = sqlite.write(|sql| {
+        for change in &changes {
+            if !change.is_current(sql)? {
+                return Ok(Answer::Refused);
+            }
+        }
+        for change in &changes {
+            change.record(sql)?;
+        }
+        save_committed(sql, record)?;
+        has_reached_commit = true;
+        Ok(Answer::Committed)
+    });
+    if !has_reached_commit {
+        return outcome;
+    }
+    // An error from here on came of SQLite's own commit, which may have reached the disk.
+    for change in &mut changes {
+        change.keep_files();
+    }
+    Ok(outcome.unwrap_or_else(Answer::Unknown))
+}
+
+impl Protocol for OwnProtocol<'_> {
+    fn attempt(&mut self, record: Option<&LoadRecord>) -> Result<Progress> {
+        let mut prepared = Vec::new();
+        for change in &self.changes {
+            let Some(change) = change.prepare(self.sqlite)? else {
+                return Ok(Progress::Outdated);
+            };
+            prepared.push(change);
+        }
+        commit(self.sqlite, prepared, record).map(Progress::Answered)
+    }
+
+    fn keep_files(&mut self) {
+        for change in &mut self.changes {
+            change.keep_files();
+        }
+    }
+
+    fn moves_files(&self) -> bool {
+        self.changes.iter().any(|change| change.moves_files())
+    }
+
+    fn finish(&self) -> Result<()> {
+        for change in &self.changes {
+            change.finish()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! What a statement does to one table, and whether it still can after what others have done
+//! meanwhile.
+
+use std::collections::{BTreeSet, HashSet};
+
+use tideload_base::{Error, ErrorKind, Result};
+use tideload_planner::bind::Chosen;
+use tideload_planner::{Table, WrittenFile, WrittenManifest};
+
+use super::{TableFile, Writer};
+
+/// Which of a table's files a statement removes.
+#[derive(Clone, Debug, Default)]
+pub enum Replace {
+    /// Every file stays.
+    #[default]
+    Nothing,
+    /// The files of the partitions that get rows are removed.
+    Touched,
+    /// The files of the chosen partitions are removed. With nothing chosen, all are.
+    Chosen(Chosen),
+    /// The files at these locations are removed, and their rows are written again.
+    Files(HashSet<String>),
+}
+
+/// What a statement changes in a table besides its files.
+pub enum Edit {
+    /// Nothing else changes.
+    Nothing,
+    /// The table gets other named partitions.
+    Redefine(Box<Table>),
+    /// Snapshots expire that are older than so many milliseconds, or than the table's properties
+    /// say.
+    Expire(Option<i64>),
+}
+
+/// Says whose change it is.
+#[derive(Clone)]
+pub(crate) struct Signature {
+    pub writer: Writer,
+    /// These keys and values go into a snapshot's summary.
+    pub marks: Vec<(String, String)>,
+    /// This is true if the table holds the same rows after the change.
+    pub is_rewrite: bool,
+}
+
+/// A [`crate::Change`] as a table format sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct TableChange<'a> {
+    pub definition: &'a Table,
+    pub files: &'a [&'a WrittenFile],
+    pub manifests: &'a [&'a WrittenManifest],
+    pub replace: &'a Replace,
+    pub seen: Option<&'a [TableFile]>,
+    pub edit: &'a Edit,
+}
+
+/// A data file or a delete file, in one version.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct FileState<'a> {
+    identity: String,
+    version: &'a str,
+}
+
+/// Returns the states of some data files and of their deletes.
+fn states<'a>(files: impl Iterator<Item = &'a TableFile>) -> BTreeSet<FileState<'a>> {
+    let mut states = BTreeSet::new();
+    for data in files {
+        states.insert(FileState {
+            identity: data.file.location.clone(),
+            version: &data.file.version,
+        });
+        for deletes in &data.entry.deletes {
+            states.insert(FileState {
+                identity: deletes.identity(),
+                version: &deletes.file.version,
+            });
+        }
+    }
+    states
+}
+
+impl TableChange<'_> {
+    /// Returns the error that says that another writer changed `what`.
+    pub(crate) fn conflict(&self, what: &str) -> Error {
+        let name = &self.definition.name;
+        Error::new(
+            ErrorKind::Conflict,
+            format_args!("another writer changed {what} of {name} meanwhile"),
+        )
+    }
+
+    /// Returns the error that says that the table is gone.
+    pub(crate) fn dropped(&self) -> Error {
+        let name = &self.definition.name;
+        Error::statement(format_args!("table {name} was dropped meanwhile"))
+    }
+
+    /// Returns whether the change holds whatever files the table has.
+    pub(crate) fn is_plain_append(&self) -> bool {
+        matches!(self.replace, Replace::Nothing) && self.seen.is_none()
+    }
+
+    /// Checks the files that the table has now, and returns the identities of those that go.
+    pub(crate) fn removed(&self, present: &[TableFile]) -> Result<HashSet<String>> {
+        let table = self.definition;
+        let keys: HashSet<_> = self.files.iter().map(|file| &file.partition).collect();
+        let partitions: HashSet<_> = keys.iter().map(|key| table.partition_of(key)).collect();
+        let is_all = matches!(self.replace, Replace::Chosen(chosen) if chosen.is_empty());
+        let is_concerned = |file: &&TableFile| match self.replace {
+            Replace::Files(files) => files.contains(&file.file.location),
+            _ if is_all || !file.is_current => true,
+            Replace::Nothing => keys.contains(&file.partition),
+            Replace::Touched => partitions.contains(table.partition_of(&file.partition)),
+            Replace::Chosen(chosen) => chosen.includes(table.partition_of(&file.partition)),
+        };
+        let concerned = states(present.iter().filter(is_concerned));
+        if let Some(seen) = self.seen
+            && states(seen.iter().filter(is_concerned)) != concerned
+        {
+            return Err(self.conflict("the same partitions"));
+        }
+        if matches!(self.replace, Replace::Nothing) {
+            return Ok(HashSet::new());
+        }
+        check_replaceable(table, self.replace, present)?;
+        // A file of deletes goes with the last data file that it applies to.
+        let kept = states(present.iter().filter(|file| !is_concerned(file)));
+        let removed = concerned.difference(&kept);
+        Ok(removed.map(|file| file.identity.clone()).collect())
+    }
+}
+
+/// Fails if some files cannot be told to lie inside or outside the partitions that are replaced.
+pub(crate) fn check_replaceable(
+    table: &Table,
+    replace: &Replace,
+    files: &[TableFile],
+) -> Result<()> {
+    let is_partial = match replace {
+        Replace::Touched => true,
+        Replace::Chosen(chosen) => !chosen.is_empty(),
+        Replace::Nothing | Replace::Files(_) => false,
+    };
+    if is_partial && let Some(file) = files.iter().find(|file| !file.is_current) {
+        return Err(Error::statement(format_args!(
+            "single partitions of {} cannot be replaced, since {} was written under another partitioning: rewrite the table first",
+            table.name,
+            file.file.name()
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! What all table formats share, and the traits that each implements.
+
+mod change;
+mod file;
+mod format;
+mod marks;
+mod relocation;
+
+pub use self::change::{Edit, Replace};
+pub(crate) use self::change::{Signature, TableChange, check_replaceable};
+pub use self::file::{Bounds, TableFile};
+pub(crate) use self::file::{directory_of, file_name, is_below};
+pub(crate) use self::format::{
+    DropPlan, Leftovers, LoadedTable, Lookup, PreparedChange, RelocatedTable, StagedChange,
+    TableFormat, TablePlace, TableRecords,
+};
+pub(crate) use self::marks::{Writer, find_mark, marked_files};
+pub use self::relocation::OutsideTables;
+pub(crate) use self::relocation::Relocation;
