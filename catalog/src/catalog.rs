@@ -194,8 +194,8 @@ impl Warehouse {
         })
     }
 
-    /// Forgets another catalog and its labels, and returns whether it was there. Its tables are left
-    /// as they are.
+    /// Forgets another catalog and its labels, and returns whether it was there. Its tables are
+    /// left as they are.
     pub fn drop_catalog(&self, name: &str) -> Result<bool> {
         if name == INTERNAL {
             return Err(Error::statement("the catalog internal cannot be dropped"));

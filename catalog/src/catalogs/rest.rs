@@ -17,7 +17,9 @@ use super::{
     Answer, CommitProtocol, ExternalCommits, FollowUp, StoredTable, TableCatalog,
     check_external_table, load_external,
 };
-use crate::iceberg::{Commit, IcebergTable, format_version, invalid, parse_metadata, to_iceberg};
+use crate::iceberg::{
+    Commit, IcebergTable, NewTable, format_version, invalid, parse_metadata, to_iceberg,
+};
 use crate::table::LoadedTable;
 
 pub(super) const KIND: CatalogKind = CatalogKind {
@@ -213,7 +215,12 @@ impl TableCatalog for RestCatalog {
         store: Properties,
     ) -> Result<bool> {
         check_external_table(table, &store)?;
-        let (schema, spec, order, mut properties) = to_iceberg(table)?;
+        let NewTable {
+            schema,
+            spec,
+            order,
+            mut properties,
+        } = to_iceberg(table)?;
         properties.insert(
             "format-version".into(),
             (format_version(table) as u8).to_string(),

@@ -34,8 +34,8 @@ struct SqlCatalog {
     stores: Arc<Stores>,
 }
 
-/// Makes its paths absolute. A file that is not there is made only if a warehouse is named too, so that a slip
-/// in the path is no new, empty catalog.
+/// Makes its paths absolute. A file that is not there is made only if a warehouse is named too, so
+/// that a slip in the path is no new, empty catalog.
 fn complete(mut properties: Properties, uri: &str) -> Result<Properties> {
     let path = uri
         .strip_prefix("sqlite:///")

@@ -94,8 +94,8 @@ impl StoredTable {
         }
     }
 
-    /// Returns the live data files, with bounds for the columns in `bounded`. A Hive table gives the
-    /// files that it has now.
+    /// Returns the live data files, with bounds for the columns in `bounded`. A Hive table gives
+    /// the files that it has now.
     pub fn files(&self, bounded: &[usize]) -> Result<Vec<TableFile>> {
         let files = self.format.data_files(&self.definition, bounded);
         files.map_err(|error| self.name_in(error))

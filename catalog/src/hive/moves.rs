@@ -1,9 +1,9 @@
-//! Moves committed files into place. The transaction that marks the label also records each file's final name; the files
-//! are then moved. Whoever next locks the table finishes the moves of a process that died, so our own readers see a
-//! load whole. Other readers can see it arrive.
+//! Moves committed files into place. The transaction that marks the label also records each file's
+//! final name; the files are then moved. Whoever next locks the table finishes the moves of a
+//! process that died, so our own readers see a load whole. Other readers can see it arrive.
 //!
-//! Other engines write to the same directories without our lock. So a step replaces or deletes only the version of a
-//! file that was listed, and a file whose name has been taken gets the next one.
+//! Other engines write to the same directories without our lock. So a step replaces or deletes only
+//! the version of a file that was listed, and a file whose name has been taken gets the next one.
 
 use std::collections::{HashMap, HashSet};
 

@@ -1,4 +1,5 @@
-//! Hive's names for files: `000003_0` is bucket 3 of a partition, and `000003_0_copy_2` is its third file.
+//! Hive's names for files: `000003_0` is bucket 3 of a partition, and `000003_0_copy_2` is its
+//! third file.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,5 @@
-//! Makes the manifest list and the metadata of a new snapshot. Swapping the pointer is the catalog's part.
+//! Makes the manifest list and the metadata of a new snapshot. Swapping the pointer is the
+//! catalog's part.
 
 use std::collections::HashSet;
 
@@ -57,7 +58,8 @@ impl Commit {
     }
 }
 
-/// Gives row ids to the data manifests that have none yet, from `first` on. Returns how many it used.
+/// Gives row ids to the data manifests that have none yet, from `first` on. Returns how many it
+/// used.
 fn assign_row_ids(manifests: &mut [ManifestFile], first: u64) -> u64 {
     let mut next = first as i64;
     for manifest in manifests {
@@ -184,8 +186,9 @@ impl IcebergTable {
         removed: &HashSet<String>,
         edit: &Edit,
     ) -> Result<Commit> {
-        // The builder refuses a partition field that has a column's name, unless it is that column itself. Java leaves
-        // such fields behind when it drops one or renames a column, so they go through the builder under other names.
+        // The builder refuses a partition field that has a column's name, unless it is that column
+        // itself. Java leaves such fields behind when it drops one or renames a column, so they go
+        // through the builder under other names.
         let mut metadata = TableMetadata::clone(&self.metadata);
         let spec = PartitionSpec::clone(metadata.default_partition_spec());
         let has_clash = spec

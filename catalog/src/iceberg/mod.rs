@@ -1,5 +1,6 @@
-//! Iceberg tables. The iceberg crate parses and prints table metadata. Manifests, scans and commits are ours: its
-//! manifests lose partition values whose names or types have changed, and its transactions can only append.
+//! Iceberg tables. The iceberg crate parses and prints table metadata. Manifests, scans and commits
+//! are ours: its manifests lose partition values whose names or types have changed, and its
+//! transactions can only append.
 
 mod commit;
 mod deletes;
@@ -35,7 +36,7 @@ pub(crate) use self::commit::{Commit, LABEL_KEY, STATEMENT_KEY};
 pub(crate) use self::json::parse_metadata;
 pub(crate) use self::publish::IcebergChange;
 pub(crate) use self::records::IcebergRecords;
-pub(crate) use self::schema::{format_version, to_iceberg};
+pub(crate) use self::schema::{NewTable, format_version, to_iceberg};
 pub(crate) use self::written::check_manifests;
 pub use self::written::write_manifests;
 use crate::table::{LoadedTable, TableFormat, file_name};
@@ -98,7 +99,12 @@ impl IcebergTable {
 
     /// Writes the first metadata file.
     pub(crate) fn create(table: &Table, location: &str, stores: Arc<Stores>) -> Result<Self> {
-        let (schema, spec, order, properties) = to_iceberg(table)?;
+        let NewTable {
+            schema,
+            spec,
+            order,
+            properties,
+        } = to_iceberg(table)?;
         let built = TableMetadataBuilder::new(
             schema,
             spec,

@@ -150,8 +150,8 @@ impl IcebergTable {
         }
     }
 
-    /// A data file of an older spec can lose rows to several workers, and may have only one deletion vector.
-    /// Returns one vector for each such file, and adds their bytes to `unwritten`.
+    /// A data file of an older spec can lose rows to several workers, and may have only one
+    /// deletion vector. Returns one vector for each such file, and adds their bytes to `unwritten`.
     fn join_vectors(
         &self,
         files: &[&WrittenFile],

@@ -1,8 +1,9 @@
 //! Who may load under a label.
 //!
-//! An attempt owns its label while it holds a lock on a file, which its death releases, and while it renews its
-//! lease, which a frozen process does not. Every seal and every publish checks, in its own transaction, that the job
-//! is still LOADING. A new run is a new job. Only the server tries a job again, once its last attempt has returned.
+//! An attempt owns its label while it holds a lock on a file, which its death releases, and while
+//! it renews its lease, which a frozen process does not. Every seal and every publish checks, in
+//! its own transaction, that the job is still LOADING. A new run is a new job. Only the server
+//! tries a job again, once its last attempt has returned.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -236,8 +237,8 @@ impl Warehouse {
         })
     }
 
-    /// Records that an attempt failed. With `requeues` the job waits for another, unless it was cancelled meanwhile.
-    /// Otherwise its label is free, unless it has published epochs.
+    /// Records that an attempt failed. With `requeues` the job waits for another, unless it was
+    /// cancelled meanwhile. Otherwise its label is free, unless it has published epochs.
     pub fn give_up(&self, lease: &mut Lease, requeues: bool) -> Result<()> {
         self.sqlite.write(|sql| {
             let stored = select(sql, "id = ?", [lease.record.id])?

@@ -224,7 +224,8 @@ pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) 
     Ok(())
 }
 
-/// Frees the labels that loaded this table alone. An unfinished job stays listed, since someone may be watching it.
+/// Frees the labels that loaded this table alone. An unfinished job stays listed, since someone may
+/// be watching it.
 pub(crate) fn forget_table(sql: &Connection, table: &str) -> Attempt<()> {
     let is_alone = |load: &LoadRecord| load.details.tables == [table];
     forget(sql, |load| is_alone(load) && !load.state.is_unfinished())?;
@@ -315,8 +316,9 @@ impl Warehouse {
         Ok(self.loads_where("id = ?", &[&id])?.pop())
     }
 
-    /// Stops a load, which its owner notices within a second, and gives up what it has not published.
-    /// Returns those epochs, whose files the caller deletes; or `None` if there was nothing to cancel.
+    /// Stops a load, which its owner notices within a second, and gives up what it has not
+    /// published. Returns those epochs, whose files the caller deletes; or `None` if there was
+    /// nothing to cancel.
     pub fn cancel(&self, id: i64) -> Result<Option<Vec<Sealed>>> {
         self.sqlite.write(|sql| {
             let Some(mut load) = select(sql, "id = ? AND state <> 'FINISHED'", [id])?.pop() else {

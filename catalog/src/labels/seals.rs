@@ -56,8 +56,8 @@ pub(super) fn has_published(sql: &Connection, job: i64) -> Attempt<bool> {
     Ok(sql.prepare(select)?.exists([job])?)
 }
 
-/// Takes a job's unpublished epochs out of the catalog. They come without their files, if a snapshot
-/// may name those.
+/// Takes a job's unpublished epochs out of the catalog. They come without their files, if a
+/// snapshot may name those.
 pub(super) fn take_unpublished(sql: &Connection, job: i64) -> Attempt<Vec<Sealed>> {
     let mut taken = select(sql, "job = ? AND NOT is_published", [job])?;
     if writers::has_open_commit(sql, job)? {
@@ -92,7 +92,8 @@ pub(crate) fn mark_published(sql: &Connection, load: &LoadRecord) -> Attempt<()>
 
 /// Takes the old place of an adopted warehouse out of its seals.
 pub(crate) fn relocate(sql: &Connection, relocation: &Relocation) -> Attempt<()> {
-    // An unfinished load starts again. Its sealed files name the old place, and are left for VACUUM.
+    // An unfinished load starts again. Its sealed files name the old place, and are left for
+    // VACUUM.
     sql.execute("DELETE FROM tideload_epochs WHERE NOT is_published", [])?;
     for mut epoch in all(sql)? {
         if epoch.contents.relocate(relocation) {

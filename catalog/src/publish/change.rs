@@ -25,7 +25,8 @@ pub struct Change<'a> {
 }
 
 impl Change<'_> {
-    /// Fails if some files cannot be told to lie inside or outside the partitions that are replaced.
+    /// Fails if some files cannot be told to lie inside or outside the partitions that are
+    /// replaced.
     pub fn check_replaceable(table: &Table, replace: &Replace, files: &[TableFile]) -> Result<()> {
         table::check_replaceable(table, replace, files)
     }

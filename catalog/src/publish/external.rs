@@ -1,7 +1,8 @@
 //! The commit protocol of the catalogs that others own.
 //!
 //! The label cannot share their transactions, so it is written into the snapshot, and the snapshot
-//! decides. An answer can be lost, so each try first looks in the table for a commit that has landed.
+//! decides. An answer can be lost, so each try first looks in the table for a commit that has
+//! landed.
 
 use std::collections::{HashMap, HashSet};
 

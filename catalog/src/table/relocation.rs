@@ -91,8 +91,8 @@ impl Relocation {
             && !links_out(&path, &self.to)
     }
 
-    /// Maps the location of a file, and takes the file from the old directory if the new one lacks it. A copy that
-    /// was made while the original was in use can lack the newest files.
+    /// Maps the location of a file, and takes the file from the old directory if the new one lacks
+    /// it. A copy that was made while the original was in use can lack the newest files.
     pub(crate) fn fetch(&self, location: &str) -> Result<String> {
         if let Some(old) = local_path(location)
             && let Some(new) = self.new_path(location)

@@ -1,8 +1,9 @@
 //! `tideload adopt`: makes a warehouse that was copied or moved own the files below it.
 //!
-//! It writes each table's new metadata beside the old, and then switches all tables in one transaction. So it can be
-//! cut off at any point and run again. A table whose files lie outside the warehouse is shared with the original,
-//! and becomes borrowed: it can be read, and DROP TABLE only forgets it.
+//! It writes each table's new metadata beside the old, and then switches all tables in one
+//! transaction. So it can be cut off at any point and run again. A table whose files lie outside
+//! the warehouse is shared with the original, and becomes borrowed: it can be read, and DROP TABLE
+//! only forgets it.
 
 use std::path::{Path, PathBuf};
 

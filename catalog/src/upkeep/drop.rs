@@ -14,8 +14,8 @@ use crate::table::{DropPlan, marked_files};
 const TRIES: u32 = 20;
 
 impl Catalog {
-    /// Drops a table, deletes its files unless it is EXTERNAL, and frees the labels that loaded this
-    /// table alone.
+    /// Drops a table, deletes its files unless it is EXTERNAL, and frees the labels that loaded
+    /// this table alone.
     pub fn drop_table(&self, table: &StoredTable) -> Result<()> {
         let name = &table.definition.name;
         self.warehouse.make_room()?;
@@ -27,7 +27,8 @@ impl Catalog {
             }
             match self.find_table(name)? {
                 Some(now) if now.id() == table.id() => current = now,
-                // Someone else has dropped it. A new table of that name is not the one that was meant.
+                // Someone else has dropped it. A new table of that name is not the one that was
+                // meant.
                 _ => return Ok(()),
             }
         }

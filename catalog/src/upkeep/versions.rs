@@ -1,4 +1,5 @@
-//! The versions of the catalog's format, and the steps from each to the next. A new catalog takes all the steps too.
+//! The versions of the catalog's format, and the steps from each to the next. A new catalog takes
+//! all the steps too.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;

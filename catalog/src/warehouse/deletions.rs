@@ -1,9 +1,9 @@
-//! Files that are to be deleted. The transaction that drops a table also lists its files here, and whoever comes next
-//! finishes a deletion that was cut off.
+//! Files that are to be deleted. The transaction that drops a table also lists its files here, and
+//! whoever comes next finishes a deletion that was cut off.
 //!
-//! A new Hive table in the same place neither shows the listed files nor uses their names. Each process that works on
-//! a deletion holds a shared lock, and the list is forgotten only when no one does. So a process that was paused can
-//! never come back and delete a newer file of the same name.
+//! A new Hive table in the same place neither shows the listed files nor uses their names. Each
+//! process that works on a deletion holds a shared lock, and the list is forgotten only when no one
+//! does. So a process that was paused can never come back and delete a newer file of the same name.
 
 use std::collections::HashMap;
 use std::io::{BufReader, Write};
@@ -180,8 +180,9 @@ impl Warehouse {
         Ok(())
     }
 
-    /// Finishes the deletions that were cut off, and returns the errors of those that still cannot be finished.
-    /// `lent` has the properties of the session's statements, for the secrets that are not stored.
+    /// Finishes the deletions that were cut off, and returns the errors of those that still cannot
+    /// be finished. `lent` has the properties of the session's statements, for the secrets that are
+    /// not stored.
     pub fn finish_deletions(&self, lent: &[Properties]) -> Result<Vec<Error>> {
         if self.check_at_home().is_err() {
             return Ok(Vec::new());

@@ -8,7 +8,8 @@ use std::path::Path;
 /// With less room than this, the catalog cannot count on finishing a transaction.
 const NEARLY_FULL_BYTES: u64 = 64 << 10;
 
-/// The magic numbers of NFS, SMB, CIFS, SMB2, Lustre, GPFS, BeeGFS, CephFS, AFS, OCFS2, GFS2 and PanFS.
+/// The magic numbers of NFS, SMB, CIFS, SMB2, Lustre, GPFS, BeeGFS, CephFS, AFS, OCFS2, GFS2 and
+/// PanFS.
 const SHARED_BETWEEN_HOSTS: &[u32] = &[
     0x6969,
     0x517b,

@@ -1,5 +1,6 @@
-//! Where a warehouse lives. Its tables name their files by whole paths, so in a copy they still name the files of
-//! the original. The catalog records its own directory, and changes nothing while it finds itself in another.
+//! Where a warehouse lives. Its tables name their files by whole paths, so in a copy they still
+//! name the files of the original. The catalog records its own directory, and changes nothing while
+//! it finds itself in another.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -38,7 +39,8 @@ fn identity(directory: &Path) -> String {
     let Ok(facts) = fs::metadata(directory) else {
         return String::new();
     };
-    // Without the time of its making, a new directory could pass for a deleted one whose inode it got.
+    // Without the time of its making, a new directory could pass for a deleted one whose inode it
+    // got.
     let Ok(Ok(born)) = facts.created().map(|born| born.duration_since(UNIX_EPOCH)) else {
         return String::new();
     };

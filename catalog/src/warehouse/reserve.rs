@@ -1,7 +1,8 @@
-//! Room that a warehouse keeps on its disk. A statement that deletes must first write to the catalog, so without
-//! this room a full disk could not be emptied.
+//! Room that a warehouse keeps on its disk. A statement that deletes must first write to the
+//! catalog, so without this room a full disk could not be emptied.
 //!
-//! Failing to keep the reserve is never an error: the warehouse works without it for as long as the disk has room.
+//! Failing to keep the reserve is never an error: the warehouse works without it for as long as the
+//! disk has room.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;

@@ -123,7 +123,8 @@ impl Sqlite {
                 connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
             let is_new = version == 0;
             let mode = journal_mode(file);
-            // The host that exports a directory sees a local disk, and must not undo the choice of the others.
+            // The host that exports a directory sees a local disk, and must not undo the choice of
+            // the others.
             if is_new || mode != "wal" {
                 set_journal_mode(&connection, mode)?;
             }

@@ -15,18 +15,24 @@ use super::types::{iceberg_type, plain_type};
 use super::{COLUMNS_PROPERTY, DORIS_PROPERTY, Declared};
 use crate::iceberg::manifest::avro_name;
 
-/// Returns the schema, the partition spec, the sort order and the properties of a new table.
-pub(crate) fn to_iceberg(
-    table: &Table,
-) -> Result<(
-    Schema,
-    UnboundPartitionSpec,
-    SortOrder,
-    HashMap<String, String>,
-)> {
+/// The parts of a new Iceberg table's metadata.
+pub(crate) struct NewTable {
+    pub schema: Schema,
+    pub spec: UnboundPartitionSpec,
+    pub order: SortOrder,
+    pub properties: HashMap<String, String>,
+}
+
+/// Turns our definition of a table into Iceberg's.
+pub(crate) fn to_iceberg(table: &Table) -> Result<NewTable> {
     let spec = partition_spec(table)?;
     let properties = properties(table)?;
-    Ok((schema(table)?, spec, sort_order(table), properties))
+    Ok(NewTable {
+        schema: schema(table)?,
+        spec,
+        order: sort_order(table),
+        properties,
+    })
 }
 
 /// Returns the format version that a new table gets.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tideload_base::ColumnType;
 use tideload_planner::ColumnDefault;
 
-pub(crate) use self::export::{doris_property, format_version, to_iceberg};
+pub(crate) use self::export::{NewTable, doris_property, format_version, to_iceberg};
 pub(super) use self::import::{partitioning, sort_keys, write_default};
 pub(super) use self::types::column_type;
 
