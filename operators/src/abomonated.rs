@@ -1,10 +1,11 @@
 //! The `abomonation` wire codec.
 //!
-//! The crate is unsound in general (RUSTSEC-2021-0120). Here it carries nothing but vectors of bytes, is decoded from
-//! aligned memory, and comes only from authenticated peers of the same build. Arrow checks what is made of the bytes.
+//! The crate is unsound in general (RUSTSEC-2021-0120). Here it carries nothing but vectors of
+//! bytes, is decoded from aligned memory, and comes only from authenticated peers of the same
+//! build. Arrow checks what is made of the bytes.
 
 use arrow::array::{Array, ArrayData, RecordBatch, StructArray};
-use arrow::buffer::{Buffer, MutableBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use tideload_base::{Error, Result};
@@ -21,7 +22,9 @@ struct Layout {
     children: Vec<Layout>,
 }
 
+/// Appends a batch to `out`, as its layout followed by its buffers.
 pub(crate) fn encode(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    // The first buffer is kept free for the layout.
     let mut buffers = vec![Vec::new()];
     let layout = take_apart(&StructArray::from(batch.clone()).to_data(), &mut buffers);
     buffers[0] = serde_json::to_vec(&layout).map_err(Error::internal)?;
@@ -29,15 +32,15 @@ pub(crate) fn encode(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
     unsafe { abomonation::encode(&buffers, out) }.map_err(Error::internal)
 }
 
+/// Decodes a batch that [`encode`] wrote.
 pub(crate) fn decode(bytes: &[u8]) -> Result<RecordBatch> {
     let mut aligned = MutableBuffer::with_capacity(bytes.len());
     aligned.extend_from_slice(bytes);
-    // SAFETY: `encode` of this build wrote the bytes. All the vectors' headers come first, at the start of a buffer
-    // that Arrow aligns, and the bytes behind them need no alignment.
+    // SAFETY: `encode` of this build wrote the bytes. All the vectors' headers come first, at the
+    // start of a buffer that Arrow aligns, and the bytes behind them need no alignment.
     let decoded = unsafe { abomonation::decode::<Vec<Vec<u8>>>(aligned.as_slice_mut()) };
-    let (layout, buffers) = decoded
-        .and_then(|(buffers, _)| buffers.split_first())
-        .ok_or_else(cut_short)?;
+    let (buffers, _rest) = decoded.ok_or_else(cut_short)?;
+    let (layout, buffers) = buffers.split_first().ok_or_else(cut_short)?;
     let layout = serde_json::from_slice(layout).map_err(Error::internal)?;
     Ok(StructArray::from(put_together(layout, &mut buffers.iter())?).into())
 }
@@ -46,50 +49,49 @@ fn cut_short() -> Error {
     Error::internal("an abomonated batch is cut short")
 }
 
+/// Appends copies of an array's buffers to `buffers`, and returns how they fit together.
 fn take_apart(data: &ArrayData, buffers: &mut Vec<Vec<u8>>) -> Layout {
-    buffers.extend(
-        data.nulls()
-            .map(|nulls| nulls.buffer())
-            .into_iter()
-            .chain(data.buffers())
-            .map(|own| own.to_vec()),
-    );
+    if let Some(nulls) = data.nulls() {
+        buffers.push(nulls.buffer().to_vec());
+    }
+    for buffer in data.buffers() {
+        buffers.push(buffer.to_vec());
+    }
+    let mut children = Vec::with_capacity(data.child_data().len());
+    for child in data.child_data() {
+        children.push(take_apart(child, buffers));
+    }
     Layout {
         kind: data.data_type().clone(),
         length: data.len(),
         offset: data.offset(),
         nulls: data.nulls().map(|nulls| nulls.offset()),
         buffers: data.buffers().len(),
-        children: data
-            .child_data()
-            .iter()
-            .map(|child| take_apart(child, buffers))
-            .collect(),
+        children,
     }
 }
 
+/// Builds an array from the next of `buffers`, in the order in which `take_apart` wrote them.
 fn put_together(layout: Layout, buffers: &mut std::slice::Iter<Vec<u8>>) -> Result<ArrayData> {
-    let mut next = || {
-        buffers
-            .next()
-            .map(|bytes| Buffer::from(&bytes[..]))
-            .ok_or_else(cut_short)
-    };
-    let nulls = layout.nulls.map(|start| {
-        next().map(|bits| arrow::buffer::BooleanBuffer::new(bits, start, layout.length))
-    });
-    let builder = ArrayData::builder(layout.kind)
+    let mut builder = ArrayData::builder(layout.kind)
         .len(layout.length)
         .offset(layout.offset);
-    let builder = builder.nulls(nulls.transpose()?.map(Into::into));
-    let builder = builder.buffers((0..layout.buffers).map(|_| next()).collect::<Result<_>>()?);
-    let children = layout
-        .children
-        .into_iter()
-        .map(|child| put_together(child, buffers));
-    Ok(builder
-        .child_data(children.collect::<Result<_>>()?)
-        .build()?)
+    if let Some(start) = layout.nulls {
+        let is_valid = BooleanBuffer::new(next_buffer(buffers)?, start, layout.length);
+        builder = builder.nulls(Some(is_valid.into()));
+    }
+    for _ in 0..layout.buffers {
+        builder = builder.add_buffer(next_buffer(buffers)?);
+    }
+    for child in layout.children {
+        builder = builder.add_child_data(put_together(child, buffers)?);
+    }
+    Ok(builder.build()?)
+}
+
+fn next_buffer(buffers: &mut std::slice::Iter<Vec<u8>>) -> Result<Buffer> {
+    let bytes = buffers.next().ok_or_else(cut_short)?;
+    Ok(Buffer::from(&bytes[..]))
 }
 
 #[cfg(test)]
@@ -121,7 +123,8 @@ mod tests {
         let batch = RecordBatch::try_from_iter(["a", "b", "c", "d"].into_iter().zip(columns))
             .unwrap()
             .slice(1, 2);
-        let (mut ours, mut theirs) = (vec![0], Vec::new());
+        let mut ours = vec![0];
+        let mut theirs = Vec::new();
         encode(&batch, &mut ours).unwrap();
         crate::ipc::encode(&batch, false, &mut theirs).unwrap();
         assert_eq!(

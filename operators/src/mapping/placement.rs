@@ -1,119 +1,143 @@
-//! What a table's layout asks of a row: a named partition, a Hive bucket, a value that its files can hold.
+//! What a table's layout asks of a row: a named partition, a Hive bucket, or a value that its files
+//! can hold.
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array};
+use arrow::compute::nullif;
 use tideload_base::Result;
-use tideload_formats::convert::{Change, Issue, widen};
-use tideload_planner::{HIVE_NULL_PARTITION, Locator, SourcePlan, StoredAs, Table};
+use tideload_formats::convert::{Change, Issue, Zone, widen};
+use tideload_planner::{HIVE_NULL_PARTITION, LoadPlan, Locator, SourcePlan, StoredAs, Table};
 
-use super::verdicts::{Verdicts, show};
-use super::{Mapper, Noted};
+use super::verdicts::{ColumnIssues, Verdicts, show};
 
-/// No directory can be named for empty text, so Hive puts it with NULL.
+/// Turns empty partition values into NULL, as Hive does, since no directory can be named for them.
 pub(super) fn empty_partitions_to_null<'a>(
     table: &'a Table,
     columns: &mut [ArrayRef],
-    noted: &mut Vec<Noted<'a>>,
+    noted: &mut Vec<ColumnIssues<'a>>,
 ) -> Result<()> {
-    for (column, array) in table
-        .columns
-        .iter()
-        .zip(columns)
-        .skip(table.stored_columns())
-        .filter(|(column, _)| column.kind.is_text())
-    {
+    let all_columns = table.columns.iter().zip(columns);
+    for (column, array) in all_columns.skip(table.stored_columns()) {
+        if !column.kind.is_text() {
+            continue;
+        }
         let text = widen(array)?;
         let is_lost: BooleanArray = text
             .as_string::<i32>()
             .iter()
             .map(|text| Some(matches!(text, Some("" | HIVE_NULL_PARTITION))))
             .collect();
-        if is_lost.true_count() > 0 {
-            let issues = is_lost.values().set_indices().map(|row| Issue {
+        if is_lost.true_count() == 0 {
+            continue;
+        }
+        let mut issues = Vec::new();
+        for row in is_lost.values().set_indices() {
+            issues.push(Issue {
                 row,
                 change: Change::Invalid,
                 value: String::new(),
             });
-            noted.push(Noted {
-                column: &column.name,
-                issues: issues.collect(),
-            });
-            *array = arrow::compute::nullif(&text, &is_lost)?;
         }
+        noted.push(ColumnIssues {
+            column: &column.name,
+            issues,
+        });
+        *array = nullif(&text, &is_lost)?;
     }
     Ok(())
 }
 
-impl Mapper {
-    /// Rejects the rows that have no place, and returns the last part of each row's key if no column gives it.
+/// Finds the named partition or the Hive bucket of each row.
+#[derive(Default)]
+pub(super) struct Placer {
+    /// The locator of each table that has named partitions, by the table's index in the plan.
+    locators: HashMap<usize, Locator>,
+}
+
+impl Placer {
+    /// Rejects the rows that have no place in their table. Returns the last part of each row's
+    /// partition key, if no column gives it.
     pub(super) fn place(
         &mut self,
+        plan: &LoadPlan,
         source: &SourcePlan,
         columns: &[ArrayRef],
         verdicts: &mut Verdicts,
     ) -> Result<Option<ArrayRef>> {
-        let (table, clock) = (&self.plan.tables[source.table].table, self.plan.clock);
-        let pick = |chosen: &[usize]| {
-            chosen
-                .iter()
-                .map(|column| columns[*column].clone())
-                .collect::<Vec<_>>()
-        };
-        if let Some(hive) = table
-            .hive
-            .as_ref()
-            .filter(|hive| hive.stored_as == StoredAs::TextFile)
-        {
-            for (column, array) in table
-                .columns
-                .iter()
-                .zip(columns)
-                .take(table.stored_columns())
-            {
-                for (row, value, cause) in hive.text.unwritable(array)? {
-                    verdicts.reject(row, Some(&column.name), || format!("{value:?} {cause}"));
-                }
-            }
-        }
+        let table = &plan.tables[source.table].table;
+        refuse_unwritable_text(table, columns, verdicts)?;
         if let Some(bucketing) = table.bucketing() {
-            let buckets = bucketing.assign(table, &pick(&bucketing.columns))?;
-            return Ok(Some(Arc::new(Int32Array::from_iter_values(
-                buckets.into_iter().map(|bucket| bucket as i32),
-            ))));
+            let buckets = bucketing.assign(table, &pick(columns, &bucketing.columns))?;
+            let buckets = buckets.into_iter().map(|bucket| bucket as i32);
+            return Ok(Some(Arc::new(Int32Array::from_iter_values(buckets))));
         }
         let Some(partitions) = table.named_partitions() else {
             return Ok(None);
         };
         let locator = match self.locators.entry(source.table) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Locator::new(table, partitions, clock)?),
+            Entry::Vacant(new) => new.insert(Locator::new(table, partitions, plan.clock)?),
         };
-        let (values, only) = (pick(&locator.columns), &source.mapping.only_partitions);
+        let values = pick(columns, &locator.columns);
         let names = locator.locate(&values)?;
+        let only = &source.mapping.only_partitions;
         for (row, name) in names.iter().enumerate() {
-            let shown = || {
-                values
-                    .iter()
-                    .map(|array| show(array, row, clock.zone).unwrap_or("NULL".into()))
-                    .collect::<Vec<_>>()
-                    .join(", ")
+            let has_place = match name {
+                Some(name) => only.is_empty() || only.iter().any(|listed| listed == name),
+                None => false,
             };
-            let reason = || match name {
-                Some(name) => {
-                    format!(
-                        "({}) belongs in partition {name}, which the PARTITION clause leaves out",
-                        shown()
-                    )
-                }
-                None => format!("there is no partition for this tuple: ({})", shown()),
-            };
-            if name.is_none_or(|name| !only.is_empty() && !only.iter().any(|listed| listed == name))
-            {
-                verdicts.reject(row, Some(&partitions.columns[0]), reason);
+            if !has_place {
+                verdicts.reject(row, Some(&partitions.columns[0]), || {
+                    why_no_place(&values, row, name, plan.clock.zone)
+                });
             }
         }
         Ok(Some(Arc::new(names)))
+    }
+}
+
+/// Rejects the rows with a value that a Hive table's text files cannot hold.
+fn refuse_unwritable_text(
+    table: &Table,
+    columns: &[ArrayRef],
+    verdicts: &mut Verdicts,
+) -> Result<()> {
+    let Some(hive) = &table.hive else {
+        return Ok(());
+    };
+    if hive.stored_as != StoredAs::TextFile {
+        return Ok(());
+    }
+    let all_columns = table.columns.iter().zip(columns);
+    for (column, array) in all_columns.take(table.stored_columns()) {
+        for (row, value, cause) in hive.text.unwritable(array)? {
+            verdicts.reject(row, Some(&column.name), || format!("{value:?} {cause}"));
+        }
+    }
+    Ok(())
+}
+
+fn pick(columns: &[ArrayRef], indices: &[usize]) -> Vec<ArrayRef> {
+    indices
+        .iter()
+        .map(|index| columns[*index].clone())
+        .collect()
+}
+
+/// Explains the rejection of a row whose values belong in `partition`, or in none.
+fn why_no_place(values: &[ArrayRef], row: usize, partition: Option<&str>, zone: Zone) -> String {
+    let mut texts = Vec::new();
+    for array in values {
+        texts.push(show(array, row, zone).unwrap_or("NULL".into()));
+    }
+    let tuple = texts.join(", ");
+    match partition {
+        Some(name) => {
+            format!("({tuple}) belongs in partition {name}, which the PARTITION clause leaves out")
+        }
+        None => format!("there is no partition for this tuple: ({tuple})"),
     }
 }

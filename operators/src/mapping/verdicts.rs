@@ -1,27 +1,52 @@
-//! The fate of each row of a batch. The first verdict on a row stands.
+//! Records which rows of a batch are dropped, and why. The first verdict on a row stands.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use tideload_formats::convert::{Zone, to_text};
-use tideload_formats::{Decoded, Origin, abridge, count_lines};
+use tideload_formats::convert::{Converted, Issue, Zone, to_text};
+use tideload_formats::{BrokenRecord, Decoded, Origin, abridge, count_lines};
 
 use crate::{MAX_REJECTS, Reject, Tally};
 
 /// How much of a rejected row is kept.
 const RAW_BYTES: usize = 4096;
 
-pub(super) struct Verdicts {
-    rows: usize,
-    /// Empty while every row is kept.
-    is_dropped: Vec<bool>,
-    unselected: u64,
-    filtered: u64,
-    /// The column and the reason, for the first rejected rows.
-    reasons: BTreeMap<usize, (Option<String>, String)>,
+/// The values that conversion changed, and the column that they are counted under.
+pub(super) struct ColumnIssues<'a> {
+    /// The name of the column.
+    pub column: &'a str,
+    /// The changed values, each with its row.
+    pub issues: Vec<Issue>,
 }
 
-/// A value as text, unless it is NULL.
+/// Why a row was rejected.
+struct Fault {
+    column: Option<String>,
+    reason: String,
+}
+
+/// A rejected record of a text file.
+struct BadRecord {
+    /// Where the record lies in the batch's bytes.
+    span: Range<u32>,
+    fault: Fault,
+}
+
+/// The verdicts on the rows of one batch.
+pub(super) struct Verdicts {
+    rows: usize,
+    /// This stays empty for as long as every row is kept.
+    is_dropped: Vec<bool>,
+    /// The number of rows that a filter dropped.
+    unselected: u64,
+    /// The number of rows that were rejected.
+    filtered: u64,
+    /// The faults of the first rejected rows, by row.
+    faults: BTreeMap<usize, Fault>,
+}
+
+/// Returns a value as text, or `None` if it is NULL.
 pub(super) fn show(array: &ArrayRef, row: usize, zone: Zone) -> Option<String> {
     to_text(&array.slice(row, 1), zone).ok()?.pop()?
 }
@@ -33,7 +58,7 @@ impl Verdicts {
             is_dropped: Vec::new(),
             unselected: 0,
             filtered: 0,
-            reasons: BTreeMap::new(),
+            faults: BTreeMap::new(),
         }
     }
 
@@ -45,27 +70,31 @@ impl Verdicts {
         self.is_dropped.get(row) != Some(&true)
     }
 
-    /// `None` if all are.
+    /// Returns whether each row is kept, or `None` if all are.
     pub(super) fn kept(&self) -> Option<BooleanArray> {
-        (!self.is_dropped.is_empty()).then(|| {
-            self.is_dropped
-                .iter()
-                .map(|is_dropped| !is_dropped)
-                .collect::<Vec<_>>()
-                .into()
-        })
+        if self.is_dropped.is_empty() {
+            return None;
+        }
+        let is_kept: Vec<bool> = self.is_dropped.iter().map(|dropped| !dropped).collect();
+        Some(is_kept.into())
     }
 
-    /// Returns whether the row was still kept.
+    /// Drops a row, and returns whether it was kept until now.
     fn drop_row(&mut self, row: usize) -> bool {
         self.is_dropped.resize(self.rows, false);
-        !std::mem::replace(&mut self.is_dropped[row], true)
+        let was_kept = !self.is_dropped[row];
+        self.is_dropped[row] = true;
+        was_kept
     }
 
+    /// Drops a row that a filter did not select.
     pub(super) fn unselect(&mut self, row: usize) {
-        self.unselected += u64::from(self.drop_row(row));
+        if self.drop_row(row) {
+            self.unselected += 1;
+        }
     }
 
+    /// Drops a bad row. `reason` is called only if the row may be among those that are reported.
     pub(super) fn reject(
         &mut self,
         row: usize,
@@ -76,17 +105,19 @@ impl Verdicts {
             return;
         }
         self.filtered += 1;
-        if self.reasons.len() < MAX_REJECTS
-            || self
-                .reasons
-                .last_key_value()
-                .is_some_and(|(last, _)| row < *last)
+        if self.faults.len() >= MAX_REJECTS
+            && let Some((last, _)) = self.faults.last_key_value()
+            && row > *last
         {
-            self.reasons
-                .insert(row, (column.map(str::to_owned), reason()));
+            return;
         }
-        if self.reasons.len() > MAX_REJECTS {
-            self.reasons.pop_last();
+        let fault = Fault {
+            column: column.map(str::to_owned),
+            reason: reason(),
+        };
+        self.faults.insert(row, fault);
+        if self.faults.len() > MAX_REJECTS {
+            self.faults.pop_last();
         }
     }
 
@@ -102,87 +133,109 @@ impl Verdicts {
         tally.loaded += self.rows as u64 - self.filtered - self.unselected;
         tally.filtered += filtered;
         tally.unselected += self.unselected + decoded.skipped_rows;
-        decoded
-            .notes
-            .into_iter()
-            .for_each(|note| tally.note(note, input));
-        let before = match &decoded.origin {
+        for note in decoded.notes {
+            tally.note(note, input);
+        }
+        let lines_before = match &decoded.origin {
             Origin::Text { lines_before, .. } => *lines_before,
             Origin::Rows(positions) => positions.rows_before,
         };
-        if filtered == 0
-            || tally
-                .rejects
-                .get(MAX_REJECTS - 1)
-                .is_some_and(|last| (last.input, last.line) <= (input, before))
-        {
+        if filtered == 0 || is_full_before(tally, input, lines_before) {
             return filtered;
         }
-        let rejects = match &decoded.origin {
+        let mut rejects = Vec::new();
+        match &decoded.origin {
             Origin::Text {
                 bytes,
                 rows,
                 terminator,
                 ..
             } => {
-                let broken = decoded
-                    .broken
-                    .into_iter()
-                    .take(MAX_REJECTS)
-                    .map(|record| (record.span, (None, record.reason)));
-                let mut found: Vec<_> = self
-                    .reasons
-                    .into_iter()
-                    .map(|(row, why)| (rows[row].clone(), why))
-                    .chain(broken)
-                    .collect();
-                found.sort_by_key(|(span, _)| span.start);
-                let (mut line, mut counted) = (before + 1, 0);
-                let place = |(span, (column, reason)): (std::ops::Range<u32>, _)| {
-                    let (start, end) = (span.start as usize, span.end as usize);
-                    line += count_lines(
-                        &bytes[std::mem::replace(&mut counted, start)..start],
-                        terminator,
-                    );
-                    let raw = String::from_utf8_lossy(&bytes[start..end.min(start + RAW_BYTES)]);
-                    Reject {
+                let mut line = lines_before + 1;
+                let mut counted = 0;
+                for record in self.bad_records(rows, decoded.broken) {
+                    let start = record.span.start as usize;
+                    line += count_lines(&bytes[counted..start], terminator);
+                    counted = start;
+                    rejects.push(Reject {
                         input,
                         line,
                         is_text: true,
-                        column,
-                        reason,
-                        raw: raw.trim_end_matches(['\r', '\n']).to_owned(),
-                    }
-                };
-                found.into_iter().map(place).collect()
+                        column: record.fault.column,
+                        reason: record.fault.reason,
+                        raw: raw_record(bytes, record.span),
+                    });
+                }
             }
             Origin::Rows(positions) => {
-                let place = |(row, (column, reason)): (usize, _)| {
-                    let values = decoded.columns.iter().map(|converted| {
-                        let changed = converted
-                            .issues
-                            .iter()
-                            .find(|issue| issue.row == row)
-                            .map(|issue| issue.value.clone());
-                        changed
-                            .or_else(|| show(&converted.array, row, zone))
-                            .map_or("NULL".into(), |text| abridge(text.as_bytes()))
-                    });
-                    let mut raw = values.collect::<Vec<_>>().join(", ");
-                    raw.truncate(raw.floor_char_boundary(RAW_BYTES));
-                    Reject {
+                for (row, fault) in self.faults {
+                    rejects.push(Reject {
                         input,
                         line: positions.of(row) + 1,
                         is_text: false,
-                        column,
-                        reason,
-                        raw,
-                    }
-                };
-                self.reasons.into_iter().map(place).collect()
+                        column: fault.column,
+                        reason: fault.reason,
+                        raw: raw_row(&decoded.columns, row, zone),
+                    });
+                }
             }
-        };
+        }
         tally.add_rejects(rejects);
         filtered
     }
+
+    /// Returns the rejected rows and the records that could not be decoded, in the file's order.
+    /// `spans` says where each row lies.
+    fn bad_records(self, spans: &[Range<u32>], broken: Vec<BrokenRecord>) -> Vec<BadRecord> {
+        let mut records = Vec::new();
+        for (row, fault) in self.faults {
+            let span = spans[row].clone();
+            records.push(BadRecord { span, fault });
+        }
+        for record in broken.into_iter().take(MAX_REJECTS) {
+            records.push(BadRecord {
+                span: record.span,
+                fault: Fault {
+                    column: None,
+                    reason: record.reason,
+                },
+            });
+        }
+        records.sort_by_key(|record| record.span.start);
+        records
+    }
+}
+
+/// Returns whether the tally already has all the rejects that it keeps, from up to this line.
+fn is_full_before(tally: &Tally, input: usize, line: u64) -> bool {
+    match tally.rejects.get(MAX_REJECTS - 1) {
+        Some(last) => (last.input, last.line) <= (input, line),
+        None => false,
+    }
+}
+
+/// Returns the start of a text record, without its line break.
+fn raw_record(bytes: &[u8], span: Range<u32>) -> String {
+    let start = span.start as usize;
+    let end = (span.end as usize).min(start + RAW_BYTES);
+    let raw = String::from_utf8_lossy(&bytes[start..end]);
+    raw.trim_end_matches(['\r', '\n']).to_owned()
+}
+
+/// Returns the values of a row as text. A value that conversion changed is shown as it was read.
+fn raw_row(columns: &[Converted], row: usize, zone: Zone) -> String {
+    let mut values = Vec::with_capacity(columns.len());
+    for column in columns {
+        let text = match column.issues.iter().find(|issue| issue.row == row) {
+            Some(issue) => Some(issue.value.clone()),
+            None => show(&column.array, row, zone),
+        };
+        match text {
+            Some(text) => values.push(abridge(text.as_bytes())),
+            None => values.push("NULL".to_owned()),
+        }
+    }
+    let mut raw = values.join(", ");
+    raw.truncate(raw.floor_char_boundary(RAW_BYTES));
+    raw
 }

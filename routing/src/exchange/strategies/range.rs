@@ -1,7 +1,7 @@
 //! The `range` strategy, which is Flink's range distribution for Iceberg.
 //!
 //! Worker 0 merges the senders' key counts, walks the keys in order, and fills each writer to its
-//! share. A key that straddles a boundary is split. With too many keys, it cuts ranges from samples.
+//! share. A key that straddles a boundary is split. With too many keys, ranges come from samples.
 //!
 //! Flink closes its files at the checkpoint that brings an assignment, so it can start round-robin.
 //! Files here stay open, so rows are held until the first assignment, as Spark samples before it
