@@ -3,6 +3,7 @@
 
 pub mod ast;
 pub mod bind;
+mod directory;
 mod exchange;
 mod explain;
 pub mod expr;
@@ -10,14 +11,16 @@ mod parse;
 mod plan;
 mod query;
 mod settings;
+mod syntax;
 mod table;
 
+pub use directory::NAMED_PARTITION_DIRECTORY;
 pub use explain::shape;
-pub use parse::{
-    MAX_SCRIPT_BYTES, Qualifier, check_label, is_complete, parse_script, parse_table_name,
-    parse_text, parse_type,
-};
+pub use parse::{check_label, parse_script, parse_text};
 pub use plan::*;
 pub use query::{Listing, Query, Relation, SimpleSelect};
 pub use settings::{Priority, Setter, Settings, Wire, WriteMode, parse_size};
+pub use syntax::{
+    MAX_SCRIPT_BYTES, Qualifier, is_complete, parse_table_name, parse_type, quote_name, quote_text,
+};
 pub use table::*;

@@ -4,7 +4,7 @@ use tideload_base::{ColumnType, Error, Result};
 use tideload_routing::{PartitionField, Transform};
 
 use super::table::transformed;
-use crate::ast::HiveClauses;
+use crate::ast::{Clustering, HiveClauses};
 use crate::{Bucketing, Hive, StoredAs, Table};
 
 fn is_only_in_iceberg(kind: &ColumnType) -> bool {
@@ -14,47 +14,27 @@ fn is_only_in_iceberg(kind: &ColumnType) -> bool {
     )
 }
 
+/// Makes `table` into the Hive table that the clauses and its properties describe.
 pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
-    table
-        .columns
-        .iter_mut()
-        .for_each(|column| column.name = column.name.to_lowercase());
-    let count = clauses.partition_columns.len() + table.partitioning.len();
-    let last = (table.columns.len().saturating_sub(count)..table.columns.len()).map(|column| {
-        PartitionField {
-            column,
-            transform: Transform::Identity,
-        }
-    });
-    let last: Vec<_> = last.collect();
-    if !(table.partitioning.is_empty() || table.partitioning == last)
-        || count >= table.columns.len()
-    {
-        return Err(Error::statement(
-            "a Hive table is partitioned by its last columns, as they are, and needs one other column",
-        ));
+    for column in &mut table.columns {
+        column.name = column.name.to_lowercase();
     }
-    table.partitioning = last;
-    let named = table.properties.take("file_format").map(|name| {
-        let name = if name.eq_ignore_ascii_case("text") {
-            "TEXTFILE".to_owned()
-        } else {
-            name.to_uppercase()
-        };
-        serde_json::from_value(name.into())
-            .map_err(|_| Error::statement("file_format is orc, parquet or text"))
-    });
-    let default = if clauses.is_doris_style {
+    table.partitioning = partition_fields(table, clauses)?;
+    let stored_columns = table.columns.len() - table.partitioning.len();
+    let named_format = take_file_format(table)?;
+    let default_format = if clauses.is_doris_style {
         StoredAs::Orc
     } else {
         StoredAs::TextFile
     };
     let mut hive = Hive {
-        stored_as: clauses.stored_as.or(named.transpose()?).unwrap_or(default),
+        stored_as: clauses.stored_as.or(named_format).unwrap_or(default_format),
         text: clauses.text.clone(),
         bucketing: None,
         is_external: clauses.is_external,
     };
+
+    // Properties that are taken from this copy stay with the table.
     let mut properties = table.properties.clone();
     if properties.take_flag("transactional")? == Some(true) {
         return Err(Error::statement(
@@ -62,71 +42,122 @@ pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
         ));
     }
     properties.take_number::<u16>("skip.header.line.count")?;
-    hive.text.null = table
-        .properties
-        .take("serialization.null.format")
-        .unwrap_or(hive.text.null);
-    hive.text.escapes_line_breaks |= properties
-        .take_flag("serialization.escape.crlf")?
-        .unwrap_or(false);
+    if let Some(null) = table.properties.take("serialization.null.format") {
+        hive.text.null = null;
+    }
+    if properties.take_flag("serialization.escape.crlf")? == Some(true) {
+        hive.text.escapes_line_breaks = true;
+    }
     hive.text.check()?;
     let version = properties.take_number("bucketing_version")?.unwrap_or(1);
     if !(1..=2).contains(&version) {
         return Err(Error::statement("bucketing_version is 1 or 2"));
     }
-    let stored = table.columns.len() - count;
+
     if let Some(clustering) = &clauses.clustering {
-        let columns = clustering.columns.iter().map(|name| {
-            Ok(transformed(table, &(name.clone(), Transform::Identity), "cluster")?.column)
-        });
-        let columns: Vec<usize> = columns.collect::<Result<_>>()?;
-        if columns.iter().any(|column| *column >= stored) {
-            return Err(Error::statement(
-                "a Hive table cannot be clustered by a partition column",
-            ));
-        }
+        let columns = bucket_columns(table, clustering, stored_columns)?;
         hive.bucketing = Some(Bucketing {
             columns,
             buckets: clustering.buckets,
             version,
         });
     }
-    if !table.order.is_empty()
-        && (hive.bucketing.is_none()
-            || table
-                .order
-                .iter()
-                .any(|key| key.field.transform != Transform::Identity))
-    {
+    let sorts_by_transform = table
+        .order
+        .iter()
+        .any(|key| key.field.transform != Transform::Identity);
+    if !table.order.is_empty() && (hive.bucketing.is_none() || sorts_by_transform) {
         return Err(Error::statement(
             "a Hive table is sorted with CLUSTERED BY (..) SORTED BY (columns) INTO n BUCKETS",
         ));
     }
     for (index, column) in table.columns.iter().enumerate() {
-        let kind = &column.kind;
-        let is_plain = !kind.is_nested() && *kind != ColumnType::Binary;
-        let (fits, place) = match hive.stored_as {
-            _ if matches!(kind, ColumnType::TimestampTz | ColumnType::LargeInt) => {
-                (false, "a Hive table")
-            }
-            _ if kind.has_leaf(&is_only_in_iceberg) => (false, "a Hive table"),
-            _ if index >= stored => (is_plain, "a partition's name"),
-            StoredAs::TextFile => (is_plain, "a TEXTFILE. Use STORED AS PARQUET"),
-            StoredAs::Orc => {
-                let fits = !kind.is_nested()
-                    && !kind.is_temporal()
-                    && !matches!(kind, ColumnType::Decimal(..));
-                (fits, "the ORC that Tideload writes. Use STORED AS PARQUET")
-            }
-            StoredAs::Parquet => (true, ""),
-        };
-        if !fits {
+        let is_partition_column = index >= stored_columns;
+        if let Some(place) = unsupported_in(&column.kind, hive.stored_as, is_partition_column) {
             return Err(Error::statement(format_args!(
-                "column {} is {kind}, which is not supported in {place}",
-                column.name
+                "column {} is {}, which is not supported in {place}",
+                column.name, column.kind
             )));
         }
     }
     table.hive = Some(hive);
     Ok(())
+}
+
+/// Returns a field for each partition column. They must be the table's last columns.
+fn partition_fields(table: &Table, clauses: &HiveClauses) -> Result<Vec<PartitionField>> {
+    let count = clauses.partition_columns.len() + table.partitioning.len();
+    let columns = table.columns.len();
+    let mut fields = Vec::new();
+    for column in columns.saturating_sub(count)..columns {
+        fields.push(PartitionField {
+            column,
+            transform: Transform::Identity,
+        });
+    }
+    let are_last = table.partitioning.is_empty() || table.partitioning == fields;
+    if !are_last || count >= columns {
+        return Err(Error::statement(
+            "a Hive table is partitioned by its last columns, as they are, and needs one other column",
+        ));
+    }
+    Ok(fields)
+}
+
+/// Takes Doris's property that says what STORED AS does.
+fn take_file_format(table: &mut Table) -> Result<Option<StoredAs>> {
+    let Some(name) = table.properties.take("file_format") else {
+        return Ok(None);
+    };
+    match name.to_uppercase().as_str() {
+        "TEXT" | "TEXTFILE" => Ok(Some(StoredAs::TextFile)),
+        "PARQUET" => Ok(Some(StoredAs::Parquet)),
+        "ORC" => Ok(Some(StoredAs::Orc)),
+        _ => Err(Error::statement("file_format is orc, parquet or text")),
+    }
+}
+
+fn bucket_columns(
+    table: &Table,
+    clustering: &Clustering,
+    stored_columns: usize,
+) -> Result<Vec<usize>> {
+    let mut columns = Vec::new();
+    for name in &clustering.columns {
+        columns.push(transformed(table, name, Transform::Identity, "cluster")?.column);
+    }
+    if columns.iter().any(|column| *column >= stored_columns) {
+        return Err(Error::statement(
+            "a Hive table cannot be clustered by a partition column",
+        ));
+    }
+    Ok(columns)
+}
+
+/// Names the place that cannot hold a column of this type, if there is one.
+fn unsupported_in(
+    kind: &ColumnType,
+    format: StoredAs,
+    is_partition_column: bool,
+) -> Option<&'static str> {
+    if matches!(kind, ColumnType::TimestampTz | ColumnType::LargeInt)
+        || kind.has_leaf(&is_only_in_iceberg)
+    {
+        return Some("a Hive table");
+    }
+    let fits_text = !kind.is_nested() && *kind != ColumnType::Binary;
+    let fits_orc =
+        !kind.is_nested() && !kind.is_temporal() && !matches!(kind, ColumnType::Decimal(..));
+    if is_partition_column {
+        return if fits_text {
+            None
+        } else {
+            Some("a partition's name")
+        };
+    }
+    match format {
+        StoredAs::TextFile if !fits_text => Some("a TEXTFILE. Use STORED AS PARQUET"),
+        StoredAs::Orc if !fits_orc => Some("the ORC that Tideload writes. Use STORED AS PARQUET"),
+        _ => None,
+    }
 }

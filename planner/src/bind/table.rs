@@ -9,65 +9,61 @@ use super::write_options::unread_properties;
 use crate::ast::CreateTable;
 use crate::{Column, ColumnDefault, SortKey, Table};
 
-/// `columns` are those declared, or those of the query. Properties that are acted on here and need no storing are
-/// gone from the result.
+/// Checks a CREATE TABLE statement, and returns the table that it defines.
+///
+/// `columns` are those declared, or those of the query. Properties that are acted on here and need
+/// no storing are gone from the result. `notes` gets a line for each thing that has no effect.
 pub fn define_table(
     create: &CreateTable,
     name: TableName,
     columns: Vec<Column>,
     notes: &mut Vec<String>,
 ) -> Result<Table> {
-    let (comment, properties) = (create.comment.clone(), create.properties.clone());
     let mut table = Table {
         name,
         columns,
         partitioning: Vec::new(),
-        comment,
-        properties,
+        comment: create.comment.clone(),
+        properties: create.properties.clone(),
         order: Vec::new(),
         doris: None,
         hive: None,
     };
-    table.columns.extend(
-        create
-            .hive
-            .iter()
-            .flat_map(|hive| &hive.partition_columns)
-            .cloned(),
-    );
+    if let Some(hive) = &create.hive {
+        table.columns.extend_from_slice(&hive.partition_columns);
+    }
     refuse_repeats(
         table.columns.iter().map(|column| &column.name),
         "the table's columns",
     )?;
-    table.columns.iter().try_for_each(check_default)?;
-    notes.extend(
-        create
-            .without_effect
-            .iter()
-            .map(|clause| format!("{clause} has no effect in Tideload")),
-    );
-    table.partitioning = create
-        .partitioning
-        .iter()
-        .map(|field| transformed(&table, field, "partition"))
-        .collect::<Result<_>>()?;
+    for column in &table.columns {
+        check_default(column)?;
+    }
+    for clause in &create.without_effect {
+        notes.push(format!("{clause} has no effect in Tideload"));
+    }
+    for field in &create.partitioning {
+        let field = transformed(&table, &field.column, field.transform, "partition")?;
+        table.partitioning.push(field);
+    }
     for key in &create.order {
-        let field = transformed(&table, &key.field, "sort")?;
+        let field = transformed(&table, &key.field.column, key.field.transform, "sort")?;
         table.order.push(SortKey {
             field,
             is_descending: key.is_descending,
             are_nulls_first: key.are_nulls_first,
         });
     }
-    match (&create.hive, &create.doris) {
-        (Some(_), Some(_)) => {
-            return Err(Error::statement(
-                "a table has Hive's clauses or Doris's keys, distribution and named partitions, not both",
-            ));
-        }
-        (Some(hive), None) => super::hive::define(&mut table, hive)?,
-        (None, Some(doris)) => super::doris::define(&mut table, doris, notes)?,
-        (None, None) => {}
+    if create.hive.is_some() && create.doris.is_some() {
+        return Err(Error::statement(
+            "a table has Hive's clauses or Doris's keys, distribution and named partitions, not both",
+        ));
+    }
+    if let Some(hive) = &create.hive {
+        super::hive::define(&mut table, hive)?;
+    }
+    if let Some(doris) = &create.doris {
+        super::doris::define(&mut table, doris, notes)?;
     }
     choose_format_version(&mut table, notes)?;
     for key in unread_properties(&table)? {
@@ -78,7 +74,7 @@ pub fn define_table(
     Ok(table)
 }
 
-/// Iceberg has nanoseconds only from format version 3.
+/// Checks `format-version`, and raises it to 3 for a column in nanoseconds, which needs that.
 fn choose_format_version(table: &mut Table, notes: &mut Vec<String>) -> Result<()> {
     let version = table.properties.get("format-version").map(str::trim);
     if !matches!(version, None | Some("2" | "3")) {
@@ -107,15 +103,17 @@ fn choose_format_version(table: &mut Table, notes: &mut Vec<String>) -> Result<(
     Ok(())
 }
 
-/// `purpose` is a verb, for the message.
+/// Finds a column, and checks that the transform applies to its type. `purpose` is a verb, for the
+/// message.
 pub(super) fn transformed(
     table: &Table,
-    (name, transform): &(String, Transform),
+    name: &str,
+    transform: Transform,
     purpose: &str,
 ) -> Result<PartitionField> {
     let field = PartitionField {
         column: table.require(name)?,
-        transform: *transform,
+        transform,
     };
     let kind = &table.columns[field.column].kind;
     let applies = match transform {
@@ -129,13 +127,13 @@ pub(super) fn transformed(
         Transform::Year | Transform::Month | Transform::Day => kind.is_temporal(),
         Transform::Hour => kind.is_temporal() && *kind != ColumnType::Date,
     };
-    match applies {
-        true => Ok(field),
-        false => Err(Error::statement(format_args!(
+    if !applies {
+        return Err(Error::statement(format_args!(
             "cannot {purpose} by {}, since {name} is {kind}",
             table.describe_field(&field)
-        ))),
+        )));
     }
+    Ok(field)
 }
 
 fn check_default(column: &Column) -> Result<()> {

@@ -7,11 +7,12 @@ use tideload_base::{ColumnType, Error, Result};
 use tideload_formats::convert::convert_array;
 
 use super::mapping::default_text;
-use crate::Table;
 use crate::ast::InsertValue;
-use crate::expr::{Clock, Evaluator};
+use crate::expr::{Clock, Evaluator, Expression};
+use crate::{Column, Table};
 
-/// Every value as text, or for a BINARY column as bytes, so that each converts by itself and a bad one costs only its row.
+/// Makes a batch of the rows, with a column for each of `targets`. Every value is text, or bytes
+/// for a BINARY column, so that each converts by itself and a bad one costs only its row.
 pub fn values_batch(
     rows: &[Vec<InsertValue>],
     table: &Table,
@@ -27,61 +28,60 @@ pub fn values_batch(
         )));
     }
     let mut evaluator = Evaluator::new(clock);
-    let columns = targets
-        .iter()
-        .map(|target| &table.columns[*target])
-        .enumerate()
-        .map(|(index, column)| {
-            let kind = if column.kind.is_binary() {
-                ColumnType::Binary
-            } else {
-                ColumnType::String
-            };
-            let values = rows.iter().map(|row| match &row[index] {
-                InsertValue::Null => Ok(None),
-                InsertValue::Default => Ok(default_text(column, clock).map(String::into_bytes)),
-                InsertValue::Literal(text) => Ok(Some(text.clone().into_bytes())),
+    let mut arrays = Vec::new();
+    for (index, target) in targets.iter().enumerate() {
+        let column = &table.columns[*target];
+        let mut values = Vec::with_capacity(rows.len());
+        for row in rows {
+            values.push(match &row[index] {
+                InsertValue::Null => None,
+                InsertValue::Default => default_text(column, clock).map(String::into_bytes),
+                InsertValue::Literal(text) => Some(text.clone().into_bytes()),
                 InsertValue::Computed(expression) => {
-                    if let Some(name) = expression.columns().first() {
-                        return Err(Error::statement(format_args!(
-                            "a value cannot read the column {name}. If it is text, put it in quotes"
-                        )));
-                    }
-                    let mut value = evaluator
-                        .prepare(expression, &[], 1, column.kind.is_float())?
-                        .evaluate(0..1)?;
-                    if column.kind.is_number() && *value.data_type() == DataType::Boolean {
-                        value = convert_array(&value, &ColumnType::Int, clock.zone)?.array;
-                    }
-                    if !matches!(value.data_type(), DataType::Binary | DataType::LargeBinary)
-                        || kind == ColumnType::String
-                    {
-                        let text = convert_array(&value, &ColumnType::String, clock.zone)?;
-                        if !text.issues.is_empty() {
-                            return Err(Error::statement(format_args!(
-                                "{} is not UTF-8",
-                                expression.sql()
-                            )));
-                        }
-                        value = text.array;
-                    }
-                    Ok(cast(&value, &DataType::Binary)?
-                        .as_binary::<i32>()
-                        .iter()
-                        .next()
-                        .flatten()
-                        .map(Vec::from))
+                    compute(expression, column, &mut evaluator, clock)?
                 }
             });
-            Ok((
-                &column.name,
-                cast(
-                    &values.collect::<Result<BinaryArray>>()?,
-                    &kind.arrow_type(),
-                )?,
-            ))
-        });
-    Ok(RecordBatch::try_from_iter(
-        columns.collect::<Result<Vec<_>>>()?,
-    )?)
+        }
+        let kind = if column.kind.is_binary() {
+            ColumnType::Binary
+        } else {
+            ColumnType::String
+        };
+        let array = cast(&BinaryArray::from_iter(values), &kind.arrow_type())?;
+        arrays.push((&column.name, array));
+    }
+    Ok(RecordBatch::try_from_iter(arrays)?)
+}
+
+/// Evaluates one value for a column, and returns its text or its bytes. `None` is NULL.
+fn compute(
+    expression: &Expression,
+    column: &Column,
+    evaluator: &mut Evaluator,
+    clock: Clock,
+) -> Result<Option<Vec<u8>>> {
+    if let Some(name) = expression.columns().first() {
+        return Err(Error::statement(format_args!(
+            "a value cannot read the column {name}. If it is text, put it in quotes"
+        )));
+    }
+    let prepared = evaluator.prepare(expression, &[], 1, column.kind.is_float())?;
+    let mut value = prepared.evaluate(0..1)?;
+    if column.kind.is_number() && *value.data_type() == DataType::Boolean {
+        value = convert_array(&value, &ColumnType::Int, clock.zone)?.array;
+    }
+    let is_bytes = matches!(value.data_type(), DataType::Binary | DataType::LargeBinary);
+    if !is_bytes || !column.kind.is_binary() {
+        let text = convert_array(&value, &ColumnType::String, clock.zone)?;
+        if !text.issues.is_empty() {
+            return Err(Error::statement(format_args!(
+                "{} is not UTF-8",
+                expression.sql()
+            )));
+        }
+        value = text.array;
+    }
+    let bytes = cast(&value, &DataType::Binary)?;
+    let first = bytes.as_binary::<i32>().iter().next().flatten();
+    Ok(first.map(Vec::from))
 }

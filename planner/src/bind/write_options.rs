@@ -7,12 +7,14 @@ use tideload_formats::encode::Codec;
 
 use crate::Table;
 
+/// The properties of a Hive table that Tideload reads, apart from the [`WriteOptions`].
 const READ_FOR_HIVE: [&str; 4] = [
     "bucketing_version",
     "skip.header.line.count",
     "serialization.escape.crlf",
     "transactional",
 ];
+/// The properties of an Iceberg table that Tideload reads, apart from the [`WriteOptions`].
 const READ_FOR_ICEBERG: [&str; 8] = [
     "format-version",
     "gc.enabled",
@@ -24,15 +26,20 @@ const READ_FOR_ICEBERG: [&str; 8] = [
     "write.metadata.path",
 ];
 
+/// Holds what a table's properties say about how its files are written.
 pub struct WriteOptions {
+    /// Pages are compressed with this codec.
     pub codec: Codec,
+    /// Whether pages may use Parquet's delta encodings.
     pub allows_delta: bool,
+    /// A row group holds at most this many rows.
     pub row_group_rows: usize,
+    /// A file is closed once it has about this many bytes.
     pub target_file_bytes: u64,
 }
 
 impl WriteOptions {
-    /// Takes out the properties that it understands.
+    /// Reads the options, and takes the properties that give them out of `properties`.
     pub fn take(properties: &mut Properties) -> Result<Self> {
         let codec = take_codec(properties)?;
         for key in ["write.format.default", "write-format"] {
@@ -61,18 +68,12 @@ impl WriteOptions {
 
 fn take_codec(properties: &mut Properties) -> Result<Codec> {
     let level: Option<i32> = properties.take_number("write.parquet.compression-level")?;
-    let level = |default: i32, greatest: i32| match level.unwrap_or(default) {
-        level if (1..=greatest).contains(&level) => Ok(level),
-        _ => Err(Error::statement(format_args!(
-            "write.parquet.compression-level is from 1 to {greatest} for this codec"
-        ))),
-    };
     let name = properties
         .take("write.parquet.compression-codec")
         .unwrap_or("zstd".into());
     match name.to_lowercase().as_str() {
-        "zstd" => Ok(Codec::Zstd(level(1, 22)?)),
-        "gzip" => Ok(Codec::Gzip(level(6, 9)? as u32)),
+        "zstd" => Ok(Codec::Zstd(check_level(level.unwrap_or(1), 22)?)),
+        "gzip" => Ok(Codec::Gzip(check_level(level.unwrap_or(6), 9)? as u32)),
         "snappy" => Ok(Codec::Snappy),
         "lz4" => Ok(Codec::Lz4),
         "lz4_raw" => Ok(Codec::Lz4Raw),
@@ -83,7 +84,16 @@ fn take_codec(properties: &mut Properties) -> Result<Codec> {
     }
 }
 
-/// The keys of the table's properties that nothing in Tideload reads.
+fn check_level(level: i32, greatest: i32) -> Result<i32> {
+    if (1..=greatest).contains(&level) {
+        return Ok(level);
+    }
+    Err(Error::statement(format_args!(
+        "write.parquet.compression-level is from 1 to {greatest} for this codec"
+    )))
+}
+
+/// Returns the keys of the table's properties that nothing in Tideload reads.
 pub(super) fn unread_properties(table: &Table) -> Result<Vec<String>> {
     let mut unread = table.properties.clone();
     WriteOptions::take(&mut unread)?;
@@ -101,7 +111,8 @@ pub(super) fn unread_properties(table: &Table) -> Result<Vec<String>> {
     Ok(unread.0.into_keys().collect())
 }
 
-/// A note for a statement that writes to the table, if the table asks writers for something that Tideload does not do.
+/// Returns a note for a statement that writes to the table, if the table asks writers for something
+/// that Tideload does not do.
 pub fn ignored_by_writer(table: &Table) -> Result<Option<String>> {
     let mut ignored = unread_properties(table)?;
     ignored.retain(|key| key.starts_with("write.") || key.starts_with("commit."));

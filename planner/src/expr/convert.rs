@@ -1,4 +1,5 @@
-//! Conversion inside an expression, which converts as a load does, and the count of the values that it makes NULL.
+//! Conversion inside an expression, which converts as a load does, and the count of the values that
+//! it makes NULL.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -11,26 +12,37 @@ use datafusion::logical_expr::*;
 use tideload_base::ColumnType;
 use tideload_formats::convert::{Change, WORKING_DECIMAL, Zone, convert_array, widen};
 
-use crate::parse::parse_type;
+use crate::syntax::parse_type;
 
-/// `convert_to(value, 'TYPE')`.
+/// The function `convert_to(value, 'TYPE')`, which CAST becomes.
 pub(super) const CONVERT: &str = "convert_to";
-/// Text as a number, and anything else as it is.
+/// The function that reads text as a number, and leaves a number as it is.
 pub(super) const NUMBER: &str = "as_number";
-/// The same, but a BIGINT as a decimal, whose sum cannot wrap around; and that sum as a BIGINT again.
+/// The function that does as [`NUMBER`], but makes a BIGINT a decimal, whose sum cannot wrap
+/// around.
 pub(super) const SUMMAND: &str = "as_summand";
+/// The function that makes the sum of such decimals a BIGINT again.
 pub(super) const SUMMED: &str = "as_sum";
 
+/// Wraps our error so that it passes through DataFusion.
 pub(super) fn external(error: tideload_base::Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-/// What the functions of one statement share.
+/// Holds what the functions of one statement share: its zone, and a count of the values that they
+/// make NULL. Clones share the count.
 #[derive(Clone, Debug)]
 pub struct Conversions {
     pub(super) zone: Zone,
-    /// By what made them NULL: how many values, and the first.
-    lost: Arc<Mutex<BTreeMap<String, (usize, String)>>>,
+    /// The lost values, by what made them NULL.
+    lost: Arc<Mutex<BTreeMap<String, Loss>>>,
+}
+
+/// The values that one function or conversion has made NULL.
+#[derive(Debug)]
+struct Loss {
+    count: usize,
+    first_value: String,
 }
 
 impl PartialEq for Conversions {
@@ -48,6 +60,7 @@ impl std::hash::Hash for Conversions {
 }
 
 impl Conversions {
+    /// Starts a statement's conversions, with nothing lost yet.
     pub fn new(zone: Zone) -> Self {
         Self {
             zone,
@@ -55,58 +68,65 @@ impl Conversions {
         }
     }
 
+    /// Records that `by` made `count` values NULL. `example` is called only for the first of them.
     pub(super) fn count_lost(&self, by: &str, count: usize, example: impl FnOnce() -> String) {
-        if let (1.., Ok(mut lost)) = (count, self.lost.lock()) {
-            lost.entry(by.to_owned())
-                .or_insert_with(|| (0, example()))
-                .0 += count;
+        if count > 0
+            && let Ok(mut lost) = self.lost.lock()
+        {
+            let loss = lost.entry(by.to_owned()).or_insert_with(|| Loss {
+                count: 0,
+                first_value: example(),
+            });
+            loss.count += count;
         }
     }
 
+    /// Converts an array as a load would, and counts the values that become NULL.
     pub(super) fn convert(&self, array: &ArrayRef, kind: &ColumnType) -> Result<ArrayRef> {
         let converted = convert_array(array, kind, self.zone).map_err(external)?;
         let mut lost = converted
             .issues
             .iter()
             .filter(|issue| issue.change == Change::Invalid);
-        self.count_lost(
-            &format!("conversion to {kind}"),
-            lost.clone().count(),
-            || {
-                lost.next()
-                    .map(|issue| issue.value.clone())
-                    .unwrap_or_default()
-            },
-        );
+        if let Some(first) = lost.next() {
+            let count = 1 + lost.count();
+            let by = format!("conversion to {kind}");
+            self.count_lost(&by, count, || first.value.clone());
+        }
         widen(&converted.array).map_err(external)
     }
 
+    /// Returns a warning for each function or conversion that has made values NULL.
     pub fn warnings(&self) -> Vec<String> {
-        let warn = |(by, (count, example)): (&String, &(usize, String))| {
-            format!("{count} value(s) were made NULL by {by}, such as {example:?}")
-        };
-        self.lost
-            .lock()
-            .map(|lost| lost.iter().map(warn).collect())
-            .unwrap_or_default()
+        let mut warnings = Vec::new();
+        if let Ok(lost) = self.lost.lock() {
+            for (by, Loss { count, first_value }) in lost.iter() {
+                warnings.push(format!(
+                    "{count} value(s) were made NULL by {by}, such as {first_value:?}"
+                ));
+            }
+        }
+        warnings
     }
 
+    /// Makes the converting function with this name, which is one of this module's constants.
     pub(super) fn function(&self, name: &'static str) -> ScalarUDF {
-        let signature = Signature::any(if name == CONVERT { 2 } else { 1 }, Volatility::Immutable);
-        Convert {
+        let arguments = if name == CONVERT { 2 } else { 1 };
+        ScalarUDF::from(Convert {
             name,
             conversions: self.clone(),
-            signature,
-        }
-        .into()
+            signature: Signature::any(arguments, Volatility::Immutable),
+        })
     }
 
+    /// Makes the expression that converts `value` to a type.
     pub(super) fn call(&self, value: Expr, kind: &ColumnType) -> Expr {
         self.function(CONVERT)
             .call(vec![value, lit(kind.to_string())])
     }
 }
 
+/// Implements each of the functions that this module's constants name.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Convert {
     name: &'static str,
@@ -115,7 +135,8 @@ struct Convert {
 }
 
 impl Convert {
-    /// `None` if the value stays as it is.
+    /// Returns the type to convert a value of type `own` to, or `None` if it stays as it is.
+    /// `named` is the second argument of [`CONVERT`].
     fn target(&self, own: &DataType, named: Option<&ScalarValue>) -> Result<Option<ColumnType>> {
         Ok(match (self.name, own) {
             (CONVERT, _) => match named.and_then(|name| name.try_as_str()).flatten() {
@@ -161,16 +182,13 @@ impl ScalarUDFImpl for Convert {
         mut arguments: Vec<Expr>,
         context: &SimplifyContext,
     ) -> Result<ExprSimplifyResult> {
-        Ok(
-            match self.name != CONVERT
-                && self
-                    .target(&context.get_data_type(&arguments[0])?, None)?
-                    .is_none()
-            {
-                true => ExprSimplifyResult::Simplified(arguments.remove(0)),
-                false => ExprSimplifyResult::Original(arguments),
-            },
-        )
+        if self.name != CONVERT {
+            let own = context.get_data_type(&arguments[0])?;
+            if self.target(&own, None)?.is_none() {
+                return Ok(ExprSimplifyResult::Simplified(arguments.remove(0)));
+            }
+        }
+        Ok(ExprSimplifyResult::Original(arguments))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

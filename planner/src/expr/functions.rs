@@ -1,4 +1,5 @@
-//! The MySQL and Doris functions that DataFusion lacks, or has with other rules. Input that one cannot read gives NULL.
+//! The MySQL and Doris functions that DataFusion lacks, or has with other rules. Input that one
+//! cannot read gives NULL.
 
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
@@ -10,10 +11,11 @@ use regex::Regex;
 use tideload_base::ColumnType;
 use tideload_formats::JsonPath;
 use tideload_formats::convert::Zone;
+use tideload_formats::convert::temporal::Moment;
 
 use super::dates::{self, STANDARD_FORMAT, time_of};
 use super::row_function::Takes::{Int, Text, Time};
-use super::row_function::{Gives, Outcome, Row, RowFunction, Takes};
+use super::row_function::{Gives, Row, RowFunction, RowValue, Takes};
 use super::{Clock, Conversions};
 
 const TEXT: Gives = Gives::Type(ColumnType::String);
@@ -22,6 +24,7 @@ const BIGINT: Gives = Gives::Type(ColumnType::BigInt);
 const DATE: Gives = Gives::Type(ColumnType::Date);
 const TIME: Gives = Gives::Type(ColumnType::DateTime(6));
 
+/// Collects the functions of one statement.
 struct Registry {
     clock: Clock,
     conversions: Conversions,
@@ -29,17 +32,17 @@ struct Registry {
 }
 
 impl Registry {
-    /// `names` are synonyms, with spaces between them.
+    /// Adds a function under each of `names`, which are synonyms with spaces between them.
     fn add(
         &mut self,
         names: &str,
         takes: &'static [Takes],
         arity: RangeInclusive<usize>,
         gives: Gives,
-        body: impl Fn(&Row) -> Option<Outcome> + Send + Sync + 'static,
+        body: impl Fn(&Row) -> Option<RowValue> + Send + Sync + 'static,
     ) {
         let body = Arc::new(body);
-        self.functions.extend(names.split(' ').map(|name| {
+        for name in names.split(' ') {
             let function = RowFunction {
                 name: name.into(),
                 takes,
@@ -49,15 +52,13 @@ impl Registry {
                 clock: self.clock,
                 conversions: self.conversions.clone(),
             };
-            Arc::new(function.into())
-        }));
+            self.functions.push(Arc::new(function.into()));
+        }
     }
 }
 
-pub(super) fn all(
-    clock: Clock,
-    conversions: &Conversions,
-) -> impl Iterator<Item = Arc<ScalarUDF>> + use<> {
+/// Makes all the functions of this module, for one statement.
+pub(super) fn all(clock: Clock, conversions: &Conversions) -> Vec<Arc<ScalarUDF>> {
     let mut registry = Registry {
         clock,
         conversions: conversions.clone(),
@@ -66,59 +67,36 @@ pub(super) fn all(
     add_clock_functions(&mut registry);
     add_calendar_functions(&mut registry);
     add_text_functions(&mut registry);
-    registry.functions.into_iter()
+    add_json_functions(&mut registry);
+    registry.functions
 }
 
+/// Reads an argument that counts ticks since 1970, as a time in the statement's zone.
 fn local_time(row: &Row, index: usize, micros_per_tick: i64) -> Option<NaiveDateTime> {
-    time_of(
-        row.clock.zone.wall_clock(
-            row.int(index)
-                .filter(|ticks| *ticks >= 0)?
-                .checked_mul(micros_per_tick)?,
-        ),
-    )
+    let ticks = row.int(index)?;
+    if ticks < 0 {
+        return None;
+    }
+    let micros = ticks.checked_mul(micros_per_tick)?;
+    time_of(row.clock.zone.wall_clock(micros))
 }
 
+/// Returns the microseconds since 1970 at which a clock in `zone` shows `time`.
 fn instant(time: NaiveDateTime, zone: Zone) -> i64 {
     zone.instant(time.and_utc().timestamp_micros())
 }
 
+/// Adds the functions that depend on the present, or on a time zone.
 fn add_clock_functions(all: &mut Registry) {
-    all.add(
-        "now current_timestamp localtime localtimestamp",
-        &[Int],
-        0..=1,
-        TIME,
-        |row| {
-            let (now, unit) = (
-                row.clock.wall_clock(),
-                10u32.pow(9 - row.int(0).unwrap_or(0).clamp(0, 6) as u32),
-            );
-            now.with_nanosecond(now.nanosecond() / unit * unit)
-                .map(Outcome::Time)
-        },
-    );
+    let names_of_now = "now current_timestamp localtime localtimestamp";
+    all.add(names_of_now, &[Int], 0..=1, TIME, now);
     all.add("curdate current_date", &[], 0..=0, DATE, |row| {
-        Some(Outcome::Time(row.clock.wall_clock()))
+        Some(RowValue::Time(row.clock.wall_clock()))
     });
-    all.add("unix_timestamp", &[Text], 0..=2, BIGINT, |row| {
-        let micros = match (row.text(0), row.text(1)) {
-            (None, _) => row.clock.micros,
-            (Some(text), None) => {
-                tideload_formats::convert::temporal::Moment::parse(text.trim().as_bytes())?
-                    .instant(row.clock.zone, 6)?
-                    .0
-            }
-            (Some(text), Some(format)) => instant(dates::parse(text, format)?, row.clock.zone),
-        };
-        Some(Outcome::Int(micros.div_euclid(1_000_000)))
-    });
+    all.add("unix_timestamp", &[Text], 0..=2, BIGINT, unix_timestamp);
     all.add("from_unixtime", &[Int, Text], 1..=2, TEXT, |row| {
-        dates::format(
-            local_time(row, 0, 1_000_000)?,
-            row.text(1).unwrap_or(STANDARD_FORMAT),
-        )
-        .map(Outcome::Text)
+        let format = row.text(1).unwrap_or(STANDARD_FORMAT);
+        dates::format(local_time(row, 0, 1_000_000)?, format).map(RowValue::Text)
     });
     for (name, micros) in [
         ("from_second", 1_000_000),
@@ -126,71 +104,111 @@ fn add_clock_functions(all: &mut Registry) {
         ("from_microsecond", 1),
     ] {
         all.add(name, &[Int], 1..=1, TIME, move |row| {
-            local_time(row, 0, micros).map(Outcome::Time)
+            local_time(row, 0, micros).map(RowValue::Time)
         });
     }
     // Doris ignores the format here.
     all.add("strftime", &[Text, Int], 2..=2, TEXT, |row| {
-        dates::format(local_time(row, 1, 1_000_000)?, STANDARD_FORMAT).map(Outcome::Text)
+        dates::format(local_time(row, 1, 1_000_000)?, STANDARD_FORMAT).map(RowValue::Text)
     });
     all.add("alignment_timestamp", &[Text, Int], 2..=2, BIGINT, |row| {
-        Some(Outcome::Int(
-            instant(
-                dates::truncate(local_time(row, 1, 1_000_000)?, row.text(0)?)?,
-                row.clock.zone,
-            ) / 1_000_000,
-        ))
+        let start = dates::truncate(local_time(row, 1, 1_000_000)?, row.text(0)?)?;
+        Some(RowValue::Int(instant(start, row.clock.zone) / 1_000_000))
     });
-    all.add("convert_tz", &[Time, Text], 3..=3, TIME, |row| {
-        let (from, to): (Zone, Zone) = (row.text(1)?.parse().ok()?, row.text(2)?.parse().ok()?);
-        time_of(to.wall_clock(instant(row.time(0)?, from))).map(Outcome::Time)
-    });
+    all.add("convert_tz", &[Time, Text], 3..=3, TIME, convert_tz);
 }
 
+/// Computes `now([digits])`.
+fn now(row: &Row) -> Option<RowValue> {
+    let digits = row.int(0).unwrap_or(0).clamp(0, 6) as u32;
+    let unit = 10u32.pow(9 - digits);
+    let now = row.clock.wall_clock();
+    let cut = now.with_nanosecond(now.nanosecond() / unit * unit)?;
+    Some(RowValue::Time(cut))
+}
+
+/// Computes `unix_timestamp([text[, format]])`.
+fn unix_timestamp(row: &Row) -> Option<RowValue> {
+    let zone = row.clock.zone;
+    let micros = match (row.text(0), row.text(1)) {
+        (None, _) => row.clock.micros,
+        (Some(text), None) => {
+            let (micros, _) = Moment::parse(text.trim().as_bytes())?.instant(zone, 6)?;
+            micros
+        }
+        (Some(text), Some(format)) => instant(dates::parse(text, format)?, zone),
+    };
+    Some(RowValue::Int(micros.div_euclid(1_000_000)))
+}
+
+/// Computes `convert_tz(time, from, to)`.
+fn convert_tz(row: &Row) -> Option<RowValue> {
+    let from: Zone = row.text(1)?.parse().ok()?;
+    let to: Zone = row.text(2)?.parse().ok()?;
+    let micros = instant(row.time(0)?, from);
+    time_of(to.wall_clock(micros)).map(RowValue::Time)
+}
+
+/// Adds the functions that read, print, take apart and move dates and times.
 fn add_calendar_functions(all: &mut Registry) {
     all.add("str_to_date", &[Text], 2..=2, Gives::ByFormat, |row| {
-        dates::parse(row.text(0)?, row.text(1)?).map(Outcome::Time)
+        dates::parse(row.text(0)?, row.text(1)?).map(RowValue::Time)
     });
     all.add("date_format", &[Time, Text], 2..=2, TEXT, |row| {
-        dates::format(row.time(0)?, row.text(1)?).map(Outcome::Text)
+        dates::format(row.time(0)?, row.text(1)?).map(RowValue::Text)
     });
     all.add("time_format", &[Text], 3..=3, TEXT, |row| {
-        dates::format(dates::parse(row.text(2)?, row.text(1)?)?, row.text(0)?).map(Outcome::Text)
+        let time = dates::parse(row.text(2)?, row.text(1)?)?;
+        dates::format(time, row.text(0)?).map(RowValue::Text)
     });
     all.add("date to_date", &[Time], 1..=1, DATE, |row| {
-        row.time(0).map(Outcome::Time)
+        row.time(0).map(RowValue::Time)
     });
     all.add(
         "date_trunc",
         &[Time, Text],
         2..=2,
         Gives::LikeFirst,
-        |row| dates::truncate(row.time(0)?, row.text(1)?).map(Outcome::Time),
+        |row| dates::truncate(row.time(0)?, row.text(1)?).map(RowValue::Time),
     );
     all.add("last_day", &[Time], 1..=1, DATE, |row| {
-        row.time(0)
-            .and_then(|time| time.with_day(time.num_days_in_month().into()))
-            .map(Outcome::Time)
+        let time = row.time(0)?;
+        let last_day = time.with_day(time.num_days_in_month().into())?;
+        Some(RowValue::Time(last_day))
     });
     all.add("datediff", &[Time], 2..=2, INT, |row| {
-        Some(Outcome::Int(
-            (row.time(0)?.date() - row.time(1)?.date()).num_days(),
-        ))
+        let difference = row.time(0)?.date() - row.time(1)?.date();
+        Some(RowValue::Int(difference.num_days()))
     });
-    all.add("timestampdiff", &[Text, Time], 3..=3, BIGINT, |row| {
-        let (unit, from, to) = (row.text(0)?.to_lowercase(), row.time(1)?, row.time(2)?);
-        let seconds = (dates::add(from, 1200, &unit)? - from).num_seconds() as f64 / 1200.0;
-        // Months differ in length, so the estimate is checked against its neighbours.
-        let estimate = ((to - from).num_seconds() as f64 / seconds) as i64;
-        let is_within = |count: &i64| {
-            dates::add(from, *count, &unit)
-                .is_some_and(|end| (from.min(to)..=from.max(to)).contains(&end))
-        };
-        (estimate - 1..=estimate + 1)
-            .filter(is_within)
-            .max_by_key(|count| count.abs())
-            .map(Outcome::Int)
-    });
+    all.add("timestampdiff", &[Text, Time], 3..=3, BIGINT, timestampdiff);
+    add_part_functions(all);
+    add_step_functions(all);
+}
+
+/// Computes `timestampdiff(unit, from, to)`, the number of whole units between two times.
+fn timestampdiff(row: &Row) -> Option<RowValue> {
+    let unit = row.text(0)?.to_lowercase();
+    let from = row.time(1)?;
+    let to = row.time(2)?;
+    // Months differ in length, so the count is estimated from the mean length of the unit, and then
+    // checked along with its neighbours.
+    let mean_seconds = (dates::add(from, 1200, &unit)? - from).num_seconds() as f64 / 1200.0;
+    let estimate = ((to - from).num_seconds() as f64 / mean_seconds) as i64;
+    let between = from.min(to)..=from.max(to);
+    let mut best: Option<i64> = None;
+    for count in estimate - 1..=estimate + 1 {
+        if let Some(end) = dates::add(from, count, &unit)
+            && between.contains(&end)
+            && best.is_none_or(|best| count.abs() >= best.abs())
+        {
+            best = Some(count);
+        }
+    }
+    best.map(RowValue::Int)
+}
+
+/// Adds `year`, `month` and the other functions that give one part of a time.
+fn add_part_functions(all: &mut Registry) {
     type Part = fn(NaiveDateTime) -> u32;
     let parts: [(&str, Part); 11] = [
         ("year", |time| time.year() as u32),
@@ -207,136 +225,147 @@ fn add_calendar_functions(all: &mut Registry) {
     ];
     for (names, part) in parts {
         all.add(names, &[Time], 1..=1, INT, move |row| {
-            Some(Outcome::Int(part(row.time(0)?).into()))
+            Some(RowValue::Int(part(row.time(0)?).into()))
         });
     }
+}
+
+/// Adds `years_add`, `years_sub` and their like for every unit.
+fn add_step_functions(all: &mut Registry) {
     for unit in [
         "year", "quarter", "month", "week", "day", "hour", "minute", "second",
     ] {
-        let gives = if ["hour", "minute", "second"].contains(&unit) {
-            TIME
-        } else {
-            Gives::LikeFirst
+        let gives = match unit {
+            "hour" | "minute" | "second" => TIME,
+            _ => Gives::LikeFirst,
         };
         for (direction, sign) in [("add", 1), ("sub", -1)] {
-            all.add(
-                &format!("{unit}s_{direction}"),
-                &[Time, Int],
-                2..=2,
-                gives.clone(),
-                move |row| {
-                    dates::add(row.time(0)?, row.int(1)?.checked_mul(sign)?, unit)
-                        .map(Outcome::Time)
-                },
-            );
+            let name = format!("{unit}s_{direction}");
+            all.add(&name, &[Time, Int], 2..=2, gives.clone(), move |row| {
+                let count = row.int(1)?.checked_mul(sign)?;
+                dates::add(row.time(0)?, count, unit).map(RowValue::Time)
+            });
         }
     }
 }
 
-/// Calls `then` with `text` parsed, reusing the last result of this thread: the text is nearly always a constant.
+/// The last text that a thread parsed as a `T`, with the result if it was valid.
+struct LastParsed<T> {
+    text: String,
+    parsed: Option<T>,
+}
+
+/// Calls `then` with `text` parsed. The last result is reused, since the text is nearly always a
+/// constant.
 fn with_parsed<T: std::str::FromStr, R>(
-    cache: &RefCell<Option<(String, Option<T>)>>,
+    cache: &RefCell<Option<LastParsed<T>>>,
     text: &str,
     then: impl FnOnce(&T) -> Option<R>,
 ) -> Option<R> {
     let mut cache = cache.borrow_mut();
-    cache.take_if(|(cached, _)| cached != text);
-    then(
-        cache
-            .get_or_insert_with(|| (text.to_owned(), text.parse().ok()))
-            .1
-            .as_ref()?,
-    )
+    let is_cached = cache.as_ref().is_some_and(|last| last.text == text);
+    if !is_cached {
+        *cache = Some(LastParsed {
+            text: text.to_owned(),
+            parsed: text.parse().ok(),
+        });
+    }
+    let last = cache.as_ref()?;
+    then(last.parsed.as_ref()?)
 }
 
 thread_local! {
-    static PATTERN: RefCell<Option<(String, Option<Regex>)>> = const { RefCell::new(None) };
-    static PATH: RefCell<Option<(String, Option<JsonPath>)>> = const { RefCell::new(None) };
+    static PATTERN: RefCell<Option<LastParsed<Regex>>> = const { RefCell::new(None) };
+    static PATH: RefCell<Option<LastParsed<JsonPath>>> = const { RefCell::new(None) };
 }
 
 fn add_text_functions(all: &mut Registry) {
-    let text = |value: &str| Outcome::Text(value.to_owned());
-    all.add("concat", &[Text], 1..=usize::MAX, TEXT, |row| {
-        (0..row.count())
-            .map(|index| row.text(index))
-            .collect::<Option<_>>()
-            .map(Outcome::Text)
-    });
+    all.add("concat", &[Text], 1..=usize::MAX, TEXT, concat);
     all.add("length", &[Text], 1..=1, INT, |row| {
-        Some(Outcome::Int(row.text(0)?.len() as i64))
+        Some(RowValue::Int(row.text(0)?.len() as i64))
     });
-    all.add("substr substring mid", &[Text, Int], 2..=3, TEXT, |row| {
-        let (value, position) = (row.text(0)?, row.int(1)?);
-        let skipped = if position > 0 {
-            Some(position as usize - 1)
-        } else {
-            value
-                .chars()
-                .count()
-                .checked_sub(position.unsigned_abs() as usize)
-        };
-        let length = row
-            .int(2)
-            .map_or(usize::MAX, |length| length.max(0) as usize);
-        Some(Outcome::Text(
-            value
-                .chars()
-                .skip(skipped.unwrap_or(usize::MAX))
-                .take(length)
-                .collect(),
-        ))
-    });
-    all.add("locate", &[Text], 2..=2, INT, |row| {
-        let value = row.text(1)?;
-        Some(Outcome::Int(
-            value
-                .find(row.text(0)?)
-                .map_or(0, |at| value[..at].chars().count() as i64 + 1),
-        ))
-    });
-    all.add("split_part", &[Text, Text, Int], 3..=3, TEXT, move |row| {
-        let (value, separator, number) = (
-            row.text(0)?,
-            row.text(1).filter(|separator| !separator.is_empty())?,
-            row.int(2)?,
-        );
-        let index = (number.unsigned_abs() as usize).checked_sub(1)?;
-        if number > 0 {
-            value.split(separator).nth(index)
-        } else {
-            value.rsplit(separator).nth(index)
-        }
-        .map(text)
-    });
+    all.add("substr substring mid", &[Text, Int], 2..=3, TEXT, substr);
+    all.add("locate", &[Text], 2..=2, INT, locate);
+    all.add("split_part", &[Text, Text, Int], 3..=3, TEXT, split_part);
     all.add(
         "regexp_extract",
         &[Text, Text, Int],
         3..=3,
         TEXT,
-        move |row| {
-            let (value, group) = (row.text(0)?, usize::try_from(row.int(2)?).ok()?);
-            let extract = |pattern: &Regex| {
-                Some(text(
-                    pattern
-                        .captures(value)
-                        .and_then(|groups| groups.get(group))
-                        .map_or("", |found| found.as_str()),
-                ))
-            };
-            PATTERN.with(|cache| with_parsed(cache, row.text(1)?, extract))
-        },
+        regexp_extract,
     );
-    let json_value = move |row: &Row| {
-        let document = row.text(0)?;
-        let found = PATH
-            .with(|cache| with_parsed(cache, row.text(1)?, |path| path.find(document).ok()?))
-            .filter(|found| *found != "null")?;
-        Some(if found.starts_with('"') {
-            Outcome::Text(serde_json::from_str(found).ok()?)
-        } else {
-            text(found)
-        })
+}
+
+fn concat(row: &Row) -> Option<RowValue> {
+    let mut joined = String::new();
+    for index in 0..row.count() {
+        joined += row.text(index)?;
+    }
+    Some(RowValue::Text(joined))
+}
+
+/// Computes `substr(text, position[, length])`. Positions count characters from 1, or from the end
+/// if they are negative.
+fn substr(row: &Row) -> Option<RowValue> {
+    let value = row.text(0)?;
+    let position = row.int(1)?;
+    let skipped = if position > 0 {
+        position as usize - 1
+    } else {
+        // A position before the start gives an empty text.
+        let from_end = position.unsigned_abs() as usize;
+        let characters = value.chars().count();
+        characters.checked_sub(from_end).unwrap_or(characters)
     };
+    let length = match row.int(2) {
+        Some(length) => length.max(0) as usize,
+        None => usize::MAX,
+    };
+    let part = value.chars().skip(skipped).take(length).collect();
+    Some(RowValue::Text(part))
+}
+
+/// Computes `locate(part, text)`: the position in characters from 1, or 0 if it is not there.
+fn locate(row: &Row) -> Option<RowValue> {
+    let value = row.text(1)?;
+    let position = match value.find(row.text(0)?) {
+        Some(at) => value[..at].chars().count() as i64 + 1,
+        None => 0,
+    };
+    Some(RowValue::Int(position))
+}
+
+/// Computes `split_part(text, separator, number)`. A negative number counts from the end.
+fn split_part(row: &Row) -> Option<RowValue> {
+    let value = row.text(0)?;
+    let separator = row.text(1)?;
+    let number = row.int(2)?;
+    if separator.is_empty() || number == 0 {
+        return None;
+    }
+    let index = number.unsigned_abs() as usize - 1;
+    let part = if number > 0 {
+        value.split(separator).nth(index)?
+    } else {
+        value.rsplit(separator).nth(index)?
+    };
+    Some(RowValue::Text(part.to_owned()))
+}
+
+/// Computes `regexp_extract(text, pattern, group)`, which is empty if nothing matches.
+fn regexp_extract(row: &Row) -> Option<RowValue> {
+    let value = row.text(0)?;
+    let pattern = row.text(1)?;
+    let group = usize::try_from(row.int(2)?).ok()?;
+    let extract = |regex: &Regex| {
+        let found = regex.captures(value).and_then(|groups| groups.get(group));
+        let text = found.map_or("", |found| found.as_str());
+        Some(RowValue::Text(text.to_owned()))
+    };
+    PATTERN.with(|cache| with_parsed(cache, pattern, extract))
+}
+
+fn add_json_functions(all: &mut Registry) {
     for (names, gives) in [
         ("get_json_string get_json_object json_extract_string", TEXT),
         ("get_json_int json_extract_int", INT),
@@ -351,22 +380,29 @@ fn add_text_functions(all: &mut Registry) {
     }
 }
 
-/// Why a constant argument would make every result NULL, or wrong.
+/// Finds the value at a path in a JSON document, as text. A string loses its quotes.
+fn json_value(row: &Row) -> Option<RowValue> {
+    let document = row.text(0)?;
+    let path = row.text(1)?;
+    let found = PATH.with(|cache| with_parsed(cache, path, |path| path.find(document).ok()?))?;
+    if found == "null" {
+        None
+    } else if found.starts_with('"') {
+        Some(RowValue::Text(serde_json::from_str(found).ok()?))
+    } else {
+        Some(RowValue::Text(found.to_owned()))
+    }
+}
+
+/// Says why a constant argument would make every result NULL, or wrong, if it would.
 pub(super) fn constant_fault(function: &str, index: usize, text: &str) -> Option<&'static str> {
-    let is_unit = || dates::truncate(NaiveDateTime::default(), text).is_some();
-    let has_unknown_code = || {
-        text.replace("%%", "")
-            .split('%')
-            .skip(1)
-            .any(|rest| rest.starts_with(['D', 'u', 'V', 'X']))
-    };
     match (function, index) {
         ("regexp_extract", 1) if Regex::new(text).is_err() => Some("is not a regular expression"),
-        ("date_trunc", 1) | ("alignment_timestamp" | "timestampdiff", 0) if !is_unit() => {
+        ("date_trunc", 1) | ("alignment_timestamp" | "timestampdiff", 0) if !is_unit(text) => {
             Some("is not a unit of time")
         }
         ("convert_tz", 1 | 2) if text.parse::<Zone>().is_err() => Some("is not a time zone"),
-        ("date_format" | "str_to_date" | "from_unixtime", 1) if has_unknown_code() => {
+        ("date_format" | "str_to_date" | "from_unixtime", 1) if has_unsupported_code(text) => {
             Some("has %D, %u, %V or %X, which are not supported")
         }
         (_, 1) if function.contains("json") && text.parse::<JsonPath>().is_err() => {
@@ -374,4 +410,15 @@ pub(super) fn constant_fault(function: &str, index: usize, text: &str) -> Option
         }
         _ => None,
     }
+}
+
+fn is_unit(text: &str) -> bool {
+    dates::truncate(NaiveDateTime::default(), text).is_some()
+}
+
+fn has_unsupported_code(format: &str) -> bool {
+    let format = format.replace("%%", "");
+    ["%D", "%u", "%V", "%X"]
+        .iter()
+        .any(|code| format.contains(code))
 }

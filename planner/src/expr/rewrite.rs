@@ -1,7 +1,6 @@
 //! Rewrites of the syntax tree: names to lower case, and MySQL's special forms to plain calls.
 
-use std::ops::ControlFlow;
-
+use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     self as sql, BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
     Ident, Value, VisitMut,
@@ -9,36 +8,25 @@ use sqlparser::ast::{
 use tideload_base::{ColumnType, Error, Result};
 
 use super::convert::{CONVERT, NUMBER, SUMMAND, SUMMED};
-use crate::parse::parse_type;
+use super::tree::{literal_text, lower, text_literal, try_change_each, visit_each};
+use crate::syntax::parse_type;
 
+/// The most parts that a value may have if a rewrite copies it.
 const MAX_REPEATED_PARTS: usize = 300;
 
-/// Their arguments at these places are text, whatever they are given.
-const TEXT_FUNCTIONS: [(&str, usize); 16] = [
-    ("lower", 1),
-    ("upper", 1),
-    ("lcase", 1),
-    ("ucase", 1),
-    ("md5", 1),
-    ("ltrim", 1),
-    ("rtrim", 1),
-    ("reverse", 1),
-    ("left", 1),
-    ("right", 1),
-    ("lpad", 1),
-    ("rpad", 1),
-    ("char_length", 1),
-    ("repeat", 1),
-    ("replace", 3),
-    ("regexp_replace", 1),
-];
+/// Returns how many of a function's first arguments are made text, whatever they are given.
+fn text_arguments(function: &str) -> usize {
+    match function {
+        "replace" => 3,
+        "lower" | "upper" | "lcase" | "ucase" | "md5" | "ltrim" | "rtrim" | "reverse" => 1,
+        "left" | "right" | "lpad" | "rpad" | "char_length" | "repeat" | "regexp_replace" => 1,
+        _ => 0,
+    }
+}
 
+/// Rewrites every expression in `node` into a form that DataFusion gives MySQL's meaning.
 pub(crate) fn rewrite(node: &mut impl VisitMut) -> Result<()> {
-    let visit =
-        |expr: &mut Expr| rewrite_one(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue);
-    sql::visit_expressions_mut(node, visit)
-        .break_value()
-        .map_or(Ok(()), Err)
+    try_change_each(node, rewrite_one)
 }
 
 fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
@@ -62,10 +50,25 @@ fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     })
 }
 
-fn text(value: impl Into<String>) -> Expr {
-    Expr::value(Value::SingleQuotedString(value.into()))
+fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp {
+        left: Box::new(left),
+        op,
+        right: Box::new(right),
+    }
 }
 
+fn negate_if(is_negated: bool, condition: Expr) -> Expr {
+    if !is_negated {
+        return condition;
+    }
+    Expr::UnaryOp {
+        op: sql::UnaryOperator::Not,
+        expr: Box::new(condition),
+    }
+}
+
+/// Spells a cast as a call of [`CONVERT`], which converts as a load does.
 fn convert(value: &Expr, to: &DataType) -> Result<Expr> {
     let kind = match to {
         DataType::Signed | DataType::SignedInteger => ColumnType::BigInt,
@@ -73,64 +76,90 @@ fn convert(value: &Expr, to: &DataType) -> Result<Expr> {
         other => parse_type(&other.to_string())
             .map_err(|_| Error::statement(format_args!("cannot cast to {other}")))?,
     };
-    Ok(call(CONVERT, [value.clone(), text(kind.to_string())]))
+    Ok(call(
+        CONVERT,
+        [value.clone(), text_literal(kind.to_string())],
+    ))
 }
 
-/// `time + INTERVAL n unit` as a call of `units_add` or `units_sub`.
+/// Spells `time + INTERVAL n unit` as a call such as `days_add`. A bare number counts days.
 fn shift(time: &Expr, amount: &Expr, is_forward: bool) -> Expr {
-    let (count, unit) = match amount {
-        Expr::Interval(sql::Interval {
-            value,
-            leading_field: Some(unit),
-            ..
-        }) => (&**value, unit.to_string().to_lowercase()),
-        days => (days, "day".to_owned()),
-    };
-    call(
-        &format!(
-            "{}s_{}",
-            unit.trim_end_matches('s'),
-            if is_forward { "add" } else { "sub" }
-        ),
-        [time.clone(), count.clone()],
-    )
+    let direction = if is_forward { "add" } else { "sub" };
+    if let Expr::Interval(interval) = amount
+        && let Some(unit) = &interval.leading_field
+    {
+        let unit = unit.to_string().to_lowercase();
+        let name = format!("{}s_{direction}", unit.trim_end_matches('s'));
+        return call(&name, [time.clone(), (*interval.value).clone()]);
+    }
+    call(&format!("days_{direction}"), [time.clone(), amount.clone()])
 }
 
-/// For a value that is spelt out once for each comparison. Nested, that would grow without bound.
-fn repeatable(value: &Expr) -> Result<Box<Expr>> {
+/// Refuses a long value that is to be spelt out once for each comparison. If such values were
+/// nested, the expression would grow without bound.
+fn check_repeatable(value: &Expr) -> Result<()> {
     let mut parts = 0;
-    let count = |_: &Expr| {
-        parts += 1;
-        if parts > MAX_REPEATED_PARTS {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
-    };
-    match sql::visit_expressions(value, count) {
-        ControlFlow::Break(()) => Err(Error::statement(
+    visit_each(value, |_| parts += 1);
+    if parts > MAX_REPEATED_PARTS {
+        return Err(Error::statement(
             "the value before BETWEEN, or after CASE, is too long an expression",
-        )),
-        ControlFlow::Continue(()) => Ok(Box::new(value.clone())),
+        ));
+    }
+    Ok(())
+}
+
+/// Spells BETWEEN out, so that text and numbers meet by the rules of the comparisons.
+fn between(value: &Expr, low: &Expr, high: &Expr) -> Result<Expr> {
+    check_repeatable(value)?;
+    let from_low = binary(value.clone(), BinaryOperator::GtEq, low.clone());
+    let up_to_high = binary(value.clone(), BinaryOperator::LtEq, high.clone());
+    let both = binary(from_low, BinaryOperator::And, up_to_high);
+    Ok(Expr::Nested(Box::new(both)))
+}
+
+fn substring(value: &Expr, from: Option<&Expr>, length: Option<&Expr>) -> Expr {
+    let first = Expr::value(Value::Number("1".into(), false));
+    let mut arguments = vec![value.clone(), from.cloned().unwrap_or(first)];
+    if let Some(length) = length {
+        arguments.push(length.clone());
+    }
+    call("substr", arguments)
+}
+
+/// Spells `if(condition, then, otherwise)` as CASE.
+fn case(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
+    Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: vec![sql::CaseWhen {
+            condition,
+            result: then,
+        }],
+        else_result: Some(Box::new(otherwise)),
     }
 }
 
+/// Rewrites one expression, whose parts have been rewritten already.
 fn rewrite_one(expr: &mut Expr) -> Result<()> {
-    let lower = |name: &mut Ident| name.value = name.value.to_lowercase();
     match expr {
         Expr::Identifier(name) => lower(name),
-        // How drivers write bytes.
-        Expr::Prefixed { prefix, value } if prefix.value.eq_ignore_ascii_case("_binary") => {
-            *expr = (**value).clone()
+        Expr::CompoundIdentifier(names) => {
+            for name in names {
+                lower(name);
+            }
         }
-        Expr::CompoundIdentifier(names) => names.iter_mut().for_each(lower),
+        // Drivers write bytes as `_binary'...'`.
+        Expr::Prefixed { prefix, value } if prefix.value.eq_ignore_ascii_case("_binary") => {
+            *expr = (**value).clone();
+        }
         Expr::Cast {
             expr: value,
             data_type,
             ..
         } => *expr = convert(value, data_type)?,
         Expr::TypedString(typed) => {
-            *expr = convert(&Expr::Value(typed.value.clone()), &typed.data_type)?
+            *expr = convert(&Expr::Value(typed.value.clone()), &typed.data_type)?;
         }
         Expr::Substring {
             expr: value,
@@ -138,16 +167,7 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
             substring_for,
             ..
         } => {
-            let from = substring_from
-                .as_deref()
-                .cloned()
-                .unwrap_or(Expr::value(Value::Number("1".into(), false)));
-            *expr = call(
-                "substr",
-                [(**value).clone(), from]
-                    .into_iter()
-                    .chain(substring_for.as_deref().cloned()),
-            );
+            *expr = substring(value, substring_from.as_deref(), substring_for.as_deref());
         }
         Expr::Ceil { expr: value, .. }
         | Expr::Floor { expr: value, .. }
@@ -164,48 +184,23 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
         } if matches!(**right, Expr::Interval(_)) => {
             *expr = shift(left, right, *op == BinaryOperator::Plus);
         }
-        // Spelt out, so that text and numbers meet by the rules of the comparisons.
         Expr::Between {
             expr: value,
             negated,
             low,
             high,
-        } => {
-            let value = repeatable(value)?;
-            let compare = |op, right: &Expr| {
-                Box::new(Expr::BinaryOp {
-                    left: value.clone(),
-                    op,
-                    right: Box::new(right.clone()),
-                })
-            };
-            let both = Expr::BinaryOp {
-                left: compare(BinaryOperator::GtEq, low),
-                op: BinaryOperator::And,
-                right: compare(BinaryOperator::LtEq, high),
-            };
-            let both = Expr::Nested(Box::new(both));
-            *expr = if *negated {
-                Expr::UnaryOp {
-                    op: sql::UnaryOperator::Not,
-                    expr: Box::new(both),
-                }
-            } else {
-                both
-            };
-        }
+        } => *expr = negate_if(*negated, between(value, low, high)?),
         Expr::Case {
-            operand: operand @ Some(_),
+            operand,
             conditions,
             ..
         } => {
-            let value = repeatable(&operand.take().expect("it has one"))?;
-            for sql::CaseWhen { condition, .. } in conditions {
-                *condition = Expr::BinaryOp {
-                    left: value.clone(),
-                    op: BinaryOperator::Eq,
-                    right: Box::new(condition.clone()),
-                };
+            // `CASE x WHEN y` becomes `CASE WHEN x = y`, which follows the rules of `=`.
+            if let Some(value) = operand.take() {
+                check_repeatable(&value)?;
+                for sql::CaseWhen { condition, .. } in conditions {
+                    *condition = binary((*value).clone(), BinaryOperator::Eq, condition.clone());
+                }
             }
         }
         Expr::RLike {
@@ -214,24 +209,19 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
             pattern,
             ..
         } => {
-            let matches = call(
-                "regexp_like",
-                [convert(value, &DataType::Text)?, (**pattern).clone()],
-            );
-            *expr = if *negated {
-                Expr::UnaryOp {
-                    op: sql::UnaryOperator::Not,
-                    expr: Box::new(matches),
-                }
-            } else {
-                matches
-            };
+            let text = convert(value, &DataType::Text)?;
+            *expr = negate_if(*negated, call("regexp_like", [text, (**pattern).clone()]));
         }
-        Expr::Value(sql::ValueWithSpan {
-            value: Value::Number(digits, _),
-            ..
-        }) if digits.contains(['e', 'E']) => {
-            *expr = call(CONVERT, [text(digits.clone()), text("DOUBLE")]);
+        Expr::Value(literal) => {
+            // A number with an exponent is a DOUBLE, where any other is exact.
+            if let Value::Number(digits, _) = &literal.value
+                && digits.contains(['e', 'E'])
+            {
+                *expr = call(
+                    CONVERT,
+                    [text_literal(digits.clone()), text_literal("DOUBLE")],
+                );
+            }
         }
         Expr::Function(function) => {
             if let Some(rewritten) = rewrite_call(function) {
@@ -243,79 +233,63 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
     Ok(())
 }
 
+/// Converts the arguments of a call where they are, and returns what replaces the call, if anything
+/// does.
 fn rewrite_call(function: &mut sql::Function) -> Option<Expr> {
     let name = function.name.to_string().to_lowercase();
     let FunctionArguments::List(list) = &mut function.args else {
         return None;
     };
-    let arguments = list.args.iter_mut().map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-        _ => None,
-    });
-    let mut arguments: Vec<&mut Expr> = arguments.collect::<Option<_>>()?;
-    let texts = TEXT_FUNCTIONS
-        .iter()
-        .find(|(known, _)| *known == name)
-        .map_or(0, |(_, count)| *count);
-    arguments
-        .iter_mut()
-        .take(texts)
-        .for_each(|argument| **argument = call(CONVERT, [argument.clone(), text("STRING")]));
-    Some(match (name.as_str(), &mut arguments[..]) {
-        ("mod", [left, right]) => Expr::BinaryOp {
-            left: Box::new(left.clone()),
-            op: BinaryOperator::Modulo,
-            right: Box::new(right.clone()),
-        },
+    let mut arguments: Vec<&mut Expr> = Vec::new();
+    for argument in &mut list.args {
+        let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument else {
+            return None;
+        };
+        arguments.push(expr);
+    }
+    for argument in arguments.iter_mut().take(text_arguments(&name)) {
+        **argument = call(CONVERT, [argument.clone(), text_literal("STRING")]);
+    }
+    let rewritten = match (name.as_str(), &mut arguments[..]) {
+        ("mod", [left, right]) => binary(left.clone(), BinaryOperator::Modulo, right.clone()),
         ("isnull", [value]) => Expr::IsNull(Box::new(value.clone())),
         ("size" | "array_size", [value]) => call("cardinality", [value.clone()]),
         ("split_by_string", [value, separator]) => {
             call("string_to_array", [value.clone(), separator.clone()])
         }
         ("timestampdiff", [Expr::Identifier(unit), from, to]) => {
-            call(&name, [text(unit.value.clone()), from.clone(), to.clone()])
+            let unit = text_literal(unit.value.clone());
+            call(&name, [unit, from.clone(), to.clone()])
         }
         ("sum", [value]) => {
             **value = call(SUMMAND, [value.clone()]);
             call(SUMMED, [Expr::Function(function.clone())])
         }
-        ("if", [condition, then, otherwise]) => Expr::Case {
-            case_token: sql::helpers::attached_token::AttachedToken::empty(),
-            end_token: sql::helpers::attached_token::AttachedToken::empty(),
-            operand: None,
-            conditions: vec![sql::CaseWhen {
-                condition: condition.clone(),
-                result: then.clone(),
-            }],
-            else_result: Some(Box::new(otherwise.clone())),
-        },
-        ("date_add" | "adddate" | "date_sub" | "subdate", [time, amount]) => {
-            shift(time, amount, name.contains("add"))
+        ("if", [condition, then, otherwise]) => {
+            case(condition.clone(), then.clone(), otherwise.clone())
         }
+        ("date_add" | "adddate", [time, amount]) => shift(time, amount, true),
+        ("date_sub" | "subdate", [time, amount]) => shift(time, amount, false),
         ("date_trunc", [unit, time]) if is_unit(unit) => call(&name, [time.clone(), unit.clone()]),
         ("default_value" | "substitute", [value]) => value.clone(),
-        ("regexp_replace", [value, pattern, replacement]) => call(
-            &name,
-            [
-                value.clone(),
-                pattern.clone(),
-                replacement.clone(),
-                text("g"),
-            ],
-        ),
-        ("md5sum", _) => call(
-            "md5",
-            [call(
-                "concat",
-                arguments.into_iter().map(|argument| argument.clone()),
-            )],
-        ),
+        ("regexp_replace", [value, pattern, replacement]) => {
+            // MySQL replaces every match.
+            let flags = text_literal("g");
+            call(
+                &name,
+                [value.clone(), pattern.clone(), replacement.clone(), flags],
+            )
+        }
+        ("md5sum", _) => {
+            let parts = arguments.into_iter().map(|argument| argument.clone());
+            call("md5", [call("concat", parts)])
+        }
         ("lcase", [value]) => call("lower", [value.clone()]),
         ("ucase", [value]) => call("upper", [value.clone()]),
-        ("array", _) => call(
-            "make_array",
-            arguments.into_iter().map(|argument| argument.clone()),
-        ),
+        ("array", _) => {
+            let elements = arguments.into_iter().map(|argument| argument.clone());
+            call("make_array", elements)
+        }
         (
             "abs" | "round" | "sqrt" | "pow" | "power" | "ln" | "log10" | "exp" | "avg",
             [value, ..],
@@ -324,9 +298,11 @@ fn rewrite_call(function: &mut sql::Function) -> Option<Expr> {
             return None;
         }
         _ => return None,
-    })
+    };
+    Some(rewritten)
 }
 
+/// Whether the expression is a literal that may name a unit of time, and so is no time.
 fn is_unit(expr: &Expr) -> bool {
-    super::literal_text(expr).is_some_and(|unit| unit.chars().all(|c| c.is_ascii_alphabetic()))
+    literal_text(expr).is_some_and(|unit| unit.chars().all(|c| c.is_ascii_alphabetic()))
 }

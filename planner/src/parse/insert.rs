@@ -1,10 +1,14 @@
-//! INSERT.
+//! The grammar of INSERT.
 
 use sqlparser::tokenizer::Token;
 
-use super::cursor::{Cursor, Parsed};
+use super::embedded::{expression, query};
+use super::label::label;
+use super::partitions::partition_clause;
 use crate::ast::{Insert, InsertRows, InsertValue};
+use crate::syntax::{Cursor, Parsed};
 
+/// Parses what follows the word INSERT.
 pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
     let is_overwrite = cursor.eat("OVERWRITE");
     if !cursor.eat("INTO") && !is_overwrite {
@@ -13,16 +17,18 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
     cursor.eat("TABLE");
     let table = cursor.table_name()?;
     let detects_partitions = *cursor.peek(1) == Token::LParen && *cursor.peek(2) == Token::Mul;
-    let partitions = super::partitions::partition_clause(cursor)?;
-    let mut label = cursor.after("WITH LABEL", Cursor::label)?;
-    let has_columns = *cursor.peek(0) == Token::LParen && !cursor.is_at_query();
-    let columns = has_columns.then(|| cursor.list(Cursor::name)).transpose()?;
-    if label.is_none() {
-        label = cursor.after("WITH LABEL", Cursor::label)?;
+    let partitions = partition_clause(cursor)?;
+    // The label may come before the column list or after it.
+    let mut given_label = cursor.after("WITH LABEL", label)?;
+    let mut columns = None;
+    if *cursor.peek(0) == Token::LParen && !cursor.is_at_query() {
+        columns = Some(cursor.list(Cursor::name)?);
     }
-    if label
-        .as_ref()
-        .is_some_and(|(database, _)| database.is_some())
+    if given_label.is_none() {
+        given_label = cursor.after("WITH LABEL", label)?;
+    }
+    if let Some(given) = &given_label
+        && given.database.is_some()
     {
         return Err(
             cursor.fault("an insert's label belongs to its table's database, and cannot name one")
@@ -31,48 +37,64 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
     let rows = if cursor.eat("VALUES") {
         InsertRows::Values(cursor.separated(|cursor| cursor.list(value))?)
     } else if cursor.is_at_query() {
-        InsertRows::Query(cursor.query()?)
+        InsertRows::Query(query(cursor)?)
     } else {
         return Err(cursor.expected("VALUES or SELECT"));
     };
-    let label = label.map(|(_, label)| label);
     Ok(Insert {
         is_overwrite,
         partitions,
         detects_partitions,
         table,
-        label,
+        label: given_label.map(|given| given.name),
         columns,
         rows,
     })
 }
 
 fn value(cursor: &mut Cursor) -> Parsed<InsertValue> {
-    let (value, tokens) = match (cursor.peek(0), cursor.peek(1), cursor.peek(2)) {
-        (Token::Number(digits, _), ..) | (Token::Minus, Token::Number(digits, _), _)
-            if is_small_power(digits) =>
-        {
-            (InsertValue::Computed(cursor.expression()?), 0)
+    if ends_value(cursor.peek(1)) {
+        if let Token::SingleQuotedString(_) = cursor.peek(0) {
+            return Ok(InsertValue::Literal(cursor.text()?));
         }
-        (
-            Token::SingleQuotedString(text) | Token::Number(text, _),
-            Token::Comma | Token::RParen,
-            _,
-        ) => (InsertValue::Literal(text.clone()), 1),
-        (Token::Minus, Token::Number(digits, _), Token::Comma | Token::RParen) => {
-            (InsertValue::Literal(format!("-{digits}")), 2)
+        if let Some(digits) = literal_digits(cursor.peek(0)) {
+            let literal = digits.to_owned();
+            cursor.advance();
+            return Ok(InsertValue::Literal(literal));
         }
-        (_, Token::Comma | Token::RParen, _) if cursor.is_at("NULL") => (InsertValue::Null, 1),
-        (_, Token::Comma | Token::RParen, _) if cursor.is_at("DEFAULT") => {
-            (InsertValue::Default, 1)
+        if cursor.eat("NULL") {
+            return Ok(InsertValue::Null);
         }
-        _ => (InsertValue::Computed(cursor.expression()?), 0),
-    };
-    (0..tokens).for_each(|_| cursor.advance());
-    Ok(value)
+        if cursor.eat("DEFAULT") {
+            return Ok(InsertValue::Default);
+        }
+    }
+    if *cursor.peek(0) == Token::Minus
+        && ends_value(cursor.peek(2))
+        && let Some(digits) = literal_digits(cursor.peek(1))
+    {
+        let literal = format!("-{digits}");
+        cursor.advance();
+        cursor.advance();
+        return Ok(InsertValue::Literal(literal));
+    }
+    Ok(InsertValue::Computed(expression(cursor)?))
 }
 
-/// A whole number with an exponent, which an integer column takes as a value though not as text.
+fn ends_value(token: &Token) -> bool {
+    matches!(token, Token::Comma | Token::RParen)
+}
+
+/// Returns the text of a number that needs no computing.
+fn literal_digits(token: &Token) -> Option<&str> {
+    match token {
+        Token::Number(digits, _) if !is_small_power(digits) => Some(digits),
+        _ => None,
+    }
+}
+
+/// Whether this is a whole number with an exponent, such as `1e3`. An integer column takes that as
+/// a value, though not as text.
 fn is_small_power(digits: &str) -> bool {
     digits.contains(['e', 'E'])
         && digits

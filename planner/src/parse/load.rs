@@ -1,33 +1,52 @@
-//! LOAD LABEL.
+//! The grammar of Doris's LOAD LABEL and Hive's LOAD DATA.
 
 use sqlparser::tokenizer::Token;
 use tideload_base::Properties;
 
-use super::cursor::{Cursor, Fault, Parsed};
+use super::embedded::expression;
+use super::label::label;
 use super::partitions::partition_clause;
 use crate::ast::{Action, DataInfile, Load, LoadData};
+use crate::expr::Expression;
+use crate::syntax::{Cursor, Fault, Parsed};
 
 const CLAUSE_ORDER: &str = "a comma or ). The clauses go in this order: COLUMNS TERMINATED BY, LINES TERMINATED BY, FORMAT AS, \
      COMPRESS_TYPE AS, (fields), COLUMNS FROM PATH AS, SET, PRECEDING FILTER, WHERE, DELETE ON, ORDER BY, PROPERTIES";
 
+/// The clauses that describe a file, each with the name of the property that says the same.
+const FORMAT_CLAUSES: [(&str, &str); 4] = [
+    ("COLUMNS TERMINATED BY", "column_separator"),
+    ("LINES TERMINATED BY", "line_delimiter"),
+    ("FORMAT AS", "format"),
+    ("COMPRESS_TYPE AS", "compress_type"),
+];
+
+/// The word before DATA INFILE.
+#[derive(Clone, Copy)]
+enum MergeType {
+    Append,
+    Merge,
+    Delete,
+}
+
+/// Parses what follows the words LOAD LABEL.
 pub(super) fn load(cursor: &mut Cursor) -> Parsed<Load> {
-    let (database, label) = cursor.label()?;
+    let label = label(cursor)?;
     let sources = cursor.list(data_infile)?;
-    let store = cursor.after("WITH", store)?.unwrap_or_default();
-    let properties = cursor
-        .after("PROPERTIES", Cursor::properties)?
-        .unwrap_or_default();
+    let store = cursor.after("WITH", store)?;
+    let properties = cursor.after("PROPERTIES", Cursor::properties)?;
+    let comment = cursor.after("COMMENT", Cursor::text)?;
     Ok(Load {
-        database,
-        label,
+        database: label.database,
+        label: label.name,
         sources,
-        store,
-        properties,
-        comment: cursor.after("COMMENT", Cursor::text)?,
+        store: store.unwrap_or_default(),
+        properties: properties.unwrap_or_default(),
+        comment,
     })
 }
 
-/// The scheme of each path picks its store, so only the properties matter.
+/// Parses the WITH clause. The scheme of each path picks its store, so only the properties matter.
 fn store(cursor: &mut Cursor) -> Parsed<Properties> {
     cursor.refuse(
         &["RESOURCE"],
@@ -35,7 +54,7 @@ fn store(cursor: &mut Cursor) -> Parsed<Properties> {
     )?;
     if cursor.eat("BROKER") {
         cursor.text_or_bare("the broker's name")?;
-    } else if !(cursor.eat("S3") || cursor.eat("HDFS") || cursor.eat("LOCAL")) {
+    } else if !cursor.eat_any(&["S3", "HDFS", "LOCAL"]) {
         return Err(cursor.expected("S3, HDFS, LOCAL or BROKER"));
     }
     if *cursor.peek(0) == Token::LParen {
@@ -48,70 +67,40 @@ fn store(cursor: &mut Cursor) -> Parsed<Properties> {
 fn data_infile(cursor: &mut Cursor) -> Parsed<DataInfile> {
     let place = cursor.place();
     cursor.eat("WITH");
-    let kind = ["APPEND", "MERGE", "DELETE"]
-        .into_iter()
-        .find(|kind| cursor.eat(kind));
+    let merge_types = [
+        ("APPEND", MergeType::Append),
+        ("MERGE", MergeType::Merge),
+        ("DELETE", MergeType::Delete),
+    ];
+    let merge_type = cursor.eat_choice(&merge_types).unwrap_or(MergeType::Append);
     cursor.expect("DATA INFILE")?;
-    let (patterns, is_negative) = (cursor.list(Cursor::text)?, cursor.eat("NEGATIVE"));
+    let patterns = cursor.list(Cursor::text)?;
+    let is_negative = cursor.eat("NEGATIVE");
     cursor.expect("INTO TABLE")?;
-    let (table, partitions) = (cursor.table_name()?, partition_clause(cursor)?);
-    let mut clauses = Properties::default();
-    for (words, key) in [
-        ("COLUMNS TERMINATED BY", "column_separator"),
-        ("LINES TERMINATED BY", "line_delimiter"),
-        ("FORMAT AS", "format"),
-        ("COMPRESS_TYPE AS", "compress_type"),
-    ] {
-        clauses.0.extend(
-            cursor
-                .after(words, |cursor| cursor.text_or_bare("a string"))?
-                .map(|value| (key.to_owned(), value)),
-        );
+    let table = cursor.table_name()?;
+    let partitions = partition_clause(cursor)?;
+    let mut properties = Properties::default();
+    for (words, key) in FORMAT_CLAUSES {
+        if cursor.eat(words) {
+            let value = cursor.text_or_bare("a string")?;
+            properties.0.insert(key.to_owned(), value);
+        }
     }
-    let fields = (*cursor.peek(0) == Token::LParen)
-        .then(|| cursor.list(Cursor::name))
-        .transpose()?;
-    let path_keys = cursor
-        .after("COLUMNS FROM PATH AS", |cursor| cursor.list(Cursor::name))?
-        .unwrap_or_default();
-    let assignment = |cursor: &mut Cursor| {
-        let target = cursor.name()?;
-        cursor.expect_token(Token::Eq)?;
-        Ok((target, cursor.expression()?))
-    };
-    let assignments = cursor
-        .after("SET", |cursor| cursor.list(assignment))?
-        .unwrap_or_default();
-    let preceding_filter = cursor.after("PRECEDING FILTER", Cursor::expression)?;
-    let filter = cursor.after("WHERE", Cursor::expression)?;
-    let action = match (
-        kind.unwrap_or("APPEND"),
-        is_negative,
-        cursor.after("DELETE ON", Cursor::expression)?,
-    ) {
-        ("APPEND", false, None) => Action::Append,
-        ("APPEND", true, None) => Action::Negative,
-        ("DELETE", false, None) => Action::Delete,
-        ("MERGE", false, Some(condition)) => Action::Merge(condition),
-        (_, true, _) => {
-            return Err(Fault {
-                place,
-                message: "NEGATIVE goes with neither MERGE nor DELETE".into(),
-            });
-        }
-        _ => {
-            return Err(Fault {
-                place,
-                message: "MERGE and DELETE ON need each other".into(),
-            });
-        }
-    };
+    let mut fields = None;
+    if *cursor.peek(0) == Token::LParen {
+        fields = Some(cursor.list(Cursor::name)?);
+    }
+    let path_keys = cursor.after("COLUMNS FROM PATH AS", |cursor| cursor.list(Cursor::name))?;
+    let assignments = cursor.after("SET", |cursor| cursor.list(assignment))?;
+    let preceding_filter = cursor.after("PRECEDING FILTER", expression)?;
+    let filter = cursor.after("WHERE", expression)?;
+    let delete_on = cursor.after("DELETE ON", expression)?;
+    let action =
+        action(merge_type, is_negative, delete_on).map_err(|message| Fault::at(place, message))?;
     let order_by = cursor.after("ORDER BY", Cursor::name)?;
-    clauses.fill_from(
-        &cursor
-            .after("PROPERTIES", Cursor::properties)?
-            .unwrap_or_default(),
-    );
+    if cursor.eat("PROPERTIES") {
+        properties.fill_from(&cursor.properties()?);
+    }
     if !matches!(cursor.peek(0), Token::Comma | Token::RParen) {
         return Err(cursor.expected(CLAUSE_ORDER));
     }
@@ -122,19 +111,43 @@ fn data_infile(cursor: &mut Cursor) -> Parsed<DataInfile> {
         patterns,
         table,
         fields,
-        path_keys,
-        assignments,
+        path_keys: path_keys.unwrap_or_default(),
+        assignments: assignments.unwrap_or_default(),
         preceding_filter,
         filter,
-        properties: clauses,
+        properties,
     })
 }
 
-/// After the words LOAD DATA.
+/// Parses `name = expression`.
+fn assignment(cursor: &mut Cursor) -> Parsed<(String, Expression)> {
+    let target = cursor.name()?;
+    cursor.expect_token(Token::Eq)?;
+    Ok((target, expression(cursor)?))
+}
+
+/// Combines the three clauses that decide what a source's rows do, or says why they clash.
+fn action(
+    merge_type: MergeType,
+    is_negative: bool,
+    delete_on: Option<Expression>,
+) -> Result<Action, &'static str> {
+    match (merge_type, delete_on) {
+        (MergeType::Append, None) if is_negative => Ok(Action::Negative),
+        _ if is_negative => Err("NEGATIVE goes with neither MERGE nor DELETE"),
+        (MergeType::Append, None) => Ok(Action::Append),
+        (MergeType::Delete, None) => Ok(Action::Delete),
+        (MergeType::Merge, Some(condition)) => Ok(Action::Merge(condition)),
+        _ => Err("MERGE and DELETE ON need each other"),
+    }
+}
+
+/// Parses what follows the words LOAD DATA.
 pub(super) fn load_data(cursor: &mut Cursor) -> Parsed<LoadData> {
     let is_local = cursor.eat("LOCAL");
     cursor.expect("INPATH")?;
-    let (path, is_overwrite) = (cursor.text()?, cursor.eat("OVERWRITE"));
+    let path = cursor.text()?;
+    let is_overwrite = cursor.eat("OVERWRITE");
     cursor.expect("INTO TABLE")?;
     Ok(LoadData {
         is_local,

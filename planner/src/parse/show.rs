@@ -3,54 +3,56 @@
 use sqlparser::tokenizer::Token;
 use tideload_base::DatabaseName;
 
-use super::cursor::{Cursor, Parsed};
+use super::embedded::query_after;
+use super::label::label;
 use crate::ast::{Statement, WarningsOf};
+use crate::syntax::{Cursor, Parsed};
 
+/// Parses `FROM database` or `IN database`, if it is there.
 fn database(cursor: &mut Cursor) -> Parsed<Option<DatabaseName>> {
-    (cursor.eat("FROM") || cursor.eat("IN"))
-        .then(|| cursor.database_name())
-        .transpose()
+    if cursor.eat_any(&["FROM", "IN"]) {
+        Ok(Some(cursor.database_name()?))
+    } else {
+        Ok(None)
+    }
 }
 
+/// Parses what follows the word SHOW.
 pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
-    Ok(if cursor.eat("DATABASES") || cursor.eat("SCHEMAS") {
-        Statement::ShowDatabases {
-            catalog: cursor.after("FROM", Cursor::lower_name)?,
-            like: cursor.after("LIKE", Cursor::text)?,
-        }
+    if cursor.eat_any(&["DATABASES", "SCHEMAS"]) {
+        let catalog = cursor.after("FROM", Cursor::lower_name)?;
+        let like = cursor.after("LIKE", Cursor::text)?;
+        Ok(Statement::ShowDatabases { catalog, like })
     } else if cursor.eat("CATALOGS") {
-        Statement::ShowCatalogs
+        Ok(Statement::ShowCatalogs)
     } else if cursor.eat("PARTITIONS") {
         cursor.eat("FROM");
-        Statement::ShowPartitions(cursor.table_name()?)
+        Ok(Statement::ShowPartitions(cursor.table_name()?))
     } else if cursor.eat("TABLES") {
-        Statement::ShowTables {
-            database: database(cursor)?,
-            like: cursor.after("LIKE", Cursor::text)?,
-        }
+        let database = database(cursor)?;
+        let like = cursor.after("LIKE", Cursor::text)?;
+        Ok(Statement::ShowTables { database, like })
     } else if cursor.eat("CREATE TABLE") {
-        Statement::ShowCreateTable(cursor.table_name()?)
+        Ok(Statement::ShowCreateTable(cursor.table_name()?))
     } else if cursor.eat("COLUMNS FROM") {
-        Statement::Describe(cursor.table_name()?)
+        Ok(Statement::Describe(cursor.table_name()?))
     } else if cursor.eat("LOAD WARNINGS") {
-        let (database, of) = (database(cursor)?, warnings_of(cursor)?);
+        let database = database(cursor)?;
+        let of = warnings_of(cursor)?;
         let limit = cursor.after("LIMIT", |cursor| cursor.number(0..=u32::MAX.into()))?;
-        Statement::ShowLoadWarnings {
+        Ok(Statement::ShowLoadWarnings {
             database,
             of,
             limit: limit.map(|limit| limit as usize),
-        }
+        })
     } else if cursor.eat("LOAD") {
         let database = database(cursor)?;
-        Statement::ShowLoad(
-            cursor
-                .query_after("SELECT * FROM loads")?
-                .over_loads(database),
-        )
+        let query = query_after(cursor, "SELECT * FROM loads")?;
+        Ok(Statement::ShowLoad(query.over_loads(database)))
     } else {
-        return Err(cursor
-            .expected("CATALOGS, DATABASES, TABLES, PARTITIONS, CREATE TABLE, VARIABLES or LOAD"));
-    })
+        Err(cursor
+            .expected("CATALOGS, DATABASES, TABLES, PARTITIONS, CREATE TABLE, VARIABLES or LOAD"))
+    }
 }
 
 fn warnings_of(cursor: &mut Cursor) -> Parsed<WarningsOf> {
@@ -58,70 +60,85 @@ fn warnings_of(cursor: &mut Cursor) -> Parsed<WarningsOf> {
         return Ok(WarningsOf::Url(cursor.text()?));
     }
     cursor.expect("WHERE")?;
-    let by_label = cursor.eat("LABEL");
-    if !by_label && !cursor.eat("LOAD_JOB_ID") {
-        return Err(cursor.expected("LABEL or LOAD_JOB_ID"));
-    }
-    cursor.expect_token(Token::Eq)?;
-    Ok(if by_label {
-        WarningsOf::Label(cursor.text()?)
+    if cursor.eat("LABEL") {
+        cursor.expect_token(Token::Eq)?;
+        Ok(WarningsOf::Label(cursor.text()?))
+    } else if cursor.eat("LOAD_JOB_ID") {
+        cursor.expect_token(Token::Eq)?;
+        Ok(WarningsOf::Job(cursor.number(0..=i64::MAX as u64)? as i64))
     } else {
-        WarningsOf::Job(cursor.number(0..=i64::MAX as u64)? as i64)
-    })
+        Err(cursor.expected("LABEL or LOAD_JOB_ID"))
+    }
 }
 
+/// Parses what follows the word DESCRIBE.
 pub(super) fn describe(cursor: &mut Cursor) -> Parsed<Statement> {
-    Ok(match cursor.eat("FUNCTION") {
-        true => Statement::DescribeFunction(cursor.query_after("SELECT * FROM")?),
-        false
-            if matches!(cursor.peek(1), Token::Word(_))
-                && (cursor.eat("FORMATTED") || cursor.eat("EXTENDED")) =>
-        {
-            Statement::DescribeFormatted(cursor.table_name()?)
-        }
-        false => Statement::Describe(cursor.table_name()?),
-    })
+    if cursor.eat("FUNCTION") {
+        let query = query_after(cursor, "SELECT * FROM")?;
+        return Ok(Statement::DescribeFunction(query));
+    }
+    // Unless another word follows, FORMATTED is the name of a table or a database.
+    let has_second_word = matches!(cursor.peek(1), Token::Word(_));
+    if has_second_word && cursor.eat_any(&["FORMATTED", "EXTENDED"]) {
+        return Ok(Statement::DescribeFormatted(cursor.table_name()?));
+    }
+    Ok(Statement::Describe(cursor.table_name()?))
 }
 
+/// Parses CANCEL LOAD, CLEAN LABEL, OPTIMIZE or VACUUM, if one comes next.
 pub(super) fn upkeep(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
-    Ok(Some(if cursor.eat("CANCEL LOAD") {
-        let database = database(cursor)?;
-        if !cursor.is_at("WHERE") {
-            return Err(cursor.expected("WHERE with a LABEL or a STATE"));
-        }
-        Statement::CancelLoad(
-            cursor
-                .query_after("SELECT jobid FROM loads")?
-                .over_loads(database),
-        )
+    let statement = if cursor.eat("CANCEL LOAD") {
+        cancel_load(cursor)?
     } else if cursor.eat("CLEAN LABEL") {
-        let (own, label) = (!cursor.is_at("FROM") && !cursor.is_at("IN"))
-            .then(|| cursor.label())
-            .transpose()?
-            .unzip();
-        Statement::CleanLabel {
-            label,
-            database: database(cursor)?.or(own.flatten()),
-        }
+        clean_label(cursor)?
     } else if cursor.eat("OPTIMIZE") {
         cursor.eat("TABLE");
         Statement::Optimize(cursor.table_name()?)
     } else if cursor.eat("VACUUM") {
         cursor.eat("TABLE");
-        let (table, retained) = (
-            cursor.table_name()?,
-            cursor.after("RETAIN", |cursor| cursor.number(0..=1_000_000))?,
-        );
-        let hours = |count| match () {
-            () if cursor.eat("HOURS") || cursor.eat("HOUR") => Ok(count),
-            () if cursor.eat("DAYS") || cursor.eat("DAY") => Ok(count * 24),
-            () => Err(cursor.expected("HOURS or DAYS")),
-        };
+        let table = cursor.table_name()?;
+        let retain_hours = cursor.after("RETAIN", hours)?;
         Statement::Vacuum {
             table,
-            retain_hours: retained.map(hours).transpose()?,
+            retain_hours,
         }
     } else {
         return Ok(None);
-    }))
+    };
+    Ok(Some(statement))
+}
+
+fn cancel_load(cursor: &mut Cursor) -> Parsed<Statement> {
+    let database = database(cursor)?;
+    if !cursor.is_at("WHERE") {
+        return Err(cursor.expected("WHERE with a LABEL or a STATE"));
+    }
+    let query = query_after(cursor, "SELECT jobid FROM loads")?;
+    Ok(Statement::CancelLoad(query.over_loads(database)))
+}
+
+fn clean_label(cursor: &mut Cursor) -> Parsed<Statement> {
+    if cursor.is_at("FROM") || cursor.is_at("IN") {
+        return Ok(Statement::CleanLabel {
+            label: None,
+            database: database(cursor)?,
+        });
+    }
+    let label = label(cursor)?;
+    Ok(Statement::CleanLabel {
+        label: Some(label.name),
+        database: database(cursor)?.or(label.database),
+    })
+}
+
+/// Parses a number of hours or days, and returns it in hours.
+fn hours(cursor: &mut Cursor) -> Parsed<u64> {
+    let count = cursor.number(0..=1_000_000)?;
+    if cursor.eat_any(&["HOURS", "HOUR"]) {
+        Ok(count)
+    } else if cursor.eat_any(&["DAYS", "DAY"]) {
+        Ok(count * 24)
+    } else {
+        Err(cursor.expected("HOURS or DAYS"))
+    }
 }

@@ -11,89 +11,121 @@ use tideload_base::{Error, Result, parse_flag, suggestion};
 use tideload_formats::convert::Zone;
 use tideload_routing::exchange::{Definition, definitions};
 
-use self::table::{ALIASES, OF_OPERATOR, OF_SERVER, SETTINGS, WITHOUT_EFFECT};
+use self::table::{ALIASES, OF_OPERATOR, OF_SERVER, SETTINGS, Setting, WITHOUT_EFFECT};
 pub use self::values::parse_size;
 
-/// Which of the server's waiting jobs starts first.
+/// A priority decides which of the server's waiting jobs starts first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Priority {
+    /// The job starts before those of other priorities.
     High,
+    /// The job starts after those of high priority.
     #[default]
     Normal,
+    /// The job starts when no job of another priority waits.
     Low,
 }
 
-/// Who gives the settings.
+/// Says who gives the settings, which decides what may be set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Setter {
-    /// Outside the server.
+    /// A script or a program gives them, outside the server.
     #[default]
     Script,
-    /// Whoever starts the server.
+    /// Whoever starts the server gives them.
     Operator,
+    /// A client of the server gives them.
     Client,
 }
 
+/// Says how batches are encoded when they travel between processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wire {
+    /// Batches travel in Arrow's IPC format.
     Arrow,
+    /// Batches travel in Arrow's IPC format, compressed with LZ4.
     ArrowLz4,
+    /// Batches are encoded with the `abomonation` crate.
     Abomonation,
 }
 
+/// Says what a load does to the rows that a table already has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WriteMode {
+    /// The table keeps its rows.
     Append,
-    /// Those that get rows.
+    /// The partitions that get new rows lose their old ones.
     OverwritePartitions,
+    /// The whole table loses its old rows.
     Overwrite,
 }
 
+/// Holds the value of every setting. `docs/settings.md` describes them for users.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    /// Says who gives these settings.
     pub setter: Setter,
-    /// The values that have been set, as they were written.
+    /// These are the values that have been set, by name, as they were written.
     pub given: BTreeMap<String, String>,
-    /// The name of a strategy.
+    /// This is the name of the exchange strategy, which sends rows to writers.
     pub exchange: String,
-    /// The settings that strategies declare, where they have been given.
+    /// These are the values given to settings that exchange strategies declare.
     pub of_strategies: BTreeMap<String, f64>,
-    /// `sink`: whether rows are summed and dropped after the exchange.
+    /// Whether rows are summed and dropped after the exchange. The setting is `sink`.
     pub discards: bool,
+    /// The worker with this index is slowed down, for experiments.
     pub slow_worker: Option<usize>,
+    /// The slow worker takes this many times as long.
     pub slow_worker_factor: f64,
+    /// Traffic between processes is throttled to this rate, for experiments.
     pub link_bytes_per_second: Option<u64>,
-    /// `publish`: whether each epoch is a snapshot.
+    /// Whether each epoch becomes a snapshot. The setting is `publish`.
     pub publishes_each_epoch: bool,
+    /// A starting load forgets its database's labels that ended this many seconds ago.
     pub label_keep_max_second: Option<usize>,
-    /// Of LOAD LABEL.
+    /// Says what LOAD LABEL does to a table's old rows.
     pub write_mode: WriteMode,
-    /// Of INSERT OVERWRITE.
+    /// Says which old rows INSERT OVERWRITE replaces.
     pub overwrite_scope: WriteMode,
+    /// Says how batches are encoded between processes.
     pub wire: Wire,
+    /// An epoch ends after this many seconds. With `None`, its length adapts to the load.
     pub epoch_seconds: Option<f64>,
+    /// An epoch ends after this many bytes of input.
     pub epoch_bytes: Option<u64>,
-    /// A plan always has one.
+    /// This is the size of a split. With `None`, planning chooses one.
     pub split_bytes: Option<u64>,
+    /// A load fails if one writer gets more partitions than this.
     pub max_open_partitions: Option<usize>,
+    /// A load uses one reading process for every so many bytes of input.
     pub min_bytes_per_broker_scanner: u64,
+    /// A load fails if one process would read more bytes than this.
     pub max_bytes_per_broker_scanner: Option<u64>,
+    /// At most this many processes read.
     pub max_broker_concurrency: Option<usize>,
-    /// In units of 10^-18, so that it compares exactly.
+    /// The share of rows that may be bad, in units of 10^-18 so that it compares exactly.
     max_filter_ratio: u64,
+    /// Whether a value that does not convert makes its row bad, instead of becoming NULL.
     pub strict_mode: bool,
+    /// A load is cancelled after this many seconds.
     pub timeout: u64,
+    /// Times without an offset are read in this zone.
     pub timezone: Zone,
+    /// This is the priority of a job in the server's queue.
     pub priority: Priority,
+    /// The server runs at most this many queued loads at once.
     pub async_pending_load_task_pool_size: usize,
+    /// At most this many of the server's jobs may be unfinished.
     pub desired_max_waiting_jobs: usize,
-    /// Every statement commits by itself. Without this, the client thinks otherwise, and ROLLBACK must tell it.
+    /// Whether the client expects every statement to commit by itself. Statements always do, so if
+    /// this is off, ROLLBACK must tell the client that nothing was undone.
     pub autocommit: bool,
 }
 
+/// A ratio of 1, in the units of `Settings::max_filter_ratio`.
 const RATIO_UNIT: u64 = 1_000_000_000_000_000_000;
 
 impl Default for Settings {
@@ -132,92 +164,31 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Returns a note if the name is known but has no effect.
+    /// Gives a setting a value. The value `default` restores its default.
+    ///
+    /// Returns a note for the user if the name is known but has no effect.
     pub fn set(&mut self, name: &str, value: &str) -> Result<Option<String>> {
-        let lower = name.trim().to_ascii_lowercase();
-        let name = ALIASES
-            .iter()
-            .find(|(alias, _)| *alias == lower)
-            .map_or(lower.as_str(), |(_, ours)| ours);
-        let refused = |expects: &str| {
-            Error::statement(format_args!(
-                "{name} cannot be {value:?}: it takes {expects}"
-            ))
-        };
-        let (strategies, is_default) =
-            (definitions(), value.trim().eq_ignore_ascii_case("default"));
-        if self.setter == Setter::Client
-            && (OF_SERVER.contains(&name) || OF_OPERATOR.contains(&name))
-        {
+        let name = canonical_name(name);
+        let name = name.as_str();
+        let is_reserved = OF_SERVER.contains(&name) || OF_OPERATOR.contains(&name);
+        if self.setter == Setter::Client && is_reserved {
             return Err(Error::statement(format_args!(
                 "{name} is set by whoever starts the server, with --set"
             )));
         }
         if let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) {
-            let names = strategies
-                .iter()
-                .map(|strategy| strategy.name)
-                .collect::<Vec<_>>()
-                .join(", ");
-            let expects = if name == "exchange" {
-                &format!("{}: {names}", setting.expects)
-            } else {
-                setting.expects
-            };
-            let value = if is_default {
-                setting.default
-            } else {
-                value.trim()
-            };
-            (setting.set)(self, value).ok_or_else(|| refused(expects))?;
-            self.given.insert(name.to_owned(), value.to_owned());
-            let is_idle =
-                self.setter == Setter::Script && (name == "priority" || OF_SERVER.contains(&name));
-            return Ok(is_idle.then(|| format!("{name} has no effect outside tideload serve")));
+            return self.set_own(setting, value);
         }
         if ["names", "character_set_client", "character_set_connection"].contains(&name) {
-            let is_utf8 = is_default || value.to_ascii_lowercase().starts_with("utf8");
-            return if is_utf8 {
-                Ok(None)
-            } else {
-                Err(refused("utf8mb4, since all text is UTF-8"))
-            };
+            if is_default(value) || value.to_ascii_lowercase().starts_with("utf8") {
+                return Ok(None);
+            }
+            return Err(refusal(name, value, "utf8mb4, since all text is UTF-8"));
         }
-        let declared = || strategies.iter().flat_map(|strategy| &strategy.settings);
-        if let Some(setting) = declared().find(|setting| setting.name == name) {
-            let number = value
-                .trim()
-                .parse()
-                .ok()
-                .or(parse_size(value).map(|size| size as f64));
-            let number = if is_default {
-                Some(setting.default)
-            } else {
-                number
-            };
-            let expects = || {
-                refused(
-                    &format!(
-                        "a number from {} to {:e}",
-                        setting.range.start(),
-                        setting.range.end()
-                    )
-                    .replace("e0", ""),
-                )
-            };
-            let number = number
-                .filter(|number| setting.range.contains(number))
-                .ok_or_else(expects)?;
-            self.of_strategies.insert(name.to_owned(), number);
-            self.given.insert(name.to_owned(), number.to_string());
+        if self.set_of_strategy(name, value)? {
             return Ok(None);
         }
-        let is_off = name == "partial_columns" && parse_flag(value) == Some(false);
-        if WITHOUT_EFFECT.contains(&name)
-            || is_off
-            || name.starts_with("hive.")
-            || name.starts_with("mapreduce.")
-        {
+        if has_no_effect(name, value) {
             return Ok(Some(format!("{name} has no effect in Tideload")));
         }
         if name == "partial_columns" {
@@ -225,57 +196,144 @@ impl Settings {
                 "partial_columns is not supported: a load writes whole rows",
             ));
         }
+        Err(unknown_setting(name))
+    }
+
+    /// Sets one of [`SETTINGS`]. Returns a note if it has no effect here.
+    fn set_own(&mut self, setting: &Setting, value: &str) -> Result<Option<String>> {
+        let name = setting.name;
+        let text = if is_default(value) {
+            setting.default
+        } else {
+            value.trim()
+        };
+        if (setting.set)(self, text).is_none() {
+            let mut expects = setting.expects.to_owned();
+            if name == "exchange" {
+                let strategies = definitions();
+                let names: Vec<_> = strategies.iter().map(|strategy| strategy.name).collect();
+                expects += &format!(": {}", names.join(", "));
+            }
+            return Err(refusal(name, value, &expects));
+        }
+        self.given.insert(name.to_owned(), text.to_owned());
+        let is_for_server = name == "priority" || OF_SERVER.contains(&name);
+        if self.setter == Setter::Script && is_for_server {
+            return Ok(Some(format!("{name} has no effect outside tideload serve")));
+        }
+        Ok(None)
+    }
+
+    /// Sets a number that an exchange strategy declares. Returns whether any declares this name.
+    fn set_of_strategy(&mut self, name: &str, value: &str) -> Result<bool> {
+        let strategies = definitions();
+        let mut declared = strategies.iter().flat_map(|strategy| &strategy.settings);
+        let Some(setting) = declared.find(|setting| setting.name == name) else {
+            return Ok(false);
+        };
+        let number = if is_default(value) {
+            Some(setting.default)
+        } else if let Ok(number) = value.trim().parse() {
+            Some(number)
+        } else {
+            parse_size(value).map(|size| size as f64)
+        };
+        let range = &setting.range;
+        let Some(number) = number.filter(|number| range.contains(number)) else {
+            let expects = format!("a number from {} to {:e}", range.start(), range.end());
+            return Err(refusal(name, value, &expects.replace("e0", "")));
+        };
+        self.of_strategies.insert(name.to_owned(), number);
+        self.given.insert(name.to_owned(), number.to_string());
+        Ok(true)
+    }
+
+    /// Returns every setting with its value, by name.
+    pub fn listed(&self) -> BTreeMap<String, String> {
+        let mut values = BTreeMap::new();
+        for setting in SETTINGS {
+            values.insert(setting.name.to_owned(), setting.default.to_owned());
+        }
+        for strategy in definitions() {
+            for setting in &strategy.settings {
+                values.insert(setting.name.to_string(), setting.default.to_string());
+            }
+        }
+        values.extend(self.given.clone());
+        values
+    }
+
+    /// Returns the chosen exchange strategy. Fails in a process that has not registered it.
+    pub fn strategy(&self) -> Result<Arc<Definition>> {
+        for strategy in definitions() {
+            if strategy.name == self.exchange {
+                return Ok(strategy);
+            }
+        }
         Err(Error::statement(format_args!(
-            "unknown setting {name}{}",
-            suggestion(
-                name,
-                SETTINGS
-                    .iter()
-                    .map(|setting| setting.name)
-                    .chain(declared().map(|setting| &*setting.name))
-            )
+            "exchange {} is not registered in every process",
+            self.exchange
         )))
     }
 
-    /// Every setting with its value, by name.
-    pub fn listed(&self) -> BTreeMap<String, String> {
-        let strategies = definitions();
-        let declared = strategies.iter().flat_map(|strategy| &strategy.settings);
-        let own = SETTINGS
-            .iter()
-            .map(|setting| (setting.name.to_owned(), setting.default.to_owned()));
-        own.chain(declared.map(|setting| (setting.name.to_string(), setting.default.to_string())))
-            .chain(self.given.clone())
-            .collect()
-    }
-
-    /// Fails in a process that has not registered it.
-    pub fn strategy(&self) -> Result<Arc<Definition>> {
-        let known = definitions()
-            .into_iter()
-            .find(|known| known.name == self.exchange);
-        known.ok_or_else(|| {
-            Error::statement(format_args!(
-                "exchange {} is not registered in every process",
-                self.exchange
-            ))
-        })
-    }
-
+    /// Returns the share of rows that may be bad, from 0 to 1.
     pub fn max_filter_ratio(&self) -> f64 {
         format!("{}e-18", self.max_filter_ratio)
             .parse()
             .expect("a float's spelling")
     }
 
+    /// Whether a load may succeed although some rows are bad.
     pub fn tolerates_bad_rows(&self) -> bool {
         self.max_filter_ratio > 0
     }
 
+    /// Whether `filtered` bad rows beside `loaded` good ones are within `max_filter_ratio`.
     pub fn is_quality_met(&self, loaded: u64, filtered: u64) -> bool {
         u128::from(filtered) * u128::from(RATIO_UNIT)
             <= u128::from(loaded + filtered) * u128::from(self.max_filter_ratio)
     }
+}
+
+/// Returns the name in lower case, or our own name if it is Doris's spelling of a setting.
+fn canonical_name(name: &str) -> String {
+    let lower = name.trim().to_ascii_lowercase();
+    for (alias, ours) in ALIASES {
+        if *alias == lower {
+            return (*ours).to_owned();
+        }
+    }
+    lower
+}
+
+fn is_default(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("default")
+}
+
+/// Whether this is a setting of another system that is accepted and ignored.
+fn has_no_effect(name: &str, value: &str) -> bool {
+    WITHOUT_EFFECT.contains(&name)
+        || (name == "partial_columns" && parse_flag(value) == Some(false))
+        || name.starts_with("hive.")
+        || name.starts_with("mapreduce.")
+}
+
+fn refusal(name: &str, value: &str, expects: &str) -> Error {
+    Error::statement(format_args!(
+        "{name} cannot be {value:?}: it takes {expects}"
+    ))
+}
+
+fn unknown_setting(name: &str) -> Error {
+    let strategies = definitions();
+    let mut known: Vec<&str> = SETTINGS.iter().map(|setting| setting.name).collect();
+    for strategy in &strategies {
+        for setting in &strategy.settings {
+            known.push(&setting.name);
+        }
+    }
+    let hint = suggestion(name, known);
+    Error::statement(format_args!("unknown setting {name}{hint}"))
 }
 
 #[cfg(test)]
@@ -294,35 +352,20 @@ mod tests {
     #[test]
     fn wrong_names_and_values_are_explained() {
         let mut settings = Settings::default();
-        assert!(
-            settings
-                .set("max_filter_ration", "1")
-                .unwrap_err()
-                .message
-                .ends_with("Did you mean max_filter_ratio?")
-        );
-        assert!(
-            settings
-                .set("max_filter_ratio", "1.5")
-                .unwrap_err()
-                .message
-                .contains("from 0 to 1")
-        );
-        assert!(
-            settings
-                .set("exec_mem_limit", "1")
-                .unwrap()
-                .unwrap()
-                .contains("no effect")
-        );
+        let misspelt = settings.set("max_filter_ration", "1").unwrap_err();
+        assert!(misspelt.message.ends_with("Did you mean max_filter_ratio?"));
+        let too_large = settings.set("max_filter_ratio", "1.5").unwrap_err();
+        assert!(too_large.message.contains("from 0 to 1"));
+        let note = settings.set("exec_mem_limit", "1").unwrap().unwrap();
+        assert!(note.contains("no effect"));
     }
 
     #[test]
     fn the_listed_defaults_are_the_real_ones() {
         let mut settings = Settings::default();
-        SETTINGS
-            .iter()
-            .for_each(|setting| _ = settings.set(setting.name, "DEFAULT").unwrap());
+        for setting in SETTINGS {
+            settings.set(setting.name, "DEFAULT").unwrap();
+        }
         settings.given.clear();
         assert_eq!(
             serde_json::json!(settings),

@@ -7,13 +7,20 @@ use tideload_routing::exchange::definitions;
 use super::values::{choice, count, or_none, parse_size, ratio, seconds, variant};
 use super::{Settings, WriteMode};
 
+/// The description of one setting.
 pub(super) struct Setting {
+    /// The setting's name, in lower case.
     pub name: &'static str,
+    /// The default value, as a user would write it.
     pub default: &'static str,
+    /// What the setting takes, for the message that refuses a value.
     pub expects: &'static str,
+    /// Reads a value and stores it. Returns `None` if the setting does not take that value.
     pub set: fn(&mut Settings, &str) -> Option<()>,
 }
 
+/// Makes a [`Setting`] from `name = default, what it takes, the function that reads it`. Write
+/// `name as field` if the field of [`Settings`] has another name.
 macro_rules! setting {
     ($name:ident = $default:expr, $expects:expr, $parse:expr) => {
         setting!($name as $name = $default, $expects, $parse)
@@ -23,7 +30,10 @@ macro_rules! setting {
             name: stringify!($name),
             default: $default,
             expects: $expects,
-            set: |settings, value| $parse(value).map(|value| settings.$field = value),
+            set: |settings, value| {
+                settings.$field = $parse(value)?;
+                Some(())
+            },
         }
     };
 }
@@ -33,29 +43,24 @@ const SIZE_OR_NONE: &str = "a size such as 1GiB, or none";
 const COUNT: &str = "a whole number above 0";
 const COUNT_OR_NONE: &str = "a whole number above 0, or none";
 
+/// Every setting, apart from those that exchange strategies declare.
 pub(super) const SETTINGS: &[Setting] = &[
     setting!(exchange = "auto", "the name of a strategy", strategy),
     setting!(wire = "arrow", "arrow, arrow_lz4 or abomonation", variant),
-    setting!(sink as discards = "table", "table or discard", |value| {
-        choice(value, &[("table", false), ("discard", true)])
-    }),
+    setting!(sink as discards = "table", "table or discard", is_discard),
     setting!(
         slow_worker = "none",
         "the index of a worker, or none",
-        |value| or_none(value, |index| index.parse().ok())
+        index_or_none
     ),
     setting!(slow_worker_factor = "3", "a number from 1 to 100", slowdown),
-    setting!(link_bytes_per_second = "none", SIZE_OR_NONE, |value| {
-        or_none(value, parse_size)
-    }),
+    setting!(link_bytes_per_second = "none", SIZE_OR_NONE, size_or_none),
     setting!(
         publish as publishes_each_epoch = "atomic",
         "atomic or each_epoch",
         is_each_epoch
     ),
-    setting!(label_keep_max_second = "none", COUNT_OR_NONE, |value| {
-        or_none(value, count)
-    }),
+    setting!(label_keep_max_second = "none", COUNT_OR_NONE, count_or_none),
     setting!(
         write_mode = "append",
         "append, overwrite_partitions or overwrite",
@@ -67,28 +72,24 @@ pub(super) const SETTINGS: &[Setting] = &[
         "a number of seconds above 0, or adaptive",
         epoch_seconds
     ),
-    setting!(epoch_bytes = "none", SIZE_OR_NONE, |value| or_none(
-        value, parse_size
-    )),
+    setting!(epoch_bytes = "none", SIZE_OR_NONE, size_or_none),
     setting!(
         split_bytes = "tuned",
         "a size such as 8MiB, or tuned",
         split_bytes
     ),
-    setting!(
-        max_open_partitions = "none",
-        COUNT_OR_NONE,
-        |value| or_none(value, count)
-    ),
+    setting!(max_open_partitions = "none", COUNT_OR_NONE, count_or_none),
     setting!(min_bytes_per_broker_scanner = "64MiB", SIZE, parse_size),
     setting!(
         max_bytes_per_broker_scanner = "none",
         SIZE_OR_NONE,
-        |value| or_none(value, parse_size)
+        size_or_none
     ),
-    setting!(max_broker_concurrency = "none", COUNT_OR_NONE, |value| {
-        or_none(value, count)
-    }),
+    setting!(
+        max_broker_concurrency = "none",
+        COUNT_OR_NONE,
+        count_or_none
+    ),
     setting!(max_filter_ratio = "0", "a number from 0 to 1", ratio),
     setting!(strict_mode = "true", "true or false", parse_flag),
     setting!(
@@ -107,16 +108,16 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!(autocommit = "1", "1 or 0", parse_flag),
 ];
 
-/// They say how the server's queue works.
+/// The settings that say how the server's queue works.
 pub(super) const OF_SERVER: &[&str] = &[
     "async_pending_load_task_pool_size",
     "desired_max_waiting_jobs",
 ];
 
-/// They reach beyond one job, so a client may not set them.
+/// The settings that reach beyond one job, so that a client may not set them.
 pub(super) const OF_OPERATOR: &[&str] = &["slow_worker", "slow_worker_factor"];
 
-/// Doris's spellings of our settings.
+/// Doris's spellings of our settings, each followed by our own.
 pub(super) const ALIASES: &[(&str, &str)] = &[
     ("time_zone", "timezone"),
     ("enable_insert_strict", "strict_mode"),
@@ -178,6 +179,22 @@ fn is_each_epoch(value: &str) -> Option<bool> {
     choice(value, &[("atomic", false), ("each_epoch", true)])
 }
 
+fn is_discard(value: &str) -> Option<bool> {
+    choice(value, &[("table", false), ("discard", true)])
+}
+
+fn index_or_none(value: &str) -> Option<Option<usize>> {
+    or_none(value, |index| index.parse().ok())
+}
+
+fn size_or_none(value: &str) -> Option<Option<u64>> {
+    or_none(value, parse_size)
+}
+
+fn count_or_none(value: &str) -> Option<Option<usize>> {
+    or_none(value, count)
+}
+
 fn scope(value: &str) -> Option<WriteMode> {
     choice(
         value,
@@ -189,11 +206,17 @@ fn scope(value: &str) -> Option<WriteMode> {
 }
 
 fn epoch_seconds(value: &str) -> Option<Option<f64>> {
-    choice(value, &[("adaptive", None)]).or(seconds(value).map(Some))
+    if value.eq_ignore_ascii_case("adaptive") {
+        return Some(None);
+    }
+    seconds(value).map(Some)
 }
 
 fn split_bytes(value: &str) -> Option<Option<u64>> {
-    choice(value, &[("tuned", None)]).or(parse_size(value).map(Some))
+    if value.eq_ignore_ascii_case("tuned") {
+        return Some(None);
+    }
+    parse_size(value).map(Some)
 }
 
 fn timeout(value: &str) -> Option<u64> {

@@ -10,40 +10,53 @@ use tideload_routing::{HashedAs, hive_hashes};
 
 use super::Table;
 
+/// Hive writes this for NULL in the name of a partition.
 pub const HIVE_NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// Its partition columns are its last, and its files do not hold them.
+/// Says how a Hive table is stored. Its partition columns are its last, and its files do not hold
+/// them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hive {
+    /// This is the format of its files.
     pub stored_as: StoredAs,
-    /// Of its files if they are text, and else of text that LOAD DATA reads.
+    /// This is the layout of its files if they are text, and else of text that LOAD DATA reads.
     pub text: DelimitedText,
+    /// Says how rows are divided into buckets, if the table has CLUSTERED BY.
     pub bucketing: Option<Bucketing>,
-    /// Its files outlive it.
+    /// Whether the table is EXTERNAL, so that its files outlive it.
     pub is_external: bool,
 }
 
+/// Names the format of a Hive table's files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum StoredAs {
+    /// The files are delimited text.
     #[default]
     TextFile,
+    /// The files are Parquet.
     Parquet,
+    /// The files are ORC.
     Orc,
 }
 
+/// Says how a Hive table divides the rows of a partition into buckets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bucketing {
+    /// The columns with these indexes are hashed.
     pub columns: Vec<usize>,
+    /// This is the number of buckets.
     pub buckets: u32,
+    /// This is Hive's `bucketing_version`, 1 or 2, which picks the hash function.
     pub version: u8,
 }
 
 impl Bucketing {
-    /// `values` has an array for each of the columns.
+    /// Returns the bucket of each row. `values` has an array for each of the bucket columns.
     pub fn assign(&self, table: &Table, values: &[ArrayRef]) -> Result<Vec<u32>> {
-        let column = |(column, array): (&usize, &ArrayRef)| {
+        let mut columns = Vec::new();
+        for (column, array) in self.columns.iter().zip(values) {
             let hashed_as = match table.columns[*column].kind {
                 ColumnType::TinyInt => HashedAs::TinyInt,
                 ColumnType::SmallInt => HashedAs::SmallInt,
@@ -51,30 +64,22 @@ impl Bucketing {
                 ColumnType::Varchar(_) => HashedAs::Varchar,
                 _ => HashedAs::Plain,
             };
-            Ok((widen(array)?, hashed_as))
-        };
-        let columns = self
-            .columns
-            .iter()
-            .zip(values)
-            .map(column)
-            .collect::<Result<Vec<_>>>()?;
-        Ok(hive_hashes(&columns, self.version)?
-            .into_iter()
-            .map(|hash| (hash & i32::MAX) as u32 % self.buckets)
-            .collect())
+            columns.push((widen(array)?, hashed_as));
+        }
+        let hashes = hive_hashes(&columns, self.version)?;
+        let bucket_of = |hash: i32| (hash & i32::MAX) as u32 % self.buckets;
+        Ok(hashes.into_iter().map(bucket_of).collect())
     }
 }
 
 impl Table {
-    /// How many of the columns its files hold.
+    /// Returns how many of the columns, from the first, the table's files hold.
     pub fn stored_columns(&self) -> usize {
-        self.columns.len()
-            - if self.hive.is_some() {
-                self.partitioning.len()
-            } else {
-                0
-            }
+        if self.hive.is_some() {
+            self.columns.len() - self.partitioning.len()
+        } else {
+            self.columns.len()
+        }
     }
 
     /// Whether it is an EXTERNAL Hive table, whose files are not ours to delete.
@@ -82,6 +87,7 @@ impl Table {
         self.hive.as_ref().is_some_and(|hive| hive.is_external)
     }
 
+    /// Returns how many lines are skipped at the start of each text file.
     pub fn header_lines(&self) -> usize {
         self.properties
             .get("skip.header.line.count")
@@ -89,7 +95,7 @@ impl Table {
             .unwrap_or(0)
     }
 
-    /// How the files of a Hive table are read.
+    /// Returns the format in which the files are read, if this is a Hive table.
     pub fn hive_format(&self) -> Option<Format> {
         let hive = self.hive.as_ref()?;
         Some(match hive.stored_as {

@@ -1,18 +1,59 @@
 //! Prints a table as the statement that would make it.
 
+use tideload_base::Properties;
 use tideload_routing::{PartitionField, Transform};
 
-use super::*;
+use super::{
+    Column, ColumnDefault, Doris, Hive, Limit, NamedPartitions, OnDemand, PartitionValues, SortKey,
+    Table,
+};
+use crate::syntax::{quote_name, quote_text};
 
+/// Prints each item, with commas between them.
 fn listed<T>(items: impl IntoIterator<Item = T>, print: impl Fn(T) -> String) -> String {
     items.into_iter().map(print).collect::<Vec<_>>().join(", ")
 }
 
+fn name_list(names: &[String]) -> String {
+    listed(names, |name| quote_name(name))
+}
+
+/// Returns a COMMENT clause with a space before it, or nothing.
 fn comment(comment: &Option<String>) -> String {
-    comment
-        .as_ref()
-        .map(|text| format!(" COMMENT {}", quote_text(text)))
-        .unwrap_or_default()
+    match comment {
+        Some(text) => format!(" COMMENT {}", quote_text(text)),
+        None => String::new(),
+    }
+}
+
+/// Spells a separator or an escape of a Hive table, in octal if it does not print.
+fn hive_byte(byte: u8) -> String {
+    if byte.is_ascii_graphic() {
+        quote_text(&char::from(byte).to_string())
+    } else {
+        format!("'\\{byte:03o}'")
+    }
+}
+
+fn named_partitions_clause(partitions: &NamedPartitions) -> String {
+    let auto = match partitions.on_demand {
+        Some(OnDemand::AutoRange(_) | OnDemand::AutoList) => "AUTO ",
+        Some(OnDemand::Dynamic(_)) | None => "",
+    };
+    let kind = if partitions.is_range { "RANGE" } else { "LIST" };
+    let mut fields = name_list(&partitions.columns);
+    if let Some(OnDemand::AutoRange(unit)) = &partitions.on_demand {
+        fields = format!("date_trunc({fields}, '{}')", unit.name());
+    }
+    let mut declared = Vec::new();
+    for partition in &partitions.declared {
+        let name = quote_name(&partition.name);
+        declared.push(format!("\n  PARTITION {name} {}", partition.values));
+    }
+    format!(
+        "{auto}PARTITION BY {kind} ({fields}) ({})",
+        declared.join(",")
+    )
 }
 
 fn tuple(limits: &[Limit]) -> String {
@@ -42,7 +83,7 @@ impl std::fmt::Display for PartitionValues {
 }
 
 impl Table {
-    /// A partition field as CREATE TABLE spells it.
+    /// Returns a partition field as CREATE TABLE spells it.
     pub fn describe_field(&self, field: &PartitionField) -> String {
         let column = quote_name(&self.columns[field.column].name);
         match field.transform {
@@ -56,202 +97,156 @@ impl Table {
     }
 
     fn column_definition(&self, column: &Column) -> String {
-        let default = match &column.default {
-            None => String::new(),
-            Some(ColumnDefault::Value(value)) => format!(" DEFAULT {}", quote_text(value)),
-            Some(ColumnDefault::CurrentDate) => " DEFAULT CURRENT_DATE".into(),
-            Some(ColumnDefault::CurrentTimestamp) => " DEFAULT CURRENT_TIMESTAMP".into(),
-        };
-        let aggregate = self
-            .doris
-            .as_ref()
-            .and_then(|doris| doris.aggregates.get(&column.name));
-        let aggregate = aggregate
-            .map(|aggregate| format!(" {}", aggregate.name()))
-            .unwrap_or_default();
-        let null = if column.is_nullable { "" } else { " NOT NULL" };
-        format!(
-            "{} {}{aggregate}{null}{default}{}",
-            quote_name(&column.name),
-            column.kind,
-            comment(&column.comment)
-        )
+        let mut text = format!("{} {}", quote_name(&column.name), column.kind);
+        if let Some(doris) = &self.doris
+            && let Some(aggregate) = doris.aggregates.get(&column.name)
+        {
+            text += &format!(" {}", aggregate.name());
+        }
+        if !column.is_nullable {
+            text += " NOT NULL";
+        }
+        match &column.default {
+            None => {}
+            Some(ColumnDefault::Value(value)) => text += &format!(" DEFAULT {}", quote_text(value)),
+            Some(ColumnDefault::CurrentDate) => text += " DEFAULT CURRENT_DATE",
+            Some(ColumnDefault::CurrentTimestamp) => text += " DEFAULT CURRENT_TIMESTAMP",
+        }
+        text + &comment(&column.comment)
     }
 
     fn order_list(&self) -> String {
-        listed(&self.order, |key| {
-            let nulls = [" NULLS LAST", " NULLS FIRST"][usize::from(key.are_nulls_first)];
-            let nulls = if key.are_nulls_first == key.is_descending {
-                nulls
-            } else {
-                ""
-            };
-            format!(
-                "{}{}{nulls}",
-                self.describe_field(&key.field),
-                if key.is_descending { " DESC" } else { "" }
-            )
-        })
+        listed(&self.order, |key| self.describe_sort_key(key))
     }
 
+    /// NULLs are the least values by default, so only the other order is spelt out.
+    fn describe_sort_key(&self, key: &SortKey) -> String {
+        let mut text = self.describe_field(&key.field);
+        if key.is_descending {
+            text += " DESC";
+            if key.are_nulls_first {
+                text += " NULLS FIRST";
+            }
+        } else if !key.are_nulls_first {
+            text += " NULLS LAST";
+        }
+        text
+    }
+
+    /// Returns the CREATE TABLE statement that would make this table.
     pub fn create_statement(&self) -> String {
-        let stored = self
-            .visible()
-            .filter(|column| *column < self.stored_columns());
-        let columns: Vec<_> = stored
-            .map(|column| format!("  {}", self.column_definition(&self.columns[column])))
-            .collect();
-        let external = if self.hive.as_ref().is_some_and(|hive| hive.is_external) {
-            "EXTERNAL "
-        } else {
-            ""
-        };
-        let head = format!(
+        let mut columns = Vec::new();
+        for column in self.visible() {
+            if column < self.stored_columns() {
+                columns.push(format!(
+                    "  {}",
+                    self.column_definition(&self.columns[column])
+                ));
+            }
+        }
+        let external = if self.is_external() { "EXTERNAL " } else { "" };
+        let mut clauses = vec![format!(
             "CREATE {external}TABLE {} (\n{}\n){}",
             quote_name(&self.name.table),
             columns.join(",\n"),
             comment(&self.comment)
-        );
+        )];
         let mut properties = self.properties.clone();
-        let clauses = match (&self.hive, &self.doris) {
-            (Some(hive), _) => self.hive_clauses(hive),
-            (_, Some(doris)) => self.doris_clauses(doris, &mut properties),
-            _ => self.iceberg_clauses(&self.partitioning, true),
-        };
-        let properties: Vec<_> = properties
-            .0
-            .iter()
-            .map(|(key, value)| format!("  {} = {}", quote_text(key), quote_text(value)))
-            .collect();
-        let properties = (!properties.is_empty())
-            .then(|| format!("PROPERTIES (\n{}\n)", properties.join(",\n")));
-        [head]
-            .into_iter()
-            .chain(clauses)
-            .chain(properties)
-            .collect::<Vec<_>>()
-            .join("\n")
+        if let Some(hive) = &self.hive {
+            clauses.extend(self.hive_clauses(hive));
+        } else if let Some(doris) = &self.doris {
+            clauses.extend(self.doris_clauses(doris));
+            self.add_distribution_column(doris, &mut properties);
+        } else {
+            self.add_order_clause(&mut clauses);
+            self.add_partition_clause(&self.partitioning, &mut clauses);
+        }
+        if !properties.0.is_empty() {
+            let mut lines = Vec::new();
+            for (key, value) in &properties.0 {
+                lines.push(format!("  {} = {}", quote_text(key), quote_text(value)));
+            }
+            clauses.push(format!("PROPERTIES (\n{}\n)", lines.join(",\n")));
+        }
+        clauses.join("\n")
     }
 
-    fn iceberg_clauses(&self, fields: &[PartitionField], shows_order: bool) -> Vec<String> {
-        let order = (shows_order && !self.order.is_empty())
-            .then(|| format!("ORDER BY ({})", self.order_list()));
-        let partitioning = format!(
-            "PARTITION BY LIST ({}) ()",
-            listed(fields, |field| self.describe_field(field))
-        );
-        order
-            .into_iter()
-            .chain((!fields.is_empty()).then_some(partitioning))
-            .collect()
+    fn add_order_clause(&self, clauses: &mut Vec<String>) {
+        if !self.order.is_empty() {
+            clauses.push(format!("ORDER BY ({})", self.order_list()));
+        }
+    }
+
+    fn add_partition_clause(&self, fields: &[PartitionField], clauses: &mut Vec<String>) {
+        if !fields.is_empty() {
+            let fields = listed(fields, |field| self.describe_field(field));
+            clauses.push(format!("PARTITION BY LIST ({fields}) ()"));
+        }
     }
 
     fn hive_clauses(&self, hive: &Hive) -> Vec<String> {
-        let byte = |byte: u8| {
-            if byte.is_ascii_graphic() {
-                quote_text(&char::from(byte).to_string())
-            } else {
-                format!("'\\{byte:03o}'")
-            }
-        };
-        let (mut clauses, partition_columns) = (Vec::new(), &self.columns[self.stored_columns()..]);
+        let mut clauses = Vec::new();
+        let partition_columns = &self.columns[self.stored_columns()..];
         if !partition_columns.is_empty() {
-            clauses.push(format!(
-                "PARTITIONED BY ({})",
-                listed(partition_columns, |column| self.column_definition(column))
-            ));
+            let columns = listed(partition_columns, |column| self.column_definition(column));
+            clauses.push(format!("PARTITIONED BY ({columns})"));
         }
-        if let Some(Bucketing {
-            columns, buckets, ..
-        }) = &hive.bucketing
-        {
-            let sorted = if self.order.is_empty() {
-                String::new()
-            } else {
-                format!(" SORTED BY ({})", self.order_list())
-            };
-            let columns = listed(columns, |column| quote_name(&self.columns[*column].name));
-            clauses.push(format!(
-                "CLUSTERED BY ({columns}){sorted} INTO {buckets} BUCKETS"
-            ));
+        if let Some(bucketing) = &hive.bucketing {
+            let columns = listed(&bucketing.columns, |column| {
+                quote_name(&self.columns[*column].name)
+            });
+            let mut clause = format!("CLUSTERED BY ({columns})");
+            if !self.order.is_empty() {
+                clause += &format!(" SORTED BY ({})", self.order_list());
+            }
+            clause += &format!(" INTO {} BUCKETS", bucketing.buckets);
+            clauses.push(clause);
         }
-        let escape = hive
-            .text
-            .escape
-            .map(|escape| format!(" ESCAPED BY {}", byte(escape)))
-            .unwrap_or_default();
-        let null = quote_text(&hive.text.null);
-        clauses.push(format!(
-            "ROW FORMAT DELIMITED FIELDS TERMINATED BY {}{escape} NULL DEFINED AS {null}",
-            byte(hive.text.separator)
-        ));
+        let separator = hive_byte(hive.text.separator);
+        let mut row_format = format!("ROW FORMAT DELIMITED FIELDS TERMINATED BY {separator}");
+        if let Some(escape) = hive.text.escape {
+            row_format += &format!(" ESCAPED BY {}", hive_byte(escape));
+        }
+        row_format += &format!(" NULL DEFINED AS {}", quote_text(&hive.text.null));
+        clauses.push(row_format);
         clauses.push(format!("STORED AS {:?}", hive.stored_as).to_uppercase());
         clauses
     }
 
-    fn doris_clauses(&self, doris: &Doris, properties: &mut Properties) -> Vec<String> {
-        let names = |names: &[String]| listed(names, |name| quote_name(name));
-        let mut clauses =
-            Vec::from_iter(doris.partitions.as_ref().map(|_| "ENGINE=OLAP".to_owned()));
-        clauses.extend((!doris.keys.is_empty()).then(|| {
-            format!(
-                "{} KEY ({})",
-                format!("{:?}", doris.model).to_uppercase(),
-                names(&doris.keys)
-            )
-        }));
-        let (plain, bucket) = self.partitioning.split_at(
-            self.partitioning
-                .len()
-                .saturating_sub((!doris.hashed_by.is_empty()).into()),
-        );
-        clauses.extend(self.iceberg_clauses(
-            if doris.partitions.is_some() {
-                &[]
-            } else {
-                plain
-            },
-            doris.keys.is_empty(),
-        ));
-        if let Some(partitions) = &doris.partitions {
-            let (auto, fields) = match &partitions.on_demand {
-                Some(OnDemand::AutoRange(unit)) => (
-                    "AUTO ",
-                    format!(
-                        "date_trunc({}, '{}')",
-                        names(&partitions.columns),
-                        unit.name()
-                    ),
-                ),
-                Some(OnDemand::AutoList) => ("AUTO ", names(&partitions.columns)),
-                _ => ("", names(&partitions.columns)),
-            };
-            let declared = partitions
-                .declared
-                .iter()
-                .map(|one| format!("\n  PARTITION {} {}", quote_name(&one.name), one.values));
-            let (kind, declared) = (
-                if partitions.is_range { "RANGE" } else { "LIST" },
-                declared.collect::<Vec<_>>().join(","),
-            );
-            clauses.push(format!("{auto}PARTITION BY {kind} ({fields}) ({declared})"));
+    fn doris_clauses(&self, doris: &Doris) -> Vec<String> {
+        let mut clauses = Vec::new();
+        if doris.partitions.is_some() {
+            clauses.push("ENGINE=OLAP".to_owned());
         }
-        let how = if doris.hashed_by.is_empty() {
-            "RANDOM".to_owned()
+        // A table with a key is sorted by it, and takes no ORDER BY.
+        if doris.keys.is_empty() {
+            self.add_order_clause(&mut clauses);
         } else {
-            format!("HASH ({})", names(&doris.hashed_by))
-        };
-        clauses.extend(
-            doris
-                .buckets
-                .map(|buckets| format!("DISTRIBUTED BY {how} BUCKETS {buckets}")),
-        );
-        if let ([field], [_, _, ..]) = (bucket, &doris.hashed_by[..]) {
-            properties.0.insert(
-                "distribution_column".into(),
-                self.columns[field.column].name.clone(),
-            );
+            let model = format!("{:?}", doris.model).to_uppercase();
+            clauses.push(format!("{model} KEY ({})", name_list(&doris.keys)));
+        }
+        match &doris.partitions {
+            Some(partitions) => clauses.push(named_partitions_clause(partitions)),
+            None => self.add_partition_clause(self.fields_before_bucket(), &mut clauses),
+        }
+        if let Some(buckets) = doris.buckets {
+            let how = if doris.hashed_by.is_empty() {
+                "RANDOM".to_owned()
+            } else {
+                format!("HASH ({})", name_list(&doris.hashed_by))
+            };
+            clauses.push(format!("DISTRIBUTED BY {how} BUCKETS {buckets}"));
         }
         clauses
+    }
+
+    /// Records which column is bucketed, if DISTRIBUTED BY HASH names several.
+    fn add_distribution_column(&self, doris: &Doris, properties: &mut Properties) {
+        if doris.hashed_by.len() > 1
+            && let Some(bucket) = self.partitioning.last()
+        {
+            let column = self.columns[bucket.column].name.clone();
+            properties.0.insert("distribution_column".into(), column);
+        }
     }
 }
