@@ -24,6 +24,8 @@ mod loader;
 mod query;
 mod server;
 mod session;
+#[cfg(test)]
+mod simulation;
 
 /// The version of Arrow that [`Loader`] takes and gives.
 pub use arrow;

@@ -12,7 +12,7 @@ use tideload_formats::convert::Zone;
 use tideload_planner::{Settings, parse_text};
 use tokio::sync::mpsc::{self, Sender};
 
-use crate::cluster::{Cluster, WorkerFlags, quieten_reported_panics};
+use crate::cluster::{Cluster, Runner, WorkerFlags, quieten_reported_panics};
 use crate::context::{Engine, Interruption};
 use crate::job::{self, Listener, Report, Request};
 use crate::session::{Session, guarded};
@@ -148,8 +148,7 @@ impl Loader {
         let schema = batches.schema();
         let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
         let load = |session: &mut Session| {
-            let request =
-                Request::of_supplied(table, label, (&schema, receiver), &session.context)?;
+            let request = Request::of_supplied(table, label, &schema, receiver, &session.context)?;
             job::execute(&request, &session.context, &mut Outcome::default())
         };
         self.on_own_thread(load, || supply(batches, &schema, sender))

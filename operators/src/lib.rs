@@ -1,36 +1,45 @@
-//! The timely operators of a load, in the order that a batch meets them: [`source`], [`parse`], [`transform`],
-//! [`route`], [`sink`] and [`commit`]. A timestamp is an epoch.
+//! The timely dataflow of a load. `dataflow.rs` wires it, and each operator has a module of its name:
+//! `enumerate`, `read`, `transform`, `route`, `stitch`, `send`, `throttle`, `relay`, `write`, `manifests`,
+//! `account` and `commit`.
 //!
-//! No operator panics or returns on an error. It gives the error to its [`Flow`], which stops the job on every
-//! worker; the operators then drain, and the sink sends the error to the commit operator.
+//! An operator is a plain value that implements `shell::Logic`. The shell connects it to timely, and holds its
+//! capabilities, counts and errors. Operators share no state: all that one knows of another comes as a message.
 
 mod abomonated;
+mod account;
 mod buffers;
 mod checksum;
 mod commit;
-mod flow;
+mod counts;
+mod dataflow;
+mod enumerate;
 mod gather;
 mod ipc;
 mod job;
+mod launch;
+mod manifests;
 mod mapping;
 mod measures;
+mod messages;
 mod parcel;
-mod parse;
+mod read;
+mod relay;
 mod route;
-mod sink;
-mod source;
+mod send;
+mod shell;
+mod stitch;
 mod tally;
+#[cfg(test)]
+mod testing;
+mod throttle;
 mod transform;
+mod write;
 
-pub use commit::{Event, commit};
-pub use flow::Flow;
-pub use job::{Host, Job, Notice, Progress, Resources, StoreOf};
+pub use dataflow::{Seat, follow, lead};
+pub use job::{Host, Job, Resources, StoreOf, Task};
+pub use launch::{BatchStream, Controls, EndedEpoch, Event, InputStream, Inputs, Progress};
 pub use measures::{Distribution, Measures, Stage};
-pub use parse::parse;
-pub use route::route;
-pub use sink::sink;
-pub use source::source;
-pub use tally::{MAX_REJECTS, Reject, Tally};
-pub use transform::transform;
+pub use tally::{Changed, MAX_REJECTS, Reject, Tally};
 
+/// The number of a run of consecutive splits, whose rows become durable together.
 pub type Epoch = u64;

@@ -6,32 +6,43 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-/// A worker's time is charged to one of these. `Stitch` is the encoding that route does.
+/// What a worker's time is charged to. Reports have these names as keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
+    /// Opening files, in `read`.
     Source,
+    /// The rest of `read`.
     Parse,
+    /// The operator `transform`.
     Transform,
+    /// The operators `route`, `send` and `relay`.
     Route,
+    /// The operator `stitch`.
     Stitch,
+    /// The operator `write`.
     Sink,
 }
 
+/// The measures of some operators over some time. A seal stores it as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Measures {
-    /// By worker.
+    /// The seconds that each worker spent in each stage.
     pub seconds: BTreeMap<usize, BTreeMap<Stage, f64>>,
-    /// Of the largest process, since it started.
+    /// The most memory that any process has had since it started.
     pub peak_memory_bytes: u64,
-    /// From when rows are routed until their receiver's credit is back.
+    /// The times from when rows were routed until their writer's credit was back.
     pub batch_micros: Distribution,
-    /// Of the exchange strategy.
+    /// The counters of the exchange strategy.
     pub counters: BTreeMap<String, u64>,
 }
 
 impl Measures {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.seconds.is_empty() && self.counters.is_empty() && self.batch_micros.0.is_none()
+    }
+
     pub(crate) fn charge(&mut self, worker: usize, stage: Stage, time: Duration) {
         *self
             .seconds
@@ -43,27 +54,46 @@ impl Measures {
 
     pub(crate) fn merge(&mut self, other: Self) {
         for (worker, stages) in other.seconds {
-            stages.into_iter().for_each(|(stage, seconds)| {
-                self.charge(worker, stage, Duration::from_secs_f64(seconds))
-            });
+            for (stage, seconds) in stages {
+                self.charge(worker, stage, Duration::from_secs_f64(seconds));
+            }
         }
         self.peak_memory_bytes = self.peak_memory_bytes.max(other.peak_memory_bytes);
-        self.batch_micros.0 += other.batch_micros.0;
-        other
-            .counters
-            .into_iter()
-            .for_each(|(name, count)| *self.counters.entry(name).or_default() += count);
+        if let Some(histogram) = other.batch_micros.0 {
+            *self.batch_micros.histogram() += *histogram;
+        }
+        for (name, count) in other.counters {
+            *self.counters.entry(name).or_default() += count;
+        }
     }
 }
 
-/// A histogram to two significant digits. It travels as its values and their counts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A histogram to two significant digits. It travels as its values and their counts, and takes no room while empty.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<(u64, u64)>", into = "Vec<(u64, u64)>")]
-pub struct Distribution(pub Histogram<u64>);
+pub struct Distribution(Option<Box<Histogram<u64>>>);
 
-impl Default for Distribution {
-    fn default() -> Self {
-        Self(Histogram::new(2).expect("two digits are allowed"))
+impl Distribution {
+    fn histogram(&mut self) -> &mut Histogram<u64> {
+        self.0
+            .get_or_insert_with(|| Box::new(Histogram::new(2).expect("two digits are allowed")))
+    }
+
+    /// Records one value.
+    pub fn add(&mut self, value: u64) {
+        *self.histogram() += value;
+    }
+
+    /// How many values it has.
+    pub fn count(&self) -> u64 {
+        self.0.as_ref().map_or(0, |histogram| histogram.len())
+    }
+
+    /// The value that this share of all values is at or below.
+    pub fn quantile(&self, share: f64) -> u64 {
+        self.0
+            .as_ref()
+            .map_or(0, |histogram| histogram.value_at_quantile(share))
     }
 }
 
@@ -72,7 +102,7 @@ impl From<Vec<(u64, u64)>> for Distribution {
         let mut distribution = Self::default();
         for (value, count) in counts {
             distribution
-                .0
+                .histogram()
                 .record_n(value, count)
                 .expect("the histogram grows to fit");
         }
@@ -82,28 +112,30 @@ impl From<Vec<(u64, u64)>> for Distribution {
 
 impl From<Distribution> for Vec<(u64, u64)> {
     fn from(distribution: Distribution) -> Self {
-        distribution
-            .0
+        let Some(histogram) = distribution.0 else {
+            return Vec::new();
+        };
+        histogram
             .iter_recorded()
             .map(|step| (step.value_iterated_to(), step.count_at_value()))
             .collect()
     }
 }
 
-/// Linux's `getrusage` would include the peak of the process that started this one.
+/// The most memory that this process has had. Linux's `getrusage` would include the peak of its parent.
 #[cfg(target_os = "linux")]
 pub(crate) fn peak_memory_bytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.lines().find_map(|line| {
-        line.strip_prefix("VmHWM:")?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    });
-    peak.map_or(0, |kibibytes: u64| kibibytes << 10)
+    for line in status.lines() {
+        if let Some(peak) = line.strip_prefix("VmHWM:") {
+            let kibibytes: u64 = peak.trim_end_matches("kB").trim().parse().unwrap_or(0);
+            return kibibytes << 10;
+        }
+    }
+    0
 }
 
+/// The most memory that this process has had.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn peak_memory_bytes() -> u64 {
     // SAFETY: a `rusage` is plain numbers, and the call only fills it in.
@@ -112,5 +144,6 @@ pub(crate) fn peak_memory_bytes() -> u64 {
         libc::getrusage(libc::RUSAGE_SELF, &mut usage);
         usage
     };
-    usage.ru_maxrss as u64 * if cfg!(target_os = "macos") { 1 } else { 1024 }
+    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+    usage.ru_maxrss as u64 * unit
 }

@@ -1,201 +1,229 @@
-//! The message of the exchange. Inside a process it moves as pointers; between processes, in the wire codec.
+//! The messages of the exchange. Inside a process they move as pointers, and between processes in the wire codec.
+
+use std::io::Write;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tideload_base::{Error, Result};
 use tideload_formats::encode::EncodedGroup;
 use tideload_planner::Wire;
 use tideload_routing::{PartitionKey, Rows, Run};
-use timely::Accountable;
-use timely::communication::Push;
-use timely::dataflow::channels::pushers::exchange::Distributor;
-use timely::dataflow::channels::{ContainerBytes, Message, Stamp};
+use timely::bytes::arc::Bytes;
 
+use crate::gather::size_of_batch;
+use crate::shell::Portable;
 use crate::{abomonated, ipc};
 
-#[derive(Clone)]
+/// The size of a length or an offset on the wire. Timely wants every message to be a multiple of it.
+const WORD: usize = 8;
+
+/// Something of one table for a worker to write.
 pub(crate) struct Item {
     pub table: usize,
-    pub cargo: Cargo,
+    pub contents: Contents,
 }
 
-#[derive(Clone)]
-pub(crate) enum Cargo {
+pub(crate) enum Contents {
     Rows(Rows),
+    /// A row group of one partition that `stitch` has encoded.
     Group(PartitionKey, EncodedGroup),
 }
 
-impl Cargo {
-    pub(crate) fn rows(&self) -> Option<&Rows> {
-        if let Self::Rows(rows) = self {
-            Some(rows)
-        } else {
-            None
+impl Item {
+    /// The memory that it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        match &self.contents {
+            Contents::Rows(rows) => size_of_batch(&rows.batch),
+            Contents::Group(_, group) => group.bytes() as usize,
         }
     }
+}
+
+/// What a parcel says of itself without being opened.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Label {
+    /// The worker that sends it.
+    pub sender: usize,
+    /// The worker that it is for.
+    pub writer: usize,
+    /// The memory that its items take, which the writer gives back as credit.
+    pub bytes: usize,
+    /// When its first rows were routed, by the sender's clock.
+    pub opened_at: Duration,
 }
 
 /// All that one worker has for another just now.
-#[derive(Default)]
-pub struct Parcel {
-    pub(crate) from: usize,
-    pub(crate) to: usize,
-    /// What the receiver gives back as credit.
-    pub(crate) bytes: usize,
-    content: Option<Content>,
+pub(crate) struct Parcel {
+    pub label: Label,
+    body: Body,
 }
 
-enum Content {
+enum Body {
     Items(Vec<Item>),
-    /// The items, then a [`Manifest`], then where that starts. A multiple of 8 bytes, as timely needs.
+    /// The items in the wire codec, then an [`Index`], then a word that says where the index starts.
     Packed(Vec<u8>),
-    Received(timely::bytes::arc::Bytes),
+    /// The same, as it lies in the buffer of a socket.
+    Received(Bytes),
 }
 
 #[derive(Serialize, Deserialize)]
-struct Manifest {
-    from: usize,
-    bytes: usize,
+struct Index {
+    label: Label,
     wire: Wire,
-    /// The table, the runs if the item is rows, and where it ends.
-    items: Vec<(usize, Option<Vec<Run>>, usize)>,
+    items: Vec<PackedItem>,
 }
 
-impl Manifest {
-    fn of(packed: &[u8]) -> Result<Self> {
-        let start = packed
-            .last_chunk()
-            .map_or(0, |start| u64::from_le_bytes(*start)) as usize;
-        bincode::deserialize(packed.get(start..).unwrap_or_default()).map_err(Error::internal)
+#[derive(Serialize, Deserialize)]
+struct PackedItem {
+    table: usize,
+    /// `None` for a row group.
+    runs: Option<Vec<Run>>,
+    /// Where its bytes end.
+    end: usize,
+}
+
+/// Reads the index of a packed parcel, or only the first field of that.
+fn read_index<T: serde::de::DeserializeOwned>(packed: &[u8]) -> Result<T> {
+    let start = packed
+        .last_chunk()
+        .map_or(0, |word| u64::from_le_bytes(*word)) as usize;
+    bincode::deserialize(packed.get(start..).unwrap_or_default()).map_err(Error::internal)
+}
+
+fn unpack(packed: &[u8]) -> Result<Vec<Item>> {
+    let index: Index = read_index(packed)?;
+    let mut items = Vec::new();
+    let mut start = 0;
+    for item in index.items {
+        let bytes = &packed[start..item.end];
+        start = item.end;
+        let contents = match item.runs {
+            Some(runs) if index.wire == Wire::Abomonation => Contents::Rows(Rows {
+                batch: abomonated::decode(bytes)?,
+                runs,
+            }),
+            Some(runs) => Contents::Rows(Rows {
+                batch: ipc::decode(bytes)?,
+                runs,
+            }),
+            None => {
+                let (key, group) = bincode::deserialize(bytes).map_err(Error::internal)?;
+                Contents::Group(key, group)
+            }
+        };
+        items.push(Item {
+            table: item.table,
+            contents,
+        });
     }
+    Ok(items)
 }
 
 impl Parcel {
-    pub(crate) fn new(from: usize, to: usize, bytes: usize, items: Vec<Item>) -> Self {
+    /// A parcel for a worker of this process.
+    pub(crate) fn local(label: Label, items: Vec<Item>) -> Self {
         Self {
-            from,
-            to,
-            bytes,
-            content: Some(Content::Items(items)),
+            label,
+            body: Body::Items(items),
         }
     }
 
-    /// Makes it ready for another process, and returns its size on the wire.
-    pub(crate) fn pack(&mut self, wire: Wire) -> Result<usize> {
-        let mut packed = Vec::with_capacity(self.bytes + self.bytes / 8 + 4096);
-        let mut manifest = Manifest {
-            from: self.from,
-            bytes: self.bytes,
+    /// A parcel for a worker of another process.
+    pub(crate) fn packed(label: Label, items: Vec<Item>, wire: Wire) -> Result<Self> {
+        let mut packed = Vec::with_capacity(label.bytes + label.bytes / 8 + 4096);
+        let mut index = Index {
+            label,
             wire,
             items: Vec::new(),
         };
-        for Item { table, cargo } in self.open()? {
-            match (&cargo, wire) {
-                (Cargo::Rows(rows), Wire::Abomonation) => {
-                    abomonated::encode(&rows.batch, &mut packed)?
+        for item in items {
+            let runs = match item.contents {
+                Contents::Rows(rows) if wire == Wire::Abomonation => {
+                    abomonated::encode(&rows.batch, &mut packed)?;
+                    Some(rows.runs)
                 }
-                (Cargo::Rows(rows), _) => {
-                    ipc::encode(&rows.batch, wire == Wire::ArrowLz4, &mut packed)?
+                Contents::Rows(rows) => {
+                    ipc::encode(&rows.batch, wire == Wire::ArrowLz4, &mut packed)?;
+                    Some(rows.runs)
                 }
-                (Cargo::Group(key, group), _) => {
-                    bincode::serialize_into(&mut packed, &(key, group)).map_err(Error::internal)?
+                Contents::Group(key, group) => {
+                    bincode::serialize_into(&mut packed, &(key, group)).map_err(Error::internal)?;
+                    None
                 }
-            }
-            manifest.items.push((
-                table,
-                cargo.rows().map(|rows| rows.runs.clone()),
-                packed.len(),
-            ));
-        }
-        let start = packed.len() as u64;
-        bincode::serialize_into(&mut packed, &manifest).map_err(Error::internal)?;
-        packed.resize(packed.len().next_multiple_of(8), 0);
-        packed.extend(start.to_le_bytes());
-        self.content = Some(Content::Packed(packed));
-        Ok(self.length_in_bytes())
-    }
-
-    pub(crate) fn open(&mut self) -> Result<Vec<Item>> {
-        let packed = match self.content.take() {
-            Some(Content::Items(items)) => return Ok(items),
-            Some(Content::Received(packed)) => packed,
-            _ => {
-                return Err(Error::internal(
-                    "a parcel was opened twice, or before it was sent",
-                ));
-            }
-        };
-        let (Manifest { wire, items, .. }, mut start) = (Manifest::of(&packed)?, 0);
-        let unpack = |(table, runs, end)| {
-            let bytes = &packed[std::mem::replace(&mut start, end)..end];
-            let cargo = match (runs, wire) {
-                (Some(runs), Wire::Abomonation) => Cargo::Rows(Rows {
-                    batch: abomonated::decode(bytes)?,
-                    runs,
-                }),
-                (Some(runs), _) => Cargo::Rows(Rows {
-                    batch: ipc::decode(bytes)?,
-                    runs,
-                }),
-                (None, _) => bincode::deserialize(bytes)
-                    .map(|(key, group)| Cargo::Group(key, group))
-                    .map_err(Error::internal)?,
             };
-            Ok(Item { table, cargo })
-        };
-        items.into_iter().map(unpack).collect()
+            index.items.push(PackedItem {
+                table: item.table,
+                runs,
+                end: packed.len(),
+            });
+        }
+        let index_start = packed.len() as u64;
+        bincode::serialize_into(&mut packed, &index).map_err(Error::internal)?;
+        packed.resize(packed.len().next_multiple_of(WORD), 0);
+        packed.extend(index_start.to_le_bytes());
+        Ok(Self {
+            label,
+            body: Body::Packed(packed),
+        })
     }
 
-    fn packed(&self) -> &[u8] {
-        match &self.content {
-            Some(Content::Packed(packed)) => packed,
-            _ => unreachable!("route packs every parcel for another process"),
+    pub(crate) fn open(self) -> Result<Vec<Item>> {
+        match self.body {
+            Body::Items(items) => Ok(items),
+            Body::Packed(packed) => unpack(&packed),
+            Body::Received(packed) => unpack(&packed),
+        }
+    }
+
+    /// Its bytes on the wire. A parcel that stays in its process has none.
+    pub(crate) fn wire_bytes(&self) -> &[u8] {
+        match &self.body {
+            Body::Items(_) => &[],
+            Body::Packed(packed) => packed,
+            Body::Received(packed) => packed,
         }
     }
 }
 
-impl Accountable for Parcel {
-    fn record_count(&self) -> i64 {
-        self.content.is_some().into()
-    }
+/// The parcels that one worker sends to one process at once.
+pub(crate) struct Shipment {
+    /// Timely's index of the thread that it goes to first.
+    pub first_stop: usize,
+    pub parcels: Vec<Parcel>,
 }
 
-impl ContainerBytes for Parcel {
-    fn from_bytes(packed: timely::bytes::arc::Bytes) -> Self {
-        // If it is damaged, opening it says so.
-        let (from, bytes) =
-            Manifest::of(&packed).map_or((0, 0), |manifest| (manifest.from, manifest.bytes));
+/// On the wire, each parcel follows a word with its length.
+impl Portable for Shipment {
+    fn wire_length(&self) -> usize {
+        self.parcels
+            .iter()
+            .map(|parcel| WORD + parcel.wire_bytes().len())
+            .sum()
+    }
+
+    fn write_to(&self, writer: &mut impl Write) -> std::io::Result<()> {
+        for parcel in &self.parcels {
+            writer.write_all(&(parcel.wire_bytes().len() as u64).to_le_bytes())?;
+            writer.write_all(parcel.wire_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn read_from(mut bytes: Bytes) -> Self {
+        let mut parcels = Vec::new();
+        while let Some(word) = bytes.first_chunk() {
+            let length = u64::from_le_bytes(*word) as usize;
+            bytes.extract_to(WORD);
+            let packed = bytes.extract_to(length);
+            let label = read_index(&packed).expect("all processes are one build");
+            parcels.push(Parcel {
+                label,
+                body: Body::Received(packed),
+            });
+        }
         Self {
-            from,
-            to: 0,
-            bytes,
-            content: Some(Content::Received(packed)),
+            first_stop: 0,
+            parcels,
         }
     }
-
-    fn length_in_bytes(&self) -> usize {
-        self.packed().len()
-    }
-
-    fn into_bytes<W: std::io::Write>(&self, writer: &mut W) {
-        writer
-            .write_all(self.packed())
-            .expect("timely reserved the room");
-    }
-}
-
-/// Hands each parcel to the worker that route addressed it to.
-pub(crate) struct ByAddress;
-
-impl Distributor<Parcel> for ByAddress {
-    fn partition<T: Clone, P: Push<Message<T, Parcel>>>(
-        &mut self,
-        parcel: &mut Parcel,
-        stamp: &Stamp<T>,
-        pushers: &mut [P],
-    ) {
-        let pusher = &mut pushers[parcel.to];
-        Message::push_at(&mut std::mem::take(parcel), stamp.clone(), pusher);
-    }
-
-    fn flush<T: Clone, P: Push<Message<T, Parcel>>>(&mut self, _: &Stamp<T>, _: &mut [P]) {}
 }

@@ -1,7 +1,6 @@
 //! What became of the rows of an epoch.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tideload_base::Result;
@@ -10,62 +9,77 @@ use tideload_formats::encode::Slice;
 use tideload_planner::{Position, Table};
 use tideload_routing::exchange::Bounds;
 
-use crate::Measures;
 use crate::checksum::checksum;
+use crate::measures::Measures;
 
 /// A load keeps this many of its rejected rows: the first, in source order.
 pub const MAX_REJECTS: usize = 1000;
 const MAX_NOTES: usize = 50;
 
+/// A bad row.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Reject {
+    /// The number of its input, in source order.
     pub input: usize,
-    /// The line of a text file, or the row of anything else. From 1.
+    /// Its line in a file of text, or else its row. Both count from 1.
     pub line: u64,
+    /// Whether its input is a file of text.
     pub is_text: bool,
+    /// The column that is at fault, if one is.
     pub column: Option<String>,
+    /// Why the row is bad.
     pub reason: String,
-    /// The start of the row.
+    /// The start of the row, as the source has it.
     pub raw: String,
 }
 
+/// The values of one column that were changed in one way.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Changed {
+    /// How many there were.
     pub count: u64,
+    /// One of them, as the source has it.
     pub example: String,
 }
 
-/// A sealed epoch stores it as JSON: a field may be added, and never renamed.
+/// The counts of an epoch, or of several. A seal stores it as JSON, so a field may be added and never renamed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
+    /// The rows that were loaded.
     pub loaded: u64,
+    /// The bad rows.
     pub filtered: u64,
+    /// The rows that a filter left out.
     pub unselected: u64,
+    /// The first bad rows, in source order.
     pub rejects: Vec<Reject>,
-    /// Values of loaded rows that are not as the source had them, by column.
+    /// The values of loaded rows that are not as the source had them, by column.
     pub changes: BTreeMap<String, BTreeMap<Change, Changed>>,
-    /// Each with the first input that it is about.
+    /// What the readers had to say, each with the number of the first input that it is about.
     pub notes: BTreeMap<String, usize>,
+    /// The name of each input that a reject or a note is about, by its number.
+    pub input_names: BTreeMap<usize, String>,
     /// The end of the last split.
     pub end: Position,
+    /// The bytes in memory of all that one worker sent to another.
     pub bytes_between_workers: u64,
+    /// The bytes on the wire of all that one process sent to another.
     pub bytes_between_processes: u64,
+    /// The bytes that had to wait on the disk.
     pub spilled_bytes: u64,
-    /// By worker.
+    /// The rows that each worker encoded.
     pub rows_encoded: BTreeMap<usize, u64>,
-    /// Of the rows that were discarded.
+    /// The checksum of the rows that `sink = discard` dropped.
     pub checksum: u64,
-    /// From a worker's first rows of the epoch until its files are durable, on the slowest worker.
+    /// The time from when the epoch's first split was dealt until its files were durable.
     pub micros: u64,
+    /// Where the time and the memory went.
     pub measures: Measures,
-    /// Of one epoch, without its files.
+    /// The best that any exchange could have done in one epoch. Merging does not add it up.
     pub bounds: Bounds,
+    /// Whether there were too many partitions to work the bounds out.
     pub lacks_bounds: bool,
-    /// Until commit has them: the bytes that one worker read of each partition, by its digest.
-    pub(crate) reads: Vec<(u64, u64)>,
-    #[serde(skip)]
-    pub(crate) opened: Option<Instant>,
 }
 
 impl Tally {
@@ -94,6 +108,26 @@ impl Tally {
         }
     }
 
+    /// Keeps the name of an input, if a reject or a note is about it.
+    pub fn name_input(&mut self, input: usize, name: &str) {
+        let has_reject = self
+            .rejects
+            .binary_search_by_key(&input, |reject| reject.input)
+            .is_ok();
+        if has_reject || self.notes.values().any(|first| *first == input) {
+            self.input_names
+                .entry(input)
+                .or_insert_with(|| name.to_owned());
+        }
+    }
+
+    /// The name of an input that a reject or a note is about.
+    pub fn input_name(&self, input: usize) -> &str {
+        self.input_names
+            .get(&input)
+            .map_or("an earlier file", String::as_str)
+    }
+
     pub(crate) fn add_to_checksum(&mut self, rows: Slice, table: &Table) -> Result<()> {
         self.checksum = self
             .checksum
@@ -101,20 +135,27 @@ impl Tally {
         Ok(())
     }
 
+    /// Adds another's counts to these.
     pub fn merge(&mut self, other: Self) {
         self.loaded += other.loaded;
         self.filtered += other.filtered;
         self.unselected += other.unselected;
         self.add_rejects(other.rejects);
         for (column, changes) in other.changes {
-            changes.into_iter().for_each(|(change, more)| {
-                self.count_change(&column, change, more.count, &more.example)
-            });
+            for (change, changed) in changes {
+                self.count_change(&column, change, changed.count, &changed.example);
+            }
         }
-        other
-            .notes
-            .into_iter()
-            .for_each(|(note, input)| self.note(note, input));
+        for (note, input) in other.notes {
+            self.note(note, input);
+        }
+        if !other.input_names.is_empty() {
+            self.input_names.extend(other.input_names);
+            let mut needed: BTreeSet<usize> =
+                self.rejects.iter().map(|reject| reject.input).collect();
+            needed.extend(self.notes.values());
+            self.input_names.retain(|input, _| needed.contains(input));
+        }
         self.end = self.end.max(other.end);
         self.bytes_between_workers += other.bytes_between_workers;
         self.bytes_between_processes += other.bytes_between_processes;
@@ -123,9 +164,8 @@ impl Tally {
         self.micros = self.micros.max(other.micros);
         self.measures.merge(other.measures);
         self.lacks_bounds |= other.lacks_bounds;
-        other
-            .rows_encoded
-            .into_iter()
-            .for_each(|(worker, rows)| *self.rows_encoded.entry(worker).or_default() += rows);
+        for (worker, rows) in other.rows_encoded {
+            *self.rows_encoded.entry(worker).or_default() += rows;
+        }
     }
 }

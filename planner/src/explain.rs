@@ -1,48 +1,62 @@
 //! EXPLAIN SHAPE PLAN: one operator a line, root first, under Doris's names.
 
-use crate::LoadPlan;
+use crate::{LoadPlan, Mapping, Table};
 
-/// `relation` names the operator that scans, and `query` has the lines of a query that DataFusion runs beneath it.
+/// Returns the lines of a plan. `relation` names the operator that scans. If DataFusion runs a query in its place,
+/// `query` has that query's lines.
 pub fn shape(plan: &LoadPlan, relation: &str, query: &[String]) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, table) in plan.tables.iter().enumerate() {
-        let distribution = match plan.settings.exchange.as_str() {
-            "auto" | "hash" if !table.table.key_fields().is_empty() => {
-                "DistributionSpecExternalTableSinkHashPartitioned"
-            }
-            "auto" | "hash" | "gather" => "DistributionSpecGather",
-            "random" => "DistributionSpecHiveTableSinkUnPartitioned",
-            not_in_doris => not_in_doris,
-        };
-        let kind = table.table.hive.as_ref().map(|_| "Hive").or(table
-            .table
-            .doris
-            .as_ref()
-            .map(|_| "Olap"));
-        lines.push(format!("Physical{}TableSink", kind.unwrap_or("Iceberg")));
-        lines.push(format!("--PhysicalDistribute[{distribution}]"));
+        lines.push(format!("Physical{}TableSink", kind_of(&table.table)));
+        lines.push(format!(
+            "--PhysicalDistribute[{}]",
+            distribution(&plan.settings.exchange, &table.table)
+        ));
         for source in plan.sources.iter().filter(|source| source.table == index) {
-            let filter = |filter: &Option<crate::expr::Expression>| {
-                filter
-                    .as_ref()
-                    .map(|filter| format!("filter({})", filter.sql()))
-            };
-            let scan = query.is_empty().then(|| relation.to_owned());
-            let chain = [
-                filter(&source.mapping.filter),
-                Some("PhysicalProject".into()),
-                filter(&source.mapping.preceding_filter),
-                scan,
-            ];
-            lines.extend(
-                chain
-                    .into_iter()
-                    .flatten()
-                    .enumerate()
-                    .map(|(depth, operator)| "--".repeat(depth + 2) + &operator),
-            );
-            lines.extend(query.iter().map(|line| format!("------{line}")));
+            let mut operators = operators_of(&source.mapping);
+            if query.is_empty() {
+                operators.push(relation.to_owned());
+            }
+            for (depth, operator) in operators.iter().enumerate() {
+                lines.push("--".repeat(depth + 2) + operator);
+            }
+            for line in query {
+                lines.push(format!("------{line}"));
+            }
         }
     }
     lines
+}
+
+fn kind_of(table: &Table) -> &'static str {
+    if table.hive.is_some() {
+        "Hive"
+    } else if table.doris.is_some() {
+        "Olap"
+    } else {
+        "Iceberg"
+    }
+}
+
+fn distribution<'a>(exchange: &'a str, table: &Table) -> &'a str {
+    match exchange {
+        "auto" | "hash" if !table.key_fields().is_empty() => {
+            "DistributionSpecExternalTableSinkHashPartitioned"
+        }
+        "auto" | "hash" | "gather" => "DistributionSpecGather",
+        "random" => "DistributionSpecHiveTableSinkUnPartitioned",
+        not_in_doris => not_in_doris,
+    }
+}
+
+fn operators_of(mapping: &Mapping) -> Vec<String> {
+    let mut operators = Vec::new();
+    if let Some(filter) = &mapping.filter {
+        operators.push(format!("filter({})", filter.sql()));
+    }
+    operators.push("PhysicalProject".to_owned());
+    if let Some(filter) = &mapping.preceding_filter {
+        operators.push(format!("filter({})", filter.sql()));
+    }
+    operators
 }

@@ -4,23 +4,27 @@
 pub mod ast;
 pub mod bind;
 mod directory;
-mod exchange;
 mod explain;
 pub mod expr;
+mod input;
+mod obstacles;
 mod parse;
 mod plan;
 mod query;
 mod settings;
 mod syntax;
 mod table;
+mod written;
 
 pub use directory::NAMED_PARTITION_DIRECTORY;
 pub use explain::shape;
+pub use input::{Dealing, FirstInputs, Input, InputKind, InputSpec, Position, Scan, Split};
 pub use parse::{check_label, parse_script, parse_text};
-pub use plan::*;
+pub use plan::{ExistingFile, Feed, LoadPlan, Mapping, SourcePlan, Step, TablePlan};
 pub use query::{Listing, Query, Relation, SimpleSelect};
 pub use settings::{Priority, Setter, Settings, Wire, WriteMode, parse_size};
 pub use syntax::{
     MAX_SCRIPT_BYTES, Qualifier, is_complete, parse_table_name, parse_type, quote_name, quote_text,
 };
 pub use table::*;
+pub use written::{Written, WrittenFile, WrittenManifest};

@@ -12,7 +12,7 @@ use tideload_planner::{Setter, Settings};
 
 use super::results::Format;
 use super::terminal::Terminal;
-use crate::cluster::{Cluster, WorkerFlags, usage};
+use crate::cluster::{Cluster, Runner, WorkerFlags, usage};
 use crate::context::{Engine, Interruption};
 use crate::job::{Listener, ReportFile};
 use crate::session::{Session, guarded};

@@ -10,7 +10,7 @@ use tideload_planner::parse_script;
 use super::launch::{Common, Console};
 use super::script::{Sources, Text};
 use super::terminal::Terminal;
-use crate::cluster::{Assignment, Cluster};
+use crate::cluster::{Assignment, Runner};
 use crate::context::Interruption;
 use crate::server::log_statement;
 use crate::session::Session;
@@ -103,7 +103,7 @@ pub(super) fn run_statement(
 /// Ends this process soon after the cluster breaks.
 ///
 /// A statement that waits on a store would not notice, and a load survives being cut off anywhere.
-fn exit_when_broken(cluster: Arc<Cluster>) {
+fn exit_when_broken(cluster: Arc<dyn Runner>) {
     std::thread::spawn(move || {
         if let Err(error) = cluster.ended() {
             drop(cluster);

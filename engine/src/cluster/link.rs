@@ -1,85 +1,119 @@
-//! The control connection between process 0 and another process. Threads of its own serve it, so that a busy worker
-//! delays no heartbeat, and a frozen peer blocks no sender.
+//! The control connection between process 0 and another process. It carries plans and heartbeats, and nothing of a
+//! running job. Threads of its own serve it, so that a busy worker delays no heartbeat, and a frozen peer blocks no
+//! sender.
 
+use std::convert::Infallible;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use serde::{Deserialize, Serialize};
 use tideload_base::Error;
-use tideload_operators::{Notice, Progress};
 use tideload_planner::LoadPlan;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
-pub(super) type JobId = u64;
-
 #[derive(Serialize, Deserialize)]
 pub(super) enum Frame {
-    Run(JobId, Arc<LoadPlan>),
-    Notice(JobId, Notice),
-    /// From process 0: do you see this file? And the answer.
+    /// From process 0: run this plan.
+    Run(Arc<LoadPlan>),
+    /// From process 0: one of the jobs is over, so the others can have its memory.
+    JobEnded,
+    /// From process 0: do you see the file at this path?
     Probe(String),
-    Seen(String, bool),
-    /// Process 0 is done with the job.
-    Forget(JobId),
-    Heartbeat(Vec<(JobId, Progress)>),
+    /// The answer to a probe.
+    Probed {
+        path: String,
+        is_seen: bool,
+    },
+    Heartbeat,
     /// To process 0: a worker here has failed beyond repair.
     Broken(Error),
     /// From process 0: end as it does.
     Exit(Option<Error>),
 }
 
+/// A frame as it is sent: its length, and then its JSON.
+#[derive(Clone)]
+pub(super) struct Encoded(Arc<[u8]>);
+
 impl Frame {
-    /// Encoded once, however many processes get it.
-    pub(super) fn encode(&self) -> Arc<[u8]> {
+    /// A frame is encoded once, however many processes get it.
+    pub(super) fn encode(&self) -> Encoded {
         let json = serde_json::to_vec(self).expect("a frame is plain data");
-        [&(json.len() as u64).to_le_bytes()[..], &json]
-            .concat()
-            .into()
+        let length = (json.len() as u64).to_le_bytes();
+        Encoded([&length[..], &json].concat().into())
     }
 }
 
-/// Sends until it is given an empty frame, or the connection fails.
-pub(super) fn send_all(
-    mut stream: TcpStream,
-    frames: Receiver<Arc<[u8]>>,
-    heartbeat: impl Fn() -> Frame,
-) -> io::Result<()> {
-    let mut due = Instant::now();
+pub(super) enum Outgoing {
+    Frame(Encoded),
+    Close,
+}
+
+/// The way to another process.
+pub(super) struct Link(Sender<Outgoing>);
+
+impl Link {
+    /// Also returns the queue that [`send_all`] takes.
+    pub(super) fn new() -> (Self, Receiver<Outgoing>) {
+        let (sender, queue) = crossbeam_channel::unbounded();
+        (Self(sender), queue)
+    }
+
+    pub(super) fn send(&self, frame: &Encoded) {
+        self.push(Outgoing::Frame(frame.clone()));
+    }
+
+    /// Closes our half of the connection, after the frames that are waiting.
+    pub(super) fn close(&self) {
+        self.push(Outgoing::Close);
+    }
+
+    fn push(&self, outgoing: Outgoing) {
+        // The thread that receives from the process reports its loss.
+        if self.0.send(outgoing).is_err() {
+            tracing::debug!("a frame is for a process that is gone");
+        }
+    }
+}
+
+/// Sends until the link is closed, or the connection fails.
+pub(super) fn send_all(mut stream: TcpStream, queue: Receiver<Outgoing>) -> io::Result<()> {
     stream.set_write_timeout(Some(2 * SILENCE_LIMIT))?;
+    let heartbeat = Frame::Heartbeat.encode();
     loop {
-        if Instant::now() >= due {
-            stream.write_all(&heartbeat().encode())?;
-            due = Instant::now() + HEARTBEAT;
-        }
-        match frames.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok(frame) if !frame.is_empty() => stream.write_all(&frame)?,
-            Err(RecvTimeoutError::Timeout) => {}
-            _ => return stream.shutdown(Shutdown::Write),
+        match queue.recv_timeout(HEARTBEAT) {
+            Ok(Outgoing::Frame(frame)) => stream.write_all(&frame.0)?,
+            Err(RecvTimeoutError::Timeout) => stream.write_all(&heartbeat.0)?,
+            Ok(Outgoing::Close) | Err(RecvTimeoutError::Disconnected) => {
+                return stream.shutdown(Shutdown::Write);
+            }
         }
     }
 }
 
-/// Receives until the peer is gone, and says how it went.
-pub(super) fn receive_all(stream: TcpStream, mut handle: impl FnMut(Frame)) -> String {
-    let mut receive = || -> io::Result<std::convert::Infallible> {
-        stream.set_read_timeout(Some(SILENCE_LIMIT))?;
-        let mut reader = BufReader::new(&stream);
-        loop {
-            let (mut length, mut json) = ([0; 8], Vec::new());
-            reader.read_exact(&mut length)?;
-            reader
-                .by_ref()
-                .take(u64::from_le_bytes(length))
-                .read_to_end(&mut json)?;
-            handle(serde_json::from_slice(&json)?);
-        }
-    };
-    let Err(error) = receive();
+fn receive_frames(stream: &TcpStream, mut handle: impl FnMut(Frame)) -> io::Result<Infallible> {
+    stream.set_read_timeout(Some(SILENCE_LIMIT))?;
+    let mut reader = BufReader::new(stream);
+    loop {
+        let mut length = [0; 8];
+        reader.read_exact(&mut length)?;
+        let mut json = Vec::new();
+        reader
+            .by_ref()
+            .take(u64::from_le_bytes(length))
+            .read_to_end(&mut json)?;
+        handle(serde_json::from_slice(&json)?);
+    }
+}
+
+/// Receives until the peer is gone. Returns the end of a sentence that says how it went.
+pub(super) fn receive_all(stream: TcpStream, handle: impl FnMut(Frame)) -> String {
+    let Err(error) = receive_frames(&stream, handle);
     match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
             format!(

@@ -5,57 +5,59 @@ use std::fs;
 
 use tideload_base::{Error, ErrorKind, Result};
 use tideload_catalog::StoredTable;
+use tideload_stores::local_path;
 
-use super::Cluster;
 use super::link::Frame;
+use super::process::Process;
 
-impl Cluster {
-    pub(crate) fn check_shared(&self, tables: &[StoredTable]) -> Result<()> {
-        let (shared, others) = (&self.shared, self.shared.links.len());
-        let local = tables
-            .iter()
-            .filter(|table| others > 0 && !tideload_stores::is_remote(table.location()));
-        for directory in local.map(|table| {
-            table
-                .location()
-                .trim_start_matches("file:")
-                .replacen("///", "/", 1)
-        }) {
-            let probe = fs::create_dir_all(&directory).and_then(|()| {
+pub(super) fn check_shared(process: &Process, tables: &[StoredTable]) -> Result<()> {
+    if process.links.is_empty() {
+        return Ok(());
+    }
+    for table in tables {
+        let Some(directory) = local_path(table.location()) else {
+            continue;
+        };
+        let shown = directory.display();
+        let probe = fs::create_dir_all(directory)
+            .and_then(|()| {
                 tempfile::Builder::new()
                     .prefix(".probe-")
                     .rand_bytes(20)
-                    .tempfile_in(&directory)
-            });
-            let probe = probe.map_err(|error| {
+                    .tempfile_in(directory)
+            })
+            .map_err(|error| {
                 Error::new(
                     ErrorKind::Storage,
-                    format_args!("cannot write in {directory}: {error}"),
+                    format_args!("cannot write in {shown}: {error}"),
                 )
             })?;
-            let path = probe.path().display().to_string();
-            shared
-                .state()
-                .probes
-                .insert(path.clone(), Default::default());
-            shared
-                .links
-                .values()
-                .for_each(|link| _ = link.send(Frame::Probe(path.clone()).encode()));
-            let state = shared.changed.wait_while(shared.state(), |state| {
-                state.end.is_none() && state.probes[&path].len() < others
-            });
-            let mut state = state.unwrap_or_else(|poisoned| poisoned.into_inner());
-            let answers = state.probes.remove(&path).unwrap_or_default();
-            state.end.clone().transpose()?;
-            if let Some((process, _)) = answers.into_iter().find(|(_, is_seen)| !is_seen) {
-                return Err(Error::statement(format_args!(
-                    "{} does not see the same {directory} as process 0: give the table a location on a shared file system at \
-                     one path, or on S3 or HDFS. Only process 0 needs the warehouse itself",
-                    shared.shape.name(process)
-                )));
-            }
+        if let Some(blind) = first_blind(process, probe.path().display().to_string())? {
+            return Err(Error::statement(format_args!(
+                "{} does not see the same {shown} as process 0: give the table a location on a shared file system at \
+                 one path, or on S3 or HDFS. Only process 0 needs the warehouse itself",
+                process.shape.name(blind)
+            )));
         }
-        Ok(())
     }
+    Ok(())
+}
+
+/// Asks every other process whether it sees a file, and returns the first that does not.
+fn first_blind(process: &Process, path: String) -> Result<Option<usize>> {
+    process
+        .state()
+        .probes
+        .insert(path.clone(), Default::default());
+    process.broadcast(&Frame::Probe(path.clone()));
+    let mut state = process
+        .wait_for(|state| state.end.is_some() || state.probes[&path].len() == process.links.len());
+    let answers = state.probes.remove(&path).unwrap_or_default();
+    if let Some(end) = &state.end {
+        end.clone()?;
+    }
+    Ok(answers
+        .into_iter()
+        .find(|(_, is_seen)| !is_seen)
+        .map(|(other, _)| other))
 }

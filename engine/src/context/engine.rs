@@ -4,18 +4,18 @@ use std::sync::{Arc, Mutex};
 
 use tideload_catalog::Warehouse;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Runner};
 
 /// What all the statements of a process share.
 pub(crate) struct Engine {
     /// The warehouse, which holds the internal catalog and the record of loads.
     pub warehouse: Warehouse,
-    cluster: Mutex<Arc<Cluster>>,
+    cluster: Mutex<Arc<dyn Runner>>,
 }
 
 impl Engine {
     /// Joins an open warehouse to the workers that will load into it.
-    pub(crate) fn new(warehouse: Warehouse, cluster: Arc<Cluster>) -> Arc<Self> {
+    pub(crate) fn new(warehouse: Warehouse, cluster: Arc<dyn Runner>) -> Arc<Self> {
         Arc::new(Self {
             warehouse,
             cluster: Mutex::new(cluster),
@@ -23,7 +23,7 @@ impl Engine {
     }
 
     /// Returns the current cluster. A broken cluster stays until the server has formed another.
-    pub(crate) fn cluster(&self) -> Arc<Cluster> {
+    pub(crate) fn cluster(&self) -> Arc<dyn Runner> {
         self.cluster.lock().expect("no holder panics").clone()
     }
 

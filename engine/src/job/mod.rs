@@ -1,37 +1,33 @@
 //! One load or insert, from claiming its label to publishing its files.
+//!
+//! `request` looks up a statement's names, `prepare` lists its sources and makes its plan, `run` takes it to its end,
+//! and `report` says what came of it.
 
-mod epochs;
-mod insert;
 mod listener;
-mod load;
-mod measures;
-mod optimize;
-mod outcome;
-mod publish;
+mod prepare;
 mod queued;
 mod report;
 mod request;
 mod run;
-mod supplied;
-mod watch;
 
 use std::time::{Duration, Instant};
 
 use tideload_base::{Error, ErrorKind, Result};
-use tideload_catalog::{Claim, Details, LoadRecord, State};
+use tideload_catalog::{Claim, LoadRecord, State};
 use tideload_planner::shape;
 
-pub(crate) use self::epochs::discard_sealed;
 pub(crate) use self::listener::{Listener, Status, with_notes};
-pub(crate) use self::measures::analysis;
-pub use self::measures::{Measures, Spread, WorkerMeasures};
-pub(crate) use self::outcome::read_rejects;
+use self::prepare::{Draft, Feed};
 pub(crate) use self::queued::{run_queued, submit};
-pub(crate) use self::report::ReportFile;
-pub use self::report::{Epochs, Exchange, Failure, Report, Rows};
+pub use self::report::{Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures};
+pub(crate) use self::report::{ReportFile, analysis};
 pub(crate) use self::request::{Request, digest_of};
-use self::run::{Run, announce};
+use self::run::Claimed;
+pub(crate) use self::run::{discard_sealed, read_rejects};
 use crate::context::Context;
+
+/// How often a statement looks whether the job that has its label has ended.
+const WAITING_TICK: Duration = Duration::from_millis(100);
 
 /// Runs a request to its end, or ends as the job that already has its label does.
 pub(crate) fn execute(
@@ -39,26 +35,38 @@ pub(crate) fn execute(
     context: &Context,
     listener: &mut dyn Listener,
 ) -> Result<Report> {
-    let (warehouse, began) = (&context.engine.warehouse, Instant::now());
+    let began = Instant::now();
+    let warehouse = &context.engine.warehouse;
     warehouse.check_at_home()?;
-    let (details, database) = (request.details(context)?, request.database.to_string());
+    let details = request.details(context)?;
+    let database = request.database.to_string();
     request.check_publishing()?;
-    let _loading = context.interruption.guard();
+    let _catches_signals = context.interruption.guard();
     let mut has_waited = false;
     loop {
         match warehouse.claim(&request.label_in(&database), &details)? {
             Claim::Won(lease) => {
-                return Run::new(request.clone(), context, listener, lease, began).finish();
+                let request = request.clone();
+                let job = Claimed {
+                    request,
+                    context,
+                    listener,
+                    lease,
+                    began,
+                    waited: Duration::ZERO,
+                };
+                return run::finish(job, &[]);
             }
             Claim::Held(first) if first.state == State::Finished => {
                 return replay(request, context, &first, listener);
             }
             Claim::Held(running) => {
-                if !std::mem::replace(&mut has_waited, true) {
+                if !has_waited {
                     listener.note(&format!(
                         "{} is running as job {}: waiting for it",
                         request.label, running.id
                     ));
+                    has_waited = true;
                 }
                 wait_for(&running, request, context, began)?;
             }
@@ -66,7 +74,7 @@ pub(crate) fn execute(
     }
 }
 
-/// Returns when the job is not running, and fails as it does.
+/// Returns when the job is no longer running. Fails if it failed for good.
 fn wait_for(
     running: &LoadRecord,
     request: &Request,
@@ -74,42 +82,40 @@ fn wait_for(
     began: Instant,
 ) -> Result<()> {
     loop {
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(WAITING_TICK);
         context.interruption.check()?;
         if began.elapsed().as_secs() >= request.settings.timeout {
-            return Err(Error::new(
-                ErrorKind::Timeout,
-                format_args!("job {} is still running after the timeout", running.id),
-            ));
+            let message = format!("job {} is still running after the timeout", running.id);
+            return Err(Error::new(ErrorKind::Timeout, message));
         }
-        match context.engine.warehouse.load(running.id)? {
-            Some(job) if job.state == State::Loading => {}
-            // Its error is that of an attempt, and the server will make another.
-            Some(job) if job.state == State::Pending => return Ok(()),
-            Some(LoadRecord {
-                details: Details {
-                    error: Some(error), ..
-                },
-                ..
-            }) if !error.is_retryable() => {
-                return Err(error.at(format_args!("load {} was cancelled", request.label)));
-            }
-            _ => return Ok(()),
+        let Some(job) = context.engine.warehouse.load(running.id)? else {
+            return Ok(());
+        };
+        if job.state == State::Loading {
+            continue;
         }
+        // The error of a pending job is that of an attempt, and the server will make another.
+        if job.state != State::Pending
+            && let Some(error) = job.details.error
+            && !error.is_retryable()
+        {
+            return Err(error.at(format_args!("load {} was cancelled", request.label)));
+        }
+        return Ok(());
     }
 }
 
+/// Gives the report of the job that has loaded this label, and warns if its sources have changed since.
 fn replay(
     request: &Request,
     context: &Context,
     first: &LoadRecord,
     listener: &mut dyn Listener,
 ) -> Result<Report> {
-    let sources = request
-        .prepare(context, &mut Vec::new())
-        .map(|prepared| prepared.sources);
-    if sources.as_ref() != Ok(&first.details.sources) {
-        let how = if sources.is_ok() {
+    let digest =
+        Draft::new(request, context, &mut Vec::new()).and_then(|draft| draft.sources.digest());
+    if digest.as_ref() != Ok(&first.details.sources) {
+        let how = if digest.is_ok() {
             "have changed"
         } else {
             "have changed, or are gone,"
@@ -119,29 +125,25 @@ fn replay(
             first.id
         ));
     }
-    let report = serde_json::from_value(first.details.report.clone()).map_err(Error::internal)?;
-    announce(
-        Report {
-            replayed: true,
-            ..report
-        },
-        listener,
-    )
+    let mut report: Report =
+        serde_json::from_value(first.details.report.clone()).map_err(Error::internal)?;
+    report.replayed = true;
+    listener.report(&report)?;
+    Ok(report)
 }
 
-/// EXPLAIN SHAPE PLAN.
+/// The lines of EXPLAIN SHAPE PLAN.
 pub(crate) fn explain(
     request: &Request,
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Vec<String>> {
-    let prepared = request.prepare(context, notes)?;
-    Ok(shape(
-        &prepared.plan,
-        prepared.relation,
-        &prepared
-            .query
-            .map(|query| query.lines())
-            .unwrap_or_default(),
-    ))
+    let draft = Draft::new(request, context, notes)?;
+    let relation = draft.sources.relation;
+    let prepared = draft.complete(&[], Default::default(), context)?;
+    let query = match &prepared.feed {
+        Feed::Query(query) => query.lines(),
+        _ => Vec::new(),
+    };
+    Ok(shape(&prepared.plan, relation, &query))
 }

@@ -1,18 +1,20 @@
-//! A job of the server: entered in the queue by one session, and run later by another.
+//! A job of the server: entered in the queue by one connection, and run later by another thread.
 
 use std::time::{Duration, Instant};
 
 use tideload_base::{ErrorKind, Result};
-use tideload_catalog::{Details, LoadRecord, Submission};
+use tideload_catalog::{LoadRecord, Submission};
 use tideload_stores::Stores;
 
-use super::request::{Request, Rows};
-use super::run::Run;
-use super::{Listener, Report, load};
+use super::listener::Listener;
+use super::prepare::bind_clause;
+use super::report::Report;
+use super::request::{Request, RowSource};
+use super::run::{self, Claimed};
 use crate::context::Context;
 
-/// Refuses at once what can be seen to be wrong without asking a store. Returns the job that has the label, and
-/// whether it is new.
+/// Enters a job in the queue, after refusing what can be seen to be wrong without asking a store. Returns the job
+/// that has the label, and whether that is new.
 pub(crate) fn submit(
     request: &Request,
     mut submission: Submission,
@@ -20,16 +22,16 @@ pub(crate) fn submit(
 ) -> Result<(LoadRecord, bool)> {
     request.check_publishing()?;
     context.engine.cluster().check_settings(&request.settings)?;
-    if let Rows::Files(sources, store) = &request.rows {
+    if let RowSource::Files { clauses, store } = &request.rows {
         let stores = Stores::new(store.clone());
-        for (table, source) in sources {
-            load::bind(
-                source,
-                &request.tables[*table].definition,
+        for clause in clauses {
+            bind_clause(
+                &clause.infile,
+                &request.tables[clause.table].definition,
                 request.clock,
                 &mut Vec::new(),
             )?;
-            for path in &source.patterns {
+            for path in &clause.infile.patterns {
                 stores.patterns(path)?;
                 if !path.starts_with('/') && !path.contains("://") {
                     submission.directory = std::env::current_dir().ok();
@@ -37,25 +39,22 @@ pub(crate) fn submit(
             }
         }
     }
-    let details = Details {
-        submission: Some(submission),
-        ..request.details(context)?
-    };
-    let (database, most) = (
-        request.database.to_string(),
-        request.settings.desired_max_waiting_jobs,
-    );
+    let mut details = request.details(context)?;
+    details.submission = Some(submission);
+    let database = request.database.to_string();
+    let most_waiting = request.settings.desired_max_waiting_jobs;
     context
         .engine
         .warehouse
-        .submit(&request.label_in(&database), &details, most)
+        .submit(&request.label_in(&database), &details, most_waiting)
 }
 
-/// One attempt. After an error of a kind in `requeued_by` the job waits again. Returns `None` if it was cancelled first.
+/// Makes one attempt at a queued job. After an error of a kind in `requeued_by`, the job waits again. Returns `None`
+/// if the job was cancelled first.
 pub(crate) fn run_queued(
     job: &LoadRecord,
     request: Request,
-    requeued_by: &'static [ErrorKind],
+    requeued_by: &[ErrorKind],
     context: &Context,
     listener: &mut dyn Listener,
 ) -> Result<Option<Report>> {
@@ -66,14 +65,15 @@ pub(crate) fn run_queued(
     else {
         return Ok(None);
     };
-    let waited = Duration::from_millis(
-        (chrono::Utc::now().timestamp_millis() - job.details.created).max(0) as u64,
-    );
-    Run {
+    let waited_millis = chrono::Utc::now().timestamp_millis() - job.details.created;
+    let waited = Duration::from_millis(waited_millis.max(0) as u64);
+    let job = Claimed {
+        request,
+        context,
+        listener,
+        lease,
+        began: Instant::now(),
         waited,
-        requeued_by,
-        ..Run::new(request, context, listener, lease, Instant::now())
-    }
-    .finish()
-    .map(Some)
+    };
+    run::finish(job, requeued_by).map(Some)
 }

@@ -9,7 +9,7 @@ use tideload_planner::{parse_table_name, parse_type};
 use tideload_stores::{STORE_PROPERTIES, Stores, is_remote, take_store_properties};
 
 use super::file_set::{FileSet, Files, ScanFile};
-use super::listing::list_files;
+use super::listing::FileListing;
 use super::relation::Resolved;
 use crate::context::Context;
 
@@ -103,7 +103,10 @@ fn file_set(
     arguments.refuse_rest(&format!("an argument of {function}()"), &known)?;
 
     let globs = std::slice::from_ref(&path);
-    let (specs, files) = list_files(&stores, globs, &options, &path_keys, context.zone(), notes)?;
+    let mut listing =
+        FileListing::start(&stores, globs, options, &path_keys, context.zone(), notes)?;
+    let files = listing.take_files(usize::MAX, notes)?;
+    let specs = listing.specs;
     let is_declared = declared.is_some();
     let columns = match declared {
         Some(columns) => columns,

@@ -1,74 +1,108 @@
 //! Lists the files that globs match, and works out how each is read.
 
+use std::iter::Peekable;
+
 use tideload_base::paths::path_values;
-use tideload_base::{Error, FileVersion, Result};
+use tideload_base::{Error, Result};
 use tideload_formats::ReadSpec;
 use tideload_formats::convert::Zone;
 use tideload_formats::table::Entry;
 use tideload_planner::bind::FormatOptions;
-use tideload_stores::Stores;
+use tideload_stores::{FileStream, Stores, merge_sorted};
 
 use super::file_set::ScanFile;
 
-/// Returns the different ways in which the matching files are read, and the files themselves in
-/// order of location. It fails if no glob matches anything.
-pub(crate) fn list_files(
-    stores: &Stores,
-    globs: &[String],
-    options: &FormatOptions,
-    path_keys: &[String],
+/// Finds each file that any of some globs matches once, in order of location, as it is asked for.
+pub(crate) struct FileListing {
+    files: Peekable<FileStream>,
+    options: FormatOptions,
+    path_keys: Vec<String>,
     zone: Zone,
-    notes: &mut Vec<String>,
-) -> Result<(Vec<ReadSpec>, Vec<ScanFile>)> {
-    let mut specs: Vec<ReadSpec> = Vec::new();
-    let mut files = Vec::new();
-    for file in matching_files(stores, globs, notes)? {
+    /// The different ways in which the files so far are read.
+    pub specs: Vec<ReadSpec>,
+}
+
+impl FileListing {
+    /// Fails if no glob matches anything.
+    pub(crate) fn start(
+        stores: &Stores,
+        globs: &[String],
+        options: FormatOptions,
+        path_keys: &[String],
+        zone: Zone,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
+        let mut streams: Vec<FileStream> = Vec::new();
+        let mut unmatched = Vec::new();
+        for glob in globs {
+            let mut files = stores.walk(glob)?;
+            match files.next().transpose()? {
+                Some(first) => streams.push(Box::new(std::iter::once(Ok(first)).chain(files))),
+                None => unmatched.push(format!("{glob} matches no file")),
+            }
+        }
+        if streams.is_empty() {
+            return Err(Error::source(format_args!(
+                "No source files found in the specified paths: [{}]",
+                globs.join(", ")
+            )));
+        }
+        notes.append(&mut unmatched);
+        let files = merge_sorted(streams).peekable();
+        Ok(Self {
+            files,
+            options,
+            path_keys: path_keys.to_vec(),
+            zone,
+            specs: Vec::new(),
+        })
+    }
+
+    pub(crate) fn has_more(&mut self) -> bool {
+        self.files.peek().is_some()
+    }
+
+    pub(crate) fn next_file(&mut self, notes: &mut Vec<String>) -> Result<Option<ScanFile>> {
+        let Some(file) = self.files.next().transpose()? else {
+            return Ok(None);
+        };
         let mut spec_notes = Vec::new();
-        let spec = options.spec(&file.location, zone, &mut spec_notes)?;
+        let spec = self
+            .options
+            .spec(&file.location, self.zone, &mut spec_notes)?;
         let is_same =
             |known: &ReadSpec| known.format == spec.format && known.compression == spec.compression;
-        let spec_index = match specs.iter().position(is_same) {
-            Some(index) => index,
-            None => {
-                // Only the first file of a kind gives its notes, so that none is repeated.
-                notes.append(&mut spec_notes);
-                specs.push(spec);
-                specs.len() - 1
-            }
-        };
-        files.push(ScanFile {
-            path_values: path_values(file.name(), path_keys)?,
+        let spec_index = self
+            .specs
+            .iter()
+            .position(is_same)
+            .unwrap_or(self.specs.len());
+        if spec_index == self.specs.len() {
+            // Only the first file of a kind gives its notes, so that none is repeated.
+            notes.append(&mut spec_notes);
+            self.specs.push(spec);
+        }
+        let path_values = path_values(file.name(), &self.path_keys)?;
+        Ok(Some(ScanFile {
+            path_values,
             file,
             spec: spec_index,
             entry: Entry::default(),
-        });
+        }))
     }
-    Ok((specs, files))
-}
 
-/// Returns each file that any of the globs matches once, in order of location.
-fn matching_files(
-    stores: &Stores,
-    globs: &[String],
-    notes: &mut Vec<String>,
-) -> Result<Vec<FileVersion>> {
-    let mut files = Vec::new();
-    let mut unmatched = Vec::new();
-    for glob in globs {
-        let found = stores.glob(glob)?;
-        if found.is_empty() {
-            unmatched.push(format!("{glob} matches no file"));
+    /// The next files, up to `most` of them.
+    pub(crate) fn take_files(
+        &mut self,
+        most: usize,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<ScanFile>> {
+        let mut files = Vec::new();
+        while files.len() < most
+            && let Some(file) = self.next_file(notes)?
+        {
+            files.push(file);
         }
-        files.extend(found);
+        Ok(files)
     }
-    if files.is_empty() {
-        return Err(Error::source(format_args!(
-            "No source files found in the specified paths: [{}]",
-            globs.join(", ")
-        )));
-    }
-    notes.append(&mut unmatched);
-    files.sort_by(|one, other| one.location.cmp(&other.location));
-    files.dedup_by(|one, other| one.location == other.location);
-    Ok(files)
 }

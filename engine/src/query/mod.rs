@@ -32,7 +32,7 @@ use tideload_planner::expr::{Arithmetic, Clock, Conversions, query_error, sessio
 use tideload_stores::runtime;
 
 pub(crate) use self::file_set::{FileSet, ScanFile};
-pub(crate) use self::listing::list_files;
+pub(crate) use self::listing::FileListing;
 use self::provider::Provider;
 pub(crate) use self::relation::Resolved;
 use crate::context::Interruption;

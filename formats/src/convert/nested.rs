@@ -12,8 +12,9 @@ use serde_json::value::RawValue;
 use tideload_base::{ColumnType, Member, Result};
 
 use super::array::{convert_array, widen};
+use super::json_value::push_json_value;
 use super::{Change, ColumnBuilder, Converted, Issue, Zone};
-use crate::json::{Entries, push_json_value};
+use crate::json_object::Entries;
 
 /// The values of a nested column that is being built from JSON.
 pub(super) struct NestedValues {

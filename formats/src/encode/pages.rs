@@ -17,6 +17,33 @@ const PAGE_ROWS: usize = 64 << 10;
 /// compression.
 pub(super) const LZ4_FRAME_BYTES: usize = 128 << 10;
 
+/// Compresses a page as LZ4 blocks, each behind its length before and after compression.
+///
+/// The parquet crate reads on past a block only if more bytes follow than the block has. So the blocks are cut from
+/// the page's end, and one is made shorter until that holds.
+fn hadoop_frames(mut page: &[u8]) -> Vec<u8> {
+    let mut frames = Vec::new();
+    let mut bytes_after = 0;
+    while !page.is_empty() {
+        let mut length = page.len().min(LZ4_FRAME_BYTES);
+        let mut block = lz4_flex::block::compress(&page[page.len() - length..]);
+        while bytes_after > 0 && block.len() >= bytes_after {
+            length = length.div_ceil(2);
+            block = lz4_flex::block::compress(&page[page.len() - length..]);
+        }
+        let header = [
+            (length as u32).to_be_bytes(),
+            (block.len() as u32).to_be_bytes(),
+        ];
+        let frame = [header.as_flattened(), &block].concat();
+        bytes_after += frame.len();
+        frames.push(frame);
+        page = &page[..page.len() - length];
+    }
+    frames.reverse();
+    frames.concat()
+}
+
 /// What a page holds.
 #[derive(Clone, Copy)]
 enum PageKind {
@@ -162,14 +189,7 @@ impl PageWriter {
             Codec::Uncompressed => out.extend_from_slice(page),
             Codec::Snappy => *out = snap::raw::Encoder::new().compress_vec(page)?,
             Codec::Lz4Raw => *out = lz4_flex::block::compress(page),
-            Codec::Lz4 => {
-                for frame in page.chunks(LZ4_FRAME_BYTES) {
-                    let block = lz4_flex::block::compress(frame);
-                    out.extend((frame.len() as u32).to_be_bytes());
-                    out.extend((block.len() as u32).to_be_bytes());
-                    out.extend(block);
-                }
-            }
+            Codec::Lz4 => *out = hadoop_frames(page),
             Codec::Gzip(level) => {
                 let mut encoder =
                     flate2::write::GzEncoder::new(out, flate2::Compression::new(level));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::push_json_value;
+use crate::convert::push_json_value;
 use crate::convert::{Cells, ColumnBuilder};
 
 /// Where a JSON value lies in its block.

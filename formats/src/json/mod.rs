@@ -7,7 +7,6 @@ mod flat;
 mod frame;
 mod infer;
 mod syntax;
-mod value;
 
 use std::sync::Arc;
 
@@ -15,8 +14,6 @@ use tideload_base::{ColumnType, Result, SourceFile};
 
 pub use self::frame::MAX_JSON_DEPTH;
 use self::syntax::JsonSyntax;
-pub(crate) use self::value::push_json_value;
-pub(crate) use crate::json_object::Entries;
 use crate::reader::{OpenSplit, SourceFormat, Span};
 use crate::records::{RecordFile, RecordReader};
 use crate::spec::{JsonOptions, ReadSpec};

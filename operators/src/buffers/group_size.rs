@@ -1,9 +1,11 @@
 //! How many buffered rows make a row group.
 
-use super::{Amount, Piece};
-use crate::Job;
+use super::partition::Amount;
+use super::stored::Piece;
+use crate::job::Job;
 
 const MAX_GROUP_BYTES: usize = 64 << 20;
+const MIN_GROUP_BYTES: usize = 16 << 10;
 
 /// The least that is encoded before a row group is full. Below it, dictionaries and footers weigh too much.
 pub(crate) const EARLY_GROUP: Amount = Amount {
@@ -14,7 +16,7 @@ pub(crate) const EARLY_GROUP: Amount = Amount {
 pub(crate) struct GroupSize {
     most: Amount,
     target_file_bytes: u64,
-    /// Bytes in memory for each byte in a file, in the last row group.
+    /// The bytes in memory for each byte in a file, as in the last row group.
     shrinkage: f64,
 }
 
@@ -37,20 +39,22 @@ impl GroupSize {
         (self.target_file_bytes as f64 * self.shrinkage) as u64
     }
 
+    /// The rows of a full row group. A file ends with a row group, so a small target size needs small ones.
     pub(crate) fn full(&self) -> Amount {
-        // A file ends with a row group, so a small target needs small ones.
+        let bytes = self
+            .most
+            .bytes
+            .min(self.file_bytes() as usize / 2)
+            .max(MIN_GROUP_BYTES);
         Amount {
-            bytes: self
-                .most
-                .bytes
-                .min(self.file_bytes() as usize / 2)
-                .max(16 << 10),
-            ..self.most
+            rows: self.most.rows,
+            bytes,
         }
     }
 
+    /// Takes in that these pieces were encoded to so many bytes.
     pub(crate) fn learn(&mut self, pieces: &[Piece], encoded_bytes: u64) {
-        self.shrinkage =
-            pieces.iter().map(Piece::bytes).sum::<usize>() as f64 / encoded_bytes as f64;
+        let bytes_in_memory: usize = pieces.iter().map(Piece::bytes).sum();
+        self.shrinkage = bytes_in_memory as f64 / encoded_bytes as f64;
     }
 }

@@ -1,103 +1,50 @@
 //! The rows of many partitions, kept as pieces of the batches that they came in.
 
 mod group_size;
-mod held;
+mod partition;
+mod spill;
+mod stored;
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::array::UInt32Array;
 use arrow::compute::take_record_batch;
 use foldhash::HashMap;
 use tideload_base::Result;
-use tideload_routing::{PartitionKey, Rows};
+use tideload_routing::{PartitionKey, Rows, Run};
 
 pub(crate) use self::group_size::{EARLY_GROUP, GroupSize};
-pub(crate) use self::held::{Held, Meter, Piece, SpillFile};
+pub(crate) use self::partition::{Amount, Partition};
+pub(crate) use self::spill::SpillFile;
+pub(crate) use self::stored::{Meter, Piece, StoredBatch};
 use crate::gather::gather;
+use crate::job::Resources;
 
-/// How much: so many rows, or so many bytes, whichever comes first.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Amount {
-    pub rows: usize,
-    pub bytes: usize,
+/// It is enough for a few partitions to fill row groups.
+const MAX_KEPT_BYTES: usize = 96 << 20;
+/// Pieces that are released are copied into batches of about this size.
+const GATHERED_BYTES: usize = 2 << 20;
+
+/// The memory for rows that stay at the worker that read them.
+pub(crate) fn kept_budget(resources: &Resources) -> usize {
+    (resources.memory() / 8).min(MAX_KEPT_BYTES)
 }
 
-impl Amount {
-    pub(crate) const ALL: Self = Self {
-        rows: usize::MAX,
-        bytes: usize::MAX,
-    };
-
-    pub(crate) fn reaches(self, limit: Self) -> bool {
-        self.rows >= limit.rows || self.bytes >= limit.bytes
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Partition {
-    pub key: PartitionKey,
-    spilled: VecDeque<Piece>,
-    pieces: VecDeque<Piece>,
-    /// Of `pieces`.
-    pub in_memory: Amount,
+/// A partition, by its number, whose buffered rows go to a writer.
+#[derive(Clone, Copy)]
+pub(crate) struct Release {
+    pub partition: usize,
+    pub writer: usize,
 }
 
 pub(crate) struct Buffers {
-    /// In the order that they were first seen, which is also the order of each spill.
+    /// They are numbered in the order that they were first seen, which is also the order of each spill.
     pub partitions: Vec<Partition>,
     numbers: HashMap<PartitionKey, usize>,
     meter: Meter,
-    spill_file: Option<Rc<SpillFile>>,
-}
-
-impl Partition {
-    pub(crate) fn push(&mut self, piece: Piece) {
-        self.in_memory.rows += piece.rows as usize;
-        self.in_memory.bytes += piece.bytes();
-        self.pieces.push_back(piece);
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.pieces.is_empty()
-    }
-
-    /// Takes up to `limit` of the oldest rows in memory.
-    pub(crate) fn take(&mut self, limit: Amount) -> Vec<Piece> {
-        let (mut taken, mut amount) = (Vec::new(), Amount::default());
-        while let Some(first) = self.pieces.front_mut().filter(|_| !amount.reaches(limit)) {
-            let by_bytes = (limit.bytes - amount.bytes)
-                .div_ceil((first.held.bytes / first.held.rows as usize).max(1));
-            let room = (limit.rows - amount.rows).min(by_bytes);
-            let piece = (room < first.rows as usize)
-                .then(|| first.take_front(room as u32))
-                .or_else(|| self.pieces.pop_front());
-            let piece = piece.expect("there is a first piece");
-            amount = Amount {
-                rows: amount.rows + piece.rows as usize,
-                bytes: amount.bytes + piece.bytes(),
-            };
-            taken.push(piece);
-        }
-        let bytes = if self.pieces.is_empty() {
-            0
-        } else {
-            self.in_memory.bytes.saturating_sub(amount.bytes)
-        };
-        self.in_memory = Amount {
-            rows: self.in_memory.rows.saturating_sub(amount.rows),
-            bytes,
-        };
-        taken
-    }
-
-    /// Lets [`Self::take`] reach the spilled rows too. Do it partition by partition, in order: then each spill is
-    /// read once from start to end, with one of its batches in memory at a time.
-    pub(crate) fn recall(&mut self) {
-        self.spilled.append(&mut self.pieces);
-        self.pieces = std::mem::take(&mut self.spilled);
-    }
+    spill_file: Option<Arc<SpillFile>>,
 }
 
 impl Buffers {
@@ -110,65 +57,122 @@ impl Buffers {
         }
     }
 
+    /// Whether any rows are in memory.
+    pub(crate) fn has_rows(&self) -> bool {
+        self.partitions
+            .iter()
+            .any(|partition| !partition.is_empty())
+    }
+
+    /// The number of a partition that has been seen.
     pub(crate) fn find(&self, key: &PartitionKey) -> Option<usize> {
         self.numbers.get(key).copied()
     }
 
+    /// The number of a partition, which may be new.
     pub(crate) fn number(&mut self, key: &PartitionKey) -> usize {
-        self.find(key).unwrap_or_else(|| {
-            self.numbers.insert(key.clone(), self.partitions.len());
-            self.partitions.push(Partition {
-                key: key.clone(),
-                ..Partition::default()
-            });
-            self.partitions.len() - 1
-        })
+        if let Some(number) = self.find(key) {
+            return number;
+        }
+        let number = self.partitions.len();
+        self.numbers.insert(key.clone(), number);
+        self.partitions.push(Partition {
+            key: key.clone(),
+            ..Partition::default()
+        });
+        number
     }
 
     /// Returns the partitions that now have `full` in memory.
     pub(crate) fn add(&mut self, rows: Rows, full: Amount) -> Vec<usize> {
-        let (held, mut offset, mut filled) =
-            (Held::in_memory(rows.batch, &self.meter), 0, Vec::new());
+        let stored = StoredBatch::in_memory(rows.batch, &self.meter);
+        let mut offset = 0;
+        let mut filled = Vec::new();
         for run in rows.runs {
-            let (number, piece) = (self.number(&run.key), Piece::new(&held, offset, run.rows));
+            let number = self.number(&run.key);
             let partition = &mut self.partitions[number];
-            partition.push(piece);
-            filled.extend(partition.in_memory.reaches(full).then_some(number));
+            partition.push(Piece::new(&stored, offset, run.rows));
+            if partition.in_memory.reaches(full) {
+                filled.push(number);
+            }
             offset += run.rows;
         }
         filled
     }
 
+    /// Takes out all the rows of some partitions. Returns them in batches, each with its writer.
+    pub(crate) fn release(&mut self, releases: &[Release]) -> Result<Vec<(usize, Rows)>> {
+        let mut released = Vec::new();
+        // A piece that is only a part of its batch has to be copied.
+        let mut parts: BTreeMap<usize, (Vec<Run>, Vec<Piece>)> = BTreeMap::new();
+        for release in releases {
+            let partition = &mut self.partitions[release.partition];
+            for piece in partition.take(Amount::ALL) {
+                let run = Run {
+                    key: partition.key.clone(),
+                    rows: piece.rows,
+                };
+                if piece.rows == piece.stored.rows {
+                    released.push((
+                        release.writer,
+                        Rows {
+                            batch: piece.stored.batch()?.clone(),
+                            runs: vec![run],
+                        },
+                    ));
+                } else {
+                    let (runs, pieces) = parts.entry(release.writer).or_default();
+                    runs.push(run);
+                    pieces.push(piece);
+                }
+            }
+        }
+        for (writer, (runs, pieces)) in parts {
+            let bytes: usize = pieces.iter().map(Piece::bytes).sum();
+            let pieces_per_batch = pieces.len().div_ceil(bytes / GATHERED_BYTES + 1);
+            for (runs, pieces) in runs
+                .chunks(pieces_per_batch)
+                .zip(pieces.chunks(pieces_per_batch))
+            {
+                released.push((
+                    writer,
+                    Rows {
+                        batch: gather(&Piece::slices(pieces)?)?,
+                        runs: runs.to_vec(),
+                    },
+                ));
+            }
+        }
+        Ok(released)
+    }
+
     /// Copies what is left of mostly encoded batches, which a few rows of small partitions would otherwise pin.
     pub(crate) fn compact(&mut self) -> Result<()> {
-        let mut sparse: HashMap<*const Held, Vec<&mut Piece>> = HashMap::default();
+        let mut sparse: HashMap<*const StoredBatch, Vec<&mut Piece>> = HashMap::default();
         for piece in self
             .partitions
             .iter_mut()
             .flat_map(|partition| &mut partition.pieces)
         {
-            if piece.held.live_rows.get() <= piece.held.rows / 2 {
+            if piece.stored.is_sparse() {
                 sparse
-                    .entry(Rc::as_ptr(&piece.held))
+                    .entry(Arc::as_ptr(&piece.stored))
                     .or_default()
                     .push(piece);
             }
         }
         for pieces in sparse.into_values() {
-            let rows = UInt32Array::from_iter_values(
-                pieces
-                    .iter()
-                    .flat_map(|piece| piece.offset..piece.offset + piece.rows),
-            );
-            let (held, mut offset) = (
-                Held::in_memory(
-                    take_record_batch(pieces[0].held.batch()?, &rows)?,
-                    &self.meter,
-                ),
-                0,
-            );
+            let rows = pieces
+                .iter()
+                .flat_map(|piece| piece.offset..piece.offset + piece.rows);
+            let batch = take_record_batch(
+                pieces[0].stored.batch()?,
+                &UInt32Array::from_iter_values(rows),
+            )?;
+            let stored = StoredBatch::in_memory(batch, &self.meter);
+            let mut offset = 0;
             for piece in pieces {
-                *piece = Piece::new(&held, offset, piece.rows);
+                *piece = Piece::new(&stored, offset, piece.rows);
                 offset += piece.rows;
             }
         }
@@ -177,39 +181,48 @@ impl Buffers {
 
     /// Moves all rows to the disk, sorted by partition, in batches of about `batch_bytes`. Returns the bytes written.
     pub(crate) fn spill(&mut self, directory: &Path, batch_bytes: usize) -> Result<u64> {
-        let file = self
-            .spill_file
-            .clone()
-            .map_or_else(|| SpillFile::create(directory), Ok)?;
-        self.spill_file = Some(file.clone());
-        let (before, mut next) = (file.length.get(), 0);
+        let file = match &self.spill_file {
+            Some(file) => file.clone(),
+            None => self
+                .spill_file
+                .insert(SpillFile::create(directory)?)
+                .clone(),
+        };
+        let length_before = file.length();
+        let mut next = 0;
         while next < self.partitions.len() {
-            let (mut pieces, mut shares, mut room) = (Vec::new(), Vec::new(), batch_bytes);
-            while let Some(partition) = self.partitions.get_mut(next).filter(|_| room > 0) {
+            let mut pieces = Vec::new();
+            // The number of each partition in the batch, with its rows.
+            let mut shares: Vec<(usize, u32)> = Vec::new();
+            let mut room = batch_bytes;
+            while room > 0
+                && let Some(partition) = self.partitions.get_mut(next)
+            {
                 let taken = partition.take(Amount {
                     bytes: room,
                     ..Amount::ALL
                 });
-                room = room.saturating_sub(taken.iter().map(Piece::bytes).sum());
-                shares.push((next, taken.iter().map(|piece| piece.rows).sum::<u32>()));
-                pieces.extend(taken);
-                next += usize::from(partition.pieces.is_empty());
+                if !taken.is_empty() {
+                    room = room.saturating_sub(taken.iter().map(Piece::bytes).sum());
+                    shares.push((next, taken.iter().map(|piece| piece.rows).sum()));
+                    pieces.extend(taken);
+                }
+                if partition.is_empty() {
+                    next += 1;
+                }
             }
             if pieces.is_empty() {
                 break;
             }
-            let slices = pieces
-                .iter()
-                .map(Piece::slice)
-                .collect::<Result<Vec<_>>>()?;
-            let (held, mut offset) = (Held::spilled(&gather(&slices)?, &file)?, 0);
-            for (number, rows) in shares.into_iter().filter(|(_, rows)| *rows > 0) {
+            let stored = StoredBatch::spilled(&gather(&Piece::slices(&pieces)?)?, &file)?;
+            let mut offset = 0;
+            for (number, rows) in shares {
                 self.partitions[number]
                     .spilled
-                    .push_back(Piece::new(&held, offset, rows));
+                    .push_back(Piece::new(&stored, offset, rows));
                 offset += rows;
             }
         }
-        Ok(file.length.get() - before)
+        Ok(file.length() - length_before)
     }
 }

@@ -24,7 +24,7 @@ use self::expressions::{Names, Target, apply_filter, evaluate, holds, lost_value
 use self::placement::Placer;
 use self::verdicts::{ColumnIssues, Verdicts};
 use crate::Tally;
-use crate::parse::Parsed;
+use crate::messages::Parsed;
 
 /// A row's place in source order is its split, shifted by this, plus its row in the split.
 const SPLIT_SHIFT: u32 = 36;
@@ -72,11 +72,12 @@ impl Mapper {
     /// is a retraction, which is a delete or a NEGATIVE sum.
     pub(crate) fn map(&mut self, parsed: Parsed, tally: &mut Tally) -> Result<(RecordBatch, u64)> {
         let plan = self.plan.clone();
-        let input = plan.splits[parsed.split].input;
-        let source = &plan.sources[plan.inputs[input].source];
-        let path_values = &plan.inputs[input].path_values;
-        let spec = plan.spec(input);
-        let first_position = ((parsed.split as u64) << SPLIT_SHIFT) + parsed.rows_before;
+        let split = &parsed.split;
+        let input = split.input_number;
+        let source = &plan.sources[split.input.source];
+        let path_values = &split.input.path_values;
+        let spec = split.input.spec(&plan.sources);
+        let first_position = ((split.number as u64) << SPLIT_SHIFT) + parsed.rows_before;
 
         let mut decoded = parsed.decoded;
         let mapping = &source.mapping;

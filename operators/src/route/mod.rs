@@ -1,96 +1,423 @@
-//! Asks the exchange strategy where each partition's rows go, sorts the batch by the answers, and sends the pieces
-//! as their receivers give credit.
+//! Asks the exchange strategy where each partition's rows go, and sorts the batch by the answers. That sort is the
+//! only copy of a row between `read` and the encoder.
 //!
-//! Credit and the strategies' messages travel outside the dataflow's edges, so neither ever waits on a frontier.
+//! Rows that the strategy holds back wait here until it names their writer. While they take too much memory, so does
+//! the end of the batch, which keeps `read` from giving more.
 //!
-//! Frontier: it holds a capability for an epoch until all workers have read the epoch and it has sent all its rows.
+//! Frontier: it holds an epoch until every worker has read all of it, and no row of it is left here.
 
-mod kept;
-mod outboxes;
 mod pending;
-mod router;
+mod table;
+#[cfg(test)]
+mod tests;
 
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
 
-use timely::Bincode;
-use timely::communication::Push;
-use timely::dataflow::Stream;
-use timely::dataflow::channels::pact::Pipeline;
+use tideload_base::{Error, Result};
+use tideload_formats::narrow::narrow;
+use tideload_planner::TablePlan;
+use tideload_routing::exchange::{Facts, Placement};
+use tideload_routing::{PartitionKey, Tallied};
 
-use self::router::Router;
-use crate::measures::Stage;
-use crate::parcel::Parcel;
-use crate::transform::Shaped;
-use crate::{Epoch, Flow};
+use self::pending::Pending;
+use self::table::{TableRouter, ask};
+use crate::Epoch;
+use crate::buffers::{Amount, Buffers, Meter, Release, kept_budget};
+use crate::counts::{Counts, PartitionRead};
+use crate::gather::size_of_batch;
+use crate::job::Job;
+use crate::messages::{RouteMail, Routed, Shaped, Stitching};
+use crate::shell::{Inbox, Logic, Mailbox, Turn};
 
-/// For each worker, the way to give it credit: our index, and the bytes that we have taken in.
-pub(crate) type Credits = Vec<Box<dyn Push<Bincode<(usize, usize)>>>>;
+const MAX_PENDING_BYTES: usize = 16 << 20;
+/// A strategy that releases nothing for so long after it was pressed never will.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// With more pairs of worker and partition, `commit` could not afford to work out the bounds of the exchange.
+const MAX_READ_COUNTS: usize = 1 << 24;
 
-/// A strategy's message: its sender, its table and its bytes.
-type Control = Bincode<(usize, usize, Vec<u8>)>;
+pub(crate) struct Route {
+    job: Arc<Job>,
+    worker: usize,
+    /// A table gets its router when it first needs one.
+    tables: BTreeMap<usize, TableRouter>,
+    /// By epoch and table.
+    open: BTreeMap<(Epoch, usize), OpenTable>,
+    /// Measures the held rows.
+    meter: Meter,
+    /// Since when held rows have been due to leave, with none released.
+    pressed_at: Option<Duration>,
+    /// The epoch of the batch whose end has not been passed on.
+    unended_batch: Option<Epoch>,
+    /// The workers that `send` has rows queueing for.
+    backed_up: Vec<usize>,
+    peers: Mailbox<RouteMail>,
+    mail: Inbox<RouteMail>,
+}
 
-pub fn route<'scope>(
-    shaped: Stream<'scope, Epoch, Vec<Shaped>>,
-    flow: &Rc<Flow>,
-) -> (Stream<'scope, Epoch, Parcel>, Credits) {
-    let scope = shaped.scope();
-    let mut builder = flow.operator("route", scope);
-    let mut input = builder.new_input(shaped, Pipeline);
-    let (mut output, stream) = builder.new_output();
-    let (worker, address) = (scope.worker(), builder.operator_info().address);
-    let (credits, mut returned) = worker.allocate(worker.new_identifier(), address.clone());
-    let (mut tell, mut told) = worker.allocate::<Control>(worker.new_identifier(), address.clone());
-    let (flow, mut router, alarm) = (
-        flow.clone(),
-        Router::new(flow),
-        scope.activator_for(address),
-    );
-    builder.build(move |_| {
-        move |frontiers| {
-            let _timer = flow.enter(Stage::Route);
-            while let Some(Bincode::<(usize, usize)> {
-                payload: (worker, bytes),
-            }) = returned.recv()
-            {
-                router.outboxes.credit(worker, bytes);
-            }
-            while let Some(Bincode {
-                payload: (from, table, message),
-            }) = told.recv()
-            {
-                flow.attempt(|| router.deliver(from, table, &message));
-            }
-            let mut has_moved = false;
-            input.for_each(|time, batches: &mut Vec<Shaped>| {
-                for shaped in batches.drain(..) {
-                    flow.attempt(|| {
-                        router.add(shaped, time.retain_least(0).expect("a message has a time"))
-                    });
+/// The rows of one table in one epoch that have not left.
+struct OpenTable {
+    pending: Option<Pending>,
+    held: Buffers,
+    /// The bytes that have been read of each partition, by its number.
+    reads: Vec<u64>,
+}
+
+/// Where the rows of one partition of one batch go next.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Destination {
+    Hold,
+    Stitch,
+    Writer(usize),
+}
+
+/// How a placement is carried out, if by stitching. A table that does not allow it gets its rows sent to the owner.
+fn stitching_of(placement: Placement, plan: &TablePlan, worker: usize) -> Option<Stitching> {
+    let (Placement::Stitch(owner) | Placement::Fill(owner)) = placement else {
+        return None;
+    };
+    if owner == worker || plan.obstacle_to_stitching().is_some() {
+        return None;
+    }
+    let fills = placement == Placement::Fill(owner) && plan.obstacle_to_splitting().is_none();
+    Some(Stitching { owner, fills })
+}
+
+impl Route {
+    pub(crate) fn new(
+        job: &Arc<Job>,
+        worker: usize,
+        peers: Mailbox<RouteMail>,
+        mail: Inbox<RouteMail>,
+    ) -> Self {
+        Self {
+            job: job.clone(),
+            worker,
+            tables: BTreeMap::new(),
+            open: BTreeMap::new(),
+            meter: Meter::default(),
+            pressed_at: None,
+            unended_batch: None,
+            backed_up: Vec::new(),
+            peers,
+            mail,
+        }
+    }
+
+    fn router(&mut self, table: usize) -> Result<&mut TableRouter> {
+        match self.tables.entry(table) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(new) => Ok(new.insert(TableRouter::new(&self.job, self.worker, table)?)),
+        }
+    }
+
+    fn is_over_budget(&self) -> bool {
+        self.meter.get() > kept_budget(&self.job.resources)
+    }
+
+    /// Scatters the pending batches of a table, if there are any.
+    fn place(&mut self, epoch: Epoch, table: usize, turn: &mut Turn<Routed>) -> Result<()> {
+        let job = &self.job;
+        let open = self
+            .open
+            .get_mut(&(epoch, table))
+            .expect("the table has rows in the epoch");
+        let Some(mut pending) = open.pending.take() else {
+            return Ok(());
+        };
+        let router = self
+            .tables
+            .get_mut(&table)
+            .expect("the table has had a batch");
+        let batch = pending.take_batch()?;
+        let bytes = size_of_batch(&batch) as u64;
+        let mut facts = Facts {
+            bytes,
+            total_bytes: None,
+            unread_bytes: None,
+            file_bytes: router.file_bytes,
+            backed_up: &self.backed_up,
+        };
+        if pending.input_bytes > 0 {
+            let total =
+                bytes as f64 * router.outlook.table_bytes as f64 / pending.input_bytes as f64;
+            let readers = job.plan.scan.scanners * job.resources.threads;
+            facts.total_bytes = Some(total as u64);
+            facts.unread_bytes =
+                Some((total * router.outlook.unread_share / readers as f64) as u64);
+        }
+        let tallied = Tallied::new(pending.numbers, router.partitioner.keys());
+        let runs = tallied.runs();
+        let placements = ask(job, || router.driver.place(&runs, facts))?;
+
+        open.reads.resize(router.partitioner.keys().len(), 0);
+        for (number, rows) in tallied.present() {
+            open.reads[number] += bytes * u64::from(rows) / batch.num_rows() as u64;
+        }
+
+        let mut destinations = Vec::with_capacity(runs.len());
+        let mut stitchings: Vec<(PartitionKey, Stitching)> = Vec::new();
+        for (placement, (key, _)) in placements.into_iter().zip(&runs) {
+            if let Some(stitching) = stitching_of(placement, &job.plan.tables[table], self.worker) {
+                // Rows that were held for the partition follow the new ones, and must not come after them.
+                if let Some(partition) = open.held.find(key) {
+                    for (_, rows) in open.held.release(&[Release {
+                        partition,
+                        writer: stitching.owner,
+                    }])? {
+                        let stitchings = vec![((*key).clone(), stitching)];
+                        turn.emit(
+                            epoch,
+                            Routed::ToStitch {
+                                table,
+                                rows,
+                                stitchings,
+                            },
+                        );
+                    }
                 }
-                has_moved |= flow.is_batch_underway.replace(false);
-            });
-            flow.attempt(|| {
-                let is_read = |epoch| !frontiers[0].less_equal(&epoch);
-                let give =
-                    |capability: &_, mut parcel| output.activate().give(capability, &mut parcel);
-                router
-                    .send(is_read, give)?
-                    .into_iter()
-                    .for_each(|delay| alarm.activate_after(delay));
-                for (table, (worker, message)) in router.letters.drain(..) {
-                    tell[worker].send((flow.worker, table, message).into());
-                    tell[worker].done();
-                }
-                Ok(())
-            });
-            if flow.job.is_stopped() {
-                router.clear();
-            }
-            let is_congested = router.is_congested();
-            if (flow.is_congested.replace(is_congested) || has_moved) && !is_congested {
-                flow.wake();
+                stitchings.push(((*key).clone(), stitching));
+                destinations.push(Destination::Stitch);
+            } else if let Placement::To(writer)
+            | Placement::Stitch(writer)
+            | Placement::Fill(writer) = placement
+            {
+                destinations.push(Destination::Writer(writer));
+            } else {
+                destinations.push(Destination::Hold);
             }
         }
-    });
-    (stream, credits)
+        for (destination, rows) in tallied.scatter(&batch, &destinations)? {
+            match destination {
+                Destination::Writer(writer) => turn.emit(
+                    epoch,
+                    Routed::ToWriter {
+                        table,
+                        writer,
+                        rows,
+                    },
+                ),
+                Destination::Stitch => {
+                    turn.emit(
+                        epoch,
+                        Routed::ToStitch {
+                            table,
+                            rows,
+                            stitchings: std::mem::take(&mut stitchings),
+                        },
+                    );
+                }
+                Destination::Hold => {
+                    open.held.add(rows, Amount::ALL);
+                }
+            }
+        }
+        self.obey(table, turn)
+    }
+
+    /// Does what the strategy of a table has asked for: posts its letters, and releases held rows.
+    fn obey(&mut self, table: usize, turn: &mut Turn<Routed>) -> Result<()> {
+        let driver = &mut self
+            .tables
+            .get_mut(&table)
+            .expect("its strategy has been called")
+            .driver;
+        for (worker, bytes) in driver.take_letters().map_err(Error::statement)? {
+            let letter = RouteMail::Letter {
+                from: self.worker,
+                table,
+                bytes,
+            };
+            self.peers.post(self.job.resources.peer_of(worker), letter);
+        }
+        driver
+            .take_counts(&mut turn.measures.counters)
+            .map_err(Error::statement)?;
+        let released = driver.take_releases().map_err(Error::statement)?;
+        if released.is_empty() {
+            return Ok(());
+        }
+        self.pressed_at = None;
+        for ((epoch, own_table), open) in &mut self.open {
+            if *own_table != table {
+                continue;
+            }
+            let mut releases = Vec::new();
+            for (key, writer) in &released {
+                if let Some(partition) = open.held.find(key) {
+                    releases.push(Release {
+                        partition,
+                        writer: *writer,
+                    });
+                }
+            }
+            for (writer, rows) in open.held.release(&releases)? {
+                turn.emit(
+                    *epoch,
+                    Routed::ToWriter {
+                        table,
+                        writer,
+                        rows,
+                    },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn read_mail(&mut self, turn: &mut Turn<Routed>) -> Result<()> {
+        while let Some(mail) = self.mail.next() {
+            match mail {
+                RouteMail::BackedUp(workers) => self.backed_up = workers,
+                RouteMail::FileBytes { table, bytes } => self.router(table)?.file_bytes = bytes,
+                RouteMail::Letter { from, table, bytes } => {
+                    let driver = &mut self.router(table)?.driver;
+                    ask(&turn.job, || {
+                        driver.deliver(from, &bytes);
+                        Ok(())
+                    })?;
+                    self.obey(table, turn)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Presses the strategies that hold rows which should have left, and fails if they do not give way.
+    fn press(&mut self, turn: &mut Turn<Routed>) -> Result<()> {
+        if self.is_over_budget() {
+            for open in self.open.values_mut() {
+                open.held.compact()?;
+            }
+        }
+        let mut overdue = Vec::new();
+        for ((epoch, table), open) in &self.open {
+            if (turn.is_complete(*epoch) || self.is_over_budget()) && open.held.has_rows() {
+                overdue.push(*table);
+            }
+        }
+        if overdue.is_empty() {
+            self.pressed_at = None;
+            return Ok(());
+        }
+        let now = self.job.host.now();
+        if let Some(since) = self.pressed_at {
+            if now - since < PATIENCE {
+                return Ok(());
+            }
+            let name = &self.job.plan.settings.exchange;
+            return Err(Error::statement(format_args!(
+                "exchange {name} does not release its rows under pressure"
+            )));
+        }
+        self.pressed_at = Some(now);
+        for table in overdue {
+            let driver = &mut self.router(table)?.driver;
+            ask(&turn.job, || {
+                driver.press();
+                Ok(())
+            })?;
+            self.obey(table, turn)?;
+        }
+        // A strategy that has released some rows may have to be pressed for the rest.
+        turn.again_after(if self.pressed_at.is_some() {
+            PATIENCE
+        } else {
+            Duration::ZERO
+        });
+        Ok(())
+    }
+
+    /// Says how much this worker has read of each partition of a table.
+    fn count_reads(&self, table: usize, reads: Vec<u64>, counts: &mut Counts) {
+        counts.tally.lacks_bounds |= reads.len() * self.job.resources.workers() > MAX_READ_COUNTS;
+        if counts.tally.lacks_bounds {
+            return;
+        }
+        for (key, bytes) in self.tables[&table].partitioner.keys().iter().zip(reads) {
+            if bytes > 0 {
+                counts.reads.push(PartitionRead {
+                    partition: key.digest(table as u64),
+                    bytes,
+                });
+            }
+        }
+    }
+}
+
+impl Logic for Route {
+    type Input = Shaped;
+    type Output = Routed;
+
+    fn accept(&mut self, epoch: Epoch, shaped: Shaped, turn: &mut Turn<Routed>) -> Result<()> {
+        let Shaped {
+            table,
+            mut batch,
+            input_bytes,
+            outlook,
+        } = shaped;
+        self.unended_batch = Some(epoch);
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        self.read_mail(turn)?;
+        let job = self.job.clone();
+        let router = self.router(table)?;
+        router.outlook = outlook;
+        let numbers = router.partitioner.assign(&batch)?;
+        let known_partitions = router.partitioner.keys().len();
+        if job.plan.tables[table].goes_straight_to_parquet() {
+            batch = narrow(&batch, &mut router.coders)?;
+        }
+        let open = self
+            .open
+            .entry((epoch, table))
+            .or_insert_with(|| OpenTable {
+                pending: None,
+                held: Buffers::new(&self.meter),
+                reads: Vec::new(),
+            });
+        let pending = open.pending.get_or_insert_default();
+        pending.push(batch, numbers, known_partitions, input_bytes);
+        let max_bytes =
+            (job.resources.memory() / 32).min(MAX_PENDING_BYTES) / job.plan.tables.len();
+        if pending.is_ripe(max_bytes) {
+            self.place(epoch, table, turn)?;
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, turn: &mut Turn<Routed>) -> Result<()> {
+        self.read_mail(turn)?;
+        let complete: Vec<(Epoch, usize)> = self
+            .open
+            .keys()
+            .copied()
+            .filter(|(epoch, _)| turn.is_complete(*epoch))
+            .collect();
+        for (epoch, table) in &complete {
+            self.place(*epoch, *table, turn)?;
+        }
+        self.press(turn)?;
+        for (epoch, table) in complete {
+            if let Entry::Occupied(open) = self.open.entry((epoch, table))
+                && !open.get().held.has_rows()
+            {
+                let reads = open.remove().reads;
+                self.count_reads(table, reads, turn.counts(epoch));
+            }
+        }
+        if !self.is_over_budget()
+            && let Some(epoch) = self.unended_batch.take()
+        {
+            turn.emit(epoch, Routed::EndOfBatch);
+        }
+        Ok(())
+    }
+
+    fn holds(&self, epoch: Epoch) -> bool {
+        self.unended_batch == Some(epoch) || self.open.keys().any(|(own, _)| *own == epoch)
+    }
 }

@@ -12,51 +12,43 @@ const GOOD_RUN_ROWS: usize = 128;
 #[derive(Default)]
 pub(super) struct Pending {
     batches: Vec<RecordBatch>,
-    /// The partition of each row.
-    numbers: Vec<u32>,
+    /// The number of each row's partition.
+    pub numbers: Vec<u32>,
     bytes: usize,
-    input_bytes: u64,
-    /// The most partitions that one batch has.
+    /// How much of the input the rows came from.
+    pub input_bytes: u64,
+    /// The most partitions that one of the batches has.
     partitions: usize,
 }
 
 impl Pending {
-    /// `numbers` are below `known`.
+    /// `numbers` has the partition of each row. Each is below `known_partitions`.
     pub(super) fn push(
         &mut self,
         batch: RecordBatch,
-        (numbers, known): (Vec<u32>, usize),
+        numbers: Vec<u32>,
+        known_partitions: usize,
         input_bytes: u64,
     ) {
-        let mut is_present = vec![false; known];
-        numbers
-            .iter()
-            .for_each(|number| is_present[*number as usize] = true);
-        self.partitions = self
-            .partitions
-            .max(is_present.into_iter().filter(|is| *is).count());
+        let mut is_present = vec![false; known_partitions];
+        for number in &numbers {
+            is_present[*number as usize] = true;
+        }
+        let partitions = is_present.iter().filter(|is_present| **is_present).count();
+        self.partitions = self.partitions.max(partitions);
         self.bytes += size_of_batch(&batch);
         self.input_bytes += input_bytes;
         self.numbers.extend(numbers);
         self.batches.push(batch);
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.batches.is_empty()
-    }
-
+    /// Whether waiting for more batches would gain little, or take too much memory.
     pub(super) fn is_ripe(&self, max_bytes: usize) -> bool {
         self.numbers.len() >= self.partitions * GOOD_RUN_ROWS || self.bytes >= max_bytes
     }
 
-    /// One batch, the partitions of its rows, and how much input they came from.
-    pub(super) fn take(&mut self) -> Result<(RecordBatch, Vec<u32>, u64)> {
-        let Self {
-            batches,
-            numbers,
-            input_bytes,
-            ..
-        } = std::mem::take(self);
-        Ok((concatenate(batches)?, numbers, input_bytes))
+    /// Takes the rows out, as one batch.
+    pub(super) fn take_batch(&mut self) -> Result<RecordBatch> {
+        concatenate(std::mem::take(&mut self.batches))
     }
 }

@@ -1,0 +1,158 @@
+//! A load or an insert whose tables and settings have been looked up, but whose sources have not.
+
+mod fingerprint;
+mod statements;
+
+use std::sync::{Arc, Mutex};
+
+use tideload_base::{DatabaseName, Error, Properties, Result};
+use tideload_catalog::{Details, Label, Replace, StoredTable};
+use tideload_planner::Settings;
+use tideload_planner::ast::{DataInfile, Insert, InsertRows};
+use tideload_planner::expr::Clock;
+
+pub(crate) use self::fingerprint::{digest_of, hex_of};
+pub(super) use self::statements::worth_rewriting;
+use crate::cluster::Batches;
+use crate::context::Context;
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    /// The database that its label is in.
+    pub database: DatabaseName,
+    pub label: String,
+    pub comment: Option<String>,
+    pub settings: Settings,
+    pub clock: Clock,
+    pub tables: Vec<StoredTable>,
+    /// What it replaces in each table.
+    pub(super) replace: Vec<Replace>,
+    pub(super) rows: RowSource,
+}
+
+/// Where the rows of a request come from.
+#[derive(Clone)]
+pub(super) enum RowSource {
+    /// LOAD LABEL, with the properties of the store that its files are in.
+    Files {
+        clauses: Vec<Clause>,
+        store: Properties,
+    },
+    /// LOAD DATA, whose files are in the format of the table.
+    LikeTable {
+        infile: Box<DataInfile>,
+        store: Properties,
+    },
+    Insert(Insert),
+    /// The batches of a program that uses the library.
+    Supplied(Arc<Supplied>),
+    /// OPTIMIZE, which reads the files that it replaces.
+    Rewrite,
+}
+
+/// One DATA INFILE clause.
+#[derive(Clone)]
+pub(super) struct Clause {
+    /// The index of its table in the request.
+    pub table: usize,
+    pub infile: DataInfile,
+}
+
+pub(super) struct Supplied {
+    pub columns: Vec<String>,
+    /// Whoever reads them takes them, since they can be read only once.
+    pub batches: Mutex<Option<Batches>>,
+}
+
+impl Request {
+    pub(super) fn is_insert(&self) -> bool {
+        !matches!(self.rows, RowSource::Files { .. })
+    }
+
+    /// Whether it replaces nothing in any table.
+    pub(super) fn is_append(&self) -> bool {
+        self.replace
+            .iter()
+            .all(|replace| matches!(replace, Replace::Nothing))
+    }
+
+    /// Whether the user named the label, and so can give it again.
+    pub(super) fn is_resumable(&self) -> bool {
+        match &self.rows {
+            RowSource::Files { .. } => true,
+            RowSource::Insert(insert) => insert.label.is_some(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn label_in<'a>(&'a self, database: &'a str) -> Label<'a> {
+        Label {
+            database,
+            name: &self.label,
+            keep_seconds: self.settings.label_keep_max_second,
+        }
+    }
+
+    /// What is recorded of it before it starts.
+    pub(super) fn details(&self, context: &Context) -> Result<Details> {
+        Ok(Details {
+            is_insert: self.is_insert(),
+            statement: fingerprint::of_request(self)?,
+            tables: self.tables.iter().map(|table| table.id()).collect(),
+            comment: self.comment.clone(),
+            timeout: self.settings.timeout,
+            max_filter_ratio: self.settings.max_filter_ratio(),
+            created: self.clock.micros / 1000,
+            processes: context.engine.cluster().resources().processes,
+            ..Details::default()
+        })
+    }
+
+    /// Fails if it is to publish each epoch, and cannot.
+    pub(super) fn check_publishing(&self) -> Result<()> {
+        if !self.settings.publishes_each_epoch {
+            return Ok(());
+        }
+        let is_values = matches!(
+            self.rows,
+            RowSource::Insert(Insert {
+                rows: InsertRows::Values(_),
+                ..
+            })
+        );
+        let obstacle = if !self.is_append() {
+            "an overwrite, which is all or nothing"
+        } else if self.tables[0]
+            .definition
+            .name
+            .database()
+            .external()
+            .is_some()
+        {
+            "another catalog, which cannot commit an epoch with its record"
+        } else if matches!(self.rows, RowSource::Supplied(_)) {
+            "a program's own batches, which could not be resumed"
+        } else if !self.is_resumable() && !is_values {
+            "a statement without a label, which could not be resumed"
+        } else {
+            return Ok(());
+        };
+        Err(Error::statement(format_args!(
+            "publish = each_epoch does not go with {obstacle}"
+        )))
+    }
+
+    /// Looks one of its tables up again. Fails if that has been dropped.
+    pub(super) fn refresh(&mut self, index: usize, context: &Context) -> Result<()> {
+        let table = &mut self.tables[index];
+        let now = context.table(&table.definition.name)?;
+        if now.id() != table.id() {
+            return Err(Error::statement(format_args!(
+                "table {} was dropped meanwhile",
+                table.definition.name
+            )));
+        }
+        *table = now;
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! Publishes the epochs of a load. Staged rows are merged first, and again if another writer changes their table
+//! before the commit.
+
+use tideload_base::{Error, Result};
+use tideload_catalog::{Change, Earlier, Edit, Publishing, Replace, TableFile};
+use tideload_operators::EndedEpoch;
+use tideload_planner::{Position, Written, WrittenFile};
+
+use super::claimed::{Claimed, RERUNS, pause_before};
+use super::ledger::Ledger;
+use super::outcome::describe_reject;
+use super::reporting;
+use super::watch::{self, Watcher};
+use crate::job::prepare::draft_merge;
+
+/// How much a commit publishes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    /// The epochs that are sealed so far. The load goes on.
+    SealedEpochs,
+    /// All that is left. The load is then finished.
+    WholeLoad,
+}
+
+/// Publishes all that is pending. If a table has a snapshot of another run under the label, it returns that instead.
+pub(super) fn publish(
+    job: &mut Claimed,
+    ledger: &mut Ledger,
+    scope: Scope,
+) -> Result<Option<Earlier>> {
+    let staged = ledger.staged_files();
+    let commits_before = job.lease.commits;
+    let mut rerun = 0;
+    let outcome = loop {
+        if !staged.is_empty() {
+            merge(job, ledger, &staged)?;
+        }
+        match commit(job, ledger, scope) {
+            Err(error) if !staged.is_empty() && job.may_rerun(&error) && rerun < RERUNS => {
+                job.listener.note(&format!("{error}: merging again"));
+            }
+            outcome => break outcome,
+        }
+        job.delete(&std::mem::take(&mut ledger.merged))?;
+        pause_before(rerun);
+        rerun += 1;
+    };
+    // A commit may stand although an error came after it.
+    if job.lease.commits > commits_before {
+        tracing::info!(job = job.lease.record.id, "a commit is published");
+        ledger.mark_published();
+        if let Err(error) = job.delete(&Written {
+            files: staged,
+            manifests: Vec::new(),
+        }) {
+            job.listener
+                .warn(&format!("staged files are left for VACUUM: {error}"));
+        }
+    }
+    outcome
+}
+
+fn unplanned() -> Error {
+    Error::internal("a load is published before it has run")
+}
+
+fn commit(job: &mut Claimed, ledger: &Ledger, scope: Scope) -> Result<Option<Earlier>> {
+    let setup = ledger.setup.as_ref().ok_or_else(unplanned)?;
+    job.context.interruption.check()?;
+    if scope == Scope::WholeLoad {
+        reporting::record(job, ledger, None);
+    }
+    let pending = ledger.pending_files();
+    let mut changes = Vec::new();
+    for (index, table) in job.request.tables.iter().enumerate() {
+        let replace = &job.request.replace[index];
+        let files: Vec<&WrittenFile> = pending
+            .iter()
+            .copied()
+            .filter(|file| file.table == index)
+            .collect();
+        let replaces_all = matches!(replace, Replace::Chosen(chosen) if chosen.is_empty());
+        if replaces_all && files.is_empty() && !job.request.is_insert() {
+            let name = &table.definition.name;
+            return Err(Error::statement(format_args!(
+                "there is no row to overwrite {name} with. To empty it, use TRUNCATE TABLE"
+            )));
+        }
+        let manifests = ledger
+            .pending_manifests()
+            .filter(|manifest| manifest.table == index)
+            .collect();
+        let seen = setup.seen[index].as_deref();
+        changes.push(Change {
+            table,
+            files,
+            manifests,
+            replace,
+            seen,
+            edit: Edit::Nothing,
+        });
+    }
+    let publishing = match scope {
+        Scope::WholeLoad => Publishing::Load(&mut job.lease),
+        Scope::SealedEpochs => Publishing::Epochs(&mut job.lease),
+    };
+    job.context.engine.warehouse.publish(publishing, &changes)
+}
+
+/// Merges the staged files with what their tables hold now.
+fn merge(job: &mut Claimed, ledger: &mut Ledger, staged: &[WrittenFile]) -> Result<()> {
+    let setup = ledger.setup.as_mut().ok_or_else(unplanned)?;
+    let mut merged_with: Vec<&[TableFile]> = Vec::new();
+    for (index, seen) in setup.seen.iter_mut().enumerate() {
+        if setup.plan.tables[index].is_staging()
+            && matches!(job.request.replace[index], Replace::Nothing)
+        {
+            job.request.refresh(index, job.context)?;
+            merged_with.push(seen.insert(job.request.tables[index].files(&[])?));
+        } else {
+            merged_with.push(&[]);
+        }
+    }
+    let draft = draft_merge(&setup.plan, &job.request.tables, &merged_with, staged)?;
+    let prepared = draft.complete(&job.new_stems(), Position::default(), job.context)?;
+    watch::run(
+        job,
+        prepared.plan,
+        prepared.inputs,
+        &prepared.feed,
+        &mut Merging {
+            merged: &mut ledger.merged,
+        },
+    )
+}
+
+struct Merging<'a> {
+    merged: &'a mut Written,
+}
+
+impl Watcher for Merging<'_> {
+    fn take_epoch(&mut self, _: &mut Claimed, epoch: EndedEpoch) -> Result<()> {
+        self.merged.extend(epoch.written);
+        let Some(reject) = epoch.tally.rejects.first() else {
+            return Ok(());
+        };
+        Err(Error::statement(format_args!(
+            "the table has changed, and a staged row no longer fits: {}",
+            describe_reject(&epoch.tally, reject)
+        )))
+    }
+}

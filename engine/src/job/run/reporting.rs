@@ -1,0 +1,167 @@
+//! Makes a job's report from its ledger.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tideload_base::Error;
+use tideload_catalog::State;
+use tideload_planner::{Settings, WrittenFile};
+use tideload_routing::exchange::Bounds;
+
+use super::claimed::Claimed;
+use super::ledger::{EpochState, Ledger};
+use crate::job::report::{
+    Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures,
+};
+
+/// Writes the end of the load into its record, which is not saved yet.
+pub(super) fn record(job: &mut Claimed, ledger: &Ledger, error: Option<&Error>) -> Report {
+    let report = report(job, ledger, error);
+    let tally = &ledger.tally;
+    let details = &mut job.lease.record.details;
+    details.finished = Some(chrono::Utc::now().timestamp_millis());
+    details.rows_read = tally.loaded + tally.filtered + tally.unselected;
+    details.error = error.cloned();
+    details.report = serde_json::json!(report);
+    report
+}
+
+/// Of a load that has failed, the report counts only what it published.
+pub(super) fn report(job: &Claimed, ledger: &Ledger, error: Option<&Error>) -> Report {
+    let record = &job.lease.record;
+    let settings = &job.request.settings;
+    let tally = &ledger.tally;
+    let cluster = job.context.engine.cluster();
+    let workers = cluster.resources().workers();
+
+    let mut files: Vec<&WrittenFile> = ledger.published.iter().collect();
+    let mut loaded = 0;
+    for epoch in &ledger.epochs {
+        if error.is_none() || epoch.state == EpochState::Published {
+            loaded += epoch.tally.loaded;
+        }
+    }
+    let state = if error.is_none() {
+        files.extend(ledger.pending_files());
+        State::Finished
+    } else if ledger.count(EpochState::Published) > 0 {
+        State::Partial
+    } else {
+        State::Cancelled
+    };
+    let delete_files = files
+        .iter()
+        .filter(|file| file.deletes_from.is_some())
+        .count();
+    let partitions: HashSet<_> = files
+        .iter()
+        .map(|file| (file.table, &file.partition))
+        .collect();
+    let skipped_rows = ledger.setup.as_ref().map_or(0, |setup| setup.skipped_rows);
+    Report {
+        label: record.label.clone(),
+        state: state.to_string(),
+        seconds: job.began.elapsed().as_secs_f64(),
+        input_bytes: record.details.input_bytes,
+        output_bytes: files.iter().map(|file| file.metrics.bytes).sum(),
+        files: (files.len() - delete_files) as u64,
+        delete_files: delete_files as u64,
+        partitions: partitions.len() as u64,
+        rows: Rows {
+            loaded,
+            filtered: tally.filtered,
+            unselected: tally.unselected + skipped_rows,
+        },
+        epochs: Epochs {
+            total: ledger.epochs.len() as u64,
+            resumed: ledger.resumed,
+        },
+        exchange: exchange(settings, ledger, workers),
+        job_id: record.id,
+        database: record.database.clone(),
+        workers,
+        processes: cluster.resources().processes,
+        spilled_bytes: tally.spilled_bytes,
+        warnings: record.details.warnings.clone(),
+        rejected_rows: record.details.rejects.clone(),
+        error: error.map(Failure::of),
+        replayed: false,
+        tables: job
+            .request
+            .tables
+            .iter()
+            .map(|table| table.definition.name.to_string())
+            .collect(),
+        measures: measures(ledger, &files, workers),
+        checksum: settings
+            .discards
+            .then(|| format!("{:016x}", tally.checksum)),
+    }
+}
+
+fn exchange(settings: &Settings, ledger: &Ledger, workers: usize) -> Exchange {
+    let tally = &ledger.tally;
+    let mut counters = BTreeMap::new();
+    if let Ok(strategy) = settings.strategy() {
+        for name in &strategy.counters {
+            counters.insert((*name).to_owned(), 0);
+        }
+    }
+    counters.extend(tally.measures.counters.clone());
+    let all_rows: u64 = tally.rows_encoded.values().sum();
+    let most_rows = tally.rows_encoded.values().copied().max().unwrap_or(0);
+    Exchange {
+        strategy: settings.exchange.clone(),
+        wire: serde_json::json!(settings.wire)
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
+        counters,
+        bounds: bounds(ledger),
+        bytes_between_workers: tally.bytes_between_workers,
+        bytes_between_processes: tally.bytes_between_processes,
+        imbalance: if all_rows == 0 {
+            1.0
+        } else {
+            most_rows as f64 * workers as f64 / all_rows as f64
+        },
+    }
+}
+
+fn bounds(ledger: &Ledger) -> Option<Bounds> {
+    if ledger.tally.lacks_bounds {
+        return None;
+    }
+    let mut all = Bounds::default();
+    for epoch in &ledger.epochs {
+        all.files += epoch.tally.bounds.files;
+        all.bytes_between_workers += epoch.tally.bounds.bytes_between_workers;
+        all.bytes_between_processes += epoch.tally.bounds.bytes_between_processes;
+    }
+    // One epoch's hot partition may be made up for in another.
+    all.imbalance = match &ledger.epochs[..] {
+        [only] => only.tally.bounds.imbalance,
+        _ => 1.0,
+    };
+    Some(all)
+}
+
+fn measures(ledger: &Ledger, files: &[&WrittenFile], workers: usize) -> Measures {
+    let tally = &ledger.tally;
+    let mut by_worker = vec![WorkerMeasures::default(); workers];
+    for (worker, own) in by_worker.iter_mut().enumerate() {
+        own.rows_encoded = tally.rows_encoded.get(&worker).copied().unwrap_or(0);
+        for (stage, seconds) in tally.measures.seconds.get(&worker).into_iter().flatten() {
+            own.seconds.insert(
+                format!("{stage:?}").to_lowercase(),
+                (seconds * 1e6).round() / 1e6,
+            );
+        }
+    }
+    Measures {
+        workers: by_worker,
+        peak_memory_bytes: tally.measures.peak_memory_bytes,
+        file_bytes: Spread::of(files.iter().map(|file| file.metrics.bytes), 1.0),
+        batch_seconds: Spread::new(&tally.measures.batch_micros, 1e6),
+        epoch_seconds: Spread::of(ledger.epochs.iter().map(|epoch| epoch.tally.micros), 1e6),
+    }
+}

@@ -1,0 +1,240 @@
+//! Sorts the rows of a partition, however many: what does not fit in memory is sorted in runs, spilled, and merged.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch, UInt32Array};
+use arrow::compute::{SortOptions, take_record_batch};
+use arrow::row::{RowConverter, Rows, SortField};
+use tideload_base::Result;
+use tideload_formats::convert::widen;
+use tideload_planner::{SortKey, Table};
+use tideload_routing::{Partitioner, Transform, Value};
+
+use crate::buffers::{Amount, Partition, Piece, SpillFile, StoredBatch};
+use crate::gather::{gather, size_of_batch, whole};
+use crate::job::Job;
+use crate::shell::Cancel;
+
+const MAX_SORTED_BYTES: usize = 512 << 20;
+
+pub(super) struct Sorter<'a> {
+    table: &'a Table,
+    /// The bytes that are sorted at once.
+    limit: usize,
+    /// The whole partition, if it fits in memory.
+    only: Option<RecordBatch>,
+    runs: Vec<SortedRun>,
+}
+
+/// Sorted rows on the disk, whose next batch is in memory.
+struct SortedRun {
+    batch: RecordBatch,
+    keys: Rows,
+    /// How many rows of `batch` have been given out.
+    taken: usize,
+    rest: VecDeque<Arc<StoredBatch>>,
+}
+
+fn as_bytes(value: &Value) -> Option<&[u8]> {
+    match value {
+        Value::Bytes(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+fn as_number(value: &Value) -> Option<i128> {
+    match *value {
+        Value::Int(number) => Some(number.into()),
+        Value::Wide(number) => Some(number),
+        _ => None,
+    }
+}
+
+/// The values that one key of a sort order compares.
+fn transformed(table: &Table, key: &SortKey, batch: &RecordBatch) -> Result<ArrayRef> {
+    let column = batch.column(key.field.column);
+    if key.field.transform == Transform::Identity {
+        return widen(column);
+    }
+    let mut partitioner = Partitioner::new(&[table.as_run(&key.field)]);
+    let numbers = partitioner.assign(batch)?;
+    let values = numbers
+        .iter()
+        .map(|number| &partitioner.keys()[*number as usize].0[0]);
+    let is_text =
+        matches!(key.field.transform, Transform::Truncate(_)) && !column.data_type().is_numeric();
+    if is_text {
+        Ok(Arc::new(values.map(as_bytes).collect::<BinaryArray>()))
+    } else {
+        Ok(Arc::new(values.map(as_number).collect::<Decimal128Array>()))
+    }
+}
+
+/// Each row's sort key, as bytes that compare as it does. `columns` has one array for each key.
+pub(super) fn sort_keys(order: &[SortKey], columns: Vec<ArrayRef>) -> Result<Rows> {
+    let mut fields = Vec::new();
+    for (key, column) in order.iter().zip(&columns) {
+        let options = SortOptions::new(key.is_descending, key.are_nulls_first);
+        fields.push(SortField::new_with_options(
+            column.data_type().clone(),
+            options,
+        ));
+    }
+    Ok(RowConverter::new(fields)?.convert_columns(&columns)?)
+}
+
+/// The sort keys of rows that have the table's columns.
+pub(super) fn keys_of(table: &Table, batch: &RecordBatch) -> Result<Rows> {
+    let mut columns = Vec::new();
+    for key in &table.order {
+        columns.push(transformed(table, key, batch)?);
+    }
+    sort_keys(&table.order, columns)
+}
+
+fn sort(table: &Table, batch: RecordBatch) -> Result<RecordBatch> {
+    let keys = keys_of(table, &batch)?;
+    if keys.iter().is_sorted() {
+        return Ok(batch);
+    }
+    let mut order: Vec<(&[u8], u32)> = keys.iter().map(|key| key.data()).zip(0..).collect();
+    order.sort_by_key(|(key, _)| *key);
+    let rows = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row));
+    Ok(take_record_batch(&batch, &rows)?)
+}
+
+impl SortedRun {
+    /// `None` if there are no batches.
+    fn start(table: &Table, mut batches: VecDeque<Arc<StoredBatch>>) -> Result<Option<Self>> {
+        let Some(first) = batches.pop_front() else {
+            return Ok(None);
+        };
+        let batch = first.batch()?.clone();
+        let keys = keys_of(table, &batch)?;
+        Ok(Some(Self {
+            batch,
+            keys,
+            taken: 0,
+            rest: batches,
+        }))
+    }
+
+    /// Writes a sorted batch to the disk, in pieces of about `piece_bytes`.
+    fn spill(
+        table: &Table,
+        batch: &RecordBatch,
+        file: &Arc<SpillFile>,
+        piece_bytes: usize,
+    ) -> Result<Option<Self>> {
+        let rows = batch.num_rows();
+        let piece_rows = (rows * piece_bytes / size_of_batch(batch)).max(1);
+        let keys = keys_of(table, batch)?;
+        let mut batches = VecDeque::new();
+        let mut start = 0;
+        while start < rows {
+            let mut end = rows.min(start + piece_rows);
+            // Rows with equal keys stay together, if they are to be merged.
+            while end < rows && table.keyed().is_some() && keys.row(end - 1) == keys.row(end) {
+                end += 1;
+            }
+            batches.push_back(StoredBatch::spilled(
+                &batch.slice(start, end - start),
+                file,
+            )?);
+            start = end;
+        }
+        Self::start(table, batches)
+    }
+
+    /// Takes the rows in memory whose keys are at most `mark`.
+    fn take_up_to(&mut self, mark: &[u8]) -> RecordBatch {
+        let start = self.taken;
+        while self.taken < self.batch.num_rows() && self.keys.row(self.taken).data() <= mark {
+            self.taken += 1;
+        }
+        self.batch.slice(start, self.taken - start)
+    }
+}
+
+impl<'a> Sorter<'a> {
+    /// Takes all the rows of the partition.
+    pub(super) fn new(
+        job: &'a Job,
+        table: usize,
+        partition: &mut Partition,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let table = &job.plan.tables[table].table;
+        let resources = &job.resources;
+        // A batch is in memory three times while it is sorted.
+        let limit = (resources.memory() / 8).min(MAX_SORTED_BYTES);
+        let mut sorter = Self {
+            table,
+            limit,
+            only: None,
+            runs: Vec::new(),
+        };
+        let mut spill_file = None;
+        while !partition.is_empty() && !cancel.is_raised() {
+            let pieces = partition.take(Amount {
+                rows: u32::MAX as usize,
+                bytes: limit,
+            });
+            let unsorted = gather(&Piece::slices(&pieces)?)?;
+            drop(pieces);
+            let batch = sort(table, unsorted)?;
+            if partition.is_empty() && spill_file.is_none() {
+                sorter.only = Some(batch);
+                break;
+            }
+            let file = match &spill_file {
+                Some(file) => file,
+                None => spill_file.insert(SpillFile::create(&resources.scratch)?),
+            };
+            sorter.runs.extend(SortedRun::spill(
+                table,
+                &batch,
+                file,
+                resources.spill_batch_bytes(),
+            )?);
+        }
+        Ok(sorter)
+    }
+
+    /// The least of the last keys that the runs have in memory. No row on the disk sorts before it.
+    fn mark(&self) -> Option<Vec<u8>> {
+        let last_keys = self
+            .runs
+            .iter()
+            .filter_map(|run| run.keys.iter().next_back());
+        last_keys.min().map(|key| key.data().to_vec())
+    }
+
+    /// The next rows, in order. In a keyed table, no key is in two batches.
+    pub(super) fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let mut parts = Vec::new();
+        let mut bytes = 0;
+        while bytes < self.limit
+            && let Some(mark) = self.mark()
+        {
+            for mut run in std::mem::take(&mut self.runs) {
+                let part = run.take_up_to(&mark);
+                if part.num_rows() > 0 {
+                    bytes += size_of_batch(&part);
+                    parts.push(part);
+                }
+                if run.taken < run.batch.num_rows() {
+                    self.runs.push(run);
+                } else if let Some(rest) = SortedRun::start(self.table, run.rest)? {
+                    self.runs.push(rest);
+                }
+            }
+        }
+        if parts.is_empty() {
+            return Ok(self.only.take());
+        }
+        let slices: Vec<_> = parts.iter().map(whole).collect();
+        sort(self.table, gather(&slices)?).map(Some)
+    }
+}
