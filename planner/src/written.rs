@@ -9,13 +9,17 @@ use tideload_routing::PartitionKey;
 /// A finished file of a table. The serialised form is part of the warehouse format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WrittenFile {
+    /// The index of its table in the plan.
     pub table: usize,
+    /// Where it is.
     pub location: String,
+    /// The partition that its rows are in.
     pub partition: PartitionKey,
+    /// Its size, its rows and the bounds of its columns.
     pub metrics: FileMetrics,
-    /// For a file of deletes: the data file whose rows it deletes.
+    /// If it is a file of deletes, this is the data file whose rows it deletes.
     pub deletes_from: Option<String>,
-    /// For a deletion vector: the bytes of the file that hold it.
+    /// If it is a deletion vector, these bytes of the file hold the vector.
     #[serde(default)]
     pub vector: Option<Range<u64>>,
     /// This is true if a manifest describes the file. Its metrics then hold only its rows and bytes.

@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tideload_base::{Error, ErrorKind, Result};
 
 use super::{Server, TICK, log};
-use crate::cluster::{Cluster, WorkerFlags};
+use crate::cluster::{Cluster, Runner, WorkerFlags};
 use crate::context::Interruption;
 
 /// Whether this process has been in the cluster before.

@@ -119,7 +119,7 @@ fn of_insert(request: &Request, insert: &Insert) -> Result<Json> {
     let table = table_name(request, 0);
     match &insert.rows {
         InsertRows::Values(rows) => {
-            let rows: Vec<Vec<&str>> = rows
+            let rows: Vec<Vec<String>> = rows
                 .iter()
                 .map(|row| row.iter().map(|value| value.sql()).collect())
                 .collect();

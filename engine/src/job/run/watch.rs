@@ -66,15 +66,7 @@ pub(super) fn run(
                 epoch.is_whole &= failure.is_none();
                 verdict = watcher.take_epoch(job, *epoch);
             }
-            Some(Event::Failed(error)) => {
-                // A bad row may be the mere sign of a broken file, so any other error says more.
-                if failure
-                    .as_ref()
-                    .is_none_or(|first| first.kind == ErrorKind::Quality)
-                {
-                    failure = Some(error);
-                }
-            }
+            Some(Event::Failed(error)) => failure = Some(most_telling(failure, error)),
             Some(Event::Lost(error)) => return Err(failure.unwrap_or(error)),
             Some(Event::Ended) => {
                 return match failure {
@@ -113,6 +105,14 @@ pub(super) fn run(
             running.controls().cut_epoch();
             cut_at = now;
         }
+    }
+}
+
+/// The first error stands, unless it is about a bad row. That may be the mere sign of a broken file.
+fn most_telling(first: Option<Error>, later: Error) -> Error {
+    match first {
+        Some(first) if first.kind != ErrorKind::Quality => first,
+        _ => later,
     }
 }
 
