@@ -7,12 +7,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StringArray};
-use arrow::datatypes::{Field, Int32Type, Schema};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Int32Type, Schema};
 use bytes::Bytes;
 use tideload_base::{
     DatabaseName, Error, FileVersion, INTERNAL, Output, Properties, Result, SourceFile,
 };
-use tideload_formats::convert::{Zone, widen};
+use tideload_formats::convert::Zone;
 use tideload_formats::encode::{Codec, FileFormat, WriteSpec};
 use tideload_planner::ast::Statement;
 use tideload_planner::bind::{Chosen, FormatOptions, bind_infile, define_table};
@@ -334,7 +335,7 @@ pub fn shipment(item: Item) -> Shipment {
 }
 
 pub fn ids(column: &ArrayRef) -> Vec<i32> {
-    widen(column)
+    cast(column, &DataType::Int32)
         .unwrap()
         .as_primitive::<Int32Type>()
         .values()

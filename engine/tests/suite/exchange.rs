@@ -120,9 +120,12 @@ fn report_of(strategy: &str, partition: fn(usize) -> usize) -> Value {
     write_input(&sandbox, 40_000, partition);
     let flags =
         format!("--spawn 2 -w 1 --set min_bytes_per_broker_scanner=1 --set exchange={strategy}");
-    sandbox
-        .run(&flags, &format!("{} {LOAD}", CREATE.replace("200", "2000")))
-        .ok();
+    // The ids ascend and are most of each row, so row groups shrink only with delta pages.
+    let create = CREATE.replace(
+        r#""200""#,
+        r#""2000", "write.parquet.delta-encoding" = "true""#,
+    );
+    sandbox.run(&flags, &format!("{create} {LOAD}")).ok();
     assert_eq!(
         sandbox.rows("SELECT count(DISTINCT id), min(id), max(id) FROM t WHERE id > 7"),
         ["39992\t8\t39999"]
@@ -141,7 +144,7 @@ fn stitch_shares_out_a_hot_partition_and_sends_less() {
     );
     let sent = "/exchange/bytes_between_processes";
     assert!(
-        stitch["files"] == 2 && number(&stitch, sent) < number(&hash, sent) * 0.5,
+        stitch["files"] == 2 && number(&stitch, sent) < number(&hash, sent) * 0.4,
         "{stitch}"
     );
 }
