@@ -2,7 +2,7 @@
 //! `enumerate`, `read`, `transform`, `route`, `stitch`, `send`, `throttle`, `relay`, `write`, `manifests`,
 //! `account` and `commit`.
 //!
-//! An operator is a plain value that implements `shell::Logic`. The shell connects it to timely, and holds its
+//! Every operator but the last two is a plain value that implements `shell::Logic`. The shell connects it to timely, and holds its
 //! capabilities, counts and errors. Operators share no state: all that one knows of another comes as a message.
 
 mod abomonated;
@@ -28,6 +28,7 @@ mod route;
 mod send;
 mod shell;
 mod stitch;
+mod stop;
 mod tally;
 #[cfg(test)]
 mod testing;

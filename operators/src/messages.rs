@@ -1,12 +1,10 @@
 //! The messages between the operators, in the order that a row meets them. Those of the exchange itself are in
 //! `parcel.rs`.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
-use tideload_base::Error;
 use tideload_formats::{Decoded, SplitBounds};
 use tideload_planner::{Position, Split, Written};
 use tideload_routing::{PartitionKey, Rows};
@@ -14,6 +12,7 @@ use tideload_routing::{PartitionKey, Rows};
 use crate::counts::Counts;
 use crate::measures::Measures;
 use crate::parcel::Item;
+use crate::stop::Failure;
 
 /// From `enumerate` to `read`.
 #[derive(Serialize, Deserialize)]
@@ -130,40 +129,6 @@ pub(crate) struct Credit {
     pub bytes: usize,
     /// When the parcel's first rows were routed, by its sender's clock.
     pub opened_at: Duration,
-}
-
-/// From `commit` to every operator: the job has failed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stop {
-    /// These splits are still parsed, in case one holds an earlier bad row than the one that stopped the job.
-    pub wanted_splits: Range<usize>,
-}
-
-impl Stop {
-    /// The stop that does what both ask for.
-    pub(crate) fn and(&self, earlier: Option<&Self>) -> Self {
-        let Some(earlier) = earlier else {
-            return self.clone();
-        };
-        let start = self.wanted_splits.start.max(earlier.wanted_splits.start);
-        let end = self.wanted_splits.end.min(earlier.wanted_splits.end);
-        Self {
-            wanted_splits: start..end,
-        }
-    }
-}
-
-/// An operator's error, and the stop that it asks for.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Failure {
-    pub error: Error,
-    pub stop: Stop,
-}
-
-/// From any operator to `account` on its thread. Neither kind belongs to an epoch.
-pub(crate) enum Remark {
-    Failed(Failure),
-    Measured(Measures),
 }
 
 /// From `account` and `manifests` to `commit`.

@@ -13,10 +13,11 @@ use crate::Epoch;
 use crate::counts::Counts;
 use crate::job::Job;
 use crate::measures::{Measures, peak_memory_bytes};
-use crate::messages::{Remark, Report, Stop};
+use crate::messages::Report;
 use crate::shell::{
     Edge, Envelope, Inbox, LocalMailbox, Shell, epoch_at, first_open_epoch, time_of,
 };
+use crate::stop::{Remark, Stop};
 
 pub(crate) struct Account {
     job: Arc<Job>,

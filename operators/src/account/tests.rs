@@ -3,7 +3,7 @@
 use tideload_base::Error;
 
 use super::*;
-use crate::messages::Failure;
+use crate::stop::Failure;
 use crate::testing::Fixture;
 
 fn loaded(rows: u64) -> Counts {

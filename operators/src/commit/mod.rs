@@ -20,8 +20,9 @@ use crate::counts::{Counts, SoleWrite};
 use crate::job::Job;
 use crate::launch::{EndedEpoch, Event, announce};
 use crate::measures::Measures;
-use crate::messages::{Failure, Report, Stop};
+use crate::messages::Report;
 use crate::shell::{Edge, Mailbox, Shell, by_address, epoch_at, first_open_epoch};
+use crate::stop::{Failure, Stop};
 
 pub(crate) struct Commit {
     job: Arc<Job>,

@@ -28,8 +28,9 @@ use self::queues::{Queues, Readers};
 use crate::Epoch;
 use crate::job::Job;
 use crate::launch::{Event, InputStream, Inputs, Progress, announce};
-use crate::messages::{Order, Outlook, Request, Stop};
+use crate::messages::{Order, Outlook, Request};
 use crate::shell::{AfterStop, Inbox, Logic, Offload, SourceLogic, Thread, Turn};
+use crate::stop::Stop;
 
 /// How many inputs one step of listing finds.
 const LISTED_AT_ONCE: usize = 1024;

@@ -10,8 +10,9 @@ use tideload_planner::{Written, WrittenFile};
 
 use crate::Epoch;
 use crate::job::Job;
-use crate::messages::{Report, Stop};
+use crate::messages::Report;
 use crate::shell::{AfterStop, Logic, Offload, Thread, Turn};
+use crate::stop::Stop;
 
 pub(crate) struct Manifests {
     /// By epoch and table.

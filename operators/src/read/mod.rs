@@ -27,8 +27,9 @@ use crate::Epoch;
 use crate::job::{Job, StoreOf};
 use crate::launch::BatchStream;
 use crate::measures::Stage;
-use crate::messages::{Order, Parsed, Request, Room, Stop};
+use crate::messages::{Order, Parsed, Request, Room};
 use crate::shell::{AfterStop, Inbox, Logic, Mailbox, Offload, Thread, Turn};
+use crate::stop::Stop;
 
 /// How many splits of a remote store a worker fetches or decodes at once.
 const REMOTE_AHEAD: usize = 3;

@@ -1,5 +1,4 @@
-//! Asks the exchange strategy where each partition's rows go, and sorts the batch by the answers. That sort is the
-//! only copy of a row between `read` and the encoder.
+//! Asks the exchange strategy where each partition's rows go, and sorts the batch by the answers.
 //!
 //! Rows that the strategy holds back wait here until it names their writer. While they take too much memory, so does
 //! the end of the batch, which keeps `read` from giving more.

@@ -4,13 +4,16 @@ use tideload_base::Result;
 
 use super::turn::Turn;
 use crate::Epoch;
-use crate::messages::Stop;
+use crate::stop::Stop;
 
 /// The state and the rules of one operator on one thread.
 ///
 /// In each activation the shell passes on a stop if there is one, calls [`Self::accept`] for each message that has
 /// come, and then calls [`Self::work`]. An error stops the job. No call may wait for the network or run for long:
 /// use an `Offload` for that.
+///
+/// An operator between `read` and `send` must pass on every batch, even one that has no rows left. `read` gives its
+/// next batch only when the last has reached `send`.
 pub(crate) trait Logic: 'static {
     type Input: 'static;
     type Output: 'static;

@@ -40,7 +40,7 @@ use crate::Epoch;
 use crate::counts::Counts;
 use crate::job::Job;
 use crate::measures::Stage;
-use crate::messages::{Remark, Stop};
+use crate::stop::{Remark, Stop};
 
 /// The ports of an operator's two outputs.
 const MESSAGES: usize = 0;

@@ -11,7 +11,7 @@ use crate::Epoch;
 use crate::counts::Counts;
 use crate::job::Job;
 use crate::measures::{Measures, Stage};
-use crate::messages::{Failure, Stop};
+use crate::stop::{Failure, Stop};
 
 /// A message that an operator has given, and that the shell is about to send.
 pub(crate) struct Emitted<T> {

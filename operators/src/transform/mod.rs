@@ -10,8 +10,9 @@ use tideload_base::{Error, ErrorKind, Result};
 use crate::Epoch;
 use crate::job::Job;
 use crate::mapping::Mapper;
-use crate::messages::{Parsed, Shaped, Stop};
+use crate::messages::{Parsed, Shaped};
 use crate::shell::{AfterStop, Logic, Turn};
+use crate::stop::Stop;
 
 pub(crate) struct Transform {
     job: Arc<Job>,

@@ -22,9 +22,10 @@ use tideload_planner::WrittenFile;
 use self::sink::{Closed, Sink};
 use crate::Epoch;
 use crate::job::Job;
-use crate::messages::{Credit, Stop};
+use crate::messages::Credit;
 use crate::parcel::{Label, Parcel, Shipment};
 use crate::shell::{AfterStop, Logic, Mailbox, Offload, Thread, Turn};
+use crate::stop::Stop;
 
 pub(crate) struct Write {
     job: Arc<Job>,

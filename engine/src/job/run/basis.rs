@@ -29,7 +29,7 @@ pub(super) struct Basis {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Account {
+pub(super) struct SealRecord {
     pub basis: Basis,
     pub tally: Tally,
 }
@@ -74,7 +74,7 @@ pub(super) fn layout_digest(tables: &[TablePlan]) -> String {
     digest_of(&Json::Array(layouts))
 }
 
-impl Account {
+impl SealRecord {
     pub(super) fn of(epoch: &Sealed) -> Result<Self> {
         Self::deserialize(&epoch.account).map_err(|error| {
             Error::new(
@@ -88,7 +88,7 @@ impl Account {
 /// Deletes the files of epochs that have been taken out of the catalog. Those of a dropped table went with it.
 pub(crate) fn discard_sealed(context: &Context, epochs: Vec<Sealed>) -> Result<()> {
     for epoch in epochs {
-        for (index, (name, id)) in Account::of(&epoch)?.basis.tables.iter().enumerate() {
+        for (index, (name, id)) in SealRecord::of(&epoch)?.basis.tables.iter().enumerate() {
             if let Ok(table) = context.table(name)
                 && table.id() == *id
             {

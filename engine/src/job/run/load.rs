@@ -8,7 +8,7 @@ use tideload_base::{Error, ErrorKind, Result};
 use tideload_operators::{EndedEpoch, Progress};
 use tideload_planner::{LoadPlan, WrittenFile};
 
-use super::basis::Account;
+use super::basis::SealRecord;
 use super::claimed::Claimed;
 use super::ledger::{Epoch, EpochState, Ledger};
 use super::publish::{Scope, publish};
@@ -100,7 +100,7 @@ pub(super) fn seal(job: &Claimed, ledger: &mut Ledger) -> Result<()> {
             EpochState::Abandoned | EpochState::InDoubt => break,
             EpochState::Whole => {}
         }
-        let account = json!(Account {
+        let account = json!(SealRecord {
             basis: basis.clone(),
             tally: epoch.tally.clone()
         });

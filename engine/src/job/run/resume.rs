@@ -4,7 +4,7 @@ use tideload_base::{Error, Result};
 use tideload_catalog::Sealed;
 use tideload_planner::{Position, Written};
 
-use super::basis::{Account, Basis, discard_sealed, layout_digest};
+use super::basis::{Basis, SealRecord, discard_sealed, layout_digest};
 use super::claimed::Claimed;
 use super::ledger::{Epoch, EpochState, Ledger, Setup};
 use crate::context::Context;
@@ -77,7 +77,7 @@ pub(super) fn plan(job: &mut Claimed, ledger: &mut Ledger) -> Result<Prepared> {
 fn enter_sealed(job: &Claimed, sealed: &[Sealed], ledger: &mut Ledger) -> Result<Option<Basis>> {
     let mut earlier = None;
     for epoch in sealed {
-        let Account { basis, tally } = Account::of(epoch)?;
+        let SealRecord { basis, tally } = SealRecord::of(epoch)?;
         let mut state = EpochState::Sealed;
         if epoch.is_published {
             state = EpochState::Published;

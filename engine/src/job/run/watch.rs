@@ -84,7 +84,15 @@ pub(super) fn run(
         if let (Some(error), Some(stopped_at)) = (&failure, stopped_at)
             && now > stopped_at + WIND_DOWN
         {
+            job.listener
+                .warn("some workers have not stopped yet: files may be left for VACUUM");
             return Err(error.clone());
+        }
+        // After a bad row the workers read on, in search of an earlier one. After any other error they wind down.
+        if let Some(error) = &failure
+            && error.kind != ErrorKind::Quality
+        {
+            verdict = Err(error.clone());
         }
         verdict = verdict.and_then(|()| check_may_go_on(job));
         if verdict.is_ok() && now >= saved_at + SAVING {
