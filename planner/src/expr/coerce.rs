@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{Column, DFSchema, Result, TableReference, plan_err};
+use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::functions::math::expr_fn::trunc;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
@@ -299,7 +300,36 @@ impl Operators {
     }
 }
 
+/// Finds the member of a struct that a name means. Names reach DataFusion in lower case, and members need not be.
+fn member_named<'a>(parent: &'a Field, name: &str) -> Option<&'a Field> {
+    let DataType::Struct(members) = parent.data_type() else {
+        return None;
+    };
+    let exact = members.iter().find(|member| member.name() == name);
+    let member = exact.or_else(|| {
+        members
+            .iter()
+            .find(|member| member.name().to_lowercase() == name.to_lowercase())
+    })?;
+    Some(member)
+}
+
 impl ExprPlanner for Operators {
+    fn plan_compound_identifier(
+        &self,
+        field: &Field,
+        qualifier: Option<&TableReference>,
+        nested_names: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let mut expr = Expr::Column(Column::from((qualifier, field)));
+        let mut parent = Some(field);
+        for name in nested_names {
+            parent = parent.and_then(|parent| member_named(parent, name));
+            expr = expr.field(parent.map_or(name, Field::name).as_str());
+        }
+        Ok(PlannerResult::Planned(expr))
+    }
+
     fn plan_binary_op(
         &self,
         raw: RawBinaryExpr,
