@@ -2,11 +2,9 @@
 //! Rust to install.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
-
-use tiny_http::{Header, Method, Request, Response, Server};
-
-type Reply = Response<std::io::Cursor<Vec<u8>>>;
 
 #[derive(Default)]
 pub struct Bucket {
@@ -15,28 +13,45 @@ pub struct Bucket {
     pub denied: Option<&'static str>,
 }
 
-/// It has one bucket, and stops when it is dropped.
+/// It has one bucket, and serves until the tests end.
 pub struct S3Server {
-    server: Arc<Server>,
+    address: SocketAddr,
     bucket: Arc<Mutex<Bucket>>,
+}
+
+#[derive(Default)]
+struct Request {
+    method: String,
+    key: String,
+    query: String,
+    range: Option<String>,
+    body: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Reply {
+    status: u16,
+    /// Each ends with its line break.
+    headers: String,
+    body: Vec<u8>,
 }
 
 impl S3Server {
     pub fn start() -> Self {
-        let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let bucket: Arc<Mutex<Bucket>> = Arc::default();
-        let this = Self {
-            server: server.clone(),
+        let server = Self {
+            address: listener.local_addr().unwrap(),
             bucket: bucket.clone(),
         };
         std::thread::spawn(move || {
-            for mut request in server.incoming_requests() {
-                let reply = answer(&mut request, &mut bucket.lock().unwrap());
-                // A load that has failed may hang up first.
-                _ = request.respond(reply.with_chunked_threshold(usize::MAX));
+            for stream in listener.incoming() {
+                let bucket = bucket.clone();
+                // A load that has failed may hang up at any time, so an error here means nothing.
+                std::thread::spawn(move || serve(stream?, &bucket));
             }
         });
-        this
+        server
     }
 
     pub fn bucket(&self) -> MutexGuard<'_, Bucket> {
@@ -46,16 +61,30 @@ impl S3Server {
     /// The properties that reach it.
     pub fn properties(&self) -> String {
         format!(
-            r#""s3.endpoint" = "http://{}", "s3.region" = "us-east-1", "s3.access_key" = "key", "s3.secret_key" = "secret""#,
-            self.server.server_addr()
+            r#""s3.endpoint" = "http://{}", "s3.region" = "us-east-1",
+               "s3.access_key" = "key", "s3.secret_key" = "secret""#,
+            self.address
         )
     }
 }
 
-impl Drop for S3Server {
-    fn drop(&mut self) {
-        self.server.unblock();
-    }
+/// Answers one request, and closes the connection.
+fn serve(mut stream: TcpStream, bucket: &Mutex<Bucket>) -> io::Result<()> {
+    let request = read_request(&stream)?;
+    let reply = answer(&request, &mut bucket.lock().unwrap());
+    let head = format!(
+        "HTTP/1.1 {} -\r\nConnection: close\r\nETag: \"1\"\r\n\
+         Last-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\nContent-Length: {}\r\n{}\r\n",
+        reply.status,
+        reply.body.len(),
+        reply.headers
+    );
+    let body = if request.method == "HEAD" {
+        &[]
+    } else {
+        &reply.body[..]
+    };
+    stream.write_all(&[head.as_bytes(), body].concat())
 }
 
 /// Undoes the escapes that the keys of these tests need.
@@ -63,68 +92,81 @@ fn unescape(text: &str) -> String {
     text.replace("%2F", "/").replace("%3D", "=")
 }
 
-fn header(name: &str, value: &str) -> Header {
-    Header::from_bytes(name, value).unwrap()
+fn read_request(stream: &TcpStream) -> io::Result<Request> {
+    let mut reader = BufReader::new(stream);
+    let mut request = Request::default();
+    for (number, line) in reader.by_ref().lines().enumerate() {
+        let line = line?;
+        let Some((name, value)) = line.split_once(' ') else {
+            break;
+        };
+        if number == 0 {
+            let target = value.trim_end_matches(" HTTP/1.1");
+            let (path, query) = target.split_once('?').unwrap_or((target, ""));
+            request.method = name.to_owned();
+            request.key = unescape(path.splitn(3, '/').nth(2).unwrap_or_default());
+            request.query = query.to_owned();
+        } else if name == "range:" {
+            request.range = Some(value.trim_start_matches("bytes=").to_owned());
+        } else if name == "content-length:" {
+            request.body = vec![0; value.parse().unwrap()];
+        }
+    }
+    reader.read_exact(&mut request.body)?;
+    Ok(request)
 }
 
-fn status(code: u16) -> Reply {
-    Response::from_data(Vec::new()).with_status_code(code)
+fn reply(status: u16, body: impl Into<Vec<u8>>) -> Reply {
+    Reply {
+        status,
+        body: body.into(),
+        ..Reply::default()
+    }
 }
 
-fn answer(request: &mut Request, bucket: &mut Bucket) -> Reply {
-    let mut body = Vec::new();
-    request.as_reader().read_to_end(&mut body).unwrap();
-    let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
-    let key = unescape(path.splitn(3, '/').nth(2).unwrap_or_default());
-    match request.method() {
-        Method::Get if key.is_empty() => list(query, bucket),
-        Method::Get | Method::Head => match bucket.objects.get(&key) {
+fn answer(request: &Request, bucket: &mut Bucket) -> Reply {
+    let key = &request.key;
+    match request.method.as_str() {
+        "GET" if key.is_empty() => list(&request.query, bucket),
+        "GET" | "HEAD" => match bucket.objects.get(key) {
             Some(bytes) => read(request, bytes),
-            None => status(404),
+            None => reply(404, ""),
         },
-        Method::Put if bucket.denied.is_some_and(|text| key.contains(text)) => status(403),
-        Method::Put => {
-            bucket.objects.insert(key, body);
-            status(200).with_header(header("ETag", "\"1\""))
+        "PUT" if bucket.denied.is_some_and(|text| key.contains(text)) => reply(403, ""),
+        "PUT" => {
+            bucket.objects.insert(key.clone(), request.body.clone());
+            reply(200, "")
         }
-        Method::Post if query.starts_with("delete") => {
-            let mut deleted = String::new();
-            for part in String::from_utf8(body).unwrap().split("<Key>").skip(1) {
-                let key = part.split('<').next().unwrap();
-                bucket.objects.remove(key);
-                deleted += &format!("<Deleted><Key>{key}</Key></Deleted>");
-            }
-            Response::from_string(format!("<DeleteResult>{deleted}</DeleteResult>"))
-        }
-        _ => status(400),
+        "POST" if request.query.starts_with("delete") => delete(request, bucket),
+        _ => reply(400, ""),
     }
 }
 
 fn read(request: &Request, bytes: &[u8]) -> Reply {
-    let range = request
-        .headers()
-        .iter()
-        .find(|header| header.field.equiv("Range"));
-    let reply = match range {
-        None => Response::from_data(bytes),
-        Some(range) => {
-            let (first, last) = range
-                .value
-                .as_str()
-                .trim_start_matches("bytes=")
-                .split_once('-')
-                .unwrap();
-            let first: usize = first.parse().unwrap();
-            let last = last.parse::<usize>().unwrap().min(bytes.len() - 1);
-            let place = format!("bytes {first}-{last}/{}", bytes.len());
-            Response::from_data(&bytes[first..=last])
-                .with_status_code(206)
-                .with_header(header("Content-Range", &place))
-        }
+    let Some(range) = &request.range else {
+        return reply(200, bytes);
     };
-    reply
-        .with_header(header("ETag", "\"1\""))
-        .with_header(header("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT"))
+    let (first, last) = range.split_once('-').unwrap();
+    let first: usize = first.parse().unwrap();
+    let last = last.parse::<usize>().unwrap().min(bytes.len() - 1);
+    let headers = format!("Content-Range: bytes {first}-{last}/{}\r\n", bytes.len());
+    Reply {
+        headers,
+        ..reply(206, &bytes[first..=last])
+    }
+}
+
+fn delete(request: &Request, bucket: &mut Bucket) -> Reply {
+    let mut deleted = String::new();
+    for part in String::from_utf8_lossy(&request.body)
+        .split("<Key>")
+        .skip(1)
+    {
+        let key = part.split('<').next().unwrap();
+        bucket.objects.remove(key);
+        deleted += &format!("<Deleted><Key>{key}</Key></Deleted>");
+    }
+    reply(200, format!("<DeleteResult>{deleted}</DeleteResult>"))
 }
 
 fn list(query: &str, bucket: &Bucket) -> Reply {
@@ -154,5 +196,8 @@ fn list(query: &str, bucket: &Bucket) -> Reply {
         entries +=
             &format!("<CommonPrefixes><Prefix>{prefix}{directory}/</Prefix></CommonPrefixes>");
     }
-    Response::from_string(format!("<ListBucketResult>{entries}</ListBucketResult>"))
+    reply(
+        200,
+        format!("<ListBucketResult>{entries}</ListBucketResult>"),
+    )
 }
