@@ -38,6 +38,8 @@ use crate::session::Session;
 const FAULTY_ATTEMPTS: usize = 5;
 /// A warehouse serves this many seeds, since making one costs more than a seed does.
 const SEEDS_PER_WAREHOUSE: usize = 50;
+/// A thread goes on after a failed seed, so that a long run finds several faults, but not past this.
+const MAX_FAILURES: usize = 10;
 
 struct Simulation<'a> {
     world: World,
@@ -50,6 +52,7 @@ struct Simulation<'a> {
 struct Summary {
     traces: Vec<u64>,
     counts: BTreeMap<&'static str, u64>,
+    failed_seeds: Vec<u64>,
 }
 
 impl Simulation<'_> {
@@ -245,10 +248,11 @@ fn run_seed(seed: u64, warehouse: &Path, summary: &mut Summary) {
     };
     if catch_unwind(AssertUnwindSafe(|| simulation.run(summary))).is_err() {
         let Scenario { create, load, .. } = &simulation.scenario;
-        panic!(
+        eprintln!(
             "TIDELOAD_SEEDS={seed}..{} repeats this failure of\n{create};\n{load}",
             seed + 1
         );
+        summary.failed_seeds.push(seed);
     }
 }
 
@@ -258,6 +262,9 @@ fn run_seeds(seeds: &[u64]) -> Summary {
         let warehouse = tempfile::tempdir().unwrap();
         for seed in seeds {
             run_seed(*seed, warehouse.path(), &mut summary);
+            if summary.failed_seeds.len() == MAX_FAILURES {
+                return summary;
+            }
         }
     }
     summary
@@ -279,13 +286,16 @@ fn simulate(seeds: Range<u64>) -> Summary {
             );
         }
         for thread in threads {
-            let summary = thread.join().expect("a seed has failed");
+            let summary = thread.join().unwrap();
+            all.failed_seeds.extend(summary.failed_seeds);
             all.traces.extend(summary.traces);
             for (name, count) in summary.counts {
                 *all.counts.entry(name).or_default() += count;
             }
         }
     });
+    let failed = &all.failed_seeds;
+    assert!(failed.is_empty(), "these seeds have failed: {failed:?}");
     all
 }
 

@@ -67,7 +67,7 @@ pub(super) fn run(
                 verdict = watcher.take_epoch(job, *epoch);
             }
             Some(Event::Failed(error)) => failure = Some(most_telling(failure, error)),
-            Some(Event::Lost(error)) => return Err(failure.unwrap_or(error)),
+            Some(Event::Lost(error)) => return Err(most_telling(failure, error)),
             Some(Event::Ended) => {
                 return match failure {
                     Some(error) => Err(error),
@@ -116,7 +116,8 @@ pub(super) fn run(
     }
 }
 
-/// The first error stands, unless it is about a bad row. That may be the mere sign of a broken file.
+/// The first error stands, unless it is about a bad row. That may be the mere sign of a broken file,
+/// and a process that is lost may take the row's place and cause with it.
 fn most_telling(first: Option<Error>, later: Error) -> Error {
     match first {
         Some(first) if first.kind != ErrorKind::Quality => first,
