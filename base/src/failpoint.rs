@@ -13,6 +13,7 @@ const VARIABLE: &str = "TIDELOAD_FAILPOINT";
 const NAMES: &[&str] = &[
     "claim.before",
     "claim.after",
+    "turn.after",
     "sync.before",
     "sync.after",
     "seal.before",

@@ -36,7 +36,9 @@ class Alone:
             seconds, report = median(run.seconds for run in runs), json.loads(runs[0].output)
             counts = f"{report['rows']['loaded']} rows, {report['files']} files, {report['epochs']['total']} epoch(s)"
             peak = max(run.peak_mib for run in runs)
-            print(f"{name:28} {seconds:7.3f} s  {seconds / first:5.2f} of the first  {peak:5.0f} MiB  {counts}")
+            cpu = median(run.cpu_seconds for run in runs)
+            times = f"{seconds:7.3f} s  {seconds / first:5.2f} of the first  {cpu:7.2f} CPU-s"
+            print(f"{name:28} {times}  {peak:5.0f} MiB  {counts}")
 
     def scaling(self) -> None:
         script = tideload_script(MONTHLY, str(self.csv))

@@ -14,11 +14,25 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import duckdb
+import growth
 from alone import EXPERIMENTS, Alone
+from crowds import crowds
 from entrants import PEERS, tideload_script
 from inputs import WORKLOADS, Inputs
+from memory import memory
 from store import BUCKET, serving
 from timing import settle, timed
+
+COSTS = {
+    "files": growth.files,
+    "commits": growth.commits,
+    "upserts": growth.upserts,
+    "terms": growth.terms,
+    "columns": growth.columns,
+    "memory": memory,
+    "crowds": crowds,
+}
+NAMES = [*WORKLOADS, *EXPERIMENTS, *COSTS]
 
 
 def checksum(folder: str, columns: dict[str, str]) -> object:
@@ -54,23 +68,25 @@ def compare(name: str, binary: Path, cache: Path, runs: int) -> None:
     for entrant, (seconds, peak, written) in medians.items():
         print(f"{name:15} {entrant:9} {seconds:6.2f} s  peak {peak:5.0f} MiB  output {written:4.0f} MiB")
     fastest = min(PEERS, key=lambda peer: medians[peer][0])
-    time, memory, size = (ours / theirs for ours, theirs in zip(medians["tideload"], medians[fastest], strict=True))
-    print(f"{name:15} {1 / time:.2f}x as fast as {fastest}, in {memory:.2f} of its memory and {size:.2f} of its output")
+    time, held, size = (ours / theirs for ours, theirs in zip(medians["tideload"], medians[fastest], strict=True))
+    print(f"{name:15} {1 / time:.2f}x as fast as {fastest}, in {held:.2f} of its memory and {size:.2f} of its output")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join([*WORKLOADS, *EXPERIMENTS])}; by default, all")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}; by default, all")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--tideload", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*WORKLOADS, *EXPERIMENTS}:
+    if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no {unknown.pop()}")
     print(f"{os.cpu_count()} cores;", ", ".join(f"{peer} {version(peer)}" for peer in PEERS))
-    for name in arguments.names or [*WORKLOADS, *EXPERIMENTS]:
+    for name in arguments.names or NAMES:
         if name in WORKLOADS:
             compare(name, arguments.tideload, arguments.cache, arguments.runs)
+        elif name in COSTS:
+            COSTS[name](arguments.tideload, arguments.cache)
         else:
             EXPERIMENTS[name](Alone(arguments.tideload, arguments.cache, arguments.runs))
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Times one process."""
 
 import os
+import resource
 import subprocess
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from tempfile import NamedTemporaryFile
 @dataclass(frozen=True)
 class Timed:
     seconds: float
+    cpu_seconds: float
     peak_mib: float
     output: str
 
@@ -25,12 +27,18 @@ def settle(inputs: Path) -> None:
                 pass
 
 
+def cpu_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def timed(command: Sequence[str | Path]) -> Timed:
     """A child's peak starts at its parent's size, so GNU time, which is small, is the parent."""
     with NamedTemporaryFile("r") as peak:
+        cpu_before = cpu_of_children()
         began = time.perf_counter()
         ended = subprocess.run(["time", "-f", "%M", "-o", peak.name, *command], capture_output=True, text=True)
         seconds = time.perf_counter() - began
         if ended.returncode:
             raise RuntimeError(f"{command[0]} failed:\n{ended.stderr[-2000:]}")
-        return Timed(seconds, int(peak.read()) / 1024, ended.stdout)
+        return Timed(seconds, cpu_of_children() - cpu_before, int(peak.read()) / 1024, ended.stdout)

@@ -28,9 +28,9 @@ mod warehouse;
 
 pub use self::catalog::Catalog;
 pub use self::catalogs::StoredTable;
-pub use self::iceberg::write_manifests;
-pub use self::labels::{Claim, Details, Label, Lease, LoadRecord, Sealed, State, Submission};
+pub use self::iceberg::{ExistingFiles, write_manifests};
+pub use self::labels::{Claim, Details, Label, Lease, LoadRecord, Sealed, State, Submission, Turn};
 pub use self::publish::{Change, Earlier, Publishing};
-pub use self::table::{Bounds, Edit, OutsideTables, Replace, TableFile};
+pub use self::table::{Edit, OutsideTables, Replace, Seen, Selected, Selection, TableFile};
 pub use self::upkeep::{Adopted, Vacuumed};
 pub use self::warehouse::Warehouse;

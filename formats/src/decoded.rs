@@ -8,6 +8,11 @@ use tideload_base::{Error, Result};
 use crate::convert::Converted;
 use crate::spec::ReadSpec;
 
+/// About the memory of a [`BrokenRecord`], with its reason.
+pub(crate) const BROKEN_RECORD_BYTES: usize = 256;
+/// About the memory that it takes to record one changed value.
+pub(crate) const ISSUE_BYTES: usize = 96;
+
 /// One batch of rows.
 pub struct Decoded {
     /// The number of rows in each column.
@@ -42,6 +47,18 @@ impl Decoded {
             input_bytes: 0,
             origin: Origin::Rows(RowPositions::after(rows_before)),
         })
+    }
+
+    /// Returns about how much memory the batch holds.
+    pub fn memory_bytes(&self) -> usize {
+        let mut bytes = self.broken.len() * BROKEN_RECORD_BYTES;
+        for column in &self.columns {
+            bytes += column.array.get_array_memory_size() + column.issues.len() * ISSUE_BYTES;
+        }
+        if let Origin::Text { bytes: text, .. } = &self.origin {
+            bytes += text.len();
+        }
+        bytes
     }
 
     /// Fails if a value was changed to fit the type that it was wanted in.

@@ -160,7 +160,7 @@ mod tests {
     #[test]
     fn a_split_of_parquet_is_done_with_its_last_batch() {
         // Each data file gets a row group of its own.
-        let (pieces, _) = positions::write(&[("a", &[1, 2]), ("b", &[3])]).unwrap();
+        let (pieces, _) = positions::write(&[("a", &[1, 2].into()), ("b", &[3].into())]).unwrap();
         let file = Bytes::from(pieces.concat());
         let span = Span::whole(file.len() as u64);
         let mut decoder = decoder_of(Format::Parquet, "pos");

@@ -16,6 +16,7 @@ mod excerpt;
 mod explain;
 mod json;
 mod json_object;
+mod limit;
 pub mod narrow;
 mod reader;
 mod records;
@@ -30,6 +31,7 @@ pub use decoder::{Decoder, SplitReader, infer_fields};
 pub use excerpt::abridge;
 pub use explain::explain_value;
 pub use json::MAX_JSON_DEPTH;
+pub use limit::{BatchLimit, Growth, plain_bytes};
 pub use reader::{Span, SplitBounds};
 pub use records::{MAX_RECORD_BYTES, count_lines, encoding_named};
 pub use spec::{

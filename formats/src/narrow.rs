@@ -15,6 +15,7 @@ use arrow::datatypes::*;
 use tideload_base::Result;
 
 pub use crate::convert::strings::Coder;
+use crate::convert::strings::MAX_CODED_COLUMNS;
 
 /// The values of a column that is stored as 32 or 64 bits, narrowed or not.
 #[derive(Clone, Copy)]
@@ -121,6 +122,7 @@ pub fn narrow(batch: &RecordBatch, coders: &mut BTreeMap<usize, Coder>) -> Resul
     for (index, field) in batch.schema_ref().fields().iter().enumerate() {
         let column = batch.column(index);
         let narrowed = match column.as_string_opt() {
+            Some(_) if coders.len() == MAX_CODED_COLUMNS && !coders.contains_key(&index) => None,
             Some(text) => coders.entry(index).or_default().code(text),
             None => narrow_integers(column),
         };

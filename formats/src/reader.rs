@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tideload_base::{ColumnType, Error, Result, SourceFile, catch_panic};
 
 use crate::convert::ColumnBuilder;
+use crate::convert::strings::MAX_CODED_COLUMNS;
 use crate::data_file::{Deletes, Entry};
 use crate::decoded::Decoded;
 use crate::spec::ReadSpec;
@@ -99,9 +100,15 @@ pub struct SplitBounds {
 /// Makes the builders that [`OpenSplit::next`] needs.
 pub(crate) fn column_builders(spec: &ReadSpec) -> Vec<ColumnBuilder> {
     let mut builders = Vec::with_capacity(spec.wanted.len());
+    let mut text_columns = 0;
     for wanted in &spec.wanted {
         let kind = wanted.kind.as_ref().unwrap_or(&ColumnType::String);
-        builders.push(ColumnBuilder::with_dictionary(kind, spec.zone));
+        text_columns += usize::from(kind.is_text());
+        if text_columns <= MAX_CODED_COLUMNS && !spec.is_columnar() {
+            builders.push(ColumnBuilder::with_dictionary(kind, spec.zone));
+        } else {
+            builders.push(ColumnBuilder::new(kind, spec.zone));
+        }
     }
     builders
 }

@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tideload_base::{FileVersion, Output, Result, SourceFile};
-use tideload_planner::{LoadPlan, Written, WrittenFile};
+use tideload_formats::BatchLimit;
+use tideload_planner::{ExistingFile, LoadPlan, Written, WrittenFile};
+use tideload_routing::PartitionKey;
 
 /// Work that runs beside the workers, because it waits for a store or takes long.
 pub type Task = Box<dyn FnOnce() + Send>;
@@ -28,6 +30,13 @@ pub trait Host: Send + Sync {
 
     /// A new way to write files of the table with this index.
     fn output(&self, table: usize) -> Result<Box<dyn Output>>;
+
+    /// Finds the files of a keyed table that rows of these partitions must be merged with.
+    fn existing_files(
+        &self,
+        table: usize,
+        partitions: &[PartitionKey],
+    ) -> Result<Vec<ExistingFile>>;
 
     /// Writes the manifests that list these files of a table, if its format has manifests.
     fn write_manifests(&self, table: usize, files: Vec<WrittenFile>) -> Result<Written>;
@@ -62,7 +71,7 @@ pub struct Resources {
     pub threads: usize,
     /// The bytes that each worker may use, over all its jobs.
     pub worker_memory: usize,
-    /// How many jobs run now, and so share the memory.
+    /// How many jobs and queries run now, and so share the memory.
     pub jobs: Arc<AtomicUsize>,
     /// The directory for rows that do not fit in memory.
     pub scratch: PathBuf,
@@ -72,6 +81,12 @@ impl Resources {
     /// One job's share of a worker's memory. It changes as other jobs come and go.
     pub fn memory(&self) -> usize {
         self.worker_memory / self.jobs.load(Ordering::Relaxed).max(1)
+    }
+
+    /// Counts a query among those that share the memory, until the result is dropped.
+    pub fn take_share(&self) -> MemoryShare {
+        self.jobs.fetch_add(1, Ordering::Relaxed);
+        MemoryShare(self.jobs.clone())
     }
 
     /// How many workers the cluster has.
@@ -114,6 +129,15 @@ impl Resources {
     }
 }
 
+/// One query's part of the memory of its process.
+pub struct MemoryShare(Arc<AtomicUsize>);
+
+impl Drop for MemoryShare {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 /// One plan, as one process runs it.
 pub struct Job {
     /// What is loaded, and how.
@@ -122,4 +146,14 @@ pub struct Job {
     pub host: Box<dyn Host>,
     /// Where the job runs.
     pub resources: Resources,
+}
+
+impl Job {
+    /// How large a batch of the source with this index may be.
+    pub(crate) fn batch_limit(&self, source: usize) -> BatchLimit {
+        BatchLimit {
+            memory: self.resources.memory(),
+            growth: self.plan.sources[source].mapping.growth,
+        }
+    }
 }

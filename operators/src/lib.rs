@@ -36,8 +36,9 @@ mod throttle;
 mod transform;
 mod write;
 
+pub use buffers::Spool;
 pub use dataflow::{Seat, follow, lead};
-pub use job::{Host, Job, Resources, StoreOf, Task};
+pub use job::{Host, Job, MemoryShare, Resources, StoreOf, Task};
 pub use launch::{BatchStream, Controls, EndedEpoch, Event, InputStream, Inputs, Progress};
 pub use measures::{Distribution, Measures, Stage};
 pub use tally::{Changed, MAX_REJECTS, Reject, Tally};

@@ -19,8 +19,8 @@ use tideload_planner::ast::Statement;
 use tideload_planner::bind::{Chosen, FormatOptions, bind_infile, define_table};
 use tideload_planner::expr::Clock;
 use tideload_planner::{
-    Dealing, Input, InputKind, LoadPlan, Position, Scan, Settings, SourcePlan, Split, TablePlan,
-    Written, WrittenFile, WrittenManifest, parse_text,
+    Dealing, ExistingFile, Input, InputKind, LoadPlan, Position, Scan, Settings, SourcePlan, Split,
+    TablePlan, Written, WrittenFile, WrittenManifest, parse_text,
 };
 use tideload_routing::{PartitionKey, Rows, Run, Value};
 
@@ -82,6 +82,10 @@ impl Host for TestHost {
             host: self.clone(),
             locations: Vec::new(),
         }))
+    }
+
+    fn existing_files(&self, _: usize, _: &[PartitionKey]) -> Result<Vec<ExistingFile>> {
+        Ok(Vec::new())
     }
 
     fn write_manifests(&self, table: usize, files: Vec<WrittenFile>) -> Result<Written> {
@@ -199,7 +203,7 @@ impl Fixture {
             row_group_rows: 100,
             target_file_bytes: 1 << 30,
             fields: Vec::new(),
-            existing: Vec::new(),
+            existing: None,
             writes_vectors: false,
             manifests: Some(String::new()),
         };

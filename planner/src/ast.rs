@@ -315,6 +315,8 @@ pub enum Alteration {
         /// Whether it is no error that they are missing.
         if_exists: bool,
     },
+    /// The table gets these properties.
+    SetProperties(Properties),
 }
 
 /// Holds Hive's LOAD DATA statement.

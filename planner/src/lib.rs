@@ -20,7 +20,7 @@ pub use directory::NAMED_PARTITION_DIRECTORY;
 pub use explain::shape;
 pub use input::{Dealing, FirstInputs, Input, InputKind, InputSpec, Position, Scan, Split};
 pub use parse::{check_label, parse_script, parse_text};
-pub use plan::{ExistingFile, Feed, LoadPlan, Mapping, SourcePlan, Step, TablePlan};
+pub use plan::{ColumnBounds, ExistingFile, Feed, LoadPlan, Mapping, SourcePlan, Step, TablePlan};
 pub use query::{Listing, Query, Relation, SimpleSelect};
 pub use settings::{Priority, Setter, Settings, Wire, WriteMode, parse_size};
 pub use syntax::{

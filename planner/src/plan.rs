@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use tideload_base::{ColumnType, FileVersion, Properties};
 use tideload_formats::encode::WriteSpec;
 use tideload_formats::table::Entry;
-use tideload_formats::{Field, Format, ReadSpec};
+use tideload_formats::{Field, Format, Growth, ReadSpec};
 use tideload_routing::PartitionKey;
 
 use crate::ast::Action;
@@ -50,8 +51,9 @@ pub struct TablePlan {
     pub target_file_bytes: u64,
     /// How a reader finds each column in the table's files.
     pub fields: Vec<Field>,
-    /// The files that may hold the keys of the load, if the table has keys.
-    pub existing: Vec<ExistingFile>,
+    /// If the rows are merged with the table's own, this is JSON from which a process other than 0
+    /// finds those. Only the catalog reads it.
+    pub existing: Option<String>,
     /// Whether replaced rows are marked in deletion vectors, as format version 3 demands.
     pub writes_vectors: bool,
     /// This is JSON of all that a process needs to write the table's manifests, which only the
@@ -60,7 +62,7 @@ pub struct TablePlan {
 }
 
 /// A data file that a keyed table has before the load.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ExistingFile {
     /// The file itself.
     pub file: FileVersion,
@@ -70,6 +72,19 @@ pub struct ExistingFile {
     pub partition: Option<PartitionKey>,
     /// What the table says about it, such as which of its rows are deleted.
     pub entry: Entry,
+    /// The known bounds of its key columns.
+    pub bounds: Vec<ColumnBounds>,
+}
+
+/// No value of one column of a file lies outside these, but for NULL and NaN.
+#[derive(Clone, Debug)]
+pub struct ColumnBounds {
+    /// The index of the column in its table.
+    pub column: usize,
+    /// The lower bound, as an array of one value.
+    pub least: ArrayRef,
+    /// The upper bound, as an array of one value.
+    pub greatest: ArrayRef,
 }
 
 /// One DATA INFILE clause, or the query of an insert.
@@ -108,6 +123,8 @@ pub struct Mapping {
     pub only_partitions: Vec<String>,
     /// Whether the source is staged updates, whose last two columns are each row's place and retraction.
     pub is_staged: bool,
+    /// How much larger all this makes a decoded row.
+    pub growth: Growth,
 }
 
 /// Computes a value, which later expressions see under its name.

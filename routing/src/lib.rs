@@ -12,5 +12,5 @@ mod transform;
 pub use hive::{HashedAs, hive_hashes};
 pub use key::{PartitionKey, Value};
 pub use partitioner::{PartitionField, Partitioner};
-pub use scatter::{Rows, Run, Tallied};
+pub use scatter::{Rows, Run, Tallied, count_partitions};
 pub use transform::{Transform, murmur3};

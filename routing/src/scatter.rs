@@ -38,9 +38,12 @@ pub struct Rows {
 
 /// The partition of each row of a batch, and how many rows each partition has.
 pub struct Tallied<'a> {
-    numbers: Vec<u32>,
+    /// Each row's slot, which is an index into `counts`.
+    slots: Vec<u32>,
     keys: &'a [PartitionKey],
     counts: Vec<u32>,
+    /// The number of the partition in each slot. Without it, a partition's slot is its number.
+    numbers: Option<Vec<u32>>,
 }
 
 /// A partition and where it goes. The derived order compares the fields from top to bottom.
@@ -48,7 +51,7 @@ pub struct Tallied<'a> {
 struct Placed<D> {
     destination: D,
     has_own_batch: bool,
-    number: usize,
+    slot: usize,
 }
 
 impl<D: PartialEq> Placed<D> {
@@ -66,27 +69,76 @@ struct Piece<D> {
     columns: Vec<ArrayRef>,
 }
 
+/// Returns whether so many partitions are known that a slot for each would cost more than sorting
+/// these rows. A batch must not pay for all the partitions that came before it.
+fn is_sparse(numbers: &[u32], known_partitions: usize) -> bool {
+    known_partitions / 8 > numbers.len()
+}
+
+fn distinct(numbers: &[u32]) -> Vec<u32> {
+    let mut distinct = numbers.to_vec();
+    distinct.sort_unstable();
+    distinct.dedup();
+    distinct
+}
+
+/// Counts the partitions that some rows are in. Each number is below `known_partitions`.
+pub fn count_partitions(numbers: &[u32], known_partitions: usize) -> usize {
+    if is_sparse(numbers, known_partitions) {
+        return distinct(numbers).len();
+    }
+    let mut is_present = vec![false; known_partitions];
+    for number in numbers {
+        is_present[*number as usize] = true;
+    }
+    is_present.iter().filter(|is_present| **is_present).count()
+}
+
 impl<'a> Tallied<'a> {
     /// Counts the rows of each partition. `numbers` has each row's index into `keys`.
     pub fn new(numbers: Vec<u32>, keys: &'a [PartitionKey]) -> Self {
-        let mut counts = vec![0u32; keys.len()];
-        for number in &numbers {
-            counts[*number as usize] += 1;
-        }
-        Self {
-            numbers,
+        let mut tallied = Self {
+            slots: numbers,
             keys,
-            counts,
+            counts: Vec::new(),
+            numbers: None,
+        };
+        let mut slot_count = keys.len();
+        if is_sparse(&tallied.slots, keys.len()) {
+            let present = distinct(&tallied.slots);
+            for slot in &mut tallied.slots {
+                *slot = present.partition_point(|number| number < slot) as u32;
+            }
+            slot_count = present.len();
+            tallied.numbers = Some(present);
+        }
+        tallied.counts = vec![0; slot_count];
+        for slot in &tallied.slots {
+            tallied.counts[*slot as usize] += 1;
+        }
+        tallied
+    }
+
+    fn number_in(&self, slot: usize) -> usize {
+        match &self.numbers {
+            Some(numbers) => numbers[slot] as usize,
+            None => slot,
         }
     }
 
-    /// Yields the number of each partition that has rows, and how many it has.
-    pub fn present(&self) -> impl Iterator<Item = (usize, u32)> {
+    /// Yields each slot that has rows, and how many it has.
+    fn filled_slots(&self) -> impl Iterator<Item = (usize, u32)> {
         self.counts
             .iter()
             .copied()
             .enumerate()
             .filter(|(_, count)| *count > 0)
+    }
+
+    /// Yields the number of each partition that has rows, and how many it has.
+    pub fn present(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.filled_slots()
+            .map(|(slot, count)| (self.number_in(slot), count))
     }
 
     /// Returns the key of each partition that has rows, and how many it has.
@@ -104,18 +156,18 @@ impl<'a> Tallied<'a> {
         destinations: &[D],
     ) -> Result<Vec<(D, Rows)>, ArrowError> {
         let mut placed = Vec::with_capacity(destinations.len());
-        for ((number, count), destination) in self.present().zip(destinations) {
+        for ((slot, count), destination) in self.filled_slots().zip(destinations) {
             placed.push(Placed {
                 destination: *destination,
                 has_own_batch: count >= OWN_BATCH_ROWS,
-                number,
+                slot,
             });
         }
         placed.sort_unstable();
         if let [only] = &placed[..] {
             let rows = Rows {
                 batch: batch.clone(),
-                runs: vec![self.run(only.number)],
+                runs: vec![self.run(only.slot)],
             };
             return Ok(vec![(only.destination, rows)]);
         }
@@ -124,7 +176,7 @@ impl<'a> Tallied<'a> {
         let mut start = 0;
         let mut pieces = Vec::new();
         for group in placed.chunk_by(Placed::shares_batch_with) {
-            let runs: Vec<Run> = group.iter().map(|placed| self.run(placed.number)).collect();
+            let runs: Vec<Run> = group.iter().map(|placed| self.run(placed.slot)).collect();
             let rows = runs.iter().map(|run| run.rows as usize).sum();
             pieces.push(Piece {
                 destination: group[0].destination,
@@ -151,27 +203,27 @@ impl<'a> Tallied<'a> {
         Ok(scattered)
     }
 
-    fn run(&self, number: usize) -> Run {
+    fn run(&self, slot: usize) -> Run {
         Run {
-            key: self.keys[number].clone(),
-            rows: self.counts[number],
+            key: self.keys[self.number_in(slot)].clone(),
+            rows: self.counts[slot],
         }
     }
 
     /// Returns the indices of all rows, with their partitions in the order of `placed`. This is a
     /// counting sort.
     fn row_order<D>(&self, placed: &[Placed<D>]) -> UInt32Array {
-        let mut next_slot = vec![0u32; self.keys.len()];
+        let mut next_place = vec![0u32; self.counts.len()];
         let mut total = 0;
         for partition in placed {
-            next_slot[partition.number] = total;
-            total += self.counts[partition.number];
+            next_place[partition.slot] = total;
+            total += self.counts[partition.slot];
         }
-        let mut order = vec![0u32; self.numbers.len()];
-        for (row, number) in self.numbers.iter().enumerate() {
-            let slot = &mut next_slot[*number as usize];
-            order[*slot as usize] = row as u32;
-            *slot += 1;
+        let mut order = vec![0u32; self.slots.len()];
+        for (row, slot) in self.slots.iter().enumerate() {
+            let place = &mut next_place[*slot as usize];
+            order[*place as usize] = row as u32;
+            *place += 1;
         }
         UInt32Array::from(order)
     }
@@ -216,9 +268,17 @@ mod tests {
 
     #[test]
     fn pieces_hold_each_partitions_rows_in_order() {
+        check_pieces(1);
+        // Far more partitions are known than the batch has rows.
+        check_pieces(9001);
+    }
+
+    /// Scatters rows whose partitions have every `stride`th number.
+    fn check_pieces(stride: u32) {
         let mut random = fastrand::Rng::with_seed(5);
         let numbers: Vec<u32> = (0..6000)
             .map(|_| if random.bool() { 3 } else { random.u32(..9) })
+            .map(|number| number * stride)
             .collect();
         let mut texts = Vec::new();
         for row in 0..6000 {
@@ -230,7 +290,7 @@ mod tests {
         }
         let text = StringArray::from(texts);
         let batch = RecordBatch::try_from_iter([("text", Arc::new(text) as ArrayRef)]).unwrap();
-        let keys: Vec<_> = (0..10)
+        let keys: Vec<_> = (0..10 * i64::from(stride))
             .map(|value| PartitionKey([Value::Int(value)].into()))
             .collect();
         let mut seen = 0;

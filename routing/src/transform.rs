@@ -127,6 +127,11 @@ fn each(values: &mut [i64], transform: impl Fn(i64) -> i64) {
 }
 
 impl Transform {
+    /// Returns whether it counts years, months, days or hours.
+    pub fn is_of_time(self) -> bool {
+        matches!(self, Self::Year | Self::Month | Self::Day | Self::Hour)
+    }
+
     /// Transforms integers, dates (in days) or times (in microseconds) in place.
     pub(crate) fn apply_to_integers(self, values: &mut [i64], is_time: bool, is_decimal: bool) {
         if is_time && matches!(self, Self::Year | Self::Month | Self::Day) {

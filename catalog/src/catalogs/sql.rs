@@ -177,10 +177,7 @@ impl TableCatalog for SqlCatalog {
 
 impl ExternalCommits for SqlCatalog {
     fn load_iceberg(&self, name: &TableName) -> Result<Option<IcebergTable>> {
-        let Some(pointer) = self.read(|pointers| pointers.get(name))? else {
-            return Ok(None);
-        };
-        IcebergTable::read(pointer, self.stores.clone()).map(Some)
+        IcebergTable::read_current(|| self.read(|pointers| pointers.get(name)), &self.stores)
     }
 
     fn commits_together(&self) -> bool {
@@ -205,7 +202,12 @@ impl ExternalCommits for SqlCatalog {
         });
         let answer = match swapped {
             Ok(false) => return Ok(Answer::Refused),
-            Ok(true) => Answer::Committed,
+            Ok(true) => {
+                for commit in commits {
+                    commit.delete_old_metadata();
+                }
+                Answer::Committed
+            }
             Err(error) => Answer::Unknown(error),
         };
         for commit in &mut written {

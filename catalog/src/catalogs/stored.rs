@@ -5,12 +5,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use tideload_base::{Error, Result};
 use tideload_formats::Field;
+use tideload_planner::bind::Partitions;
 use tideload_planner::{Table, TablePlan};
 use tideload_stores::Stores;
 
 use super::{CommitProtocol, ExternalCommits, TableCatalog};
-use crate::iceberg::IcebergTable;
-use crate::table::{LoadedTable, TableFile, TableFormat, is_below};
+use crate::iceberg::{ExistingFiles, IcebergTable};
+use crate::table::{
+    LoadedTable, Replace, Seen, Selected, Selection, TableFile, TableFormat, check_replaceable,
+    in_current_spec, is_below,
+};
 
 /// A table of any format, in any catalog, as it was when it was looked up.
 #[derive(Clone)]
@@ -94,11 +98,52 @@ impl StoredTable {
         }
     }
 
-    /// Returns the live data files, with bounds for the columns in `bounded`. A Hive table gives
-    /// the files that it has now.
-    pub fn files(&self, bounded: &[usize]) -> Result<Vec<TableFile>> {
-        let files = self.format.data_files(&self.definition, bounded);
+    /// Returns all the live data files. A Hive table gives the files that it has now.
+    pub fn files(&self) -> Result<Vec<TableFile>> {
+        Ok(self.select(Selection::default())?.files)
+    }
+
+    /// Returns at least those of the live data files that are asked for.
+    pub fn select(&self, selection: Selection) -> Result<Selected> {
+        let files = self.format.data_files(&self.definition, selection);
         files.map_err(|error| self.name_in(error))
+    }
+
+    /// Returns at least the files of these partitions of the table's spec, and all those of other
+    /// specs.
+    pub fn files_in(&self, partitions: &Partitions) -> Result<Vec<TableFile>> {
+        let selection = Selection {
+            partitions: Some(&in_current_spec(&self.definition, partitions)),
+            ..Selection::default()
+        };
+        Ok(self.select(selection)?.files)
+    }
+
+    /// Returns what a commit needs in order to tell that no one has changed the files which a
+    /// statement replaces or merges with. Fails if they cannot be told from the other files.
+    pub fn seen(&self, replace: &Replace) -> Result<Seen> {
+        if self.as_iceberg().is_none() {
+            return Ok(Seen::Files(self.files()?));
+        }
+        if replace.is_partial() {
+            let of_other_specs = self.files_in(&Partitions::Within(Vec::new()))?;
+            check_replaceable(&self.definition, replace, &of_other_specs)?;
+        }
+        Ok(Seen::Snapshot)
+    }
+
+    /// Returns the means to find the files that rows with keys are merged with.
+    pub fn existing_files(&self) -> Result<ExistingFiles> {
+        Ok(ExistingFiles::new(self.iceberg()?, &self.definition))
+    }
+
+    /// Counts the table's rows without opening a data file. Returns `None` if that cannot be done.
+    pub fn count_rows(&self) -> Result<Option<u64>> {
+        let Some(iceberg) = self.as_iceberg() else {
+            return Ok(None);
+        };
+        let count = iceberg.count_rows(&self.definition);
+        count.map_err(|error| self.name_in(error))
     }
 
     /// Fails if the table's files belong to another warehouse.

@@ -16,7 +16,7 @@ use super::moves::Step;
 use super::publish::HiveChange;
 use super::{HiveTable, records};
 use crate::table::{
-    DropPlan, Leftovers, Signature, StagedChange, TableChange, TableFile, TableFormat,
+    DropPlan, Leftovers, Selected, Selection, Signature, StagedChange, TableChange, TableFormat,
     directory_of, is_below,
 };
 use crate::warehouse::deletions::{Deletion, any_version};
@@ -78,8 +78,11 @@ impl TableFormat for HiveTable {
         Ok(fields)
     }
 
-    fn data_files(&self, definition: &Table, _: &[usize]) -> Result<Vec<TableFile>> {
-        self.lock()?.files(definition)
+    fn data_files(&self, definition: &Table, _: Selection) -> Result<Selected> {
+        Ok(Selected {
+            files: self.lock()?.files(definition)?,
+            ..Selected::default()
+        })
     }
 
     fn plan(&self, definition: &Table) -> Result<TablePlan> {
@@ -120,7 +123,7 @@ impl TableFormat for HiveTable {
             row_group_rows: options.row_group_rows,
             target_file_bytes,
             fields: Vec::new(),
-            existing: Vec::new(),
+            existing: None,
             writes_vectors: false,
             manifests: None,
         })

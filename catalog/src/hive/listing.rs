@@ -6,8 +6,8 @@ use tideload_base::paths::{Pattern, path_values};
 use tideload_base::{Error, FileVersion, Result};
 use tideload_formats::convert::{ColumnBuilder, Zone, widen};
 use tideload_formats::table::Entry;
-use tideload_planner::Table;
 use tideload_planner::bind::identity_value;
+use tideload_planner::{ColumnBounds, Table};
 use tideload_routing::PartitionKey;
 
 use super::naming::numbers_of;
@@ -55,7 +55,7 @@ impl HiveTable {
                 keys.join("=/") + "="
             )));
         };
-        let mut bounds = vec![None; stored];
+        let mut bounds = Vec::new();
         let mut key = Vec::new();
         for (column, text) in columns.iter().zip(&texts) {
             let value = ColumnBuilder::single(&column.kind, Zone::UTC, text.as_deref());
@@ -68,7 +68,11 @@ impl HiveTable {
                 )));
             }
             let bound = widen(&value.array)?;
-            bounds.push(Some((bound.clone(), bound)));
+            bounds.push(ColumnBounds {
+                column: stored + key.len(),
+                least: bound.clone(),
+                greatest: bound,
+            });
             key.push(identity_value(value.array)?);
         }
         let Some(format) = table.hive_format() else {

@@ -12,7 +12,7 @@ use tideload_stores::{Provisional, Replaces};
 use super::moves::Step;
 use super::naming::{FreeCopies, numbered};
 use super::{HiveTable, Locked, records};
-use crate::table::{PreparedChange, StagedChange, TableChange, TableFormat, Writer};
+use crate::table::{PreparedChange, Seen, StagedChange, TableChange, TableFormat, Writer};
 use crate::warehouse::sqlite::{Attempt, Sqlite};
 
 /// A change to a Hive table, in which every file has been given its name.
@@ -62,7 +62,11 @@ impl<'a> HiveChange<'a> {
         let table = change.definition;
         let locked = hive.lock()?;
         let present = locked.files(table)?;
-        let removed = change.removed(&present)?;
+        let seen = match change.seen {
+            Some(Seen::Files(files)) => Some(&files[..]),
+            Some(Seen::Snapshot) | None => None,
+        };
+        let removed = change.removed(&present, seen)?;
         let mut free = FreeCopies::default();
         let mut going = HashMap::new();
         for old in present {

@@ -1,21 +1,22 @@
 //! Makes the manifest list and the metadata of a new snapshot. Swapping the pointer is the
 //! catalog's part.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use bytes::Bytes;
 use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, PartitionSpec, Snapshot, TableMetadata};
-use tideload_base::{Result, TableName};
+use tideload_base::{Properties, Result, TableName};
+use tideload_planner::bind::HistoryOptions;
 use tideload_stores::Provisional;
 
 use super::json::rename_partition_fields;
-use super::manifest::{ListHeader, ManifestFile, Status, write_entries, write_list};
-use super::stage::{Staged, new_manifest_path};
-use super::summary::Counts;
+use super::manifest::{ListHeader, ManifestFile, write_list};
+use super::merge::Removal;
+use super::stage::Staged;
 use super::{IcebergTable, invalid, metadata_file, schema};
 use crate::clock::now_millis;
-use crate::table::{Edit, Writer};
+use crate::table::{Edit, Writer, is_below};
 
 /// This key of a snapshot's summary holds the label.
 pub(crate) const LABEL_KEY: &str = "tideload.label";
@@ -32,6 +33,8 @@ pub(crate) struct Commit {
     writer: Writer,
     /// These files are not written yet.
     files: Vec<(String, Bytes)>,
+    /// These metadata files are to be deleted once the commit has gone through.
+    old_metadata: Vec<String>,
 }
 
 /// The files of a commit, which are written but which no catalog names yet.
@@ -50,6 +53,13 @@ impl Commit {
         files.push((pointer.clone(), bytes));
         let files = Provisional::write(&self.base.stores, files)?;
         Ok(WrittenCommit { pointer, files })
+    }
+
+    /// Deletes the metadata files that have dropped out of the table's log, for a catalog that holds
+    /// pointers. The commit stands whether or not that works.
+    pub(crate) fn delete_old_metadata(&self) {
+        self.base
+            .delete_spare(&self.old_metadata, &self.base.metadata_directory());
     }
 
     /// Writes the commit's files, for a catalog that writes the metadata file itself.
@@ -86,64 +96,35 @@ impl IcebergTable {
             .any(|manifest| manifest.added_snapshot_id == staged.snapshot_id))
     }
 
-    /// Returns the parent's manifests, with those that name a removed file written anew.
-    fn manifests_without(
-        &self,
-        removed: &HashSet<String>,
-        staged: &Staged,
-        counts: &mut Counts,
-        files: &mut Vec<(String, Bytes)>,
-    ) -> Result<Vec<ManifestFile>> {
-        let mut manifests = self.manifests(self.metadata.current_snapshot())?;
-        manifests.retain(|manifest| {
-            manifest
-                .tallies
-                .is_none_or(|tallies| tallies.added.files + tallies.existing.files > 0)
-        });
-        if removed.is_empty() {
-            return Ok(manifests);
+    /// Deletes those of some files that lie in a directory. No commit needs them, so a failure
+    /// only leaves them for VACUUM.
+    pub(super) fn delete_spare(&self, files: &[String], directory: &str) {
+        // The log of a table that was copied or registered can name the files of another.
+        let mut files = files.to_vec();
+        files.retain(|file| is_below(file, directory));
+        if files.is_empty() {
+            return;
         }
-        for manifest in &mut manifests {
-            let mut entries = self.live_entries(manifest)?;
-            let mut is_changed = false;
-            for entry in &mut entries {
-                entry.status = Status::Existing;
-                if removed.contains(&entry.file.identity()) {
-                    entry.status = Status::Deleted;
-                    entry.snapshot_id = Some(staged.snapshot_id);
-                    counts.count_removed(&entry.file);
-                    is_changed = true;
-                }
-            }
-            if is_changed {
-                let header = self.manifest_header(
-                    staged.snapshot_id,
-                    manifest.spec_id,
-                    manifest.holds_deletes,
-                )?;
-                let (rewritten, bytes) = write_entries(
-                    new_manifest_path(&self.metadata_directory(), &staged.signature.writer),
-                    &header,
-                    &entries,
-                )?;
-                files.push((rewritten.path.clone(), bytes.into()));
-                *manifest = rewritten;
-            }
+        let store = self.stores.at(directory);
+        if let Err(error) = store.and_then(|store| store.delete(&files, directory)) {
+            tracing::warn!("files are left for VACUUM: {error}");
         }
-        Ok(manifests)
     }
 
     /// Makes the snapshot, and adds the files that it needs to `files`.
     fn new_snapshot(
         &self,
         staged: &Staged,
-        removed: &HashSet<String>,
+        removal: &Removal,
         files: &mut Vec<(String, Bytes)>,
     ) -> Result<Snapshot> {
         let metadata = &self.metadata;
         let mut counts = staged.counts.clone();
         let mut manifests = staged.manifests.clone();
-        manifests.extend(self.manifests_without(removed, staged, &mut counts, files)?);
+        let inherited = self.inherit(removal, staged)?;
+        manifests.extend(inherited.manifests);
+        counts.merge(inherited.counts);
+        files.extend(inherited.files);
         let header = ListHeader {
             format_version: self.format_version(),
             snapshot_id: staged.snapshot_id,
@@ -183,7 +164,7 @@ impl IcebergTable {
         &self,
         name: &TableName,
         staged: &Staged,
-        removed: &HashSet<String>,
+        removal: &Removal,
         edit: &Edit,
     ) -> Result<Commit> {
         // The builder refuses a partition field that has a column's name, unless it is that column
@@ -206,12 +187,26 @@ impl IcebergTable {
                     .set_properties(schema::doris_property(table))
                     .map_err(invalid)?
             }
-            Edit::Expire(retained) => builder = self.expire(builder, *retained)?,
+            Edit::SetProperties(properties) => {
+                let mut lowered = HashMap::new();
+                for (key, value) in &properties.0 {
+                    lowered.insert(key.to_lowercase(), value.clone());
+                }
+                builder = builder.set_properties(lowered).map_err(invalid)?;
+            }
+            Edit::Expire(retained) => builder = self.expire(builder, *retained, 0)?,
         }
+        // ALTER TABLE must be able to mend an option that cannot be read.
+        let options = match edit {
+            Edit::SetProperties(_) => HistoryOptions::take(&mut Properties::default())?,
+            _ => self.history_options()?,
+        };
         let mut files = Vec::new();
-        if !staged.manifests.is_empty() || !removed.is_empty() {
-            let snapshot =
-                self.new_snapshot(staged, &(removed | &staged.superseded), &mut files)?;
+        if !staged.manifests.is_empty() || !removal.identities.is_empty() {
+            let snapshot = self.new_snapshot(staged, removal, &mut files)?;
+            if options.expires_on_commit {
+                builder = self.expire(builder, None, 1)?;
+            }
             builder = builder
                 .set_branch_snapshot(snapshot, MAIN_BRANCH)
                 .map_err(invalid)?;
@@ -219,6 +214,11 @@ impl IcebergTable {
         let mut built = builder.build().map_err(invalid)?;
         if has_clash {
             built.metadata = rename_partition_fields(&built.metadata, |name| name[1..].to_owned())?;
+        }
+        let mut old_metadata = Vec::new();
+        if options.deletes_old_metadata {
+            let expired = built.expired_metadata_logs.into_iter();
+            old_metadata.extend(expired.map(|log| log.metadata_file));
         }
         let writer = staged.signature.writer.clone();
         Ok(Commit {
@@ -228,6 +228,7 @@ impl IcebergTable {
             updates: built.changes,
             writer,
             files,
+            old_metadata,
         })
     }
 }

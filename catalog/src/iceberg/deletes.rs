@@ -6,7 +6,7 @@ use tideload_base::Result;
 use tideload_formats::table::positions::PATH_FIELD_ID;
 use tideload_formats::table::{DeleteFile, DeleteKind, EqualityKey};
 
-use super::manifest::{Content, ContentFile};
+use super::manifest::{Content, ContentFile, ManifestEntry};
 use super::scan::{LiveFile, Partition, format_of, version};
 use super::{IcebergTable, invalid};
 
@@ -33,12 +33,12 @@ fn may_name(deletes: &ContentFile, path: &str) -> bool {
 
 /// Equality deletes apply only to older data. Position deletes apply to data of their own commit
 /// too.
-fn applies(deletes: &LiveFile, data: &LiveFile) -> bool {
+fn applies(deletes: &LiveFile, data: &ManifestEntry) -> bool {
     match deletes.entry.file.content {
-        Content::EqualityDeletes => deletes.entry.sequence_number > data.entry.sequence_number,
+        Content::EqualityDeletes => deletes.entry.sequence_number > data.sequence_number,
         _ => {
-            deletes.entry.sequence_number >= data.entry.sequence_number
-                && may_name(&deletes.entry.file, &data.entry.file.path)
+            deletes.entry.sequence_number >= data.sequence_number
+                && may_name(&deletes.entry.file, &data.file.path)
         }
     }
 }
@@ -106,10 +106,11 @@ impl<'a> DeleteIndex<'a> {
     }
 
     /// Returns the delete files that apply to a data file.
-    pub(super) fn of(&self, data: &'a LiveFile) -> Result<Vec<DeleteFile>> {
+    pub(super) fn of(&self, data: &ManifestEntry, spec_id: i32) -> Result<Vec<DeleteFile>> {
+        let key = &data.file.partition;
         let candidates = [
-            self.by_path.get(data.entry.file.path.as_str()),
-            self.by_partition.get(&data.partition()),
+            self.by_path.get(data.file.path.as_str()),
+            self.by_partition.get(&Partition { spec_id, key }),
             Some(&self.global),
         ];
         let mut files: Vec<&ContentFile> = Vec::new();

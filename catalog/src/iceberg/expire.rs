@@ -12,6 +12,15 @@ use crate::clock::now_millis;
 /// How long Iceberg keeps a snapshot by default: five days.
 const RETAINED_MILLIS: i64 = 5 * 24 * 3_600_000;
 
+/// With this many snapshots, reading and writing the metadata is most of a small commit's cost.
+const COSTLY_SNAPSHOTS: usize = 1000;
+/// A table that expires snapshots by itself is swept at most this often, in commits.
+const SHORTEST_SWEEP_PERIOD: u64 = 64;
+/// A sweep looks at every file. It comes so seldom that each commit pays for about this many.
+const SWEPT_FILES_PER_COMMIT: u64 = 100;
+/// Reading the manifest list of a snapshot costs a sweep as much as this many files do.
+const FILES_PER_SNAPSHOT: u64 = 50;
+
 /// The policy of a table, which applies where a branch or tag has none. Ages are in milliseconds.
 struct Retention {
     max_snapshot_age: i64,
@@ -33,6 +42,37 @@ impl IcebergTable {
             .properties()
             .get("gc.enabled")
             .is_none_or(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+
+    /// Returns the number of snapshots, if they make commits costly and nothing expires them.
+    pub(crate) fn costly_snapshots(&self) -> Option<usize> {
+        let count = self.metadata.snapshots().len();
+        if count < COSTLY_SNAPSHOTS || !self.owns_its_files() {
+            return None;
+        }
+        (!self.history_options().ok()?.expires_on_commit).then_some(count)
+    }
+
+    /// Returns whether the files of the snapshots that commits have expired are due to be deleted,
+    /// now that so many more commits have followed this state of the table.
+    pub(crate) fn is_sweep_due(&self, commits: u64) -> Result<bool> {
+        if !self.history_options()?.expires_on_commit {
+            return Ok(false);
+        }
+        let mut files = self.metadata.snapshots().len() as u64 * FILES_PER_SNAPSHOT;
+        if let Some(snapshot) = self.metadata.current_snapshot()
+            && let Some(total) = snapshot
+                .summary()
+                .additional_properties
+                .get("total-data-files")
+        {
+            files += total.parse::<u32>().map_or(0, u64::from);
+        }
+        // Powers of two share their multiples, so a period that changes misses no sweep.
+        let period = (files / SWEPT_FILES_PER_COMMIT).next_power_of_two();
+        let period = period.max(SHORTEST_SWEEP_PERIOD);
+        let before = self.metadata.last_sequence_number() as u64;
+        Ok((before + commits) / period > before / period)
     }
 
     /// Reads a property that holds a number. Any other value is an error, since a default in its
@@ -69,11 +109,13 @@ impl IcebergTable {
     }
 
     /// Removes the expired snapshots and references from `builder`. `retained` is how old a
-    /// snapshot may be, in milliseconds, on the branches that do not say so themselves.
+    /// snapshot may be, in milliseconds, on the branches that do not say so themselves. The same
+    /// commit gives the main branch `added` more snapshots.
     pub(super) fn expire(
         &self,
         mut builder: TableMetadataBuilder,
         retained: Option<i64>,
+        added: i64,
     ) -> Result<TableMetadataBuilder> {
         let now = now_millis();
         let retention = self.retention(retained)?;
@@ -99,9 +141,12 @@ impl IcebergTable {
             let age = reference
                 .max_snapshot_age_ms
                 .unwrap_or(retention.max_snapshot_age);
-            let count = reference
+            let mut count = reference
                 .min_snapshots_to_keep
                 .unwrap_or(retention.min_snapshots);
+            if name == MAIN_BRANCH {
+                count = count.saturating_sub(added);
+            }
             for (newer, snapshot) in self.ancestry(reference.snapshot_id).enumerate() {
                 on_a_branch.insert(snapshot.snapshot_id());
                 if (newer as i64) < count || !is_older(snapshot, age, now) {

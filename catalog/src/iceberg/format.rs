@@ -14,7 +14,8 @@ use tideload_stores::Stores;
 
 use super::{IcebergChange, IcebergTable, directory, invalid, schema};
 use crate::table::{
-    DropPlan, Leftovers, Signature, StagedChange, TableChange, TableFile, TableFormat, is_below,
+    DropPlan, Leftovers, Selected, Selection, Signature, StagedChange, TableChange, TableFormat,
+    is_below,
 };
 use crate::warehouse::deletions::{Deletion, any_version};
 use crate::warehouse::pointers::Pointers;
@@ -45,8 +46,8 @@ impl TableFormat for IcebergTable {
         self.fields()
     }
 
-    fn data_files(&self, definition: &Table, bounded: &[usize]) -> Result<Vec<TableFile>> {
-        self.files(definition, bounded)
+    fn data_files(&self, definition: &Table, selection: Selection) -> Result<Selected> {
+        self.select(definition, selection)
     }
 
     fn plan(&self, definition: &Table) -> Result<TablePlan> {
@@ -74,7 +75,7 @@ impl TableFormat for IcebergTable {
             row_group_rows: options.row_group_rows,
             target_file_bytes: options.target_file_bytes,
             fields: self.fields()?,
-            existing: Vec::new(),
+            existing: None,
             writes_vectors: self.format_version() >= 3,
             manifests: Some(self.manifest_plan(definition)?),
         })

@@ -2,20 +2,26 @@
 //! are ours: its manifests lose partition values whose names or types have changed, and its
 //! transactions can only append.
 
+mod cache;
 mod commit;
+mod count;
 mod deletes;
+mod existing;
 mod expire;
 mod fields;
 mod format;
 mod inspect;
 mod json;
 mod manifest;
+mod merge;
 mod metrics;
+mod prune;
 mod publish;
 mod records;
 mod relocate;
 mod scan;
 mod schema;
+mod select;
 mod stage;
 mod summary;
 mod travel;
@@ -27,12 +33,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use iceberg::spec::{SchemaRef, SnapshotRef, TableMetadata, TableMetadataBuilder};
-use tideload_base::{Error, ErrorKind, Result, TableName};
+use tideload_base::{Error, ErrorKind, Properties, Result, TableName};
 use tideload_planner::Table;
+use tideload_planner::bind::HistoryOptions;
 use tideload_stores::Stores;
 use uuid::Uuid;
 
+use self::cache::ManifestCache;
 pub(crate) use self::commit::{Commit, LABEL_KEY, STATEMENT_KEY};
+pub use self::existing::ExistingFiles;
 pub(crate) use self::json::parse_metadata;
 pub(crate) use self::publish::IcebergChange;
 pub(crate) use self::records::IcebergRecords;
@@ -52,6 +61,8 @@ pub(crate) struct IcebergTable {
     /// time.
     snapshot: Option<SnapshotRef>,
     schema: SchemaRef,
+    /// This holds what has been read of that snapshot.
+    cache: Arc<ManifestCache>,
 }
 
 /// Returns the error for metadata that breaks the specification.
@@ -72,6 +83,7 @@ impl IcebergTable {
             stores,
             snapshot,
             schema,
+            cache: Arc::default(),
         }
     }
 
@@ -95,6 +107,37 @@ impl IcebergTable {
         let metadata =
             parse_metadata(json::read(&pointer, &stores)?).map_err(|error| error.at(&pointer))?;
         Ok(Self::new(pointer, metadata, stores))
+    }
+
+    /// Reads the metadata file that `pointer` finds in a catalog, if it finds one.
+    pub(crate) fn read_current(
+        pointer: impl Fn() -> Result<Option<String>>,
+        stores: &Arc<Stores>,
+    ) -> Result<Option<Self>> {
+        let mut found = pointer()?;
+        while let Some(location) = found {
+            let error = match Self::read(location.clone(), stores.clone()) {
+                Ok(table) => return Ok(Some(table)),
+                Err(error) => error,
+            };
+            // Later commits may have deleted the file since the catalog was asked.
+            found = pointer()?;
+            if found.as_ref() == Some(&location) {
+                return Err(error);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns what the table's properties ask of a commit.
+    fn history_options(&self) -> Result<HistoryOptions> {
+        let properties = self.metadata.properties().clone();
+        let mut options = HistoryOptions::take(&mut Properties(properties.into_iter().collect()))?;
+        if !self.owns_its_files() {
+            options.deletes_old_metadata = false;
+            options.expires_on_commit = false;
+        }
+        Ok(options)
     }
 
     /// Writes the first metadata file.

@@ -7,12 +7,17 @@ use std::collections::HashSet;
 use iceberg::spec::Schema;
 use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result, TableName};
+use tideload_planner::bind::Partitions;
 use tideload_planner::{NamedPartition, PartitionValues, Table};
 
 use super::commit::WrittenCommit;
+use super::merge::Removal;
 use super::stage::Staged;
 use super::{Commit, IcebergTable};
-use crate::table::{Edit, PreparedChange, Replace, Signature, StagedChange, TableChange};
+use crate::table::{
+    Edit, PreparedChange, Replace, Signature, StagedChange, TableChange, TableFile, TableFormat,
+    in_current_spec,
+};
 use crate::warehouse::pointers::Pointers;
 use crate::warehouse::sqlite::{Attempt, Sqlite};
 
@@ -112,14 +117,62 @@ impl<'a> IcebergChange<'a> {
         if !self.fits_named_partitions(&definition) {
             return Err(change.conflict("the named partitions"));
         }
-        let is_unchanged = matches!(change.replace, Replace::Nothing)
-            && old.current_snapshot_id() == new.current_snapshot_id();
-        let removed = if change.is_plain_append() || is_unchanged {
-            HashSet::new()
+        let removal = self.removal(current, &definition)?;
+        current.prepare_commit(name, &self.staged, &removal, change.edit)
+    }
+
+    /// Finds the files that go, and checks that no one else has changed their partitions.
+    fn removal(&self, current: &IcebergTable, definition: &Table) -> Result<Removal> {
+        let change = &self.change;
+        if change.is_plain_append() {
+            return Ok(Removal {
+                identities: HashSet::new(),
+                layouts: current.layouts(None)?,
+            });
+        }
+        let is_merge = matches!(change.replace, Replace::Nothing);
+        // A delete file goes with its last data file, and one of another spec may have some anywhere.
+        let partitions = if !is_merge && current.has_deletes_of_other_specs()? {
+            Partitions::All
         } else {
-            change.removed(&current.files(&definition, &[])?)?
+            change.partitions()
         };
-        current.prepare_commit(name, &self.staged, &removed, change.edit)
+        let has_moved_on =
+            self.planned.metadata.current_snapshot_id() != current.metadata.current_snapshot_id();
+        let mut identities = self.staged.superseded.clone();
+        if !is_merge || has_moved_on {
+            let present = current.select_in(definition, &partitions)?.files;
+            let mut seen = None;
+            if has_moved_on && change.seen.is_some() {
+                seen = Some(self.files_as_planned(&partitions, current)?);
+            }
+            identities.extend(change.removed(&present, seen.as_deref())?);
+        }
+        let layouts = current.layouts(Some(&in_current_spec(definition, &partitions)))?;
+        Ok(Removal {
+            identities,
+            layouts,
+        })
+    }
+
+    fn files_as_planned(
+        &self,
+        partitions: &Partitions,
+        current: &IcebergTable,
+    ) -> Result<Vec<TableFile>> {
+        let error = match self.planned.select_in(self.change.definition, partitions) {
+            Ok(selected) => return Ok(selected.files),
+            Err(error) => error,
+        };
+        // If its manifests went with the snapshot, nothing can show that the files are the same.
+        if let Some(planned) = self.planned.metadata.current_snapshot_id()
+            && current.metadata.snapshot_by_id(planned).is_none()
+        {
+            return Err(self
+                .change
+                .conflict("the files, and expired the snapshots,"));
+        }
+        Err(error)
     }
 
     /// Returns whether the change holds with the named partitions that the table has `now`.
@@ -150,13 +203,11 @@ impl<'a> IcebergChange<'a> {
 
     /// Looks the table up in the warehouse's own catalog.
     fn reload_own(&self, sqlite: &Sqlite, name: &TableName) -> Result<Option<IcebergTable>> {
-        let Some(pointer) = sqlite.read(|sql| Pointers::own(sql).get(name))? else {
-            return Ok(None);
-        };
-        if pointer == self.planned.pointer {
+        let pointer = || sqlite.read(|sql| Pointers::own(sql).get(name));
+        if pointer()?.as_ref() == Some(&self.planned.pointer) {
             return Ok(Some(self.planned.clone()));
         }
-        IcebergTable::read(pointer, self.planned.stores.clone()).map(Some)
+        IcebergTable::read_current(pointer, &self.planned.stores)
     }
 }
 
@@ -178,6 +229,12 @@ impl StagedChange for IcebergChange<'_> {
 
     fn keep_files(&mut self) {
         self.staged.files.keep();
+    }
+
+    fn finish(&self) -> Result<()> {
+        let directory = self.planned.data_directory();
+        self.planned.delete_spare(&self.staged.unused, &directory);
+        Ok(())
     }
 }
 
@@ -219,5 +276,9 @@ impl PreparedChange for PointerSwap {
         if let Some(written) = &mut self.written {
             written.files.keep();
         }
+    }
+
+    fn clean_up(&self) {
+        self.commit.delete_old_metadata();
     }
 }

@@ -41,10 +41,10 @@ impl TableRecords for IcebergRecords {
 
     fn load(&self, lookup: &Lookup) -> Result<Option<LoadedTable>> {
         let sqlite = &lookup.warehouse.sqlite;
-        let Some(pointer) = sqlite.read(|sql| Pointers::own(sql).get(lookup.name))? else {
+        let pointer = || sqlite.read(|sql| Pointers::own(sql).get(lookup.name));
+        let Some(table) = IcebergTable::read_current(pointer, &lookup.stores)? else {
             return Ok(None);
         };
-        let table = IcebergTable::read(pointer, lookup.stores.clone())?;
         Ok(Some(LoadedTable {
             is_borrowed: lookup.is_borrowed,
             ..table.into_loaded(lookup.name)?

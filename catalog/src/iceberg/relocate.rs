@@ -222,13 +222,15 @@ impl Relocator<'_> {
     }
 
     /// Files the deleted positions under the new paths of their data files, with both in order.
-    fn with_new_paths(&self, by_old_path: HashMap<String, Vec<u64>>) -> BTreeMap<String, Vec<u64>> {
-        let mut by_new_path: BTreeMap<String, Vec<u64>> = BTreeMap::new();
+    fn with_new_paths(
+        &self,
+        by_old_path: HashMap<String, vector::Rows>,
+    ) -> BTreeMap<String, vector::Rows> {
+        let mut by_new_path: BTreeMap<String, vector::Rows> = BTreeMap::new();
         for (data_file, rows) in by_old_path {
             let new_path = self.relocation.map(&data_file);
             let all = by_new_path.entry(new_path).or_default();
             all.extend(rows);
-            all.sort_unstable();
         }
         by_new_path
     }
@@ -272,19 +274,19 @@ impl Relocator<'_> {
             return Ok(metrics::vector(&path, &measured, &data_file, written.blob));
         }
 
-        let mut by_old_path: HashMap<String, Vec<u64>> = HashMap::new();
+        let mut by_old_path: HashMap<String, vector::Rows> = HashMap::new();
         positions::for_each(opened, &format_of(old)?, |data_file, position| {
             // The path is copied only the first time that it is seen.
             if let Some(rows) = by_old_path.get_mut(data_file) {
-                rows.push(position);
+                rows.insert(position);
             } else {
-                by_old_path.insert(data_file.to_owned(), vec![position]);
+                by_old_path.insert(data_file.to_owned(), [position].into());
             }
         })?;
         let by_new_path = self.with_new_paths(by_old_path);
-        let deleted: Vec<(&str, &[u64])> = by_new_path
+        let deleted: Vec<(&str, &vector::Rows)> = by_new_path
             .iter()
-            .map(|(file, rows)| (&file[..], &rows[..]))
+            .map(|(file, rows)| (&file[..], rows))
             .collect();
         let (pieces, measured) = positions::write(&deleted)?;
         self.write(&path, pieces.concat().into())?;

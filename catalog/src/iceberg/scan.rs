@@ -1,23 +1,19 @@
-//! Finds the live files of a snapshot.
+//! Reads the manifests of a snapshot, and the live files in them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::ScopedJoinHandle;
 
 use iceberg::spec::{PartitionSpec, SchemaRef, Snapshot, Transform};
 use tideload_base::{ColumnType, Error, FileVersion, Result};
 use tideload_formats::Format;
-use tideload_formats::table::{Constant, Entry, Lineage, single_value};
-use tideload_planner::{NAMED_PARTITION_DIRECTORY, Table};
-use tideload_routing::{PartitionField, PartitionKey, Value};
+use tideload_planner::NAMED_PARTITION_DIRECTORY;
+use tideload_routing::{PartitionKey, Value};
 
-use super::deletes::DeleteIndex;
 use super::manifest::{
-    Content, ContentFile, ManifestEntry, ManifestFile, PartitionColumn, Status, Tallies,
-    read_entries, read_list, value_bytes,
+    ContentFile, ManifestEntry, ManifestFile, PartitionColumn, Status, Tallies, read_entries,
+    read_list,
 };
 use super::{IcebergTable, invalid, schema};
-use crate::table::{Bounds, TableFile};
 
 /// A data file or a delete file that a snapshot holds.
 pub(super) struct LiveFile {
@@ -30,11 +26,22 @@ pub(super) struct LiveFile {
 /// One partition of one spec.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Partition<'a> {
-    spec_id: i32,
-    key: &'a PartitionKey,
+    pub spec_id: i32,
+    pub key: &'a PartitionKey,
 }
 
 impl LiveFile {
+    /// Copies an entry of a manifest, without the metrics that take most of its memory.
+    pub(super) fn new(entry: &ManifestEntry, manifest: &ManifestFile) -> Self {
+        Self {
+            entry: ManifestEntry {
+                file: entry.file.without_metrics(),
+                ..*entry
+            },
+            spec_id: manifest.spec_id,
+        }
+    }
+
     /// Returns the partition that the file is in.
     pub(super) fn partition(&self) -> Partition<'_> {
         Partition {
@@ -104,27 +111,6 @@ pub(super) fn format_of(file: &ContentFile) -> Result<Format> {
         "ORC" => Ok(Format::Orc),
         other => Err(unreadable(&format!("a table's {other} files"), &file.path)),
     }
-}
-
-/// What the files of one partition spec share.
-struct Layout {
-    columns: Vec<PartitionColumn>,
-    /// The fields in terms of today's columns, or `None` if one of them cannot be put so.
-    fields: Option<Arc<[PartitionField]>>,
-}
-
-/// The columns that have one value throughout a file, because it is partitioned by them.
-fn constants(file: &ContentFile, layout: &Layout) -> Vec<Constant> {
-    let mut constants = Vec::new();
-    for (column, value) in layout.columns.iter().zip(file.partition.0.iter()) {
-        if let Some(field_id) = column.identity_of {
-            constants.push(Constant {
-                field_id,
-                value: value_bytes(value, &column.kind),
-            });
-        }
-    }
-    constants
 }
 
 /// A named partition is the last part of a file's key, and only its directory tells it.
@@ -220,99 +206,27 @@ impl IcebergTable {
         Ok(entries)
     }
 
-    /// Returns the data files and delete files that a scan sees, oldest first.
+    /// Returns the data files and delete files that a scan sees, oldest first and without the
+    /// metrics of their columns.
     pub(super) fn live_files(&self) -> Result<Vec<LiveFile>> {
-        let manifests = self.manifests(self.snapshot.as_ref())?;
-        let entries_by_manifest = in_parallel(&manifests, |manifest| self.live_entries(manifest))?;
-        let mut files = Vec::new();
-        for (manifest, entries) in manifests.iter().zip(entries_by_manifest) {
-            for entry in entries {
-                files.push(LiveFile {
-                    entry,
-                    spec_id: manifest.spec_id,
-                });
-            }
-        }
+        let read = |manifest: &ManifestFile| {
+            let entries = self.live_entries(manifest)?;
+            let files = entries.iter().map(|entry| LiveFile::new(entry, manifest));
+            Ok(files.collect::<Vec<_>>())
+        };
+        let by_manifest = in_parallel(&self.live_manifests()?, read)?;
+        let mut files: Vec<LiveFile> = by_manifest.into_iter().flatten().collect();
         files.sort_by_key(|file| file.entry.sequence_number);
         Ok(files)
     }
 
     /// The names of the files that the table holds now, both data and deletes.
     pub(crate) fn live_locations(&self) -> Result<Vec<String>> {
-        let files = self.live_files()?;
-        Ok(files.into_iter().map(|file| file.entry.file.path).collect())
-    }
-
-    fn bounds(&self, file: &ContentFile, column: usize) -> Option<Bounds> {
-        let field = self.schema.as_struct().fields().get(column)?;
-        let kind = schema::column_type(&field.field_type).ok()?;
-        let (lower, upper) = file.bounds(field.id)?;
-        Some((single_value(lower, &kind)?, single_value(upper, &kind)?))
-    }
-
-    /// Returns the layout of each partition spec, by the id of the spec.
-    fn layouts(&self) -> Result<HashMap<i32, Layout>> {
-        let mut layouts = HashMap::new();
-        for spec in self.metadata.partition_specs_iter() {
-            let layout = Layout {
-                columns: self.partition_columns(spec.spec_id())?,
-                fields: schema::partitioning(spec, &self.schema).ok().map(Arc::from),
-            };
-            layouts.insert(spec.spec_id(), layout);
+        let mut locations = Vec::new();
+        for manifest in self.live_manifests()?.iter() {
+            let entries = self.cached_entries(manifest)?;
+            locations.extend(entries.iter().map(|entry| entry.file.path.clone()));
         }
-        Ok(layouts)
-    }
-
-    /// Returns the live data files with their deletes, oldest first. Each has bounds only for the
-    /// columns whose positions are in `bounded`.
-    pub(crate) fn files(&self, table: &Table, bounded: &[usize]) -> Result<Vec<TableFile>> {
-        let live = self.live_files()?;
-        let index = DeleteIndex::new(self, &live)?;
-        let layouts = self.layouts()?;
-        let mut files = Vec::new();
-        for data in &live {
-            let file = &data.entry.file;
-            if file.content != Content::Data {
-                continue;
-            }
-            let layout = &layouts[&data.spec_id];
-            let mut bounds = vec![None; table.columns.len()];
-            for column in bounded {
-                bounds[*column] = self.bounds(file, *column);
-            }
-            let deletes = index.of(data)?;
-            let sequence_number = data.entry.sequence_number.unwrap_or_default();
-            let entry = Entry {
-                keys: index.keys(&deletes),
-                deletes,
-                constants: constants(file, layout),
-                lineage: file.first_row_id.map(|first_row_id| Lineage {
-                    first_row_id,
-                    sequence_number,
-                }),
-            };
-            let name = if table.named_partitions().is_some() {
-                Some(named_partition(&file.path))
-            } else {
-                None
-            };
-            let has_current_fields = layout.fields.as_deref() == Some(&table.partitioning);
-            let is_current = has_current_fields && name != Some(Value::Null);
-            let key = file.partition.0.iter().cloned().chain(name).collect();
-            files.push(TableFile {
-                file: version(file)?,
-                format: format_of(file)?,
-                rows: file.rows,
-                is_current,
-                partitioning: layout.fields.clone(),
-                partition: PartitionKey(key),
-                spec_id: data.spec_id,
-                bounds,
-                entry,
-                bucket: None,
-                path_values: Vec::new(),
-            });
-        }
-        Ok(files)
+        Ok(locations)
     }
 }

@@ -7,6 +7,7 @@ use iceberg::spec::Schema;
 use tideload_base::{Error, FileVersion, Result};
 use tideload_formats::encode::FileMetrics;
 use tideload_formats::table::{DeleteKind, vector};
+use tideload_planner::bind::Partitions;
 use tideload_planner::{Table, WrittenFile};
 use tideload_stores::Provisional;
 use uuid::Uuid;
@@ -20,7 +21,8 @@ use super::written::{Description, check_manifests};
 use super::{IcebergTable, metrics, schema};
 use crate::table::{Signature, TableChange, TableFile, TableFormat, Writer};
 
-const FILES_PER_MANIFEST: usize = 1000;
+/// A statement reads whole manifests, so small ones keep it from paying for the table's size.
+pub(super) const FILES_PER_MANIFEST: usize = 1000;
 
 /// The part of a snapshot that does not depend on its parent, and so survives a conflict.
 pub(super) struct Staged {
@@ -28,17 +30,29 @@ pub(super) struct Staged {
     pub manifests: Vec<ManifestFile>,
     pub counts: Counts,
     pub signature: Signature,
-    /// Its deletion vectors have taken in the deletes with these identities.
+    /// It removes the files with these identities: the deletes that its own have taken in, and the
+    /// data files that they leave no row of.
     pub superseded: HashSet<String>,
+    /// These delete files were written for data files that go instead.
+    pub unused: Vec<String>,
     /// Staging wrote these files. The manifests that came with the change are not among them.
     pub files: Provisional,
 }
 
 /// What all the files of one manifest must have in common.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct ManifestKind {
-    holds_deletes: bool,
-    spec_id: i32,
+pub(super) struct ManifestKind {
+    pub holds_deletes: bool,
+    pub spec_id: i32,
+}
+
+impl ManifestKind {
+    pub(super) fn of(manifest: &ManifestFile) -> Self {
+        Self {
+            holds_deletes: manifest.holds_deletes,
+            spec_id: manifest.spec_id,
+        }
+    }
 }
 
 /// The files of one manifest.
@@ -93,15 +107,12 @@ pub(super) fn describe_data_file(
     }
 }
 
-/// Returns the deletes by position that apply only to data files which get a new deletion vector.
+/// Returns the deletes by position that apply only to data files which get a new file of deletes.
 fn superseded(files: &[&WrittenFile], seen: &[TableFile]) -> HashSet<String> {
-    let vectors = files.iter().filter(|file| file.vector.is_some());
-    let covered: HashSet<&str> = vectors
+    let covered: HashSet<&str> = files
+        .iter()
         .filter_map(|file| file.deletes_from.as_deref())
         .collect();
-    if covered.is_empty() {
-        return HashSet::new();
-    }
     let mut superseded = HashSet::new();
     let mut needed = HashSet::new();
     for data in seen {
@@ -202,6 +213,18 @@ impl IcebergTable {
         Ok(joined)
     }
 
+    /// Returns the data files of the partitions in which a change deletes rows.
+    fn files_beside_deletes(&self, change: TableChange) -> Result<Vec<TableFile>> {
+        let mut deletes = change.files.to_vec();
+        deletes.retain(|file| file.deletes_from.is_some());
+        if deletes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let keys = deletes.iter().map(|file| &file.partition);
+        let partitions = Partitions::of_keys(change.definition, keys);
+        Ok(self.select_in(change.definition, &partitions)?.files)
+    }
+
     /// Makes the part of a snapshot that every try at its commit shares.
     pub(super) fn stage_snapshot(
         &self,
@@ -210,7 +233,7 @@ impl IcebergTable {
     ) -> Result<Staged> {
         check_manifests(change.files, change.manifests)?;
         let snapshot_id = (Uuid::new_v4().as_u64_pair().1 >> 2) as i64;
-        let seen = change.seen.unwrap_or_default();
+        let seen = self.files_beside_deletes(change)?;
         let mut unwritten = Vec::new();
         let joined = self.join_vectors(change.files, &signature.writer, &mut unwritten)?;
         let are_joined: HashSet<&Option<String>> =
@@ -241,6 +264,17 @@ impl IcebergTable {
                 .map(|old| (old.file.location.as_str(), old))
                 .collect(),
         };
+        let mut superseded = superseded(&files, &seen);
+        let emptied = encoder.emptied(&files);
+        let mut unused = Vec::new();
+        let is_unused = |file: &mut &WrittenFile| {
+            let data_file = file.deletes_from.as_ref();
+            data_file.is_some_and(|data_file| emptied.contains(data_file))
+        };
+        for file in files.extract_if(.., is_unused) {
+            unused.push(file.location.clone());
+        }
+        superseded.extend(emptied);
         for part in encoder.encode_all(&files)? {
             unwritten.push((part.manifest.path.clone(), part.bytes));
             manifests.push(part.manifest);
@@ -251,13 +285,29 @@ impl IcebergTable {
             manifests,
             counts,
             signature,
-            superseded: superseded(&files, seen),
+            superseded,
+            unused,
             files: Provisional::write(&self.stores, unwritten)?,
         })
     }
 }
 
 impl PartEncoder<'_> {
+    /// Returns the data files that lose their last row. A new file of deletes holds all the deleted
+    /// positions of its data file, each once.
+    fn emptied(&self, files: &[&WrittenFile]) -> HashSet<String> {
+        let mut emptied = HashSet::new();
+        for file in files {
+            if let Some(data_file) = &file.deletes_from
+                && let Some(old) = self.old_files.get(data_file.as_str())
+                && old.rows == file.metrics.rows
+            {
+                emptied.insert(data_file.clone());
+            }
+        }
+        emptied
+    }
+
     /// Makes the manifests of files that are in partition order.
     fn encode_all(&self, files: &[&WrittenFile]) -> Result<Vec<EncodedPart>> {
         let mut by_kind: BTreeMap<ManifestKind, Vec<&WrittenFile>> = BTreeMap::new();

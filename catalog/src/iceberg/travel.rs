@@ -70,6 +70,7 @@ impl IcebergTable {
         Ok(Self {
             schema,
             snapshot: Some(snapshot.clone()),
+            cache: Default::default(),
             ..self.clone()
         })
     }

@@ -15,7 +15,7 @@ use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result, failpoint};
 use tideload_stores::write_error;
 
-use super::loads::{forget, requeue, save, save_if_owner, select, stop};
+use super::loads::{forget_one, requeue, save, save_if_owner, select, stop};
 use super::{Details, LoadRecord, State, seals, writers};
 use crate::catalogs::StoredTable;
 use crate::clock::now_millis;
@@ -89,13 +89,17 @@ pub(super) enum Entered {
     Held(LoadRecord),
 }
 
-/// Returns whether a load ended so long ago that its label is forgotten.
-fn has_expired(load: &LoadRecord, keep_seconds: usize) -> bool {
-    let Some(ended) = load.details.finished else {
-        return false;
-    };
-    matches!(load.state, State::Finished | State::Cancelled)
-        && (now_millis() - ended) / 1000 >= keep_seconds as i64
+/// Forgets the labels of a database that ended so many seconds ago.
+fn forget_expired(sql: &Connection, database: &str, keep_seconds: usize) -> Attempt<()> {
+    let keep_millis = i64::try_from(keep_seconds)
+        .unwrap_or(i64::MAX)
+        .saturating_mul(1000);
+    let has_expired =
+        "database = ? AND state IN ('FINISHED', 'CANCELLED') AND details ->> 'finished' <= ?";
+    for load in select(sql, has_expired, (database, now_millis() - keep_millis))? {
+        forget_one(sql, &load)?;
+    }
+    Ok(())
 }
 
 /// Fails unless the job that has a label is the same statement, into the same tables.
@@ -150,9 +154,7 @@ impl Warehouse {
     ) -> Attempt<Entered> {
         self.reap(sql)?;
         if let Some(seconds) = label.keep_seconds {
-            forget(sql, |load| {
-                load.database == label.database && has_expired(load, seconds)
-            })?;
+            forget_expired(sql, label.database, seconds)?;
         }
         let mut earlier = select(
             sql,

@@ -212,14 +212,18 @@ pub(crate) fn requeue(sql: &Connection, load: &mut LoadRecord) -> Attempt<()> {
 /// Forgets the chosen loads. The files, manifests and lists of their epochs are left for VACUUM.
 pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) -> Attempt<()> {
     for load in select(sql, "1", [])? {
-        if !is_chosen(&load) {
-            continue;
+        if is_chosen(&load) {
+            forget_one(sql, &load)?;
         }
-        sql.execute("DELETE FROM tideload_loads WHERE id = ?", [load.id])?;
-        seals::delete(sql, load.id)?;
-        if let Some(rejects) = &load.details.rejects {
-            remove_spare_file(Path::new(rejects));
-        }
+    }
+    Ok(())
+}
+
+pub(super) fn forget_one(sql: &Connection, load: &LoadRecord) -> Attempt<()> {
+    sql.execute("DELETE FROM tideload_loads WHERE id = ?", [load.id])?;
+    seals::delete(sql, load.id)?;
+    if let Some(rejects) = &load.details.rejects {
+        remove_spare_file(Path::new(rejects));
     }
     Ok(())
 }
@@ -338,11 +342,16 @@ impl Warehouse {
     pub fn clean_labels(&self, database: &str, label: Option<&str>) -> Result<()> {
         self.sqlite.write(|sql| {
             self.reap(sql)?;
-            forget(sql, |load| {
-                !load.state.is_unfinished()
-                    && load.database == database
-                    && label.is_none_or(|label| label == load.label)
-            })
+            let loads = match label {
+                Some(label) => select(sql, "database = ? AND label = ?", [database, label])?,
+                None => select(sql, "database = ?", [database])?,
+            };
+            for load in loads {
+                if !load.state.is_unfinished() {
+                    forget_one(sql, &load)?;
+                }
+            }
+            Ok(())
         })
     }
 }

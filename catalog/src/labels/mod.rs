@@ -6,9 +6,11 @@ pub(crate) mod loads;
 mod queue;
 mod sealed;
 pub(crate) mod seals;
+mod turns;
 pub(crate) mod writers;
 
 pub use self::lease::{Claim, Label, Lease};
 pub use self::loads::{Details, LoadRecord, State};
 pub use self::queue::Submission;
 pub use self::sealed::Sealed;
+pub use self::turns::Turn;

@@ -1,10 +1,10 @@
 //! What a statement asks to have published.
 
 use tideload_base::{Error, Result};
-use tideload_planner::{Table, WrittenFile, WrittenManifest};
+use tideload_planner::{WrittenFile, WrittenManifest};
 
 use crate::catalogs::StoredTable;
-use crate::table::{self, Edit, Replace, TableChange, TableFile};
+use crate::table::{Edit, Replace, Seen, TableChange};
 
 /// What a statement does to one table.
 pub struct Change<'a> {
@@ -17,24 +17,18 @@ pub struct Change<'a> {
     pub manifests: Vec<&'a WrittenManifest>,
     /// This says which of the table's files are removed.
     pub replace: &'a Replace,
-    /// These are the files that the table had. If they are given, those that the change replaces or
-    /// merges with must be the same now.
-    pub seen: Option<&'a [TableFile]>,
+    /// If this is given, the files that the change replaces or merges with must be the same now as
+    /// when it was planned.
+    pub seen: Option<&'a Seen>,
     /// This says what changes besides the files.
     pub edit: Edit,
 }
 
 impl Change<'_> {
-    /// Fails if some files cannot be told to lie inside or outside the partitions that are
-    /// replaced.
-    pub fn check_replaceable(table: &Table, replace: &Replace, files: &[TableFile]) -> Result<()> {
-        table::check_replaceable(table, replace, files)
-    }
-
     /// Returns whether this can change its table at all.
     pub(super) fn has_effect(&self) -> bool {
         !self.files.is_empty()
-            || matches!(self.replace, Replace::Chosen(_) | Replace::Files(_))
+            || matches!(self.replace, Replace::Chosen(_) | Replace::Files { .. })
             || !matches!(self.edit, Edit::Nothing)
     }
 

@@ -210,4 +210,11 @@ impl Protocol for ExternalProtocol<'_> {
     fn has_unchecked_refusal(&self) -> bool {
         self.has_unchecked_refusal
     }
+
+    fn finish(&self) -> Result<()> {
+        for change in &self.changes {
+            change.finish()?;
+        }
+        Ok(())
+    }
 }

@@ -97,7 +97,7 @@ fn sign<'a>(changes: &'a [Change<'a>], lease: Option<&Lease>) -> Result<Vec<Sign
         let mut signature = Signature {
             writer: Writer::new(),
             marks: Vec::new(),
-            is_rewrite: matches!(change.replace, Replace::Files(_)),
+            is_rewrite: matches!(change.replace, Replace::Files { .. }),
         };
         if let Some(lease) = lease {
             signature.writer = lease.writer(change.table);

@@ -55,6 +55,9 @@ pub(super) fn commit(
     // An error from here on came of SQLite's own commit, which may have reached the disk.
     for change in &mut changes {
         change.keep_files();
+        if outcome.is_ok() {
+            change.clean_up();
+        }
     }
     Ok(outcome.unwrap_or_else(Answer::Unknown))
 }

@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use tideload_base::{Error, ErrorKind, Result};
-use tideload_planner::bind::Chosen;
+use tideload_base::{Error, ErrorKind, Properties, Result};
+use tideload_planner::bind::{Chosen, Partitions};
 use tideload_planner::{Table, WrittenFile, WrittenManifest};
 
-use super::{TableFile, Writer};
+use super::{Seen, TableFile, Writer};
 
 /// Which of a table's files a statement removes.
 #[derive(Clone, Debug, Default)]
@@ -20,15 +20,24 @@ pub enum Replace {
     /// The files of the chosen partitions are removed. With nothing chosen, all are.
     Chosen(Chosen),
     /// The files at these locations are removed, and their rows are written again.
-    Files(HashSet<String>),
+    Files {
+        /// These are their locations.
+        locations: HashSet<String>,
+        /// They all lie in these partitions, or were written under another spec.
+        within: Partitions,
+    },
 }
 
 /// What a statement changes in a table besides its files.
+#[derive(Default)]
 pub enum Edit {
     /// Nothing else changes.
+    #[default]
     Nothing,
     /// The table gets other named partitions.
     Redefine(Box<Table>),
+    /// The table gets these properties.
+    SetProperties(Properties),
     /// Snapshots expire that are older than so many milliseconds, or than the table's properties
     /// say.
     Expire(Option<i64>),
@@ -51,7 +60,7 @@ pub(crate) struct TableChange<'a> {
     pub files: &'a [&'a WrittenFile],
     pub manifests: &'a [&'a WrittenManifest],
     pub replace: &'a Replace,
-    pub seen: Option<&'a [TableFile]>,
+    pub seen: Option<&'a Seen>,
     pub edit: &'a Edit,
 }
 
@@ -101,21 +110,38 @@ impl TableChange<'_> {
         matches!(self.replace, Replace::Nothing) && self.seen.is_none()
     }
 
-    /// Checks the files that the table has now, and returns the identities of those that go.
-    pub(crate) fn removed(&self, present: &[TableFile]) -> Result<HashSet<String>> {
+    /// Returns the partitions of the table's spec whose files the change replaces or merges with.
+    pub(crate) fn partitions(&self) -> Partitions {
+        let table = self.definition;
+        let keys: Vec<_> = self.files.iter().map(|file| &file.partition).collect();
+        match self.replace {
+            Replace::Nothing => Partitions::of_keys(table, keys.into_iter()),
+            Replace::Touched => Partitions::around_keys(table, &keys),
+            Replace::Chosen(chosen) => Partitions::of_chosen(table, chosen, &keys),
+            Replace::Files { within, .. } => within.clone(),
+        }
+    }
+
+    /// Holds the files that the table has now against those that it had, if they are given, and
+    /// returns the identities of those that go. Each list covers at least [`Self::partitions`].
+    pub(crate) fn removed(
+        &self,
+        present: &[TableFile],
+        seen: Option<&[TableFile]>,
+    ) -> Result<HashSet<String>> {
         let table = self.definition;
         let keys: HashSet<_> = self.files.iter().map(|file| &file.partition).collect();
         let partitions: HashSet<_> = keys.iter().map(|key| table.partition_of(key)).collect();
         let is_all = matches!(self.replace, Replace::Chosen(chosen) if chosen.is_empty());
         let is_concerned = |file: &&TableFile| match self.replace {
-            Replace::Files(files) => files.contains(&file.file.location),
+            Replace::Files { locations, .. } => locations.contains(&file.file.location),
             _ if is_all || !file.is_current => true,
             Replace::Nothing => keys.contains(&file.partition),
             Replace::Touched => partitions.contains(table.partition_of(&file.partition)),
             Replace::Chosen(chosen) => chosen.includes(table.partition_of(&file.partition)),
         };
         let concerned = states(present.iter().filter(is_concerned));
-        if let Some(seen) = self.seen
+        if let Some(seen) = seen
             && states(seen.iter().filter(is_concerned)) != concerned
         {
             return Err(self.conflict("the same partitions"));
@@ -131,18 +157,26 @@ impl TableChange<'_> {
     }
 }
 
+impl Replace {
+    /// Returns whether some partitions are replaced, and others stay.
+    pub(crate) fn is_partial(&self) -> bool {
+        match self {
+            Self::Touched => true,
+            Self::Chosen(chosen) => !chosen.is_empty(),
+            Self::Nothing | Self::Files { .. } => false,
+        }
+    }
+}
+
 /// Fails if some files cannot be told to lie inside or outside the partitions that are replaced.
 pub(crate) fn check_replaceable(
     table: &Table,
     replace: &Replace,
     files: &[TableFile],
 ) -> Result<()> {
-    let is_partial = match replace {
-        Replace::Touched => true,
-        Replace::Chosen(chosen) => !chosen.is_empty(),
-        Replace::Nothing | Replace::Files(_) => false,
-    };
-    if is_partial && let Some(file) = files.iter().find(|file| !file.is_current) {
+    if replace.is_partial()
+        && let Some(file) = files.iter().find(|file| !file.is_current)
+    {
         return Err(Error::statement(format_args!(
             "single partitions of {} cannot be replaced, since {} was written under another partitioning: rewrite the table first",
             table.name,

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use tideload_base::FileVersion;
 use tideload_formats::Format;
 use tideload_formats::table::Entry;
+use tideload_planner::ColumnBounds;
 use tideload_routing::{PartitionField, PartitionKey};
 use tideload_stores::local_path;
-
-/// The least and the greatest value of a column, each as an array of one value.
-pub type Bounds = (ArrayRef, ArrayRef);
 
 /// A live data file.
 #[derive(Clone)]
@@ -28,8 +25,8 @@ pub struct TableFile {
     pub partition: PartitionKey,
     /// This is true if `partition` is a key that a load would give the file today.
     pub is_current: bool,
-    /// These are the known bounds of the file's values, one for each of the table's columns.
-    pub bounds: Vec<Option<Bounds>>,
+    /// These are the known bounds of the file's values, for the columns that were asked for.
+    pub bounds: Vec<ColumnBounds>,
     /// A file of an Iceberg table was written under the partition spec with this id.
     pub spec_id: i32,
     /// This holds the deletes and the constants that a reader of an Iceberg table must apply.

@@ -14,7 +14,7 @@ use tideload_formats::Field;
 use tideload_planner::{Table, TablePlan};
 use tideload_stores::Stores;
 
-use super::{OutsideTables, Relocation, Signature, TableChange, TableFile};
+use super::{OutsideTables, Relocation, Selected, Selection, Signature, TableChange};
 use crate::warehouse::Warehouse;
 use crate::warehouse::deletions::Deletion;
 use crate::warehouse::sqlite::{Attempt, Sqlite};
@@ -39,8 +39,8 @@ pub(crate) trait TableFormat: Any + Send + Sync {
     /// Says how a reader finds each column that a data file holds.
     fn read_fields(&self, definition: &Table) -> Result<Vec<Field>>;
 
-    /// Returns the live data files, with bounds for the columns in `bounded`.
-    fn data_files(&self, definition: &Table, bounded: &[usize]) -> Result<Vec<TableFile>>;
+    /// Returns at least those of the live data files that are asked for.
+    fn data_files(&self, definition: &Table, selection: Selection) -> Result<Selected>;
 
     /// Returns what workers need in order to write the table.
     fn plan(&self, definition: &Table) -> Result<TablePlan>;
@@ -113,6 +113,9 @@ pub(crate) trait PreparedChange {
 
     /// Keeps the files that this try wrote, since the transaction may have gone through.
     fn keep_files(&mut self) {}
+
+    /// Deletes what the table no longer needs, once the transaction has gone through.
+    fn clean_up(&self) {}
 }
 
 /// How the warehouse's own catalog records the tables of one format.

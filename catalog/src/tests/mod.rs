@@ -200,7 +200,7 @@ impl Fixture {
     }
 
     fn live_files(&self) -> usize {
-        self.table().files(&[]).unwrap().len()
+        self.table().files().unwrap().len()
     }
 }
 

@@ -3,7 +3,8 @@
 
 use std::collections::HashSet;
 
-use tideload_base::{Error, Result, failpoint};
+use tideload_base::{Error, Result, TableName, failpoint};
+use tideload_planner::quote_name;
 
 use crate::catalog::Catalog;
 use crate::catalogs::StoredTable;
@@ -35,6 +36,27 @@ fn count_snapshots(table: &StoredTable) -> u64 {
         Some(iceberg) => iceberg.metadata.snapshots().len() as u64,
         None => 0,
     }
+}
+
+impl StoredTable {
+    /// Returns a note for a statement that writes the table, if its history has grown costly.
+    pub fn note_on_history(&self) -> Option<String> {
+        let snapshots = self.as_iceberg()?.costly_snapshots()?;
+        let name = &self.definition.name;
+        Some(format!(
+            "{name} has {snapshots} snapshots, and each commit writes the list of them again. Expire old ones with \
+             VACUUM, or have commits do that: ALTER TABLE {} SET (\"history.expire.on-commit\" = \"true\")",
+            quoted(name)
+        ))
+    }
+}
+
+/// Spells a table's name so that it parses back as it is.
+fn quoted(name: &TableName) -> String {
+    let database = name.database();
+    let mut parts = Vec::from_iter(database.external());
+    parts.extend([database.name.as_str(), &name.table]);
+    Vec::from_iter(parts.into_iter().map(quote_name)).join(".")
 }
 
 impl Catalog {
@@ -92,7 +114,22 @@ impl Catalog {
         failpoint("vacuum.before")?;
         self.expire_snapshots(table, retained)?;
         failpoint("vacuum.between")?;
+        self.sweep(table)
+    }
 
+    /// Deletes the files of the snapshots that commits have expired, if it is time to. `table` is
+    /// as it was before a load made so many commits.
+    pub fn sweep_if_due(&self, table: &StoredTable, commits: u64) -> Result<()> {
+        if let Some(iceberg) = table.as_iceberg()
+            && iceberg.is_sweep_due(commits)?
+        {
+            self.sweep(table)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the files that nothing needs.
+    fn sweep(&self, table: &StoredTable) -> Result<Vacuumed> {
         // This comes before the table is read again: what an ended attempt has not committed or
         // sealed by now, it never will.
         let attempts = self.attempts_at(table)?;

@@ -96,9 +96,9 @@ impl Common {
 
     /// Returns the worker flags, completed from the variables of a launcher.
     pub(super) fn workers(&self) -> Result<WorkerFlags> {
-        self.workers
-            .clone()
-            .under_launcher(|name| std::env::var(name).ok())
+        let mut workers = self.workers.clone();
+        workers.owns_process = true;
+        workers.under_launcher(|name| std::env::var(name).ok())
     }
 
     /// Starts the cluster, and does `work` in process 0. Any other process only follows.

@@ -13,6 +13,10 @@ use super::terminal::printable;
 
 /// A longer table is printed as several, so that it need not fit in memory.
 const TABLE_ROWS: usize = 10_000;
+/// A table also ends at this size, with every cell as wide as the widest in its column.
+const TABLE_BYTES: usize = 16 << 20;
+/// What a cell takes besides its text.
+const CELL_BYTES: usize = 64;
 
 /// How the rows of a result are printed.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -35,6 +39,8 @@ pub(super) struct Printer {
     has_printed: bool,
     /// The cells of a table that are not printed yet, by column.
     waiting: Vec<Vec<String>>,
+    /// The length of the longest waiting cell in each column.
+    widths: Vec<usize>,
 }
 
 /// Writes to standard output.
@@ -67,6 +73,7 @@ impl Printer {
         Self {
             format,
             waiting: vec![Vec::new(); names.len()],
+            widths: vec![0; names.len()],
             names,
             zone,
             has_printed: false,
@@ -114,9 +121,15 @@ impl Printer {
 
     fn add_to_table(&mut self, batch: &RecordBatch) -> Result<()> {
         let columns = self.columns_as_text(batch)?;
-        for (waiting, column) in self.waiting.iter_mut().zip(columns) {
-            for value in column {
-                waiting.push(printable(value.as_deref().unwrap_or("NULL")));
+        for row in 0..batch.num_rows() {
+            for (index, column) in columns.iter().enumerate() {
+                let cell = printable(column[row].as_deref().unwrap_or("NULL"));
+                self.widths[index] = self.widths[index].max(cell.len());
+                self.waiting[index].push(cell);
+            }
+            let row_bytes = self.widths.iter().sum::<usize>() + CELL_BYTES * columns.len();
+            if self.waiting_rows() * row_bytes >= TABLE_BYTES {
+                self.print_table()?;
             }
         }
         if self.waiting_rows() >= TABLE_ROWS {
@@ -135,6 +148,7 @@ impl Printer {
             return Ok(());
         }
         self.has_printed = true;
+        self.widths.fill(0);
         let mut columns = Vec::new();
         for (name, cells) in self.names.iter().zip(&mut self.waiting) {
             let cells: ArrayRef = Arc::new(StringArray::from(std::mem::take(cells)));

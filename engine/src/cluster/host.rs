@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use tideload_base::{FileVersion, Output, Result, SourceFile};
-use tideload_catalog::write_manifests;
+use tideload_catalog::{ExistingFiles, write_manifests};
 use tideload_operators::{Host, StoreOf, Task};
-use tideload_planner::{LoadPlan, Written, WrittenFile};
+use tideload_planner::{ExistingFile, LoadPlan, Written, WrittenFile};
+use tideload_routing::PartitionKey;
 use tideload_stores::{Stores, is_remote};
 
 use super::io_threads;
@@ -17,12 +18,25 @@ pub(crate) struct JobHost {
     plan: Arc<LoadPlan>,
     sources: Vec<Stores>,
     tables: Vec<Stores>,
+    /// What each table's rows are merged with. Process 0 has that from the start, and the others
+    /// make it from the plan when they need it.
+    existing: Vec<OnceLock<Result<Option<ExistingFiles>>>>,
     scratch: PathBuf,
     began: Instant,
 }
 
 impl JobHost {
-    pub(crate) fn new(plan: Arc<LoadPlan>, scratch: PathBuf) -> Self {
+    /// `known` is that of [`super::Launch::existing`] in process 0, and empty in the others.
+    pub(crate) fn new(
+        plan: Arc<LoadPlan>,
+        known: &[Option<ExistingFiles>],
+        scratch: PathBuf,
+    ) -> Self {
+        let mut existing: Vec<_> = known
+            .iter()
+            .map(|files| OnceLock::from(Ok(files.clone())))
+            .collect();
+        existing.resize_with(plan.tables.len(), OnceLock::new);
         let sources = plan
             .sources
             .iter()
@@ -37,6 +51,7 @@ impl JobHost {
             plan,
             sources,
             tables,
+            existing,
             scratch,
             began: Instant::now(),
         }
@@ -64,6 +79,19 @@ impl Host for JobHost {
     fn output(&self, table: usize) -> Result<Box<dyn Output>> {
         let store = self.tables[table].at(&self.plan.tables[table].data_location)?;
         Ok(store.output(&self.scratch))
+    }
+
+    fn existing_files(
+        &self,
+        table: usize,
+        partitions: &[PartitionKey],
+    ) -> Result<Vec<ExistingFile>> {
+        let of_plan = || ExistingFiles::of_plan(&self.plan.tables[table]);
+        match self.existing[table].get_or_init(of_plan) {
+            Ok(Some(files)) => files.find(partitions),
+            Ok(None) => Ok(Vec::new()),
+            Err(error) => Err(error.clone()),
+        }
     }
 
     fn write_manifests(&self, table: usize, files: Vec<WrittenFile>) -> Result<Written> {

@@ -13,6 +13,7 @@ mod process;
 mod runner;
 mod shape;
 mod spawn;
+mod trim;
 mod workers;
 
 use std::sync::{Arc, Mutex};
@@ -109,6 +110,9 @@ impl Cluster {
                 children.check()
             })?;
         }
+        if flags.owns_process {
+            trim::start(shape.resources.worker_memory * shape.resources.threads)?;
+        }
         Ok(Self {
             process: Process::start(shape, sockets)?,
             is_authenticated,
@@ -160,7 +164,7 @@ impl Runner for Cluster {
     fn launch(&self, launch: Launch) -> Result<Box<dyn RunningJob>> {
         let process = &self.process;
         let (sender, events) = crossbeam_channel::unbounded();
-        let job = process.new_job(launch.plan.clone());
+        let job = process.new_job(launch.plan.clone(), &launch.existing);
         let (seats, controls) = lead(job, launch.inputs, launch.batches, sender.clone());
 
         // The state is held throughout, so that all processes get all plans in one order.

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use tideload_base::{Error, ErrorKind, Result, STACK_BYTES, catch_panic};
+use tideload_catalog::ExistingFiles;
 use tideload_operators::{Event, Job, Seat, follow};
 use tideload_planner::LoadPlan;
 use timely::communication::AllocatorBuilder;
@@ -182,9 +183,17 @@ impl Process {
         }
     }
 
-    pub(super) fn new_job(&self, plan: Arc<LoadPlan>) -> Arc<Job> {
+    pub(super) fn new_job(
+        &self,
+        plan: Arc<LoadPlan>,
+        existing: &[Option<ExistingFiles>],
+    ) -> Arc<Job> {
         let resources = self.shape.resources.clone();
-        let host = Box::new(JobHost::new(plan.clone(), resources.scratch.clone()));
+        let host = Box::new(JobHost::new(
+            plan.clone(),
+            existing,
+            resources.scratch.clone(),
+        ));
         Arc::new(Job {
             plan,
             host,
@@ -210,7 +219,7 @@ impl Process {
     fn receive(&self, from: usize, frame: Frame) {
         match frame {
             Frame::Run(plan) => {
-                let seats = follow(self.new_job(plan));
+                let seats = follow(self.new_job(plan, &[]));
                 self.start_job(&self.state(), seats);
             }
             Frame::JobEnded => self.end_job(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use tideload_base::{Error, Result};
-use tideload_catalog::StoredTable;
+use tideload_catalog::{ExistingFiles, StoredTable};
 use tideload_operators::{BatchStream, Controls, Event, Inputs, Resources};
 use tideload_planner::{LoadPlan, Settings};
 
@@ -16,6 +16,8 @@ pub(crate) type Batches = tokio::sync::mpsc::Receiver<Option<Result<RecordBatch>
 pub(crate) struct Launch {
     pub plan: Arc<LoadPlan>,
     pub inputs: Inputs,
+    /// For each table, the files that its rows are merged with, if they are.
+    pub existing: Vec<Option<ExistingFiles>>,
     /// The rows of the input of batches, if the plan has one.
     pub batches: Option<BatchStream>,
 }

@@ -54,6 +54,9 @@ pub struct WorkerFlags {
     /// Whether a launcher's variables made this process part of a cluster.
     #[arg(skip)]
     pub(crate) is_ranked_by_launcher: bool,
+    /// Whether the process is the `tideload` command, and not a program that uses the library.
+    #[arg(skip)]
+    pub(crate) owns_process: bool,
     /// What this process was told to run, for comparison with the other ranks.
     #[arg(skip)]
     pub(crate) assignment: Assignment,
@@ -75,6 +78,7 @@ impl Default for WorkerFlags {
             connect_timeout: CONNECT_SECONDS,
             launched: Vec::new(),
             is_ranked_by_launcher: false,
+            owns_process: false,
             assignment: Assignment::default(),
             forms_again: false,
         }

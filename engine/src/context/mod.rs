@@ -2,6 +2,7 @@
 //!
 //! Jobs and queries take a [`Context`]. A session owns one, and changes it between statements.
 
+mod admission;
 mod engine;
 mod interruption;
 
@@ -15,6 +16,7 @@ use tideload_formats::convert::Zone;
 use tideload_planner::Settings;
 use tideload_planner::expr::Clock;
 
+pub(crate) use self::admission::{Admission, Place};
 pub(crate) use self::engine::Engine;
 pub(crate) use self::interruption::Interruption;
 
@@ -32,6 +34,8 @@ pub(crate) struct Context {
     lent: RefCell<Vec<Properties>>,
     /// The external catalogs that are connected, by name.
     connected: RefCell<HashMap<String, Arc<Catalog>>>,
+    /// The running statement's place, once it has one.
+    place: RefCell<Option<Place>>,
 }
 
 impl Context {
@@ -44,7 +48,32 @@ impl Context {
             interruption,
             lent: RefCell::default(),
             connected: RefCell::default(),
+            place: RefCell::default(),
         }
+    }
+
+    /// Waits until the statement may load or query, unless it may already. The wait ends if the
+    /// statement is interrupted, or `may_wait` fails.
+    pub(crate) fn take_place(&self, may_wait: impl Fn() -> Result<()>) -> Result<()> {
+        if self.has_place() {
+            return Ok(());
+        }
+        let place = self.engine.admission.enter(|| {
+            self.interruption.check()?;
+            may_wait()
+        })?;
+        self.place.replace(Some(place));
+        Ok(())
+    }
+
+    /// Returns whether the running statement has a place.
+    pub(crate) fn has_place(&self) -> bool {
+        self.place.borrow().is_some()
+    }
+
+    /// Takes out the statement's place, if it has one. Dropping that lets another statement run.
+    pub(crate) fn leave_place(&self) -> Option<Place> {
+        self.place.take()
     }
 
     /// Returns the time zone in which times are read and shown.

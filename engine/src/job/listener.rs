@@ -32,6 +32,11 @@ pub(crate) trait Listener {
     /// Receives the report of a load that has ended.
     fn report(&mut self, report: &Report) -> Result<()>;
 
+    /// Returns whether it may stop taking rows while other statements wait for the memory.
+    fn may_stall(&self) -> bool {
+        false
+    }
+
     /// Begins a result that has these columns, and whose instants are shown in this zone.
     fn start_rows(&mut self, _schema: &SchemaRef, _zone: Zone) -> Result<()> {
         Ok(())

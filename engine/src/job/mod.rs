@@ -52,6 +52,7 @@ pub(crate) fn execute(
                     context,
                     listener,
                     lease,
+                    turns: Vec::new(),
                     began,
                     waited: Duration::ZERO,
                 };
@@ -68,7 +69,11 @@ pub(crate) fn execute(
                     ));
                     has_waited = true;
                 }
+                let has_left = context.leave_place().is_some();
                 wait_for(&running, request, context, began)?;
+                if has_left {
+                    context.take_place(|| Ok(()))?;
+                }
             }
         }
     }

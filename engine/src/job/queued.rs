@@ -72,6 +72,7 @@ pub(crate) fn run_queued(
         context,
         listener,
         lease,
+        turns: Vec::new(),
         began: Instant::now(),
         waited,
     };

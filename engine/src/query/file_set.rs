@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tideload_base::{ColumnType, Error, FileVersion, Result};
-use tideload_catalog::{StoredTable, TableFile};
+use tideload_catalog::{Selection, StoredTable, TableFile};
 use tideload_formats::convert::Zone;
 use tideload_formats::table::Entry;
 use tideload_formats::{Compression, Field, FieldFilter, Format, ReadSpec};
@@ -71,6 +71,8 @@ pub(crate) struct ScanFile {
 pub(crate) struct ChosenFiles {
     /// The files that may hold rows which meet the filters.
     pub files: Vec<ScanFile>,
+    /// The rows that their table records for them, deleted ones included. It is 0 if none does.
+    pub rows: u64,
     /// The number of files that were ruled out.
     pub skipped_files: usize,
     /// The number of rows in the files that were ruled out.
@@ -164,23 +166,40 @@ impl FileSet {
         }
     }
 
+    /// Counts the rows without opening a data file. Returns `None` if that cannot be done.
+    pub(super) fn count_rows(&self) -> Result<Option<u64>> {
+        match self.table() {
+            Some(table) if self.sample.is_none() => table.count_rows(),
+            _ => Ok(None),
+        }
+    }
+
     /// Chooses the files that may hold rows which meet the filters. A filter numbers the path keys
     /// after the fields.
     pub(crate) fn files(&self, filters: &[FieldFilter], zone: Zone) -> Result<ChosenFiles> {
         let mut chosen = ChosenFiles {
             files: Vec::new(),
+            rows: 0,
             skipped_files: 0,
             skipped_rows: 0,
         };
         match &self.files {
             Files::Listed(files) => chosen.files = files.clone(),
             Files::OfTable(table) => {
-                let filtered_columns: Vec<_> = filters.iter().map(|filter| filter.field).collect();
-                let files = table.files(&filtered_columns)?;
-                let mut pruner =
-                    Pruner::new(&table.definition, filters, self.sample.as_ref(), zone);
-                for file in files {
+                let mut bounded: Vec<_> = filters.iter().map(|filter| filter.field).collect();
+                bounded.sort_unstable();
+                bounded.dedup();
+                let pruner = Pruner::new(&table.definition, filters, self.sample.as_ref(), zone);
+                let selected = table.select(Selection {
+                    partitions: Some(&|fields| pruner.partitions(fields)),
+                    bounded: &bounded,
+                    enough_files: None,
+                })?;
+                chosen.skipped_files = selected.skipped_files;
+                chosen.skipped_rows = selected.skipped_rows;
+                for file in selected.files {
                     if pruner.admits(&file) {
+                        chosen.rows += file.rows;
                         chosen.files.push(self.scan_file(file));
                     } else {
                         chosen.skipped_files += 1;
@@ -192,7 +211,8 @@ impl FileSet {
         Ok(chosen)
     }
 
-    fn scan_file(&self, file: TableFile) -> ScanFile {
+    /// Says how a file of the table is read.
+    pub(crate) fn scan_file(&self, file: TableFile) -> ScanFile {
         let reads_it = |spec: &ReadSpec| {
             spec.format == file.format
                 && (spec.is_columnar() || spec.compression == compression_of(file.file.name()))

@@ -2,41 +2,58 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::DataFusionError;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType,
-};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use tideload_base::{ColumnType, Error, Result};
-use tideload_formats::convert::{Zone, to_text};
-use tideload_formats::{Comparison, FieldFilter};
+use tideload_base::{Error, Result};
+use tideload_formats::BatchLimit;
+use tideload_formats::convert::Zone;
 
+use super::filters::Translator;
 use super::reader::Reader;
 use super::share::{Share, ShareStream, datafusion_error};
+use super::sizes::{EXPANSION, ScanSize, fixed_row_bytes, sampled_row_bytes};
 use super::{FileSet, Resolved};
 
 /// The most notes that one relation gives about its files.
 const MAX_NOTES: usize = 20;
+const NUMBERS_PER_BATCH: usize = 32 << 10;
+
+/// How all the relations of a query are scanned.
+#[derive(Clone, Copy)]
+pub(super) struct ScanOptions {
+    pub zone: Zone,
+    pub limit: BatchLimit,
+    /// Whether a few rows are read beforehand, to learn how wide they are.
+    pub is_sampled: bool,
+}
+
+/// The scans of one relation that have been planned.
+#[derive(Default)]
+struct Scans {
+    lines: Vec<String>,
+    sizes: Vec<ScanSize>,
+}
 
 /// One relation of a query, as a DataFusion table.
 pub(super) struct Provider {
     relation: Resolved,
     /// The relation's columns, whose names are in lower case, as they are in a parsed query.
     schema: SchemaRef,
-    zone: Zone,
+    options: ScanOptions,
     notes: Arc<Mutex<BTreeSet<String>>>,
-    scans: Mutex<Vec<String>>,
+    scans: Mutex<Scans>,
 }
 
 impl Provider {
     /// Wraps a relation. It fails if two columns have the same name in lower case.
-    pub(super) fn new(relation: Resolved, zone: Zone) -> Result<Self> {
+    pub(super) fn new(relation: Resolved, options: ScanOptions) -> Result<Self> {
         let mut fields = Vec::new();
         let mut seen = BTreeSet::new();
         for (index, (name, kind)) in relation.columns().into_iter().enumerate() {
@@ -55,7 +72,7 @@ impl Provider {
         Ok(Self {
             relation,
             schema: Arc::new(Schema::new(fields)),
-            zone,
+            options,
             notes: Arc::default(),
             scans: Mutex::default(),
         })
@@ -71,63 +88,65 @@ impl Provider {
 
     /// Returns a line of EXPLAIN for each scan of files that was planned.
     pub(super) fn scans(&self) -> Vec<String> {
-        match self.scans.lock() {
-            Ok(scans) => scans.clone(),
-            Err(_) => Vec::new(),
-        }
+        self.planned().lines.clone()
     }
 
-    /// Translates a comparison of a column with a literal. Any other filter gives `None`.
-    fn field_filter(&self, filter: &Expr) -> Option<FieldFilter> {
-        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else {
-            return None;
-        };
-        let (column, operator, value) = match (left.as_ref(), right.as_ref()) {
-            (Expr::Column(column), Expr::Literal(value, _)) => (column, *op, value),
-            (Expr::Literal(value, _), Expr::Column(column)) => (column, op.swap()?, value),
-            _ => return None,
-        };
-        let comparison = match operator {
-            Operator::Lt => Comparison::Less,
-            Operator::LtEq => Comparison::LessOrEqual,
-            Operator::Eq => Comparison::Equal,
-            Operator::GtEq => Comparison::GreaterOrEqual,
-            Operator::Gt => Comparison::Greater,
-            _ => return None,
-        };
-        let field = self.schema.index_of(&column.name).ok()?;
-        let array = value.to_array().ok()?;
-        let mut texts = to_text(&array, self.zone).ok()?;
-        // NULL has no text, and so makes no filter.
-        let literal = texts.pop().flatten()?;
-        Some(FieldFilter {
-            field,
-            comparison,
-            literal,
-            is_number: value.data_type().is_numeric(),
-            converted_to: Some(ColumnType::exactly(&value.data_type())),
-        })
+    /// Returns the size of each scan that was planned.
+    pub(super) fn sizes(&self) -> Vec<ScanSize> {
+        self.planned().sizes.clone()
     }
 
-    /// Chooses the files that a scan must read, and divides them among threads.
+    /// Prepares for the query to be planned again.
+    pub(super) fn forget_scans(&self) {
+        *self.planned() = Scans::default();
+    }
+
+    fn planned(&self) -> MutexGuard<'_, Scans> {
+        self.scans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Chooses the files that a scan must read, and divides them among threads. It fills in `size`.
     fn share_files(
         &self,
         set: &FileSet,
         projection: &[usize],
         filters: &[Expr],
         threads: usize,
+        size: &mut ScanSize,
     ) -> Result<Vec<Share>> {
-        let filters: Vec<FieldFilter> = filters
-            .iter()
-            .filter_map(|filter| self.field_filter(filter))
-            .collect();
-        let chosen = set.files(&filters, self.zone)?;
-        if let Ok(mut scans) = self.scans.lock() {
-            let read = chosen.files.len();
-            let total = read + chosen.skipped_files;
-            scans.push(format!("scan of {}: {read} of {total} files", set.name));
+        let translator = Translator {
+            schema: &self.schema,
+            zone: self.options.zone,
+        };
+        let filters = translator.field_filters(filters);
+        let chosen = set.files(&filters, self.options.zone)?;
+        let read = chosen.files.len();
+        let total = read + chosen.skipped_files;
+        self.planned()
+            .lines
+            .push(format!("scan of {}: {read} of {total} files", set.name));
+
+        let mut fields = size.schema.fields().iter();
+        if self.options.is_sampled && fields.any(|field| !field.data_type().is_primitive()) {
+            let smallest = BatchLimit::within(0);
+            let sampler = Reader::new(set, projection, filters.clone(), smallest, Arc::default());
+            size.row_bytes = size
+                .row_bytes
+                .max(sampled_row_bytes(&sampler, &chosen.files));
         }
-        let reader = Reader::new(set, projection, filters, self.notes.clone());
+        size.rows = chosen.rows as usize;
+        if size.rows == 0 {
+            let bytes: u64 = chosen.files.iter().map(|file| file.file.size).sum();
+            size.rows =
+                bytes as usize * EXPANSION / fixed_row_bytes(&self.schema).max(size.row_bytes);
+        }
+        let reader = Reader::new(
+            set,
+            projection,
+            filters,
+            self.options.limit,
+            self.notes.clone(),
+        );
         Ok(Share::of_files(chosen.files, &set.specs, reader, threads))
     }
 }
@@ -162,21 +181,33 @@ impl TableProvider for Provider {
             None => (0..self.schema.fields().len()).collect(),
         };
         let schema = Arc::new(self.schema.project(&projection)?);
+        let mut size = ScanSize {
+            schema: schema.clone(),
+            rows: 0,
+            row_bytes: fixed_row_bytes(&schema),
+        };
+        let batch_limit = self.options.limit;
         let shares = match &self.relation {
             Resolved::Files(set) => {
                 let threads = state.config().target_partitions();
-                self.share_files(set, &projection, filters, threads)
+                self.share_files(set, &projection, filters, threads, &mut size)
                     .map_err(datafusion_error)?
             }
-            Resolved::Memory(batch) => vec![Share::Memory(batch.project(&projection)?)],
+            Resolved::Memory(batch) => {
+                size.rows = batch.num_rows();
+                vec![Share::Memory(batch_limit.cut(batch.project(&projection)?))]
+            }
             &Resolved::Numbers { count, constant } => {
+                size.rows = count as usize;
                 vec![Share::Numbers {
                     count,
                     constant,
                     columns: projection.len(),
+                    batch_rows: batch_limit.rows(size.row_bytes).min(NUMBERS_PER_BATCH),
                 }]
             }
         };
+        self.planned().sizes.push(size);
         let mut partitions: Vec<Arc<dyn PartitionStream>> = Vec::new();
         for share in shares {
             partitions.push(Arc::new(ShareStream {

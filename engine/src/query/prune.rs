@@ -1,14 +1,13 @@
 //! Rules out a table's files by their partitions, their buckets and their column bounds.
 
-use std::collections::HashMap;
-
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef};
 use tideload_base::ColumnType;
 use tideload_catalog::TableFile;
 use tideload_formats::convert::{ColumnBuilder, Zone};
 use tideload_formats::{Comparison, FieldFilter, rules_out};
+use tideload_planner::bind::{Interval, Partitions, field_value};
 use tideload_planner::{Bucketing, Table};
-use tideload_routing::{PartitionField, Partitioner, Transform, Value};
+use tideload_routing::{PartitionField, Transform, Value};
 
 use super::file_set::Sample;
 
@@ -18,9 +17,6 @@ pub(super) struct Pruner<'a> {
     filters: &'a [FieldFilter],
     zone: Zone,
     hive_buckets: Vec<HiveBucket>,
-    /// For each column and bucket transform met so far, the one bucket that the filters allow, or
-    /// `None` if they allow several.
-    iceberg_buckets: HashMap<(usize, Transform), Option<Value>>,
 }
 
 /// Says that every wanted row is in a Hive bucket whose number, divided by `modulus`, leaves
@@ -54,36 +50,62 @@ impl<'a> Pruner<'a> {
             filters,
             zone,
             hive_buckets,
-            iceberg_buckets: HashMap::new(),
         }
     }
 
-    /// Whether the file may hold a wanted row. The answer is yes whenever there is doubt.
-    pub(super) fn admits(&mut self, file: &TableFile) -> bool {
-        self.is_in_iceberg_buckets(file)
-            && self.is_in_hive_buckets(file)
-            && !self
-                .filters
-                .iter()
-                .any(|filter| self.is_ruled_out(file, filter))
+    /// Returns the partitions that may hold a wanted row, of an Iceberg spec with these fields.
+    pub(super) fn partitions(&self, fields: &[PartitionField]) -> Partitions {
+        let mut region = Vec::new();
+        for field in fields {
+            let mut interval = Interval::default();
+            for filter in self.filters {
+                if filter.field == field.column {
+                    self.narrow(&mut interval, field, filter);
+                }
+            }
+            region.push(interval);
+        }
+        Partitions::Within(vec![region])
     }
 
-    fn is_in_iceberg_buckets(&mut self, file: &TableFile) -> bool {
-        for (field, value) in partition_values(file) {
-            if !matches!(field.transform, Transform::Bucket(_)) {
-                continue;
-            }
-            let wanted = self
-                .iceberg_buckets
-                .entry((field.column, field.transform))
-                .or_insert_with(|| filtered_partition(self.table, field, self.filters, self.zone));
-            if let Some(wanted) = wanted
-                && *wanted != *value
-            {
-                return false;
-            }
+    /// Narrows the values that a partition field may have to those that a filter allows.
+    fn narrow(&self, interval: &mut Interval, field: &PartitionField, filter: &FieldFilter) {
+        let transform = field.transform;
+        let keeps_order = transform == Transform::Identity || transform.is_of_time();
+        if transform == Transform::Void || !(keeps_order || filter.comparison == Comparison::Equal)
+        {
+            return;
         }
-        true
+        let Some(literal) = exact_literal(self.table, filter, self.zone) else {
+            return;
+        };
+        let Some(value) = field_value(self.table, field, literal) else {
+            return;
+        };
+        if !matches!(
+            filter.comparison,
+            Comparison::Less | Comparison::LessOrEqual
+        ) && interval.least.as_ref().is_none_or(|least| *least < value)
+        {
+            interval.least = Some(value.clone());
+        }
+        if !matches!(
+            filter.comparison,
+            Comparison::Greater | Comparison::GreaterOrEqual
+        ) && interval
+            .greatest
+            .as_ref()
+            .is_none_or(|greatest| *greatest > value)
+        {
+            interval.greatest = Some(value);
+        }
+    }
+
+    /// Whether a file of those partitions may hold a wanted row. The answer is yes whenever there
+    /// is doubt.
+    pub(super) fn admits(&self, file: &TableFile) -> bool {
+        let mut filters = self.filters.iter();
+        self.is_in_hive_buckets(file) && !filters.any(|filter| self.is_ruled_out(file, filter))
     }
 
     fn is_in_hive_buckets(&self, file: &TableFile) -> bool {
@@ -109,8 +131,9 @@ impl<'a> Pruner<'a> {
         if self.table.columns[filter.field].kind == ColumnType::Uuid {
             return false;
         }
-        match &file.bounds[filter.field] {
-            Some((least, greatest)) => rules_out(filter, least, greatest, self.zone),
+        let mut all_bounds = file.bounds.iter();
+        match all_bounds.find(|bounds| bounds.column == filter.field) {
+            Some(bounds) => rules_out(filter, &bounds.least, &bounds.greatest, self.zone),
             None => false,
         }
     }
@@ -122,6 +145,27 @@ fn partition_values(file: &TableFile) -> impl Iterator<Item = (&PartitionField, 
     fields.iter().zip(file.partition.0.iter())
 }
 
+/// Returns a filter's literal as a value of its column, if it is exactly one and compares as one.
+fn exact_literal(table: &Table, filter: &FieldFilter, zone: Zone) -> Option<ArrayRef> {
+    let kind = &table.columns[filter.field].kind;
+    // Times of day are written in several ways, and a UUID compares as its text.
+    let orders_as_written = !matches!(
+        kind,
+        ColumnType::Time | ColumnType::Uuid | ColumnType::Boolean
+    );
+    if kind.is_float() || kind.is_binary() || filter.is_number != kind.is_number() {
+        return None;
+    }
+    if !orders_as_written && filter.comparison != Comparison::Equal {
+        return None;
+    }
+    let value = ColumnBuilder::single(kind, zone, Some(&filter.literal));
+    if !value.issues.is_empty() || value.array.is_null(0) {
+        return None;
+    }
+    Some(value.array)
+}
+
 /// Returns the one value of a column that the filters allow, if an equality fixes it exactly.
 fn required_value(
     table: &Table,
@@ -129,38 +173,12 @@ fn required_value(
     filters: &[FieldFilter],
     zone: Zone,
 ) -> Option<ArrayRef> {
-    let kind = &table.columns[column].kind;
-    if kind.is_float() || kind.is_binary() {
-        return None;
-    }
-    let equality = filters.iter().find(|filter| {
-        filter.field == column
-            && filter.comparison == Comparison::Equal
-            && filter.is_number == kind.is_number()
-    })?;
-    let value = ColumnBuilder::single(kind, zone, Some(&equality.literal));
-    if !value.issues.is_empty() {
-        return None;
-    }
-    Some(value.array)
-}
-
-/// Returns the one value of a partition field that the filters allow, if they fix its column.
-fn filtered_partition(
-    table: &Table,
-    field: &PartitionField,
-    filters: &[FieldFilter],
-    zone: Zone,
-) -> Option<Value> {
-    let value = required_value(table, field.column, filters, zone)?;
-    let batch = RecordBatch::try_from_iter([("", value)]).ok()?;
-    let mut partitioner = Partitioner::new(&[PartitionField {
-        column: 0,
-        transform: table.as_run(field).transform,
-    }]);
-    let partition = partitioner.assign(&batch).ok()?[0];
-    let key = &partitioner.keys()[partition as usize];
-    Some(key.0[0].clone())
+    let is_equality =
+        |filter: &&FieldFilter| filter.field == column && filter.comparison == Comparison::Equal;
+    filters
+        .iter()
+        .filter(is_equality)
+        .find_map(|filter| exact_literal(table, filter, zone))
 }
 
 /// Returns the one Hive bucket that the filters allow, if they fix every bucket column.

@@ -10,8 +10,10 @@ use tideload_base::{ColumnType, Error, FileVersion, Result};
 use tideload_formats::convert::{Change, ColumnBuilder, Zone, widen};
 use tideload_formats::table::InTable;
 use tideload_formats::{
-    Decoded, Decoder, FieldFilter, Origin, ReadSpec, Span, Wanted, count_lines, explain_value,
+    BatchLimit, Decoded, Decoder, FieldFilter, Origin, ReadSpec, Span, Wanted, count_lines,
+    explain_value,
 };
+use tideload_planner::bind::PATH_VALUE_BYTES;
 use tideload_stores::Stores;
 
 use super::file_set::{FileSet, Sample, ScanFile};
@@ -66,6 +68,7 @@ impl Reader {
         set: &FileSet,
         projection: &[usize],
         mut filters: Vec<FieldFilter>,
+        mut limit: BatchLimit,
         notes: Arc<Mutex<BTreeSet<String>>>,
     ) -> Self {
         // A decoder knows nothing of path keys.
@@ -79,12 +82,15 @@ impl Reader {
                 hashed: column_sources(set, &sample.bucketing.columns, &mut wanted),
             });
         }
+        let is_path_key = |source: &&ColumnSource| matches!(source, ColumnSource::PathKey { .. });
+        limit = limit.with_added(columns.iter().filter(is_path_key).count() * PATH_VALUE_BYTES);
         let mut specs = Vec::new();
         for spec in &set.specs {
             specs.push(Arc::new(ReadSpec {
                 fields: set.fields.clone(),
                 wanted: wanted.clone(),
                 filters: filters.clone(),
+                limit,
                 ..spec.clone()
             }));
         }

@@ -18,7 +18,6 @@ use super::reader::{Demand, Reader, ScannedRows};
 
 /// A scan uses another thread only once the earlier ones have this much to read each.
 const MIN_SHARE_BYTES: u64 = 8 << 20;
-const NUMBERS_PER_BATCH: u64 = 32 << 10;
 /// How many batches a thread may read ahead of the query.
 const QUEUED_BATCHES: usize = 2;
 
@@ -32,7 +31,7 @@ pub(super) enum Share {
         splits: Vec<Split>,
     },
     /// The thread hands over rows that are already in memory.
-    Memory(RecordBatch),
+    Memory(Vec<RecordBatch>),
     /// The thread generates the rows of `numbers()`.
     Numbers {
         /// The number of rows.
@@ -41,6 +40,8 @@ pub(super) enum Share {
         constant: Option<i64>,
         /// How many times the scan asks for the one column.
         columns: usize,
+        /// How many rows a batch has.
+        batch_rows: usize,
     },
 }
 
@@ -110,19 +111,22 @@ impl Share {
                     }
                 }
             }
-            Self::Memory(batch) => {
-                send(ScannedRows {
-                    columns: batch.columns().to_vec(),
-                    count: batch.num_rows(),
-                })?;
+            Self::Memory(batches) => {
+                for batch in batches {
+                    send(ScannedRows {
+                        columns: batch.columns().to_vec(),
+                        count: batch.num_rows(),
+                    })?;
+                }
             }
             &Self::Numbers {
                 count,
                 constant,
                 columns,
+                batch_rows,
             } => {
-                for start in (0..count).step_by(NUMBERS_PER_BATCH as usize) {
-                    let end = count.min(start + NUMBERS_PER_BATCH);
+                for start in (0..count).step_by(batch_rows) {
+                    let end = count.min(start + batch_rows as u64);
                     let values = (start..end).map(|number| constant.unwrap_or(number as i64));
                     let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(values));
                     let rows = ScannedRows {

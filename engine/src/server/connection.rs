@@ -314,6 +314,8 @@ impl Connection<'_> {
             self.session.context.interruption.check()?;
             work(&mut self.session, &mut reply)
         });
+        // A statement that has panicked still has its place.
+        self.session.context.leave_place();
         self.warnings = reply.finish(&outcome, status(&self.session, results))?;
         Ok(outcome.is_ok())
     }

@@ -185,7 +185,7 @@ fn finish_moves(server: &Server) -> Result<()> {
         };
         for name in names.iter().filter_map(|name| name.as_str()) {
             let table = session.context.table(&parse_table_name(name)?)?;
-            table.files(&[])?;
+            table.files()?;
         }
     }
     Ok(())

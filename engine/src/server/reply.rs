@@ -129,6 +129,10 @@ impl Listener for Reply<'_> {
         Ok(())
     }
 
+    fn may_stall(&self) -> bool {
+        true
+    }
+
     fn start_rows(&mut self, schema: &SchemaRef, zone: Zone) -> Result<()> {
         self.zone = Some(zone);
         self.send_columns(schema).map_err(unsent)

@@ -4,7 +4,9 @@ use tideload_base::{Error, ErrorKind, Result, TableName, failpoint};
 use tideload_catalog::{Change, Edit, Publishing, Replace, StoredTable};
 use tideload_planner::Table;
 use tideload_planner::ast::{Alteration, PartitionChoice};
-use tideload_planner::bind::{Chosen, add_partitions, choose_partitions};
+use tideload_planner::bind::{
+    Chosen, Partitions, add_partitions, check_settable, choose_partitions,
+};
 
 use super::Session;
 
@@ -16,8 +18,8 @@ const MAX_RETRIES: usize = 20;
 struct TableChange {
     /// The files that are removed.
     removed: Replace,
-    /// The table's new definition, if it gets one.
-    definition: Option<Table>,
+    /// What changes besides the files.
+    edit: Edit,
 }
 
 impl Session {
@@ -28,7 +30,7 @@ impl Session {
             let chosen = choose_in_full(&table.definition, choice)?;
             Ok(TableChange {
                 removed: Replace::Chosen(chosen),
-                definition: None,
+                edit: Edit::Nothing,
             })
         })?;
         failpoint("truncate.after")
@@ -43,11 +45,18 @@ impl Session {
                 add_partitions(&mut table, added)?;
                 Ok(TableChange {
                     removed: Replace::Nothing,
-                    definition: Some(table),
+                    edit: Edit::Redefine(table.into()),
                 })
             }
             Alteration::DropPartitions { choice, if_exists } => {
                 drop_partitions(stored, choice, *if_exists)
+            }
+            Alteration::SetProperties(properties) => {
+                check_settable(&stored.definition, properties)?;
+                Ok(TableChange {
+                    removed: Replace::Nothing,
+                    edit: Edit::SetProperties(properties.clone()),
+                })
             }
         })
     }
@@ -75,25 +84,23 @@ impl Session {
         decide: &impl Fn(&StoredTable) -> Result<TableChange>,
     ) -> Result<()> {
         let table = self.context.table(name)?;
-        // Planning fails for a table that we cannot write.
-        table.plan()?;
         if table.definition.is_external() {
             return Err(Error::statement(format_args!(
                 "{name} is EXTERNAL: its files are not ours to delete"
             )));
         }
         let decided = decide(&table)?;
-        let edit = match decided.definition {
-            Some(definition) => Edit::Redefine(definition.into()),
-            None => Edit::Nothing,
-        };
+        // Planning fails for a table that we cannot write. New properties may be the mend for that.
+        if !matches!(decided.edit, Edit::SetProperties(_)) {
+            table.plan()?;
+        }
         let change = Change {
             table: &table,
             files: Vec::new(),
             manifests: Vec::new(),
             replace: &decided.removed,
             seen: None,
-            edit,
+            edit: decided.edit,
         };
         let warehouse = &self.context.engine.warehouse;
         warehouse.publish(Publishing::Statement, &[change])?;
@@ -116,7 +123,7 @@ fn check_takes_new_partitions(name: &TableName, stored: &StoredTable) -> Result<
     let Some(default) = declared.find(|partition| partition.values.to_string().is_empty()) else {
         return Ok(());
     };
-    for file in stored.files(&[])? {
+    for file in stored.files()? {
         if table.partition_name(&file.partition) == default.name {
             return Err(Error::statement(format_args!(
                 "the default partition {} has rows, which may belong in the new one",
@@ -156,7 +163,7 @@ fn drop_partitions(
         return Err(Error::statement("name the partition to drop"));
     }
     let has_files = stored
-        .files(&[])?
+        .files_in(&Partitions::of_chosen(&table, &chosen, &[]))?
         .iter()
         .any(|file| chosen.includes(table.partition_of(&file.partition)));
     if let Some(doris) = &mut table.doris
@@ -170,12 +177,12 @@ fn drop_partitions(
     if was_declared {
         Ok(TableChange {
             removed: Replace::Chosen(chosen),
-            definition: Some(table),
+            edit: Edit::Redefine(table.into()),
         })
     } else if has_files {
         Ok(TableChange {
             removed: Replace::Chosen(chosen),
-            definition: None,
+            edit: Edit::Nothing,
         })
     } else if if_exists {
         Ok(TableChange::default())

@@ -54,7 +54,7 @@ fn default_text(column: &Column) -> Option<String> {
 /// Runs DESCRIBE FORMATTED, which shows a table of any kind as Hive would.
 pub(super) fn formatted(stored: &StoredTable) -> Result<RecordBatch> {
     let table = &stored.definition;
-    let files = stored.files(&[])?;
+    let files = stored.files()?;
     let mut description = HiveDescription::default();
     for index in table.visible().take(table.stored_columns()) {
         let column = &table.columns[index];

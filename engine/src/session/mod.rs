@@ -13,11 +13,12 @@ mod upkeep;
 mod variables;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
-use tideload_base::{DatabaseName, Error, Result, catch_panic};
+use tideload_base::{DatabaseName, Error, ErrorKind, Result, catch_panic};
 use tideload_planner::ast::Statement;
-use tideload_planner::{Doris, Settings};
+use tideload_planner::{Doris, Relation, Settings};
 
 pub(crate) use self::show::texts;
 use self::variables::ClientTransaction;
@@ -57,6 +58,29 @@ impl Session {
             self.has_begun = true;
             self.begin(listener)?;
         }
+        if handles_rows(statement) {
+            self.wait_for_place()?;
+        }
+        let outcome = self.dispatch(statement, listener);
+        self.context.leave_place();
+        outcome
+    }
+
+    fn wait_for_place(&self) -> Result<()> {
+        let began = Instant::now();
+        let timeout = self.context.settings.timeout;
+        self.context.take_place(|| {
+            if began.elapsed().as_secs() < timeout {
+                return Ok(());
+            }
+            Err(Error::new(
+                ErrorKind::Timeout,
+                format_args!("it still waited for memory at its timeout of {timeout} s: raise --memory to run more at once"),
+            ))
+        })
+    }
+
+    fn dispatch(&mut self, statement: &Statement, listener: &mut dyn Listener) -> Result<()> {
         // The statements that have no table of results to show return from here.
         let result = match statement {
             Statement::Use(database) => return self.use_database(database),
@@ -204,6 +228,24 @@ impl Session {
         let report = job::execute(&request, &self.context, listener)?;
         lines.extend(job::analysis(&report));
         show::explanation(lines)
+    }
+}
+
+/// Returns whether a statement reads or writes the rows of files. The others never wait for memory,
+/// so that a busy server can still be asked about its loads.
+fn handles_rows(statement: &Statement) -> bool {
+    match statement {
+        Statement::Select(query) | Statement::ExplainSelect(query) => {
+            let mut relations = query.relations.iter();
+            relations.any(|relation| !matches!(relation, Relation::Listing(_)))
+        }
+        Statement::CreateTable(create) => create.query.is_some(),
+        Statement::Load(_)
+        | Statement::LoadData(_)
+        | Statement::Insert(_)
+        | Statement::Optimize(_)
+        | Statement::ExplainAnalyze(_) => true,
+        _ => false,
     }
 }
 

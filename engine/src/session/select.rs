@@ -13,9 +13,14 @@ impl Session {
     pub(super) fn select(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
         let planned = self.plan(query, listener)?;
         listener.start_rows(&planned.schema, self.context.zone())?;
-        planned.for_each(&self.context.interruption, |batch| listener.rows(&batch))?;
+        let notes = if listener.may_stall() {
+            query::deliver(planned, &self.context, |batch| listener.rows(&batch))?
+        } else {
+            planned.for_each(&self.context.interruption, |batch| listener.rows(&batch))?;
+            planned.notes()
+        };
         listener.end_rows()?;
-        for note in planned.notes() {
+        for note in notes {
             listener.warn(&note);
         }
         Ok(())
@@ -31,8 +36,7 @@ impl Session {
         })?;
         let query = query.with_session_values(|name| self.value_of(name))?;
         let clock = Context::clock(self.context.zone());
-        let cluster = self.context.engine.cluster();
-        query::plan(&query, relations, clock, cluster.resources())
+        query::plan(&query, relations, clock, &self.context.engine)
     }
 
     /// Looks up what a query reads. Only a session can list its loads and its variables.

@@ -94,7 +94,7 @@ struct PartitionRow {
 /// Runs SHOW PARTITIONS. The declared partitions come first, and then the others that have files.
 pub(super) fn partitions(stored: &StoredTable) -> Result<RecordBatch> {
     let table = &stored.definition;
-    let files = stored.files(&[])?;
+    let files = stored.files()?;
     if !table.is_partitioned() {
         return Err(Error::statement(format_args!(
             "table {} is not partitioned",

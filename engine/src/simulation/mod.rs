@@ -109,7 +109,7 @@ impl Simulation<'_> {
         let store = MemoryStore(self.world.clone());
         let open = |file: &FileVersion| store.open(file, 0..0);
         let mut rows = Vec::new();
-        for file in table.files(&[]).unwrap() {
+        for file in table.files().unwrap() {
             let location = &file.file.location;
             assert!(
                 self.world.state().files[location].is_durable,

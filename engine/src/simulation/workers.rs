@@ -10,7 +10,8 @@ use tideload_catalog::StoredTable;
 use tideload_operators::{
     Controls, Event, Host, Inputs, Job, Resources, StoreOf, Task, follow, lead,
 };
-use tideload_planner::{Dealing, LoadPlan, Settings, Written, WrittenFile};
+use tideload_planner::{Dealing, ExistingFile, LoadPlan, Settings, Written, WrittenFile};
+use tideload_routing::PartitionKey;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::{Allocator, Hooks};
 use timely::worker::Worker;
@@ -54,6 +55,14 @@ impl Host for SimulatedHost {
 
     fn output(&self, table: usize) -> Result<Box<dyn Output>> {
         self.real.output(table)
+    }
+
+    fn existing_files(
+        &self,
+        table: usize,
+        partitions: &[PartitionKey],
+    ) -> Result<Vec<ExistingFile>> {
+        self.real.existing_files(table, partitions)
     }
 
     fn write_manifests(&self, table: usize, files: Vec<WrittenFile>) -> Result<Written> {
@@ -128,7 +137,7 @@ impl Runner for SimulatedCluster {
                 process,
                 ..self.resources.clone()
             };
-            let real = JobHost::new(plan.clone(), resources.scratch.clone());
+            let real = JobHost::new(plan.clone(), &launch.existing, resources.scratch.clone());
             let host = SimulatedHost {
                 real,
                 world: self.world.clone(),

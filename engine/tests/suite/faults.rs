@@ -286,11 +286,11 @@ fn vacuum_leaves_what_it_did_not_write() {
 
 #[test]
 fn an_upsert_or_optimize_whose_snapshot_is_vacuumed_away_runs_again() {
-    let tables = format!("{SUMMED} INSERT INTO t VALUES (0, 0), (500, 0);");
-    let rival = "INSERT INTO t VALUES (0, 1); OPTIMIZE TABLE t; INSERT INTO t VALUES (0, 1); VACUUM t RETAIN 0 HOURS";
+    let tables = format!("{SUMMED} INSERT INTO t VALUES (500, 0);");
+    let rival = "INSERT OVERWRITE TABLE t VALUES (0, 1002); VACUUM t RETAIN 0 HOURS";
     for (statement, total) in [(LOAD, "1142"), ("OPTIMIZE TABLE t", "1002")] {
         let sandbox = sandbox_with(&tables);
-        let paused = freeze_at(&sandbox, "claim.after:1", "", statement);
+        let paused = freeze_at(&sandbox, "turn.after:1", "", statement);
         sandbox.run("", rival).ok();
         assert!(thaw(paused).ok().stderr.contains("running it again"));
         assert_eq!(sandbox.rows(TOTAL), [total]);

@@ -1,6 +1,7 @@
 //! Matches the fields of a statement to the columns of a source file, by their names.
 
 use arrow::datatypes::Fields;
+use foldhash::HashMap;
 use tideload_base::{Error, Result};
 
 use crate::excerpt::abridge;
@@ -20,14 +21,20 @@ pub(super) fn match_fields(
         .iter()
         .map(|column| column.name().to_lowercase())
         .collect();
+    let mut by_exact_name = HashMap::default();
+    let mut by_lower_case = HashMap::default();
+    for (index, (column, name)) in columns.iter().zip(&names).enumerate() {
+        by_exact_name.entry(column.name()).or_insert(index);
+        by_lower_case.entry(name).or_insert(index);
+    }
     let mut sources = Vec::with_capacity(spec.fields.len());
     for field in &spec.fields {
-        if let Some((index, _)) = columns.find(&field.name) {
-            sources.push(Some(index));
-        } else {
-            let lower_case = field.name.to_lowercase();
-            sources.push(names.iter().position(|name| *name == lower_case));
-        }
+        let exact = by_exact_name.get(&field.name);
+        sources.push(
+            exact
+                .or_else(|| by_lower_case.get(&field.name.to_lowercase()))
+                .copied(),
+        );
     }
     let matches_none = sources.iter().all(Option::is_none);
     // Hive once wrote ORC without names.

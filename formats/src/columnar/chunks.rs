@@ -7,6 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tideload_base::{Error, Result, SourceFile};
 
+use crate::limit::BatchLimit;
+
 /// A larger row group is read page by page, so that memory does not depend on who wrote the file.
 const MAX_FETCHED_BYTES: u64 = 128 << 20;
 
@@ -14,6 +16,7 @@ const MAX_FETCHED_BYTES: u64 = 128 << 20;
 #[derive(Clone)]
 pub(super) struct Chunks {
     file: Arc<dyn SourceFile>,
+    /// These are in the order of their offsets.
     fetched: Arc<[Fetched]>,
 }
 
@@ -29,19 +32,24 @@ pub(super) fn tail_of(file: &dyn SourceFile) -> Range<u64> {
 
 impl Chunks {
     /// Fetches `ranges` at once, unless they are too large together.
-    pub(super) fn fetch(file: Arc<dyn SourceFile>, ranges: &[Range<u64>]) -> Result<Self> {
+    pub(super) fn fetch(
+        file: Arc<dyn SourceFile>,
+        ranges: &[Range<u64>],
+        limit: BatchLimit,
+    ) -> Result<Self> {
         let mut total_bytes = 0;
         for range in ranges {
             check_range(&*file, range)?;
             total_bytes += range.end - range.start;
         }
         let mut fetched = Vec::new();
-        if total_bytes <= MAX_FETCHED_BYTES {
+        if total_bytes <= MAX_FETCHED_BYTES.min(limit.memory as u64 / 4) {
             for (range, bytes) in ranges.iter().zip(file.ranges(ranges)?) {
                 let offset = range.start;
                 fetched.push(Fetched { offset, bytes });
             }
         }
+        fetched.sort_by_key(|part| part.offset);
         Ok(Self {
             file,
             fetched: fetched.into(),
@@ -51,7 +59,7 @@ impl Chunks {
     /// Fetches the end of the file.
     pub(super) fn tail(file: Arc<dyn SourceFile>) -> Result<Self> {
         let tail = tail_of(&*file);
-        Self::fetch(file, &[tail])
+        Self::fetch(file, &[tail], BatchLimit::default())
     }
 
     /// Returns the file that the chunks are of.
@@ -61,7 +69,9 @@ impl Chunks {
 
     /// Returns the bytes from `start` to the end of the fetched part that holds it.
     fn fetched_from(&self, start: u64) -> Option<Bytes> {
-        for Fetched { offset, bytes } in self.fetched.iter() {
+        let started = self.fetched.partition_point(|part| part.offset <= start);
+        // Only the tail can overlap another part.
+        for Fetched { offset, bytes } in self.fetched[..started].iter().rev().take(2) {
             let end = offset + bytes.len() as u64;
             if (*offset..end).contains(&start) {
                 return Some(bytes.slice((start - offset) as usize..));

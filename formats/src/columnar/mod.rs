@@ -8,6 +8,7 @@ mod chunks;
 pub(crate) mod orc;
 mod orc_ids;
 pub(crate) mod parquet;
+mod parquet_sizes;
 mod prune;
 mod reader;
 
@@ -20,10 +21,18 @@ use tideload_base::{ColumnType, Error, Result, SourceFile};
 pub use self::prune::rules_out;
 use self::reader::ColumnarReader;
 use crate::data_file::{Deletes, Entry};
+use crate::limit::BatchLimit;
 use crate::reader::{OpenSplit, SourceFormat, Span};
 use crate::spec::ReadSpec;
 
 const BATCH_ROWS: usize = 64 << 10;
+
+/// Returns the rows of a batch, such that a section whose rows have this size makes batches of
+/// equal length.
+fn batch_rows(section: &Section, row_bytes: u64, limit: BatchLimit) -> usize {
+    let most_rows = limit.rows(row_bytes as usize).min(BATCH_ROWS) as u64;
+    section.rows.div_ceil(section.rows.div_ceil(most_rows)) as usize
+}
 
 /// A row group or a stripe.
 struct Section {
@@ -57,12 +66,13 @@ trait ColumnarFile: Send {
     fn bounds(&self, section: &Section, column: usize) -> Option<Bounds>;
 
     /// Reads `columns`, which ascend. The times in `in_nanoseconds`, which are some of those
-    /// columns, must keep all nine digits.
+    /// columns, must keep all nine digits. Batches should be about within the limit.
     fn read(
         &self,
         section: &Section,
         columns: &[usize],
         in_nanoseconds: &[usize],
+        limit: BatchLimit,
     ) -> Result<Batches>;
 }
 

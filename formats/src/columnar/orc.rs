@@ -18,7 +18,8 @@ use tideload_base::{Error, Result, SourceFile};
 
 use super::chunks::{Chunks, tail_of};
 use super::orc_ids::with_field_ids;
-use super::{BATCH_ROWS, Batches, Bounds, ColumnarFile, ColumnarFormat, Section, footer_error};
+use super::{Batches, Bounds, ColumnarFile, ColumnarFormat, Section, batch_rows, footer_error};
+use crate::limit::BatchLimit;
 
 const MILLIS_PER_DAY: i128 = 86_400_000;
 const NANOS_PER_MILLI: i128 = 1_000_000;
@@ -63,6 +64,30 @@ impl OrcFile {
         let stripe = &self.metadata.stripe_metadatas()[section.index];
         let statistics = stripe.column_statistics().get(self.column_id(column))?;
         statistics.type_statistics()
+    }
+
+    /// Returns what an average row of these columns takes once it is decoded.
+    fn row_bytes(&self, section: &Section, columns: &[usize]) -> u64 {
+        let all_statistics = self.metadata.stripe_metadatas()[section.index].column_statistics();
+        let types = self.metadata.root_data_type().children();
+        let mut bytes: u64 = 0;
+        for column in columns {
+            for id in types[*column].data_type().all_indices() {
+                let statistics = all_statistics.get(id);
+                let values = statistics.map_or(0, |statistics| statistics.number_of_values());
+                bytes = bytes.saturating_add(values.max(section.rows).saturating_mul(8));
+                if let Some(TypeStatistics::String { sum, .. } | TypeStatistics::Binary { sum }) =
+                    statistics.and_then(|statistics| statistics.type_statistics())
+                {
+                    bytes = bytes.saturating_add(sum.unsigned_abs());
+                }
+            }
+        }
+        // A writer need not keep statistics.
+        if all_statistics.is_empty() {
+            bytes = bytes.max(section.bytes);
+        }
+        bytes / section.rows
     }
 
     /// Returns the nanoseconds within which a column's times lie, with a day to spare for zones.
@@ -124,6 +149,7 @@ impl ColumnarFile for OrcFile {
         section: &Section,
         columns: &[usize],
         _in_nanoseconds: &[usize],
+        limit: BatchLimit,
     ) -> Result<Batches> {
         let file = self.tail.file();
         let mut ranges = Vec::with_capacity(2);
@@ -132,7 +158,7 @@ impl ColumnarFile for OrcFile {
         if columns.len() * 2 > self.columns().len() {
             ranges.push(section.offset..section.offset + section.bytes);
         }
-        let chunks = Chunks::fetch(file, &ranges)?;
+        let chunks = Chunks::fetch(file, &ranges, limit)?;
         let builder = ArrowReaderBuilder::try_new(chunks).map_err(Error::reading)?;
 
         let wanted = self.schema.project(columns)?;
@@ -143,7 +169,7 @@ impl ColumnarFile for OrcFile {
             .with_projection(projection)
             .with_schema(Arc::new(with_times_as_decimals(&wanted)))
             .with_file_byte_range(stripe_start..stripe_start + 1)
-            .with_batch_size(BATCH_ROWS)
+            .with_batch_size(batch_rows(section, self.row_bytes(section, columns), limit))
             .build();
 
         let spans: Vec<_> = columns

@@ -1,5 +1,6 @@
 //! The row groups of a Parquet file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, TimestampMicrosecondArray};
@@ -14,10 +15,14 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use tideload_base::{ColumnType, Error, Result, SourceFile};
 
 use super::chunks::Chunks;
-use super::{BATCH_ROWS, Batches, Bounds, ColumnarFile, ColumnarFormat, Section, footer_error};
+use super::parquet_sizes::ChunkSize;
+use super::{Batches, Bounds, ColumnarFile, ColumnarFormat, Section, batch_rows, footer_error};
+use crate::limit::{BatchLimit, plain_bytes};
 
-/// Batches of wide rows are cut to about this size.
-const BATCH_BYTES: u64 = 32 << 20;
+/// Later steps count a coded value as its code, so only short values may stay coded.
+const MAX_CODED_BYTES: u64 = 64;
+/// This many rows are decoded to see how large they are, if the footer cannot tell.
+const ROWS_TRIED: usize = 32;
 
 /// Parquet as a source format.
 pub(crate) const FORMAT: ColumnarFormat = ColumnarFormat {
@@ -27,6 +32,8 @@ pub(crate) const FORMAT: ColumnarFormat = ColumnarFormat {
 struct ParquetFile {
     file: Arc<dyn SourceFile>,
     metadata: ArrowReaderMetadata,
+    /// The top-level column of each leaf. They ascend.
+    roots: Vec<usize>,
 }
 
 impl ParquetFile {
@@ -37,26 +44,39 @@ impl ParquetFile {
         let tail = Chunks::tail(file.clone())?;
         let metadata = ArrowReaderMetadata::load(&tail, options)
             .map_err(|error| footer_error("Parquet", &error))?;
-        Ok(Self { file, metadata })
+        let schema = metadata.parquet_schema();
+        let leaves = 0..schema.num_columns();
+        let roots = leaves
+            .map(|leaf| schema.get_column_root_idx(leaf))
+            .collect();
+        Ok(Self {
+            file,
+            metadata,
+            roots,
+        })
     }
 
     /// Returns the leaf columns, which hold the values, under a top-level column.
-    fn leaves_of(&self, column: usize) -> impl Iterator<Item = usize> {
-        let schema = self.metadata.parquet_schema();
-        (0..schema.num_columns()).filter(move |leaf| schema.get_column_root_idx(*leaf) == column)
+    fn leaves_of(&self, column: usize) -> Range<usize> {
+        let first = self.roots.partition_point(|root| *root < column);
+        first..self.roots.partition_point(|root| *root <= column)
     }
 
     /// Returns the types to read a row group as: those that batches carry, where the file allows.
+    /// `with_long_values` has the columns that must not stay coded.
     fn preferred_schema(
         &self,
         chunks: &[ColumnChunkMetaData],
         columns: &[usize],
         in_nanoseconds: &[usize],
+        with_long_values: &[usize],
     ) -> Schema {
         let mut fields = Vec::with_capacity(self.columns().len());
         for (column, field) in self.columns().iter().enumerate() {
             let mut field = Field::clone(field);
-            if columns.contains(&column) {
+            let stays_plain = *field.data_type() == DataType::Utf8
+                && with_long_values.binary_search(&column).is_ok();
+            if columns.binary_search(&column).is_ok() && !stays_plain {
                 // In nanoseconds the years past 2262 would wrap round, so they are not the default.
                 let unit = if in_nanoseconds.contains(&column) {
                     TimeUnit::Nanosecond
@@ -73,13 +93,18 @@ impl ParquetFile {
     }
 
     /// Fails if a column of INT96 times has one that nanoseconds cannot hold.
-    fn check_nanosecond_range(&self, section: &Section, column: usize) -> Result<()> {
+    fn check_nanosecond_range(
+        &self,
+        section: &Section,
+        column: usize,
+        limit: BatchLimit,
+    ) -> Result<()> {
         let schema = self.metadata.parquet_schema();
         let is_int96 = |leaf: usize| schema.column(leaf).physical_type() == Type::INT96;
         if !self.leaves_of(column).any(is_int96) {
             return Ok(());
         }
-        for batch in self.read(section, &[column], &[])? {
+        for batch in self.read(section, &[column], &[], limit)? {
             if !fits_nanoseconds(&batch?.column(0).to_data()) {
                 return Err(Error::source(format_args!(
                     "column {} has a time outside the years 1677 to 2262, which nanoseconds cannot hold",
@@ -157,18 +182,6 @@ fn has_small_dictionary(chunk: &ColumnChunkMetaData) -> bool {
     is_all_coded && (1..4 << 10).contains(&stored_bytes)
 }
 
-/// Returns the rows of a batch, such that `rows` rows of these chunks make batches of equal size.
-fn batch_size(chunks: &[&ColumnChunkMetaData], rows: u64) -> usize {
-    let stored_bytes: u64 = chunks
-        .iter()
-        .map(|chunk| chunk.uncompressed_size() as u64)
-        .sum();
-    let row_bytes = stored_bytes / rows + 8 * chunks.len() as u64;
-    let most_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS as u64);
-    let batches = rows.div_ceil(most_rows);
-    rows.div_ceil(batches) as usize
-}
-
 impl ColumnarFile for ParquetFile {
     fn columns(&self) -> &Fields {
         self.metadata.schema().fields()
@@ -213,35 +226,52 @@ impl ColumnarFile for ParquetFile {
         section: &Section,
         columns: &[usize],
         in_nanoseconds: &[usize],
+        limit: BatchLimit,
     ) -> Result<Batches> {
         for column in in_nanoseconds {
-            self.check_nanosecond_range(section, *column)?;
+            self.check_nanosecond_range(section, *column, limit)?;
         }
         let group = self.metadata.metadata().row_group(section.index);
-        let mut chunks = Vec::new();
         let mut ranges = Vec::new();
+        for leaf in columns.iter().flat_map(|column| self.leaves_of(*column)) {
+            let (start, length) = group.column(leaf).byte_range();
+            ranges.push(start..start + length);
+        }
+        let fetched = Chunks::fetch(self.file.clone(), &ranges, limit)?;
+
+        let mut row_bytes: u64 = 0;
+        let mut is_guess = false;
+        let mut with_long_values = Vec::new();
         for column in columns {
             for leaf in self.leaves_of(*column) {
-                let chunk = group.column(leaf);
-                let (start, length) = chunk.byte_range();
-                chunks.push(chunk);
-                ranges.push(start..start + length);
+                let size = ChunkSize::of(group.column(leaf), section.rows, &fetched)?;
+                row_bytes = row_bytes.saturating_add(size.row_bytes);
+                is_guess |= size.is_guess;
+                if size.longest_entry > MAX_CODED_BYTES {
+                    with_long_values.push(*column);
+                }
             }
         }
 
-        let schema = self.preferred_schema(group.columns(), columns, in_nanoseconds);
+        let schema =
+            self.preferred_schema(group.columns(), columns, in_nanoseconds, &with_long_values);
         let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
         let metadata = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)
             .map_err(Error::reading)?;
-        let fetched = Chunks::fetch(self.file.clone(), &ranges)?;
         let projection =
             ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied());
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, metadata)
-            .with_row_groups(vec![section.index])
-            .with_projection(projection)
-            .with_batch_size(batch_size(&chunks, section.rows))
-            .build()
-            .map_err(Error::reading)?;
+        let read_in = |rows: usize| {
+            ParquetRecordBatchReaderBuilder::new_with_metadata(fetched.clone(), metadata.clone())
+                .with_row_groups(vec![section.index])
+                .with_projection(projection.clone())
+                .with_batch_size(rows)
+                .build()
+                .map_err(Error::reading)
+        };
+        if is_guess && let Some(Ok(first)) = read_in(ROWS_TRIED)?.next() {
+            row_bytes = row_bytes.max((plain_bytes(&first) / first.num_rows().max(1)) as u64);
+        }
+        let reader = read_in(batch_rows(section, row_bytes, limit))?;
         Ok(Box::new(reader.map(|batch| batch.map_err(Error::reading))))
     }
 }

@@ -17,6 +17,7 @@ use super::{Batches, ColumnarFile, ColumnarFormat, Section, rules_out};
 use crate::convert::{ColumnBuilder, Converted, convert_array};
 use crate::data_file::{Deletes, Entry, EqualityDeletes, Projection, Source};
 use crate::decoded::{Decoded, Origin, RowPositions};
+use crate::limit::BatchLimit;
 use crate::reader::OpenSplit;
 use crate::spec::{ReadSpec, Wanted};
 
@@ -133,12 +134,35 @@ impl ColumnarReader {
         }
         let wanted = self.spec.wanted.iter().map(|wanted| wanted.field);
         let filtered = self.spec.filters.iter().map(|filter| filter.field);
+        let mut indexes = Vec::new();
+        let mut fields = Vec::new();
         for index in wanted.chain(filtered) {
             if let Some(field) = &self.spec.fields[index].in_table {
-                self.sources[index] = Some(self.projection.find(field, columns)?);
+                indexes.push(index);
+                fields.push(field);
             }
         }
+        let sources = self.projection.find_all(&fields, columns)?;
+        for (index, source) in indexes.into_iter().zip(sources) {
+            self.sources[index] = Some(source);
+        }
         Ok(())
+    }
+
+    /// Returns the limit of a batch as the file has it, before the columns that it lacks are added.
+    fn limit(&self) -> BatchLimit {
+        let mut added = 0;
+        for wanted in &self.spec.wanted {
+            let default = &self.spec.fields[wanted.field].default;
+            added += match &self.sources[wanted.field] {
+                Some(Source::Stored { .. }) => 0,
+                Some(Source::Constant(value)) => {
+                    value.to_data().get_slice_memory_size().unwrap_or(0)
+                }
+                None => 16 + default.as_ref().map_or(0, String::len),
+            };
+        }
+        self.spec.limit.with_added(added)
     }
 
     /// Returns the file's column that holds a field of the spec.
@@ -283,9 +307,12 @@ impl ColumnarReader {
             return Ok(None);
         }
         let rows = batch.num_rows();
-        let mut is_live: Vec<bool> = (first..first + rows as u64)
-            .map(|row| !self.deleted.contains(row))
-            .collect();
+        let mut is_live = vec![true; rows];
+        let mut deleted = self.deleted.iter();
+        deleted.advance_to(first);
+        for position in deleted.take_while(|position| *position < first + rows as u64) {
+            is_live[(position - first) as usize] = false;
+        }
         let array = |column| self.array(batch, column);
         for KeyedDeletes { deletes, sources } in &self.equality_deletes {
             let mut keys = Vec::new();
@@ -362,7 +389,13 @@ impl OpenSplit for ColumnarReader {
             if self.is_ruled_out(&section) {
                 return self.skip(&section).map(Some);
             }
-            let batches = file.read(&section, &self.columns, &self.in_nanoseconds)?;
+            let limit = self.limit();
+            let batches = file.read(&section, &self.columns, &self.in_nanoseconds, limit)?;
+            // The file can only estimate the size of its rows.
+            let batches: Batches = Box::new(batches.flat_map(move |batch| match batch {
+                Ok(batch) => limit.cut(batch).into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            }));
             self.current = Some(OpenSection {
                 section,
                 batches: batches.peekable(),

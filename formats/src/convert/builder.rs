@@ -95,6 +95,11 @@ impl ColumnBuilder {
         &self.kind
     }
 
+    /// Returns how many values have been changed since the last batch.
+    pub(crate) fn issue_count(&self) -> usize {
+        self.issues.len()
+    }
+
     pub(super) fn len(&self) -> usize {
         match &self.values {
             Values::Boolean(values) => values.len(),

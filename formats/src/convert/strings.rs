@@ -8,6 +8,8 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 
 use super::builder::take_values;
 
+/// A dictionary takes up to some hundred KiB, so in a very wide table only so many columns get one.
+pub(crate) const MAX_CODED_COLUMNS: usize = 256;
 const MAX_ENTRIES: usize = 4096;
 const SLOT_BITS: u32 = 14;
 const MAX_KEY_BYTES: usize = 31;

@@ -10,6 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, new_null_a
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Fields, Int64Type};
+use foldhash::HashMap;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use tideload_base::{ColumnType, Error, Result};
 
@@ -86,6 +87,22 @@ impl Projection {
             constants: entry.constants.clone(),
             lineage: entry.lineage,
         }
+    }
+
+    /// Does as [`Self::find`] for many fields, without a search of the columns for each.
+    pub(crate) fn find_all(&self, fields: &[&TableField], columns: &Fields) -> Result<Vec<Source>> {
+        let mut by_id = HashMap::default();
+        for (index, column) in columns.iter().enumerate() {
+            by_id.entry(id_of(column)).or_insert(index);
+        }
+        let mut sources = Vec::with_capacity(fields.len());
+        for field in fields {
+            sources.push(match by_id.get(&Some(field.id)) {
+                Some(&index) => self.stored(field, index, columns[index].data_type())?,
+                None => self.find(field, columns)?,
+            });
+        }
+        Ok(sources)
     }
 
     /// Looks for a field among the columns of the file, or among the members of one of its structs.

@@ -61,6 +61,9 @@ impl Framer {
         let mut at = block.from;
         let mut documents = Vec::new();
         while let Some(&byte) = data.get(at) {
+            if at >= block.stop {
+                return Ok(Framed { documents, end: at });
+            }
             match (self.place, byte) {
                 (_, b' ' | b'\t' | b'\r' | b'\n') => {}
                 (Place::Outside, b'[') if self.unwraps_arrays => self.place = Place::BeforeElement,

@@ -17,7 +17,7 @@ use crate::decoded::BrokenRecord;
 use crate::excerpt::abridge;
 use crate::explain;
 use crate::json_object::Key;
-use crate::records::{Block, Findings, Syntax};
+use crate::records::{Block, Findings, Syntax, limit_of, offset_after_lines};
 use crate::spec::{JsonOptions, ReadSpec};
 
 /// A split tells the user of at most this many keys that match no field.
@@ -64,31 +64,36 @@ impl JsonSyntax {
         }
     }
 
-    /// Adds the rows of the document at `span`. An error is the reason why it has none.
+    /// Adds the rows of the document at `span`, or returns the reason why it has none.
     #[inline]
     fn add_document(
         &mut self,
         data: &[u8],
         span: Range<usize>,
         findings: &mut Findings,
-    ) -> Result<(), String> {
+    ) -> Result<Option<String>> {
         let is_transcoded = self.spec.encoding.is_some();
         let Ok(document) = simdutf8::basic::from_utf8(&data[span]) else {
-            return Err(explain::not_utf8(is_transcoded));
+            return Ok(Some(explain::not_utf8(is_transcoded)));
         };
         // A transcoder marks what it cannot read with U+FFFD.
         if is_transcoded && document.contains('\u{fffd}') {
-            return Err(explain::not_utf8(is_transcoded));
+            return Ok(Some(explain::not_utf8(is_transcoded)));
         }
         if self.options.root.is_none() {
             // This is the usual case, and it needs no list of rows.
             self.add_row(data, document, findings);
-            return Ok(());
+            return Ok(None);
         }
-        for row in rows_of(document, &self.options)? {
+        let rows = match rows_of(document, &self.options) {
+            Ok(rows) => rows,
+            Err(reason) => return Ok(Some(reason)),
+        };
+        limit_of(&self.spec).check_fits(rows.len(), "the rows of one JSON document")?;
+        for row in rows {
             self.add_row(data, row, findings);
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Adds the row's spans, or says why it is not a row.
@@ -246,6 +251,15 @@ impl Syntax for JsonSyntax {
         b"\n"
     }
 
+    fn offset_after(&self, block: Block, rows: usize) -> Option<usize> {
+        if self.options.by_line && self.options.root.is_none() {
+            return offset_after_lines(block, b"\n", rows);
+        }
+        // Each row opens with a bracket, and so may much else.
+        let mut brackets = memchr::memchr2_iter(b'{', b'[', &block.data[block.from..]);
+        Some(block.from + brackets.nth(rows)?)
+    }
+
     fn decode(
         &mut self,
         block: Block,
@@ -257,7 +271,7 @@ impl Syntax for JsonSyntax {
         let keys_noted = self.unknown_keys.len();
         self.spans.clear();
         for span in framed.documents {
-            if let Err(reason) = self.add_document(data, span.clone(), findings) {
+            if let Some(reason) = self.add_document(data, span.clone(), findings)? {
                 findings.broken.push(BrokenRecord {
                     span: span.start as u32..span.end as u32,
                     reason,

@@ -17,6 +17,8 @@ pub use self::source::encoding_named;
 pub(crate) use self::window::RecordFile;
 use crate::convert::ColumnBuilder;
 use crate::decoded::BrokenRecord;
+use crate::limit::BatchLimit;
+use crate::spec::ReadSpec;
 
 /// The size of the longest line of text or JSON document that can be read.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -66,6 +68,12 @@ pub(crate) trait Syntax: Send {
         true
     }
 
+    /// Returns an offset before which at most `rows` rows of the block start, and at least one
+    /// record. It returns `None` if the block has no more rows than that.
+    fn offset_after(&self, block: Block, rows: usize) -> Option<usize> {
+        offset_after_lines(block, self.terminator(), rows)
+    }
+
     /// Decodes the block's whole records, and returns where the first other one starts.
     fn decode(
         &mut self,
@@ -84,6 +92,33 @@ pub fn count_lines(bytes: &[u8], terminator: &[u8]) -> u64 {
         [byte] => memchr::memchr_iter(*byte, bytes).count() as u64,
         _ => memmem::find_iter(bytes, terminator).count() as u64,
     }
+}
+
+/// Returns where a block's line number `count` ends, if it has that many.
+pub(crate) fn offset_after_lines(block: Block, terminator: &[u8], count: usize) -> Option<usize> {
+    let rest = &block.data[block.from..];
+    // Counting is far quicker than finding each, and most blocks have room to spare.
+    if rest.len() <= count || count_lines(rest, terminator) < count as u64 {
+        return None;
+    }
+    let at = memmem::find_iter(rest, terminator).nth(count - 1)?;
+    Some(block.from + at + terminator.len())
+}
+
+/// Returns the limit of a spec's batches, with what each record comes to besides its own text.
+pub(crate) fn limit_of(spec: &ReadSpec) -> BatchLimit {
+    // A field has a place in the text, and a wanted one has a value or an offset too.
+    let mut row_bytes = 8 * (1 + spec.fields.len() + spec.wanted.len());
+    for wanted in &spec.wanted {
+        row_bytes += spec.fields[wanted.field]
+            .default
+            .as_ref()
+            .map_or(0, String::len);
+    }
+    let mut limit = spec.limit.with_added(row_bytes);
+    // The text stays beside its values, so that a bad row can be shown.
+    limit.growth.copies = limit.growth.copies.saturating_add(1);
+    limit
 }
 
 fn overlong(what: &str, cause: &str) -> Error {

@@ -6,17 +6,16 @@ use memchr::memmem;
 use tideload_base::Result;
 
 use super::window::{RecordFile, Window};
-use super::{Block, Findings, MAX_RECORD_BYTES, Syntax, count_lines, overlong};
+use super::{Block, Findings, MAX_RECORD_BYTES, Syntax, count_lines, limit_of, overlong};
 use crate::convert::ColumnBuilder;
-use crate::decoded::{Decoded, Origin};
+use crate::decoded::{BROKEN_RECORD_BYTES, Decoded, ISSUE_BYTES, Origin};
+use crate::limit::BatchLimit;
 use crate::reader::{OpenSplit, Span, SplitBounds};
 
 /// A block of this size, its field offsets and its values stay in the second-level cache.
 const BLOCK_BYTES: usize = 128 << 10;
 /// This is a little over the default split, so that such a split is one batch.
 const BATCH_BYTES: usize = 9 << 20;
-/// A batch also ends once it has this many values.
-const BATCH_CELLS: usize = 4 << 20;
 /// A header usually fits in this much of a file.
 const LIKELY_HEADER_BYTES: u64 = 16 << 10;
 /// This much is read past the end of a split, where its last record usually ends.
@@ -30,6 +29,7 @@ const JUDGED_BYTES: usize = 8 << 10;
 pub(crate) struct RecordReader {
     syntax: Box<dyn Syntax>,
     window: Window,
+    limit: BatchLimit,
     /// The offset, in the file's text, of the window's first byte.
     base: u64,
     /// Where the next record starts in the window.
@@ -82,6 +82,7 @@ impl RecordReader {
         let mut reader = Self {
             syntax,
             window,
+            limit: limit_of(file.spec),
             base,
             from,
             stop: if file.is_splittable { end } else { u64::MAX },
@@ -169,6 +170,29 @@ impl RecordReader {
         self.window.read_more(wanted.min(allowed))
     }
 
+    /// Returns how many more bytes the batch may come to.
+    fn room(&self, builders: &[ColumnBuilder], findings: &Findings) -> usize {
+        if self.from >= BATCH_BYTES {
+            return 0;
+        }
+        let issues: usize = builders.iter().map(ColumnBuilder::issue_count).sum();
+        let complaints = findings.broken.len() * BROKEN_RECORD_BYTES + issues * ISSUE_BYTES;
+        let grown = self.limit.grown(findings.rows.len(), self.from);
+        self.limit
+            .bytes()
+            .saturating_sub(grown.saturating_add(complaints))
+    }
+
+    /// Returns where a block must stop if the batch has so much room, unless all of it fits. At
+    /// least one record starts before that.
+    fn stop_for(&self, block: Block, room: usize) -> Option<usize> {
+        let bytes = (room / self.limit.grown(0, 1)).max(1);
+        let rows = (room / self.limit.grown(1, 0).max(BROKEN_RECORD_BYTES)).max(1);
+        let by_rows = self.syntax.offset_after(block, rows).unwrap_or(usize::MAX);
+        let stop = by_rows.min(block.from + bytes);
+        (stop < block.stop.min(block.data.len())).then_some(stop)
+    }
+
     /// Hands on the decoded part of the window, which holds `lines` lines, as a batch.
     fn cut_batch(
         &mut self,
@@ -216,22 +240,30 @@ impl OpenSplit for RecordReader {
             ..Findings::default()
         };
         if !self.window.is_last {
-            let likely_bytes = stop.min(BATCH_BYTES) + BLOCK_BYTES;
+            let likely_bytes = stop.min(BATCH_BYTES).min(self.limit.bytes() / 2) + BLOCK_BYTES;
             self.window.bytes.reserve(likely_bytes);
         }
         let preamble = &self.window.bytes[..self.from];
         let mut lines = count_lines(preamble, self.syntax.terminator());
-        while self.from < BATCH_BYTES && findings.rows.len() * builders.len() < BATCH_CELLS {
+        let mut room = self.limit.bytes();
+        // The last scraps of room would each cost a pass over the block.
+        while room > self.limit.bytes() / 8 {
             if self.from < stop {
-                let block = Block {
+                let mut block = Block {
                     data: &self.window.bytes,
                     from: self.from,
                     stop,
                     is_last: self.window.is_last,
                 };
+                let early_stop = self.stop_for(block, room);
+                block.stop = early_stop.unwrap_or(stop);
                 self.from = self.syntax.decode(block, builders, &mut findings)?;
                 // Lines are counted now, while the block is in the cache.
                 lines += count_lines(&block.data[block.from..self.from], self.syntax.terminator());
+                room = self.room(builders, &findings);
+                if early_stop.is_some() && self.from >= block.stop {
+                    continue;
+                }
             }
             if self.window.is_last || self.from >= stop {
                 self.is_done = true;

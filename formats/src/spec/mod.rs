@@ -15,6 +15,7 @@ pub use self::instructions::Instructions;
 pub use self::json_path::JsonPath;
 pub use self::table_field::{Naming, TableField};
 use crate::convert::{Converted, Zone, convert_array};
+use crate::limit::BatchLimit;
 
 /// Describes the files of a source, and the columns to read from them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +35,9 @@ pub struct ReadSpec {
     pub filters: Vec<FieldFilter>,
     /// The time zone in which conversions relate wall-clock times to instants.
     pub zone: Zone,
+    /// How large a batch may be. Each process sets it from its own memory.
+    #[serde(skip)]
+    pub limit: BatchLimit,
 }
 
 impl ReadSpec {
@@ -47,6 +51,7 @@ impl ReadSpec {
             wanted: Vec::new(),
             filters: Vec::new(),
             zone,
+            limit: BatchLimit::default(),
         }
     }
 

@@ -91,8 +91,8 @@ fn read(file: Arc<dyn SourceFile>, format: &Format, data_file: &str) -> Result<R
 }
 
 /// Encodes a whole file of position deletes, and returns its pieces and its metrics. `deleted` has
-/// each data file with its deleted rows. The files must be in order, and the rows must ascend.
-pub fn write(deleted: &[(&str, &[u64])]) -> Result<(Vec<Bytes>, FileMetrics)> {
+/// each data file with its deleted rows. The files must be in order.
+pub fn write(deleted: &[(&str, &RoaringTreemap)]) -> Result<(Vec<Bytes>, FileMetrics)> {
     let fields = vec![
         required_field("file_path", DataType::Utf8, PATH_FIELD_ID),
         required_field("pos", DataType::Int64, POSITION_FIELD_ID),
@@ -107,8 +107,10 @@ pub fn write(deleted: &[(&str, &[u64])]) -> Result<(Vec<Bytes>, FileMetrics)> {
     let mut file = encoder.new_file();
     let mut pieces = Vec::new();
     for (data_file, rows) in deleted {
-        for rows in rows.chunks(ROWS_PER_GROUP) {
-            let batch = batch_of(data_file, rows)?;
+        let mut unwritten = rows.iter().peekable();
+        while unwritten.peek().is_some() {
+            let rows: Vec<u64> = unwritten.by_ref().take(ROWS_PER_GROUP).collect();
+            let batch = batch_of(data_file, &rows)?;
             let slice = Slice {
                 batch: &batch,
                 offset: 0,

@@ -1,5 +1,6 @@
 //! The top of a text file: skipped lines, the header, and how its names map to the fields.
 
+use foldhash::HashSet;
 use tideload_base::{Error, Result};
 
 use super::TextFormat;
@@ -121,6 +122,7 @@ impl HeaderLine<'_> {
 
     /// Notes the names that are not at `positions`, and fails if one repeats a name that is.
     fn check_other_names(&self, positions: &[usize], notes: &mut Vec<String>) -> Result<()> {
+        let positions: HashSet<usize> = positions.iter().copied().collect();
         let mut unused = Vec::new();
         for (index, name) in self.names.values.iter().enumerate() {
             if positions.contains(&index) || name.is_empty() {

@@ -1,5 +1,8 @@
 //! The first lines of a text file, as the header and the inference of fields look at them.
 
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
 use memchr::memmem;
 
 use super::cells::Unquoter;
@@ -20,15 +23,21 @@ pub(super) struct Line<'a> {
     pub text: &'a [u8],
     /// The line's values, without their quotes or the spaces around them.
     pub values: Vec<String>,
+    /// The first place of each value, by its lower case.
+    places: OnceCell<HashMap<String, usize>>,
 }
 
 impl Line<'_> {
     /// Returns the place of the first value that is `name`, in any case.
     pub(super) fn position(&self, name: &str) -> Option<usize> {
-        let name = name.trim().to_lowercase();
-        self.values
-            .iter()
-            .position(|value| value.to_lowercase() == name)
+        let places = self.places.get_or_init(|| {
+            let mut places = HashMap::default();
+            for (place, value) in self.values.iter().enumerate() {
+                places.entry(value.to_lowercase()).or_insert(place);
+            }
+            places
+        });
+        places.get(&name.trim().to_lowercase()).copied()
     }
 
     /// Returns where each field is, if the line holds all their names.
@@ -72,6 +81,7 @@ pub(super) fn first_lines<'a>(
             values: fields
                 .map(|field| trimmed_value(field, &unquoter))
                 .collect(),
+            places: OnceCell::new(),
         });
     }
     if lines.len() < needed && !block.is_last {

@@ -3,6 +3,7 @@
 mod group_size;
 mod partition;
 mod spill;
+mod spool;
 mod stored;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use tideload_routing::{PartitionKey, Rows, Run};
 pub(crate) use self::group_size::{EARLY_GROUP, GroupSize};
 pub(crate) use self::partition::{Amount, Partition};
 pub(crate) use self::spill::SpillFile;
+pub use self::spool::Spool;
 pub(crate) use self::stored::{Meter, Piece, StoredBatch};
 use crate::gather::gather;
 use crate::job::Resources;

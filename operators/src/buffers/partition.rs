@@ -49,6 +49,11 @@ impl Partition {
         self.pieces.is_empty()
     }
 
+    /// The pieces that are in memory, newest first.
+    pub(crate) fn newest_pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.pieces.iter().rev()
+    }
+
     /// Takes up to `limit` of the oldest rows in memory.
     pub(crate) fn take(&mut self, limit: Amount) -> Vec<Piece> {
         let mut taken = Vec::new();

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::RecordBatch;
 use tideload_base::Result;
 use tideload_formats::encode::Slice;
+use tideload_formats::plain_bytes;
 
 use super::spill::SpillFile;
 use crate::gather::size_of_batch;
@@ -30,6 +31,7 @@ pub(crate) struct StoredBatch {
     pub rows: u32,
     /// The memory that it takes, or would take.
     pub bytes: usize,
+    plain_bytes: OnceLock<usize>,
     /// How many of its rows some piece still stands for.
     live_rows: AtomicU32,
 }
@@ -46,6 +48,7 @@ impl StoredBatch {
         Arc::new(Self {
             rows: batch.num_rows() as u32,
             bytes,
+            plain_bytes: OnceLock::new(),
             batch: batch.into(),
             place: Place::Memory(meter.clone()),
             live_rows: AtomicU32::new(0),
@@ -59,6 +62,7 @@ impl StoredBatch {
         Ok(Arc::new(Self {
             rows: batch.num_rows() as u32,
             bytes,
+            plain_bytes: OnceLock::new(),
             batch: OnceLock::new(),
             place: Place::Disk(file.clone(), file.append(&encoded)?),
             live_rows: AtomicU32::new(0),
@@ -111,6 +115,13 @@ impl Piece {
     /// Its share of the batch's memory.
     pub(crate) fn bytes(&self) -> usize {
         self.stored.bytes * self.rows as usize / self.stored.rows as usize
+    }
+
+    /// Its share of the memory that the batch would take with no text coded.
+    pub(crate) fn plain_bytes(&self) -> Result<usize> {
+        let batch = self.stored.batch()?;
+        let bytes = *self.stored.plain_bytes.get_or_init(|| plain_bytes(batch));
+        Ok((bytes * self.rows as usize).div_ceil(self.stored.rows as usize))
     }
 
     pub(crate) fn slice(&self) -> Result<Slice<'_>> {

@@ -162,14 +162,16 @@ impl Mapper {
         state: &mut BatchState<'a>,
     ) {
         let table = state.table;
-        let feeds = &state.mapping.feeds;
+        let mut fed_columns = vec![None; spec.wanted.len()];
+        for (column, feed) in table.columns.iter().zip(&state.mapping.feeds) {
+            if let Feed::Decoded(index) = feed {
+                fed_columns[*index].get_or_insert(&column.name);
+            }
+        }
         for (index, (wanted, converted)) in spec.wanted.iter().zip(&mut decoded.columns).enumerate()
         {
             let field = &spec.fields[wanted.field].name;
-            let column = match feeds.iter().position(|feed| *feed == Feed::Decoded(index)) {
-                Some(fed) => &table.columns[fed].name,
-                None => field,
-            };
+            let column = fed_columns[index].unwrap_or(field);
             let kind = match &wanted.kind {
                 Some(kind) => kind.clone(),
                 None => ColumnType::exactly(converted.array.data_type()),

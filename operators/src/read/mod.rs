@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use tideload_base::{Error, FileVersion, Result, SourceFile};
 use tideload_formats::{Decoded, SplitBounds};
 use tideload_planner::{InputKind, Split};
@@ -78,7 +78,7 @@ impl Read {
             readings: BTreeMap::new(),
             parser: Offload::new(Parser::new(job.clone())),
             parsing: None,
-            batches,
+            batches: batches.map(|batches| cut_to_size(job, batches)),
             asked: 0,
             ahead: usize::from(is_scanner),
             has_room: true,
@@ -125,10 +125,13 @@ impl Read {
         {
             return Ok(());
         }
+        // A split can decode to many times its size, so guesses wait once they hold enough.
+        let waiting_bytes: usize = self.readings.values().map(Reading::waiting_bytes).sum();
+        let may_guess = waiting_bytes < self.job.resources.memory() / 8;
         let Some(reading) = self
             .readings
             .values_mut()
-            .find(|reading| reading.is_unread())
+            .find(|reading| reading.is_unread() && (may_guess || reading.is_confirmed()))
         else {
             return Ok(());
         };
@@ -267,6 +270,13 @@ impl Read {
     }
 }
 
+/// Cuts the batches of a query or a program, which may have any size. A plan that has them has no other source.
+fn cut_to_size(job: &Arc<Job>, batches: BatchStream) -> BatchStream {
+    let job = job.clone();
+    let cut = move |batch| stream::iter(job.batch_limit(0).cut(batch)).map(Ok);
+    batches.map_ok(cut).try_flatten().boxed()
+}
+
 /// Adds the next batch of an input that is no file, if it is ready.
 fn generate(
     job: &Job,
@@ -278,7 +288,12 @@ fn generate(
     let rows_before = reading.split.range.start + reading.pass.rows;
     let mut is_last = false;
     let batch = if let InputKind::Numbers { constant, .. } = input.kind {
-        let end = reading.split.range.end.min(rows_before + NUMBERS_PER_BATCH);
+        let rows = job.batch_limit(input.source).rows(size_of::<i64>()) as u64;
+        let end = reading
+            .split
+            .range
+            .end
+            .min(rows_before + rows.min(NUMBERS_PER_BATCH));
         is_last = end == reading.split.range.end;
         let numbers = Int64Array::from_iter_values(
             (rows_before..end).map(|number| constant.unwrap_or(number as i64)),

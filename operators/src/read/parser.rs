@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tideload_base::{FileVersion, Result, SourceFile};
 use tideload_formats::table::InTable;
-use tideload_formats::{Decoded, Decoder, Span, SplitReader};
+use tideload_formats::{Decoded, Decoder, ReadSpec, Span, SplitReader};
 use tideload_planner::{InputSpec, Position, Split};
 
 use crate::job::{Job, StoreOf};
@@ -53,7 +53,11 @@ impl Parser {
 
     fn decode(&mut self, step: &mut Step) -> Result<Option<Decoded>> {
         let input = &step.split.input;
-        let new_decoder = || Decoder::new(input.spec(&self.job.plan.sources).clone());
+        let new_decoder = || {
+            let mut spec = ReadSpec::clone(input.spec(&self.job.plan.sources));
+            spec.limit = self.job.batch_limit(input.source);
+            Decoder::new(Arc::new(spec))
+        };
         let mut own_decoder;
         let decoder = match input.spec {
             InputSpec::Planned(spec) => self

@@ -31,6 +31,8 @@ pub(super) struct Pass {
     pub began_at: Option<u64>,
     pub rows: u64,
     batches: VecDeque<Parsed>,
+    /// The memory of the batches that have come since there were last none.
+    waiting_bytes: usize,
     /// How it ended, if it has.
     pub end: Option<Result<SplitBounds>>,
 }
@@ -49,12 +51,17 @@ impl Reading {
         self.pass.end.is_none()
     }
 
-    fn is_confirmed(&self) -> bool {
+    pub(super) fn is_confirmed(&self) -> bool {
         self.start.is_some() && !self.pass.is_guess
     }
 
     pub(super) fn has_ready_batch(&self) -> bool {
         self.is_confirmed() && !self.pass.batches.is_empty()
+    }
+
+    /// The memory of the batches that have not been given.
+    pub(super) fn waiting_bytes(&self) -> usize {
+        self.pass.waiting_bytes
     }
 
     /// Holds the pass against the split's true start, if that is known, and throws away one that began elsewhere.
@@ -80,6 +87,7 @@ impl Reading {
     pub(super) fn push(&mut self, decoded: Decoded) {
         let rows_before = self.pass.rows;
         self.pass.rows += decoded.rows as u64;
+        self.pass.waiting_bytes += decoded.memory_bytes();
         self.pass.batches.push_back(Parsed {
             split: self.split.clone(),
             rows_before,
@@ -94,6 +102,9 @@ impl Reading {
             return None;
         }
         let mut parsed = self.pass.batches.pop_front()?;
+        if self.pass.batches.is_empty() {
+            self.pass.waiting_bytes = 0;
+        }
         if let Origin::Text { lines_before, .. } = &mut parsed.decoded.origin {
             *lines_before += self.start?.lines;
         }

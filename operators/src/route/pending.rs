@@ -3,6 +3,7 @@
 
 use arrow::array::RecordBatch;
 use tideload_base::Result;
+use tideload_routing::count_partitions;
 
 use crate::gather::{concatenate, size_of_batch};
 
@@ -30,11 +31,7 @@ impl Pending {
         known_partitions: usize,
         input_bytes: u64,
     ) {
-        let mut is_present = vec![false; known_partitions];
-        for number in &numbers {
-            is_present[*number as usize] = true;
-        }
-        let partitions = is_present.iter().filter(|is_present| **is_present).count();
+        let partitions = count_partitions(&numbers, known_partitions);
         self.partitions = self.partitions.max(partitions);
         self.bytes += size_of_batch(&batch);
         self.input_bytes += input_bytes;

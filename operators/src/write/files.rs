@@ -174,36 +174,40 @@ impl Files {
         self.close(bytes, self.describe(key, unfinished.location, metrics))
     }
 
-    /// Writes the file that deletes the replaced rows of one old file.
-    pub(super) fn write_deletes(&mut self, key: &PartitionKey, replaced: &Replaced) -> Result<()> {
-        if self.plan().writes_vectors {
-            return self.write_vector(key, replaced);
-        }
+    /// Writes the file that deletes the replaced rows of one old file. It takes in that file's earlier deletes by
+    /// position, so that a reader has only one to open.
+    pub(super) fn write_deletes(&mut self, key: &PartitionKey, replaced: Replaced) -> Result<()> {
         let data_file = &replaced.file.file.location;
-        let (bytes, metrics) = positions::write(&[(data_file, &replaced.rows)])?;
+        let open = |file: &FileVersion| self.job.host.open(StoreOf::Table(self.table), file, 0..0);
+        let earlier = positions::deleted(InTable {
+            location: data_file,
+            entry: &replaced.file.entry,
+            open: &open,
+        })?;
+        let rows = earlier | replaced.rows;
+        if self.plan().writes_vectors {
+            return self.write_vector(key, data_file, &rows);
+        }
+        let (bytes, metrics) = positions::write(&[(data_file, &rows)])?;
         let mut written = self.describe(key, self.new_location(key, "-deletes.parquet"), metrics);
         written.deletes_from = Some(data_file.clone());
         self.close(bytes, written)
     }
 
-    /// A data file has one deletion vector at most, so the new one takes in all earlier deletes by position.
-    fn write_vector(&mut self, key: &PartitionKey, replaced: &Replaced) -> Result<()> {
-        let data_file = &replaced.file.file.location;
-        let open = |file: &FileVersion| self.job.host.open(StoreOf::Table(self.table), file, 0..0);
-        let mut rows = positions::deleted(InTable {
-            location: data_file,
-            entry: &replaced.file.entry,
-            open: &open,
-        })?;
-        rows.extend(replaced.rows.iter().copied());
-        let file = vector::write(data_file, &rows)?;
+    fn write_vector(
+        &mut self,
+        key: &PartitionKey,
+        data_file: &str,
+        rows: &vector::Rows,
+    ) -> Result<()> {
+        let file = vector::write(data_file, rows)?;
         let metrics = FileMetrics {
             rows: rows.len(),
             bytes: file.bytes.len() as u64,
             ..FileMetrics::default()
         };
         let mut written = self.describe(key, self.new_location(key, "-deletes.puffin"), metrics);
-        written.deletes_from = Some(data_file.clone());
+        written.deletes_from = Some(data_file.to_owned());
         written.vector = Some(file.blob);
         self.close(vec![file.bytes], written)
     }

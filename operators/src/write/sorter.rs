@@ -11,12 +11,18 @@ use tideload_formats::convert::widen;
 use tideload_planner::{SortKey, Table};
 use tideload_routing::{Partitioner, Transform, Value};
 
+use super::keyed::consolidate;
 use crate::buffers::{Amount, Partition, Piece, SpillFile, StoredBatch};
 use crate::gather::{gather, size_of_batch, whole};
-use crate::job::Job;
+use crate::job::{Job, Resources};
 use crate::shell::Cancel;
 
 const MAX_SORTED_BYTES: usize = 512 << 20;
+/// Rows are taken for a sort in this many steps, since coded text grows when it is gathered.
+const STEPS: usize = 32;
+
+/// The batches of a sorted run that are on the disk, in order.
+type Spilled = VecDeque<Arc<StoredBatch>>;
 
 pub(super) struct Sorter<'a> {
     table: &'a Table,
@@ -33,7 +39,7 @@ struct SortedRun {
     keys: Rows,
     /// How many rows of `batch` have been given out.
     taken: usize,
-    rest: VecDeque<Arc<StoredBatch>>,
+    rest: Spilled,
 }
 
 fn as_bytes(value: &Value) -> Option<&[u8]> {
@@ -104,9 +110,68 @@ fn sort(table: &Table, batch: RecordBatch) -> Result<RecordBatch> {
     Ok(take_record_batch(&batch, &rows)?)
 }
 
+/// The bytes that are sorted at once. A batch is in memory three times while it is sorted.
+pub(super) fn sorted_bytes(resources: &Resources) -> usize {
+    (resources.memory() / 8).min(MAX_SORTED_BYTES)
+}
+
+/// Takes the oldest rows of a partition, which must have some, up to about `limit` bytes. Returns them sorted.
+pub(super) fn take_sorted(
+    table: &Table,
+    partition: &mut Partition,
+    limit: usize,
+) -> Result<RecordBatch> {
+    let step = Amount {
+        bytes: limit.div_ceil(STEPS),
+        ..Amount::ALL
+    };
+    let mut pieces = Vec::new();
+    let mut bytes = 0;
+    while bytes < limit && !partition.is_empty() {
+        for piece in partition.take(step) {
+            bytes += piece.plain_bytes()?;
+            pieces.push(piece);
+        }
+    }
+    let unsorted = gather(&Piece::slices(&pieces)?)?;
+    drop(pieces);
+    sort(table, unsorted)
+}
+
+/// Writes sorted rows to the disk, in pieces of about `piece_bytes`.
+fn spill(
+    table: &Table,
+    mut batch: RecordBatch,
+    file: &Arc<SpillFile>,
+    piece_bytes: usize,
+) -> Result<Spilled> {
+    // The rows of a key stay together, if they are to be merged. So they must be few.
+    let is_keyed = table.keyed().is_some();
+    if is_keyed {
+        batch = consolidate(table, batch)?;
+    }
+    let rows = batch.num_rows();
+    let piece_rows = (rows * piece_bytes / size_of_batch(&batch)).max(1);
+    let keys = keys_of(table, &batch)?;
+    let mut batches = VecDeque::new();
+    let mut start = 0;
+    while start < rows {
+        let mut end = rows.min(start + piece_rows);
+        while end < rows && is_keyed && keys.row(end - 1) == keys.row(end) {
+            end += 1;
+        }
+        batches.push_back(StoredBatch::spilled(
+            &batch.slice(start, end - start),
+            file,
+        )?);
+        start = end;
+    }
+    Ok(batches)
+}
+
 impl SortedRun {
     /// `None` if there are no batches.
-    fn start(table: &Table, mut batches: VecDeque<Arc<StoredBatch>>) -> Result<Option<Self>> {
+    fn start(table: &Table, mut batches: Spilled) -> Result<Option<Self>> {
         let Some(first) = batches.pop_front() else {
             return Ok(None);
         };
@@ -118,33 +183,6 @@ impl SortedRun {
             taken: 0,
             rest: batches,
         }))
-    }
-
-    /// Writes a sorted batch to the disk, in pieces of about `piece_bytes`.
-    fn spill(
-        table: &Table,
-        batch: &RecordBatch,
-        file: &Arc<SpillFile>,
-        piece_bytes: usize,
-    ) -> Result<Option<Self>> {
-        let rows = batch.num_rows();
-        let piece_rows = (rows * piece_bytes / size_of_batch(batch)).max(1);
-        let keys = keys_of(table, batch)?;
-        let mut batches = VecDeque::new();
-        let mut start = 0;
-        while start < rows {
-            let mut end = rows.min(start + piece_rows);
-            // Rows with equal keys stay together, if they are to be merged.
-            while end < rows && table.keyed().is_some() && keys.row(end - 1) == keys.row(end) {
-                end += 1;
-            }
-            batches.push_back(StoredBatch::spilled(
-                &batch.slice(start, end - start),
-                file,
-            )?);
-            start = end;
-        }
-        Self::start(table, batches)
     }
 
     /// Takes the rows in memory whose keys are at most `mark`.
@@ -167,39 +205,54 @@ impl<'a> Sorter<'a> {
     ) -> Result<Self> {
         let table = &job.plan.tables[table].table;
         let resources = &job.resources;
-        // A batch is in memory three times while it is sorted.
-        let limit = (resources.memory() / 8).min(MAX_SORTED_BYTES);
+        let limit = sorted_bytes(resources);
         let mut sorter = Self {
             table,
             limit,
             only: None,
             runs: Vec::new(),
         };
-        let mut spill_file = None;
+        if partition.is_empty() {
+            return Ok(sorter);
+        }
+        let first = take_sorted(table, partition, limit)?;
+        if partition.is_empty() {
+            sorter.only = Some(first);
+            return Ok(sorter);
+        }
+
+        let file = SpillFile::create(&resources.scratch)?;
+        let piece_bytes = resources.spill_batch_bytes();
+        let mut runs = VecDeque::from([spill(table, first, &file, piece_bytes)?]);
         while !partition.is_empty() && !cancel.is_raised() {
-            let pieces = partition.take(Amount {
-                rows: u32::MAX as usize,
-                bytes: limit,
-            });
-            let unsorted = gather(&Piece::slices(&pieces)?)?;
-            drop(pieces);
-            let batch = sort(table, unsorted)?;
-            if partition.is_empty() && spill_file.is_none() {
-                sorter.only = Some(batch);
-                break;
+            let batch = take_sorted(table, partition, limit)?;
+            runs.push_back(spill(table, batch, &file, piece_bytes)?);
+        }
+        // A merge has a batch of each run in memory, so too many runs are merged in several passes.
+        let most_runs = (limit / piece_bytes).max(8);
+        while runs.len() > most_runs && !cancel.is_raised() {
+            let count = most_runs.min(runs.len() - most_runs + 1);
+            sorter.start(runs.drain(..count))?;
+            let mut merged = Spilled::new();
+            while !cancel.is_raised()
+                && let Some(batch) = sorter.next()?
+            {
+                merged.extend(spill(table, batch, &file, piece_bytes)?);
             }
-            let file = match &spill_file {
-                Some(file) => file,
-                None => spill_file.insert(SpillFile::create(&resources.scratch)?),
-            };
-            sorter.runs.extend(SortedRun::spill(
-                table,
-                &batch,
-                file,
-                resources.spill_batch_bytes(),
-            )?);
+            runs.push_back(merged);
+        }
+        if !cancel.is_raised() {
+            sorter.start(runs.into_iter())?;
         }
         Ok(sorter)
+    }
+
+    /// Starts to merge these runs.
+    fn start(&mut self, runs: impl Iterator<Item = Spilled>) -> Result<()> {
+        for run in runs {
+            self.runs.extend(SortedRun::start(self.table, run)?);
+        }
+        Ok(())
     }
 
     /// The least of the last keys that the runs have in memory. No row on the disk sorts before it.

@@ -8,8 +8,8 @@ use tideload_formats::encode::TableEncoder;
 use tideload_planner::TablePlan;
 
 use super::files::{Files, Place, Synced};
-use super::keyed::Merger;
-use super::sorter::Sorter;
+use super::keyed::{Merger, consolidate, has_hot_keys};
+use super::sorter::{Sorter, sorted_bytes, take_sorted};
 use crate::buffers::{Buffers, EARLY_GROUP, Meter, Partition, Piece, StoredBatch};
 use crate::job::Job;
 use crate::parcel::Contents;
@@ -20,6 +20,7 @@ pub(super) struct TableWriter {
     job: Arc<Job>,
     table: usize,
     buffers: Buffers,
+    meter: Meter,
     files: Files,
     /// How many of the first partitions have their last file closed.
     finished: usize,
@@ -31,6 +32,7 @@ impl TableWriter {
             job: job.clone(),
             table: place.table,
             buffers: Buffers::new(meter),
+            meter: meter.clone(),
             files: Files::new(job, place)?,
             finished: 0,
         })
@@ -75,6 +77,9 @@ impl TableWriter {
 
     /// Frees what memory it can without making small row groups.
     pub(super) fn encode_early(&mut self, encoder: &mut TableEncoder) -> Result<()> {
+        if self.plan().merges() {
+            return self.consolidate();
+        }
         if self.is_sorted() {
             return Ok(());
         }
@@ -85,6 +90,31 @@ impl TableWriter {
             }
         }
         self.buffers.compact()
+    }
+
+    /// Folds the rows in memory of each partition whose keys repeat.
+    fn consolidate(&mut self) -> Result<()> {
+        let table = &self.job.plan.tables[self.table].table;
+        let limit = sorted_bytes(&self.job.resources);
+        let mut has_folded = false;
+        for partition in &mut self.buffers.partitions {
+            if !has_hot_keys(table, partition)? {
+                continue;
+            }
+            let mut folded = Vec::new();
+            while !partition.is_empty() {
+                folded.push(consolidate(table, take_sorted(table, partition, limit)?)?);
+            }
+            for batch in folded {
+                let stored = StoredBatch::in_memory(batch, &self.meter);
+                partition.push(Piece::new(&stored, 0, stored.rows));
+            }
+            has_folded = true;
+        }
+        if has_folded {
+            self.buffers.compact()?;
+        }
+        Ok(())
     }
 
     /// Moves all rows to the disk, and returns the bytes that this wrote.
@@ -116,7 +146,13 @@ impl TableWriter {
     /// Writes all that is left, and makes the files durable. If it is cancelled, it deletes them and returns none.
     pub(super) fn close(mut self, encoder: &mut TableEncoder, cancel: &Cancel) -> Result<Synced> {
         let job = self.job.clone();
-        let mut merger = Merger::new(&job, self.table, cancel)?;
+        let mut existing = Vec::new();
+        if self.plan().merges() {
+            let partitions = self.buffers.partitions.iter();
+            let keys: Vec<_> = partitions.map(|partition| partition.key.clone()).collect();
+            existing = job.host.existing_files(self.table, &keys)?;
+        }
+        let mut merger = Merger::new(&job, self.table, &existing, cancel)?;
         for mut partition in self.buffers.partitions.split_off(self.finished) {
             partition.recall();
             if self.is_sorted() {
@@ -131,7 +167,7 @@ impl TableWriter {
             }
             if let Some(merger) = &mut merger {
                 for replaced in merger.take_deletes() {
-                    self.files.write_deletes(&partition.key, &replaced)?;
+                    self.files.write_deletes(&partition.key, replaced)?;
                 }
             }
         }

@@ -152,9 +152,11 @@ fn source_fields(
         "the field list and the path keys",
     )?;
     let mut fields = Vec::new();
+    let positions = table.positions();
     for name in names {
+        let column = positions.get(&name.to_lowercase());
         fields.push(Field {
-            default: default_of(table, &name, clock),
+            default: column.and_then(|column| default_text(&table.columns[*column], clock)),
             optional: infile.fields.is_none(),
             in_table: None,
             name,
@@ -283,10 +285,14 @@ fn note_near_misses(infile: &DataInfile, table: &Table, bound: &Bound, notes: &m
     for condition in conditions.into_iter().flatten() {
         read.extend(condition.columns());
     }
+    let positions = table.positions();
     for name in given {
-        let is_used = table.position(name).is_some() || read.contains(&name.to_lowercase());
+        let lower_case = name.to_lowercase();
+        if positions.contains_key(&lower_case) || read.contains(&lower_case) {
+            continue;
+        }
         let hint = suggestion(name, unfed.iter().copied());
-        if !is_used && !hint.is_empty() {
+        if !hint.is_empty() {
             notes.push(format!(
                 "{name} is not a column of {}, and nothing reads it{hint}",
                 table.name

@@ -18,8 +18,12 @@ pub fn insert_targets(table: &Table, targets: Targets, values: usize) -> Result<
     let mut columns = Vec::new();
     if let Some(names) = listed {
         refuse_repeats(names.iter(), "the column list")?;
+        let positions = table.positions();
         for name in names {
-            columns.push(table.require(name)?);
+            match positions.get(&name.to_lowercase()) {
+                Some(column) => columns.push(*column),
+                None => columns.push(table.require(name)?),
+            }
         }
     } else {
         columns.extend(chosen.open_columns(table));

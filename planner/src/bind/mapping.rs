@@ -1,17 +1,19 @@
 //! Builds a mapping: what feeds each column of the table, and so which fields are decoded as what.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use chrono::Timelike;
 use tideload_base::{ColumnType, Error, Result, suggestion};
-use tideload_formats::{Field, FieldFilter, Format, ReadSpec, Wanted};
+use tideload_formats::{Field, FieldFilter, Format, Growth, ReadSpec, Wanted};
 
 use super::partitions::Chosen;
 use super::pushdown::field_filters;
 use crate::ast::Action;
-use crate::expr::{Clock, Expression};
-use crate::table::same_name;
+use crate::expr::{Clock, Expression, FIXED_VALUE_BYTES, Size};
 use crate::{Column, ColumnDefault, Feed, Mapping, Step, Table};
+
+/// No name of a directory is longer.
+pub const PATH_VALUE_BYTES: usize = 255;
 
 /// Holds a mapping, with what it needs of the decoder.
 #[derive(Default)]
@@ -24,6 +26,10 @@ pub struct Bound {
     pub filters: Vec<FieldFilter>,
     /// This says how the decoded columns become the table's.
     pub mapping: Mapping,
+    /// The index of each field, by its name in lower case.
+    field_indexes: HashMap<String, usize>,
+    /// The indexes of the decoded columns that are made from each field.
+    wanted_of: HashMap<usize, Vec<usize>>,
 }
 
 impl Bound {
@@ -43,9 +49,16 @@ impl Bound {
         for key in path_keys {
             mapping.path_keys.push(key.to_lowercase());
         }
+        let mut field_indexes = HashMap::new();
+        for (index, field) in fields.iter().enumerate() {
+            field_indexes
+                .entry(field.name.to_lowercase())
+                .or_insert(index);
+        }
         Self {
             fields,
             mapping,
+            field_indexes,
             ..Self::default()
         }
     }
@@ -72,17 +85,17 @@ impl Bound {
 
     /// Returns the index of the source's field with this name.
     pub(super) fn field(&self, name: &str) -> Option<usize> {
-        self.fields
-            .iter()
-            .position(|field| same_name(&field.name, name))
+        self.field_indexes.get(&name.to_lowercase()).copied()
     }
 
     /// Asks the decoder for a field as a type, and returns the index of that decoded column.
     fn want(&mut self, field: usize, kind: Option<ColumnType>) -> usize {
         let wanted = Wanted { field, kind };
-        if let Some(index) = self.wanted.iter().position(|known| *known == wanted) {
-            return index;
+        let indexes = self.wanted_of.entry(field).or_default();
+        if let Some(index) = indexes.iter().find(|index| self.wanted[**index] == wanted) {
+            return *index;
         }
+        indexes.push(self.wanted.len());
         self.wanted.push(wanted);
         self.wanted.len() - 1
     }
@@ -160,8 +173,46 @@ impl Bound {
                 check_unfed(table, column, &self.mapping.action)?;
             }
         }
+        self.mapping.growth = growth_of(&self.mapping, table)?;
         Ok(self)
     }
+}
+
+/// Estimates what a mapping adds to each decoded row.
+fn growth_of(mapping: &Mapping, table: &Table) -> Result<Growth> {
+    // The results of steps stay until the batch is done. What leads to one is freed at once.
+    let mut kept = Size::of_bytes(mapping.path_keys.len() * PATH_VALUE_BYTES);
+    let mut passing = Size::default();
+    let mut computed = HashMap::new();
+    for key in &mapping.path_keys {
+        computed.insert(key.clone(), Size::of_bytes(PATH_VALUE_BYTES));
+    }
+    for step in &mapping.steps {
+        let mut size = Size::of(&step.expression.parsed()?, &computed);
+        if let Some(column) = step.column
+            && table.columns[column].kind.arrow_type().is_primitive()
+        {
+            passing = passing.or(size);
+            size = Size::of_bytes(FIXED_VALUE_BYTES);
+        }
+        kept = kept.plus(size.clone());
+        computed.insert(step.name.clone(), size);
+    }
+    let conditions = [
+        mapping.preceding_filter.as_ref(),
+        mapping.filter.as_ref(),
+        mapping.action.condition(),
+    ];
+    for condition in conditions.into_iter().flatten() {
+        passing = passing.or(Size::of(&condition.parsed()?, &computed));
+    }
+    for feed in &mapping.feeds {
+        if let Feed::Constant(text) = feed {
+            let length = text.as_ref().map_or(0, String::len);
+            kept = kept.plus(Size::of_bytes(FIXED_VALUE_BYTES + length));
+        }
+    }
+    Ok(kept.plus(passing).growth())
 }
 
 /// Fails unless the column may be NULL in every row of a source.

@@ -19,7 +19,7 @@ pub struct Chosen {
     /// These are the columns that the clause gives a value, each as its index and the value's text.
     pub values: Vec<(usize, Option<String>)>,
     /// The same values, each with its place in a partition key.
-    parts: Vec<(usize, Value)>,
+    pub(super) parts: Vec<(usize, Value)>,
 }
 
 /// Checks a PARTITION clause against the table that it is for.

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use tideload_base::{Error, Properties, Result};
 use tideload_formats::encode::Codec;
 
+use super::HistoryOptions;
 use crate::Table;
 
 /// The properties of a Hive table that Tideload reads, apart from the [`WriteOptions`].
@@ -14,7 +15,8 @@ const READ_FOR_HIVE: [&str; 4] = [
     "serialization.escape.crlf",
     "transactional",
 ];
-/// The properties of an Iceberg table that Tideload reads, apart from the [`WriteOptions`].
+/// The properties of an Iceberg table that Tideload reads, apart from the [`WriteOptions`] and the
+/// [`HistoryOptions`].
 const READ_FOR_ICEBERG: [&str; 8] = [
     "format-version",
     "gc.enabled",
@@ -100,6 +102,7 @@ pub(super) fn unread_properties(table: &Table) -> Result<Vec<String>> {
     let read: &[&str] = if table.hive.is_some() {
         &READ_FOR_HIVE
     } else {
+        HistoryOptions::take(&mut unread)?;
         &READ_FOR_ICEBERG
     };
     unread.take_if(|key| read.contains(&key));
@@ -109,6 +112,36 @@ pub(super) fn unread_properties(table: &Table) -> Result<Vec<String>> {
         });
     }
     Ok(unread.0.into_keys().collect())
+}
+
+/// Fails unless ALTER TABLE may give the table these properties. It sets only those that decide how
+/// later commits are written and how long they are kept.
+pub fn check_settable(table: &Table, given: &Properties) -> Result<()> {
+    if table.hive.is_some() {
+        return Err(Error::statement(format_args!(
+            "{} is a Hive table, whose properties cannot be changed",
+            table.name
+        )));
+    }
+    let mut rest = given.clone();
+    WriteOptions::take(&mut rest)?;
+    HistoryOptions::take(&mut rest)?;
+    for key in READ_FOR_ICEBERG {
+        if key.starts_with("history.") {
+            rest.take_number::<i64>(key)?;
+        }
+    }
+    if let Some(key) = rest.0.keys().next() {
+        return Err(Error::statement(format_args!(
+            "ALTER TABLE cannot set {key}: it sets the properties that steer the writer, manifests and retention"
+        )));
+    }
+    // A codec and its level may come from different statements.
+    let mut changed = table.clone();
+    changed.properties = given.clone();
+    changed.properties.fill_from(&table.properties);
+    unread_properties(&changed)?;
+    Ok(())
 }
 
 /// Returns a note for a statement that writes to the table, if the table asks writers for something

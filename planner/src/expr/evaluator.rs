@@ -18,7 +18,7 @@ use tideload_formats::convert::widen;
 use super::coerce::{Arithmetic, Operators};
 use super::convert::{CONVERT, Conversions, NUMBER, SUMMAND, SUMMED};
 use super::rewrite::rewrite;
-use super::{Clock, Expression, functions, mixed};
+use super::{Clock, Expression, chain, functions, mixed};
 
 /// Starts a DataFusion session that has our functions and coercions.
 pub fn session(
@@ -50,6 +50,7 @@ pub fn session(
     for name in mixed::BY_NAME {
         registered.push(Arc::new(mixed::function(name, conversions)));
     }
+    registered.push(Arc::new(chain::function(&operators)));
     if arithmetic == Arithmetic::AsWritten {
         let analyzer = builder.analyzer().get_or_insert_default();
         analyzer.add_function_rewrite(operators);
@@ -61,6 +62,12 @@ pub fn session(
 pub fn query_error(error: DataFusionError) -> Error {
     if let Some(ours) = Error::find_in(&error) {
         return ours;
+    }
+    if let DataFusionError::ResourcesExhausted(_) = error.find_root() {
+        return Error::statement(
+            "the query has to hold more rows at once than fit in its memory, in a step that cannot spill them: \
+             raise --memory",
+        );
     }
     let whole = error.find_root().strip_backtrace();
     let mut text = whole.as_str();

@@ -1,11 +1,13 @@
 //! Expressions. DataFusion evaluates them; this module makes it speak MySQL's dialect, as Doris
 //! does.
 
+mod chain;
 mod coerce;
 mod convert;
 mod dates;
 mod evaluator;
 mod functions;
+mod growth;
 mod mixed;
 mod rewrite;
 mod row_function;
@@ -19,6 +21,7 @@ use tideload_formats::convert::Zone;
 pub use self::coerce::Arithmetic;
 pub use self::convert::Conversions;
 pub use self::evaluator::{Evaluator, Prepared, query_error, session};
+pub(crate) use self::growth::{FIXED_VALUE_BYTES, Size};
 pub(crate) use self::rewrite::rewrite;
 pub(crate) use self::tree::{
     change_each, literal_text, lower, printable, text_literal, try_change_each, visit_each,

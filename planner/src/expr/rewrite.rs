@@ -7,6 +7,7 @@ use sqlparser::ast::{
 };
 use tideload_base::{ColumnType, Error, Result};
 
+use super::chain::flatten_chains;
 use super::convert::{CONVERT, NUMBER, SUMMAND, SUMMED};
 use super::tree::{literal_text, lower, text_literal, try_change_each, visit_each};
 use crate::syntax::parse_type;
@@ -26,10 +27,11 @@ fn text_arguments(function: &str) -> usize {
 
 /// Rewrites every expression in `node` into a form that DataFusion gives MySQL's meaning.
 pub(crate) fn rewrite(node: &mut impl VisitMut) -> Result<()> {
+    flatten_chains(node)?;
     try_change_each(node, rewrite_one)
 }
 
-fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     let args = arguments
         .into_iter()
         .map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))
@@ -50,7 +52,7 @@ fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     })
 }
 
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp {
         left: Box::new(left),
         op,

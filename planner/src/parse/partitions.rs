@@ -229,9 +229,13 @@ pub(super) fn alter_table(cursor: &mut Cursor) -> Parsed<Statement> {
         let choice = partition_choice(cursor)?;
         cursor.eat_any(&["FORCE", "PURGE"]);
         Alteration::DropPartitions { choice, if_exists }
+    } else if cursor.eat("SET") {
+        cursor.eat_any(&["TBLPROPERTIES", "PROPERTIES"]);
+        Alteration::SetProperties(cursor.properties()?)
     } else {
-        return Err(cursor
-            .expected("ADD PARTITION or DROP PARTITION. Other changes are left to other engines"));
+        return Err(cursor.expected(
+            "SET, ADD PARTITION or DROP PARTITION. Other changes are left to other engines",
+        ));
     };
     Ok(Statement::AlterTable(table, alteration))
 }

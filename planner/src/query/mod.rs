@@ -10,10 +10,11 @@ use sqlparser::ast::{
     self as sql, BinaryOperator, Expr, SelectItem, SetExpr, TableFactor, VisitMut,
 };
 use tideload_base::{DatabaseName, Error, Properties, Result, TableName};
+use tideload_formats::Growth;
 
 use self::collect::Collector;
 use crate::expr::{
-    Expression, change_each, literal_text, printable, rewrite, text_literal, try_change_each,
+    Expression, Size, change_each, literal_text, printable, rewrite, text_literal, try_change_each,
 };
 use crate::syntax::Qualifier;
 
@@ -121,6 +122,43 @@ impl Query {
         let mut ast = self.ast.clone();
         rewrite(&mut ast)?;
         Ok(sql::Statement::Query(ast))
+    }
+
+    /// Estimates what the query's expressions add to each row that it reads.
+    pub fn growth(&self) -> Growth {
+        Size::of(&self.ast, &HashMap::new()).growth()
+    }
+
+    /// Returns whether the query does nothing but count all the rows of one relation.
+    pub fn is_plain_count(&self) -> bool {
+        let Some(select) = self.ast.body.as_select() else {
+            return false;
+        };
+        let is_count = |item: &SelectItem| match item {
+            SelectItem::ExprWithAlias { expr, .. } => {
+                matches!(&*expr.to_string().to_lowercase(), "count(*)" | "count(1)")
+            }
+            _ => false,
+        };
+        select.projection.iter().all(is_count)
+            && self
+                .as_simple()
+                .is_some_and(|simple| simple.filter.is_none())
+    }
+
+    /// Makes a plain count into the query that gives this answer, and reads nothing.
+    pub fn with_count(&self, count: u64) -> Self {
+        let mut query = self.clone();
+        query.relations.clear();
+        if let SetExpr::Select(select) = &mut *query.ast.body {
+            select.from.clear();
+            for item in &mut select.projection {
+                if let SelectItem::ExprWithAlias { expr, .. } = item {
+                    *expr = Expr::value(sql::Value::Number(count.to_string(), false));
+                }
+            }
+        }
+        query
     }
 
     /// Returns the query's text without its relations, and so without credentials.

@@ -12,9 +12,11 @@ use super::variables::substitute;
 
 /// A script longer than this is refused.
 pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
-/// The limit on the depth of an expression. Planning recurses into each operator of a chain such as
-/// `a + b + c`, and into each level of brackets.
-const MAX_CHAIN: usize = 1000;
+/// The limit on the depth of a syntax tree. Every walk over it recurses into each operator of a
+/// chain such as `a + b + c`, and into each level of brackets.
+const MAX_CHAIN: usize = 4000;
+/// A UNION or a JOIN counts as this many chained operators.
+const UNION_DEPTH: usize = 4;
 /// A level of brackets counts as this many chained operators.
 const BRACKET_DEPTH: usize = MAX_CHAIN / 50;
 
@@ -154,7 +156,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Parsed<()> {
             Token::Comma => depth = open.last().map_or(0, |outside| outside + BRACKET_DEPTH),
             Token::Word(word) => match word.keyword {
                 Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN => {
-                    unions += 1
+                    unions += UNION_DEPTH
                 }
                 Keyword::WHEN | Keyword::NoKeyword => {}
                 _ => depth += 1,

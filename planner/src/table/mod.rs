@@ -7,6 +7,8 @@ mod partition_name;
 mod print;
 mod unit;
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use tideload_base::{ColumnType, Error, Properties, Result, TableName, suggestion};
 use tideload_routing::{PartitionField, PartitionKey, Transform, Value};
@@ -110,6 +112,9 @@ impl Column {
 
 /// Whether two names are equal without regard to case.
 pub(crate) fn same_name(one: &str, other: &str) -> bool {
+    if one.is_ascii() && other.is_ascii() {
+        return one.eq_ignore_ascii_case(other);
+    }
     one.to_lowercase() == other.to_lowercase()
 }
 
@@ -119,6 +124,16 @@ impl Table {
         self.columns
             .iter()
             .position(|own| same_name(&own.name, column))
+    }
+
+    /// Returns the index of each column, by its name in lower case. It saves a search for each of
+    /// many names.
+    pub(crate) fn positions(&self) -> HashMap<String, usize> {
+        let mut positions = HashMap::new();
+        for (index, column) in self.columns.iter().enumerate() {
+            positions.entry(column.name.to_lowercase()).or_insert(index);
+        }
+        positions
     }
 
     /// Returns the index of the column with this name, or an error that suggests a similar name.

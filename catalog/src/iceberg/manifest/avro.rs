@@ -4,11 +4,12 @@
 //! attributes that they need. So it is shown a plain schema, in which each field is named for its
 //! id, and the file keeps the real one.
 
-use std::collections::HashMap;
-use std::io::Read;
+use std::collections::{BTreeMap, HashMap};
+use std::str::FromStr;
+use std::sync::{Arc, Mutex};
 
 use apache_avro::types::Value;
-use apache_avro::{Reader, Schema, Writer, from_avro_datum, to_avro_datum};
+use apache_avro::{Codec, Schema, Writer, from_avro_datum, to_avro_datum};
 use serde_json::Value as Json;
 use tideload_base::Result;
 
@@ -16,6 +17,10 @@ use crate::iceberg::invalid;
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SCHEMA_KEY: &str = "avro.schema";
+const CODEC_KEY: &str = "avro.codec";
+/// The length of the marker that follows the header and each block.
+const MARKER_BYTES: usize = 16;
+const MAX_KEPT_SCHEMAS: usize = 32;
 
 /// The metadata at the start of an Avro file, by key.
 type Header = HashMap<String, Value>;
@@ -71,20 +76,68 @@ fn header_bytes(header: Header) -> Result<Vec<u8>> {
     Ok([MAGIC, &encoded].concat())
 }
 
+/// Returns the plain schema of a block, which is an array of the records that `json` describes.
+/// Parsing a schema costs more than reading a small manifest, so the last few are kept.
+fn block_schema(json: &[u8]) -> Result<Arc<Schema>> {
+    static KEPT: Mutex<BTreeMap<Vec<u8>, Arc<Schema>>> = Mutex::new(BTreeMap::new());
+    let mut kept = KEPT.lock().expect("no holder panics");
+    if let Some(schema) = kept.get(json) {
+        return Ok(schema.clone());
+    }
+    let mut plain: Json = serde_json::from_slice(json).map_err(invalid)?;
+    make_plain(&mut plain);
+    let schema = Arc::new(Schema::array(Schema::parse(&plain).map_err(invalid)?));
+    if kept.len() == MAX_KEPT_SCHEMAS {
+        kept.clear();
+    }
+    kept.insert(json.to_vec(), schema.clone());
+    Ok(schema)
+}
+
+/// Takes the next block off the front of `rest`, and returns its records.
+fn take_block(rest: &mut &[u8], schema: &Schema, codec: Codec) -> Result<Vec<Value>> {
+    let count = from_avro_datum(&Schema::Long, rest, None).map_err(invalid)?;
+    let Value::Bytes(mut block) = from_avro_datum(&Schema::Bytes, rest, None).map_err(invalid)?
+    else {
+        return Err(invalid("it has no Avro block"));
+    };
+    codec.decompress(&mut block).map_err(invalid)?;
+    // Every record takes some bytes, and memory is reserved by the count.
+    if !matches!(count, Value::Long(count) if (0..=block.len() as i64).contains(&count)) {
+        return Err(invalid("a block has an impossible number of records"));
+    }
+    // With its count before it and a count of zero after it, a block is an Avro array.
+    let mut array = to_avro_datum(&Schema::Long, count).map_err(invalid)?;
+    array.append(&mut block);
+    array.push(0);
+    match from_avro_datum(schema, &mut &array[..], None).map_err(invalid)? {
+        Value::Array(records) => Ok(records),
+        _ => Err(invalid("it holds no records")),
+    }
+}
+
 /// Turns each record of a file into a `T`.
 pub(super) fn read<T>(file: &[u8], mut decode: impl FnMut(Record) -> Result<T>) -> Result<Vec<T>> {
-    let (mut header, blocks) = split_header(file)?;
-    let Some(Value::Bytes(schema)) = header.get_mut(SCHEMA_KEY) else {
+    let (header, rest) = split_header(file)?;
+    let Some(Value::Bytes(schema)) = header.get(SCHEMA_KEY) else {
         return Err(invalid("it has no Avro schema"));
     };
-    let mut plain: Json = serde_json::from_slice(schema).map_err(invalid)?;
-    make_plain(&mut plain);
-    *schema = plain.to_string().into_bytes();
-    let header = header_bytes(header)?;
+    let schema = block_schema(schema)?;
+    let mut codec = Codec::Null;
+    if let Some(Value::Bytes(name)) = header.get(CODEC_KEY) {
+        let name = String::from_utf8_lossy(name);
+        codec = Codec::from_str(&name)
+            .map_err(|_| invalid(format_args!("it has the unknown codec {name}")))?;
+    }
+    let cut_short = || invalid("it is damaged or cut short");
+    let (marker, mut rest) = rest.split_at_checked(MARKER_BYTES).ok_or_else(cut_short)?;
     let mut decoded = Vec::new();
-    for value in Reader::new(header.as_slice().chain(blocks)).map_err(invalid)? {
-        let record = Record::of(value.map_err(invalid)?)?;
-        decoded.push(decode(record)?);
+    while !rest.is_empty() {
+        let records = take_block(&mut rest, &schema, codec)?;
+        rest = rest.strip_prefix(marker).ok_or_else(cut_short)?;
+        for record in records {
+            decoded.push(decode(Record::of(record)?)?);
+        }
     }
     Ok(decoded)
 }
@@ -108,7 +161,7 @@ pub(super) fn write(
         SCHEMA_KEY.to_owned(),
         Value::Bytes(schema.to_string().into_bytes()),
     );
-    header.insert("avro.codec".to_owned(), Value::Bytes(b"null".to_vec()));
+    header.insert(CODEC_KEY.to_owned(), Value::Bytes(b"null".to_vec()));
     for (key, value) in metadata {
         header.insert(key.to_owned(), Value::Bytes(value.into_bytes()));
     }

@@ -103,6 +103,29 @@ impl ContentFile {
         Some((lower, upper))
     }
 
+    /// Returns a copy whose only metrics are the bounds of the paths that position deletes name.
+    pub(crate) fn without_metrics(&self) -> Self {
+        let of_paths = |bounds: &[(i32, Vec<u8>)]| {
+            let kept = bounds.iter().filter(|(id, _)| *id == PATH_FIELD_ID);
+            kept.cloned().collect()
+        };
+        Self {
+            content: self.content,
+            path: self.path.clone(),
+            format: self.format.clone(),
+            partition: self.partition.clone(),
+            rows: self.rows,
+            bytes: self.bytes,
+            lower_bounds: of_paths(&self.lower_bounds),
+            upper_bounds: of_paths(&self.upper_bounds),
+            key_metadata: self.key_metadata.clone(),
+            equality_ids: self.equality_ids.clone(),
+            referenced_data_file: self.referenced_data_file.clone(),
+            vector: self.vector.clone(),
+            ..Self::default()
+        }
+    }
+
     /// Returns the data file that these position deletes apply to, if it is known that there is
     /// only one.
     pub(crate) fn only_data_file(&self) -> Option<&str> {

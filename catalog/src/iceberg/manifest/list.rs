@@ -71,6 +71,17 @@ pub(crate) struct FieldSummary {
     pub upper: Option<Vec<u8>>,
 }
 
+impl ManifestFile {
+    /// Counts the manifest's files that are in the table.
+    pub(crate) fn live(&self) -> Tally {
+        let tallies = self.tallies.unwrap_or_default();
+        Tally {
+            files: tallies.added.files + tallies.existing.files,
+            rows: tallies.added.rows + tallies.existing.rows,
+        }
+    }
+}
+
 impl Tallies {
     /// Counts the files and rows of these entries.
     pub(crate) fn of(entries: &[ManifestEntry]) -> Self {

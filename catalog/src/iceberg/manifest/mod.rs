@@ -13,4 +13,4 @@ pub(super) use self::entries::{
 pub(super) use self::list::{
     FieldSummary, ListHeader, ManifestFile, Tallies, Tally, read_list, write_list,
 };
-pub(super) use self::partition::{PartitionColumn, value_bytes};
+pub(super) use self::partition::{PartitionColumn, value_bytes, value_of_bytes};

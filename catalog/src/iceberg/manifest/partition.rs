@@ -164,6 +164,30 @@ pub(crate) fn value_bytes(value: &Value, kind: &ColumnType) -> Option<Vec<u8>> {
     })
 }
 
+/// Reads Iceberg's binary form of a value. Returns `None` for a float or a UUID, and for bytes that
+/// are no value of this type.
+pub(crate) fn value_of_bytes(bytes: &[u8], kind: &ColumnType) -> Option<Value> {
+    let stored = match (kind, bytes.len()) {
+        (ColumnType::Boolean, 1) => Avro::Boolean(bytes[0] != 0),
+        (ColumnType::Int | ColumnType::Date | ColumnType::BigInt, 4) => {
+            Avro::Int(i32::from_le_bytes(bytes.try_into().ok()?))
+        }
+        (ColumnType::Date, _) => return None,
+        (_, 8) if kind.is_temporal() || matches!(kind, ColumnType::BigInt | ColumnType::Time) => {
+            Avro::Long(i64::from_le_bytes(bytes.try_into().ok()?))
+        }
+        (
+            ColumnType::Decimal(..)
+            | ColumnType::String
+            | ColumnType::Binary
+            | ColumnType::Fixed(_),
+            _,
+        ) => Avro::Bytes(bytes.to_vec()),
+        _ => return None,
+    };
+    decode_value(stored, kind)
+}
+
 fn avro_type(column: &PartitionColumn) -> Json {
     let name = format!("fixed_{}", column.id);
     let kind = &column.kind;

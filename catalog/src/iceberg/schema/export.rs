@@ -8,6 +8,7 @@ use iceberg::spec::{
     Transform as IcebergTransform, UnboundPartitionSpec,
 };
 use tideload_base::{Error, Result};
+use tideload_planner::bind::NEW_TABLE_PROPERTIES;
 use tideload_planner::{SortKey, Table};
 use tideload_routing::{PartitionField, Transform};
 
@@ -170,6 +171,11 @@ fn declared_columns(table: &Table) -> Result<BTreeMap<i32, Declared>> {
 
 fn properties(table: &Table) -> Result<HashMap<String, String>> {
     let mut properties: HashMap<_, _> = table.properties.0.clone().into_iter().collect();
+    for (key, value) in NEW_TABLE_PROPERTIES {
+        if table.properties.get(key).is_none() {
+            properties.insert(key.to_owned(), value.to_owned());
+        }
+    }
     properties.retain(|key, _| !key.eq_ignore_ascii_case("format-version"));
     if let Some(comment) = &table.comment {
         properties.insert("comment".to_owned(), comment.clone());

@@ -8,6 +8,7 @@ use iceberg::spec::{
 };
 use serde::de::DeserializeOwned;
 use tideload_base::{Error, Properties, Result, TableName};
+use tideload_planner::bind::NEW_TABLE_PROPERTIES;
 use tideload_planner::{Column, ColumnDefault, Doris, SortKey, Table};
 use tideload_routing::{PartitionField, Transform};
 
@@ -173,6 +174,12 @@ impl IcebergTable {
         let mut properties = Properties(self.metadata.properties().clone().into_iter().collect());
         let mut declared: BTreeMap<i32, Declared> =
             take_json(&mut properties, COLUMNS_PROPERTY)?.unwrap_or_default();
+        // A definition leaves out what CREATE TABLE would add by itself.
+        for (key, value) in NEW_TABLE_PROPERTIES {
+            if properties.get(key) == Some(value) {
+                properties.take(key);
+            }
+        }
         if self.format_version() >= 3 {
             let version = self.format_version().to_string();
             properties.0.insert("format-version".to_owned(), version);

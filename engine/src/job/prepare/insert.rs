@@ -54,12 +54,7 @@ pub(super) fn of_statement(
                     return Ok(sources);
                 }
             }
-            let planned = query::plan(
-                query,
-                relations,
-                clock,
-                context.engine.cluster().resources(),
-            )?;
+            let planned = query::plan(query, relations, clock, &context.engine)?;
             targets = insert_targets(table, listed, planned.schema.fields().len())?;
             Sources::new("", Feed::Query(planned))
         }

@@ -11,11 +11,12 @@ mod totals;
 use std::sync::Arc;
 
 use tideload_base::{Error, Result};
-use tideload_catalog::{Change, Replace, StoredTable, TableFile};
+use tideload_catalog::{ExistingFiles, Replace, Seen, StoredTable};
+use tideload_formats::BatchLimit;
 use tideload_operators::Inputs;
 use tideload_planner::bind::ignored_by_writer;
 use tideload_planner::expr::Clock;
-use tideload_planner::{ExistingFile, LoadPlan, Position, Scan, Settings, TablePlan};
+use tideload_planner::{LoadPlan, Position, Scan, Settings, TablePlan};
 
 pub(super) use self::files::bind_clause;
 pub(super) use self::sources::{Feed, Sources};
@@ -29,8 +30,10 @@ pub(super) struct Draft {
     pub clock: Clock,
     pub settings: Settings,
     pub tables: Vec<TablePlan>,
-    /// The files that each table has, if the load replaces some of them or merges with them.
-    pub seen: Vec<Option<Vec<TableFile>>>,
+    /// What is known of each table's files, if the load replaces some of them or merges with them.
+    pub seen: Vec<Option<Seen>>,
+    /// For each table, the files that its rows are merged with, if they are.
+    pub existing: Vec<Option<ExistingFiles>>,
     pub sources: Sources,
 }
 
@@ -38,45 +41,35 @@ pub(super) struct Draft {
 pub(super) struct Prepared {
     pub plan: Arc<LoadPlan>,
     pub inputs: Inputs,
+    pub existing: Vec<Option<ExistingFiles>>,
     pub totals: Totals,
     pub feed: Feed,
 }
 
-/// The files that the rows of a keyed load are merged with.
-fn existing_files(files: &[TableFile]) -> Vec<ExistingFile> {
-    let mut existing = Vec::new();
-    for file in files {
-        existing.push(ExistingFile {
-            partition: file.is_current.then(|| file.partition.clone()),
-            file: file.file.clone(),
-            format: file.format.clone(),
-            entry: file.entry.clone(),
-        });
+/// Returns the files that a table's new rows are merged with, if they are.
+fn merged_with(table: &StoredTable, replace: &Replace) -> Result<Option<ExistingFiles>> {
+    if table.definition.keyed().is_none() || !matches!(replace, Replace::Nothing) {
+        return Ok(None);
     }
-    existing
+    table.existing_files().map(Some)
 }
 
-/// Checks that a table can be written, and returns its files if the load needs to know them.
+/// Checks that a table can be written, and returns what its commit must know of its files.
 fn inspect_table(
     table: &StoredTable,
     replace: &Replace,
-    plan: &mut TablePlan,
+    plan: &TablePlan,
     notes: &mut Vec<String>,
-) -> Result<Option<Vec<TableFile>>> {
+) -> Result<Option<Seen>> {
     // A server refuses a place outside its roots here, before any process writes.
     table.stores().at(table.location())?;
     table.stores().at(&plan.data_location)?;
     notes.extend(ignored_by_writer(&plan.table)?);
-    let is_append = matches!(replace, Replace::Nothing);
-    if is_append && plan.table.keyed().is_none() {
+    notes.extend(table.note_on_history());
+    if matches!(replace, Replace::Nothing) && plan.table.keyed().is_none() {
         return Ok(None);
     }
-    let files = table.files(&[])?;
-    Change::check_replaceable(&plan.table, replace, &files)?;
-    if is_append {
-        plan.existing = existing_files(&files);
-    }
-    Ok(Some(files))
+    table.seen(replace).map(Some)
 }
 
 impl Draft {
@@ -103,13 +96,12 @@ impl Draft {
         }
         // The tables are read before the sources are listed, since one source may be the table itself.
         let mut seen = Vec::new();
-        for (index, plan) in tables.iter_mut().enumerate() {
-            seen.push(inspect_table(
-                &request.tables[index],
-                &request.replace[index],
-                plan,
-                notes,
-            )?);
+        let mut existing = Vec::new();
+        for (index, plan) in tables.iter().enumerate() {
+            let table = &request.tables[index];
+            let replace = &request.replace[index];
+            seen.push(inspect_table(table, replace, plan, notes)?);
+            existing.push(merged_with(table, replace)?);
         }
         let first = &tables[0].table;
         let sources = match &request.rows {
@@ -123,18 +115,26 @@ impl Draft {
                 insert::of_statement(statement, first, clock, context, notes)?
             }
             RowSource::Supplied(supplied) => insert::of_supplied(supplied, first, clock)?,
-            RowSource::Rewrite => rewrite::sources(
+            RowSource::Rewrite(_) => rewrite::sources(
                 &request.tables[0],
                 &request.replace[0],
                 &mut tables[0],
                 clock,
             )?,
         };
+        for source in &sources.plans {
+            let limit = BatchLimit {
+                memory: context.engine.cluster().resources().worker_memory,
+                growth: source.mapping.growth,
+            };
+            limit.check_fits(1, "the values that are computed for one row")?;
+        }
         Ok(Self {
             clock,
             settings: settings.clone(),
             tables,
             seen,
+            existing,
             sources,
         })
     }
@@ -161,6 +161,14 @@ impl Draft {
         for (table, stem) in self.tables.iter_mut().zip(stems) {
             table.stem = stem.clone();
         }
+        let processes = context.engine.cluster().resources().processes;
+        for (table, existing) in self.tables.iter_mut().zip(&self.existing) {
+            if let Some(existing) = existing
+                && processes > 1
+            {
+                table.existing = Some(existing.to_json()?);
+            }
+        }
         let Sources {
             plans,
             listed,
@@ -176,11 +184,11 @@ impl Draft {
             scan,
         };
         let plan = Arc::new(plan);
-        let processes = context.engine.cluster().resources().processes;
         let (inputs, totals) = totals::count(&plan, processes, listed, unlisted);
         Ok(Prepared {
             plan,
             inputs,
+            existing: self.existing,
             totals,
             feed,
         })

@@ -58,7 +58,7 @@ pub(super) fn sources(
     plan: &mut TablePlan,
     clock: Clock,
 ) -> Result<Sources> {
-    let Replace::Files(chosen) = replace else {
+    let Replace::Files { locations, within } = replace else {
         return Err(Error::internal("a rewrite has no files"));
     };
     keep_every_value(stored, plan);
@@ -92,8 +92,12 @@ pub(super) fn sources(
         clock,
     )?;
 
-    let mut files = set.files(&[], clock.zone)?.files;
-    files.retain(|file| chosen.contains(&file.file.location));
+    let mut files = Vec::new();
+    for file in stored.files_in(within)? {
+        if locations.contains(&file.file.location) {
+            files.push(set.scan_file(file));
+        }
+    }
     let mut sources = Sources::new("", Feed::Nothing);
     let source = sources.add(0, set.stores.properties(), &set.specs, &bound)?;
     sources.add_files(source, files);

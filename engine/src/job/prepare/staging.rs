@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, Schema};
 use tideload_base::{ColumnType, FileVersion, Result};
-use tideload_catalog::{StoredTable, TableFile};
+use tideload_catalog::{Replace, StoredTable};
 use tideload_formats::convert::Zone;
 use tideload_formats::{Field, Format, ReadSpec, Wanted};
 use tideload_planner::{
@@ -13,7 +13,7 @@ use tideload_planner::{
 };
 
 use super::sources::{Feed, Sources};
-use super::{Draft, existing_files};
+use super::{Draft, merged_with};
 use crate::context::Context;
 
 /// A keyed load above this size is worth writing twice, so that it can be resumed.
@@ -63,8 +63,9 @@ impl Draft {
 
     /// Has the keyed tables write their rows as they come.
     pub(in crate::job) fn stage(&mut self) {
-        for table in &mut self.tables {
+        for (table, existing) in self.tables.iter_mut().zip(&mut self.existing) {
             if table.merges() {
+                *existing = None;
                 stage_table(table);
             }
         }
@@ -85,7 +86,6 @@ fn stage_table(plan: &mut TablePlan) {
     plan.write.schema = Schema::new(fields).into();
     plan.data_location += "/.staged";
     plan.table.order.clear();
-    plan.existing.clear();
     plan.manifests = None;
 }
 
@@ -125,12 +125,11 @@ fn staged_source(table: usize, plan: &TablePlan, zone: Zone) -> SourcePlan {
     }
 }
 
-/// The draft that merges the files which `load` has staged. `merged_with` has the files that each table has now,
-/// unless the load replaces them.
+/// The draft that merges the files which `load` has staged with what `tables` hold, unless it replaces that.
 pub(in crate::job) fn draft_merge(
     load: &LoadPlan,
     tables: &[StoredTable],
-    merged_with: &[&[TableFile]],
+    replace: &[Replace],
     staged: &[WrittenFile],
 ) -> Result<Draft> {
     let mut settings = load.settings.clone();
@@ -138,13 +137,14 @@ pub(in crate::job) fn draft_merge(
     settings.max_bytes_per_broker_scanner = None;
     settings.split_bytes = None;
     let mut plans = load.tables.clone();
+    let mut existing = vec![None; plans.len()];
     let mut sources = Sources::new("", Feed::Nothing);
     for (index, plan) in plans.iter_mut().enumerate() {
         if !plan.is_staging() {
             continue;
         }
         *plan = tables[index].plan()?;
-        plan.existing = existing_files(merged_with[index]);
+        existing[index] = merged_with(&tables[index], &replace[index])?;
         for file in staged.iter().filter(|file| file.table == index) {
             let file = FileVersion {
                 location: file.location.clone(),
@@ -164,6 +164,7 @@ pub(in crate::job) fn draft_merge(
         settings,
         tables: plans,
         seen: Vec::new(),
+        existing,
         sources,
     })
 }

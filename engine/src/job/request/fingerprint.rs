@@ -45,7 +45,7 @@ pub(super) fn of_request(request: &Request) -> Result<String> {
         ]),
         RowSource::Insert(insert) => of_insert(request, insert)?,
         // Their labels are never given, and so never repeated.
-        RowSource::LikeTable { .. } | RowSource::Rewrite => Json::Null,
+        RowSource::LikeTable { .. } | RowSource::Rewrite(_) => Json::Null,
     };
     // A trial must not pass for the load itself.
     if settings.discards {

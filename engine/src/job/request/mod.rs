@@ -1,6 +1,7 @@
 //! A load or an insert whose tables and settings have been looked up, but whose sources have not.
 
 mod fingerprint;
+mod rewriting;
 mod statements;
 
 use std::sync::{Arc, Mutex};
@@ -12,7 +13,7 @@ use tideload_planner::ast::{DataInfile, Insert, InsertRows};
 use tideload_planner::expr::Clock;
 
 pub(crate) use self::fingerprint::{digest_of, hex_of};
-pub(super) use self::statements::worth_rewriting;
+pub(super) use self::rewriting::{Rewriting, SMALL_FILE_BYTES, worth_joining};
 use crate::cluster::Batches;
 use crate::context::Context;
 
@@ -46,8 +47,8 @@ pub(super) enum RowSource {
     Insert(Insert),
     /// The batches of a program that uses the library.
     Supplied(Arc<Supplied>),
-    /// OPTIMIZE, which reads the files that it replaces.
-    Rewrite,
+    /// A rewrite, which reads the files that it replaces.
+    Rewrite(Rewriting),
 }
 
 /// One DATA INFILE clause.
@@ -151,6 +152,9 @@ impl Request {
                 "table {} was dropped meanwhile",
                 table.definition.name
             )));
+        }
+        if let RowSource::Rewrite(rewriting) = &self.rows {
+            self.replace[index] = rewriting.choose(&now)?;
         }
         *table = now;
         Ok(())

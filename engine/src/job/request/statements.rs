@@ -1,20 +1,18 @@
 //! Makes the request of each statement that loads.
 
-use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::Schema;
 use tideload_base::{Error, Properties, Result, TableName};
-use tideload_catalog::{Replace, StoredTable, TableFile};
+use tideload_catalog::{Replace, StoredTable};
 use tideload_planner::ast::{Action, DataInfile, Insert, InsertRows, Load, LoadData};
 use tideload_planner::bind::{Chosen, FORMAT_PROPERTIES, choose_partitions};
 use tideload_planner::{
     Relation, Settings, StoredAs, Table, WriteMode, check_label, parse_table_name,
 };
-use tideload_routing::PartitionKey;
 use tideload_stores::{STORE_PROPERTIES, take_store_properties};
 
-use super::{Clause, Request, RowSource, Supplied};
+use super::{Clause, Request, Rewriting, RowSource, Supplied};
 use crate::cluster::Batches;
 use crate::context::Context;
 
@@ -64,34 +62,6 @@ fn replaced_by_clauses(
 
 fn new_label(prefix: &str) -> String {
     format!("{prefix}_{}", uuid::Uuid::new_v4().simple())
-}
-
-/// The files that OPTIMIZE rewrites: those with deletes or of an older layout, and small ones that have something to
-/// join.
-pub(in crate::job) fn worth_rewriting(table: &StoredTable) -> Result<HashSet<String>> {
-    let files = table.files(&[])?;
-    let small_bytes = table.plan()?.target_file_bytes / 4 * 3;
-    let has_older = files.iter().any(|file| !file.is_current);
-    // A Hive partition has a file for each bucket at the least.
-    let fewest = table
-        .definition
-        .bucketing()
-        .map_or(1, |bucketing| bucketing.buckets as usize);
-    let is_due = |file: &TableFile| !file.entry.deletes.is_empty() || !file.is_current;
-
-    let mut candidates: BTreeMap<&PartitionKey, Vec<&TableFile>> = BTreeMap::new();
-    for file in &files {
-        if is_due(file) || file.file.size < small_bytes {
-            candidates.entry(&file.partition).or_default().push(file);
-        }
-    }
-    let mut chosen = HashSet::new();
-    for files in candidates.into_values() {
-        if has_older || files.len() > fewest || files.iter().any(|file| is_due(file)) {
-            chosen.extend(files.iter().map(|file| file.file.location.clone()));
-        }
-    }
-    Ok(chosen)
 }
 
 impl Request {
@@ -309,9 +279,17 @@ impl Request {
     /// OPTIMIZE TABLE, which is a load from some of a table's files that replaces them. `None` if there are none.
     pub(crate) fn of_optimize(name: &TableName, context: &Context) -> Result<Option<Self>> {
         context.engine.warehouse.check_at_home()?;
+        Self::of_rewrite(name, Rewriting::WholeTable, context)
+    }
+
+    pub(in crate::job) fn of_rewrite(
+        name: &TableName,
+        rewriting: Rewriting,
+        context: &Context,
+    ) -> Result<Option<Self>> {
         let table = context.table(name)?;
-        let files = worth_rewriting(&table)?;
-        if files.is_empty() {
+        let replace = rewriting.choose(&table)?;
+        if matches!(&replace, Replace::Files { locations, .. } if locations.is_empty()) {
             return Ok(None);
         }
         // Whatever the session allows a load, no row may be lost here, and each partition is written once.
@@ -323,8 +301,8 @@ impl Request {
             table,
             new_label("optimize"),
             settings,
-            Replace::Files(files),
-            RowSource::Rewrite,
+            replace,
+            RowSource::Rewrite(rewriting),
         )))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tideload_base::{Error, ErrorKind, Result};
-use tideload_catalog::Lease;
+use tideload_catalog::{Lease, Turn};
 use tideload_planner::Written;
 
 use crate::context::Context;
@@ -18,6 +18,8 @@ pub(in crate::job) struct Claimed<'a> {
     pub context: &'a Context,
     pub listener: &'a mut dyn Listener,
     pub lease: Lease,
+    /// The turns that it has at its keyed tables.
+    pub turns: Vec<Turn>,
     pub began: Instant,
     /// The time that it spent in the server's queue, and in earlier attempts.
     pub waited: Duration,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tideload_catalog::TableFile;
+use tideload_catalog::Seen;
 use tideload_operators::Tally;
 use tideload_planner::{LoadPlan, Written, WrittenFile, WrittenManifest};
 
@@ -35,8 +35,8 @@ pub(super) struct Setup {
     /// Its digest of the sources is filled in from `totals` when an epoch is sealed.
     pub basis: Basis,
     pub totals: Totals,
-    /// The files that each table had, if the load replaces some of them or merges with them.
-    pub seen: Vec<Option<Vec<TableFile>>>,
+    /// What was known of each table's files, if the load replaces some of them or merges with them.
+    pub seen: Vec<Option<Seen>>,
     /// The rows of the files that a filter rules out unread.
     pub skipped_rows: u64,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tideload_base::{Error, ErrorKind, Result};
 use tideload_operators::{EndedEpoch, Progress};
-use tideload_planner::{LoadPlan, WrittenFile};
+use tideload_planner::{LoadPlan, TablePlan, WrittenFile};
 
 use super::basis::SealRecord;
 use super::claimed::Claimed;
@@ -24,6 +24,10 @@ const LARGE_FILE_BYTES: u64 = 512 << 20;
 /// Writes all the rows of the job that no earlier attempt has sealed.
 pub(super) fn load(job: &mut Claimed, ledger: &mut Ledger) -> Result<()> {
     let prepared = resume::plan(job, ledger)?;
+    // Staged rows meet their table only when they are merged, so others need not wait until then.
+    if prepared.plan.tables.iter().any(TablePlan::is_staging) {
+        job.turns.clear();
+    }
     job.lease.record.details.started = Some(chrono::Utc::now().timestamp_millis());
     record_totals(job, &prepared.totals);
     job.context
@@ -46,6 +50,7 @@ pub(super) fn load(job: &mut Claimed, ledger: &mut Ledger) -> Result<()> {
         job,
         prepared.plan.clone(),
         prepared.inputs,
+        prepared.existing,
         &prepared.feed,
         &mut loading,
     );

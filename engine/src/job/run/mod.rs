@@ -11,6 +11,8 @@ mod outcome;
 mod publish;
 mod reporting;
 mod resume;
+mod turns;
+mod upkeep;
 mod watch;
 
 use tideload_base::{Error, ErrorKind, Result};
@@ -23,7 +25,7 @@ use self::ledger::{EpochState, Ledger};
 pub(crate) use self::outcome::read_rejects;
 use self::publish::Scope;
 use super::report::Report;
-use super::request::{RowSource, worth_rewriting};
+use super::request::RowSource;
 
 /// How an attempt that did not fail has ended.
 enum Ending {
@@ -50,7 +52,7 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
             );
             *error = Error::new(ErrorKind::Conflict, message);
         }
-        let is_rewrite = matches!(job.request.rows, RowSource::Rewrite);
+        let is_rewrite = matches!(job.request.rows, RowSource::Rewrite(_));
         let may_rerun = job.may_rerun(error) || (is_expired && is_rewrite);
         if !may_rerun || ledger.count(EpochState::Published) > 0 {
             break;
@@ -60,10 +62,12 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
             start_over(&mut job, &mut ledger, rerun).and_then(|()| attempt(&mut job, &mut ledger));
     }
 
-    if matches!(outcome, Ok(Ending::Published))
-        && let Some(warning) = outcome::partitions_left(&job.request, &ledger)
-    {
-        job.listener.warn(&warning);
+    job.turns.clear();
+    if matches!(outcome, Ok(Ending::Published)) {
+        if let Some(warning) = outcome::partitions_left(&job.request, &ledger) {
+            job.listener.warn(&warning);
+        }
+        upkeep::after_commit(&mut job, &ledger);
     }
     for warning in &job.lease.record.details.warnings {
         job.listener.warn(warning);
@@ -86,6 +90,7 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
 }
 
 fn attempt(job: &mut Claimed, ledger: &mut Ledger) -> Result<Ending> {
+    turns::take(job)?;
     let mut earlier = job
         .request
         .tables
@@ -136,9 +141,6 @@ fn start_over(job: &mut Claimed, ledger: &mut Ledger, rerun: u32) -> Result<()> 
     pause_before(rerun);
     for index in 0..job.request.tables.len() {
         job.request.refresh(index, job.context)?;
-    }
-    if matches!(job.request.rows, RowSource::Rewrite) {
-        job.request.replace = vec![Replace::Files(worth_rewriting(&job.request.tables[0])?)];
     }
     Ok(())
 }

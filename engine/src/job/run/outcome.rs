@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tideload_base::{Error, ErrorKind, Result};
-use tideload_catalog::Replace;
+use tideload_catalog::{Replace, Selection, StoredTable};
 use tideload_formats::convert::Change;
 use tideload_operators::{Changed, MAX_REJECTS, Reject, Tally};
 
@@ -13,6 +13,7 @@ use crate::job::request::{Request, RowSource};
 
 /// How many partitions a warning names.
 const NAMED_PARTITIONS: usize = 10;
+const FILES_LOOKED_AT_FIRST: usize = 500;
 
 /// The place and the cause of a bad row.
 pub(super) fn describe_reject(tally: &Tally, reject: &Reject) -> String {
@@ -163,20 +164,23 @@ pub(super) fn partitions_left(request: &Request, ledger: &Ledger) -> Option<Stri
     if table.doris.is_none() || insert.detects_partitions || !insert.partitions.is_empty() {
         return None;
     }
-    let before = ledger.setup.as_ref()?.seen[0].as_ref()?;
-    let mut left: BTreeSet<String> = before
-        .iter()
-        .map(|file| table.partition_name(&file.partition))
-        .collect();
-    for file in &ledger.published {
-        left.remove(&table.partition_name(&file.partition));
-    }
-    if left.is_empty() {
+    let left = match PartitionsLeft::find(&request.tables[0], ledger) {
+        Ok(left) => left,
+        Err(error) => {
+            return Some(format!(
+                "other partitions of {} keep their rows, and cannot be listed: {error}",
+                table.name
+            ));
+        }
+    };
+    if left.names.is_empty() {
         return None;
     }
-    let mut names: Vec<String> = left.iter().take(NAMED_PARTITIONS).cloned().collect();
-    if left.len() > NAMED_PARTITIONS {
-        names.push(format!("and {} more", left.len() - NAMED_PARTITIONS));
+    let mut names: Vec<String> = left.names.iter().take(NAMED_PARTITIONS).cloned().collect();
+    if !left.are_all {
+        names.push("and more".to_owned());
+    } else if left.names.len() > NAMED_PARTITIONS {
+        names.push(format!("and {} more", left.names.len() - NAMED_PARTITIONS));
     }
     Some(format!(
         "these partitions of {} got no rows and keep their old ones, where Doris would empty them: {}. To empty \
@@ -184,4 +188,36 @@ pub(super) fn partitions_left(request: &Request, ledger: &Ledger) -> Option<Stri
         table.name,
         names.join(", ")
     ))
+}
+
+/// The partitions that a table had before a load, and that got no rows from it.
+struct PartitionsLeft {
+    names: BTreeSet<String>,
+    are_all: bool,
+}
+
+impl PartitionsLeft {
+    /// Looks only at as many of the table's files as a warning needs.
+    fn find(stored: &StoredTable, ledger: &Ledger) -> Result<Self> {
+        let table = &stored.definition;
+        let mut enough_files = FILES_LOOKED_AT_FIRST;
+        loop {
+            let selected = stored.select(Selection {
+                enough_files: Some(enough_files),
+                ..Selection::default()
+            })?;
+            let files = selected.files.iter();
+            let mut names: BTreeSet<String> = files
+                .map(|file| table.partition_name(&file.partition))
+                .collect();
+            for file in &ledger.published {
+                names.remove(&table.partition_name(&file.partition));
+            }
+            let are_all = selected.files.len() < enough_files || selected.skipped_files == 0;
+            if are_all || names.len() > NAMED_PARTITIONS {
+                return Ok(Self { names, are_all });
+            }
+            enough_files *= 4;
+        }
+    }
 }

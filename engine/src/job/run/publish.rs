@@ -2,15 +2,15 @@
 //! before the commit.
 
 use tideload_base::{Error, Result};
-use tideload_catalog::{Change, Earlier, Edit, Publishing, Replace, TableFile};
+use tideload_catalog::{Change, Earlier, Edit, Publishing, Replace};
 use tideload_operators::EndedEpoch;
 use tideload_planner::{Position, Written, WrittenFile};
 
 use super::claimed::{Claimed, RERUNS, pause_before};
 use super::ledger::Ledger;
 use super::outcome::describe_reject;
-use super::reporting;
 use super::watch::{self, Watcher};
+use super::{reporting, turns};
 use crate::job::prepare::draft_merge;
 
 /// How much a commit publishes.
@@ -45,6 +45,7 @@ pub(super) fn publish(
         pause_before(rerun);
         rerun += 1;
     };
+    job.turns.clear();
     // A commit may stand although an error came after it.
     if job.lease.commits > commits_before {
         tracing::info!(job = job.lease.record.id, "a commit is published");
@@ -90,7 +91,7 @@ fn commit(job: &mut Claimed, ledger: &Ledger, scope: Scope) -> Result<Option<Ear
             .pending_manifests()
             .filter(|manifest| manifest.table == index)
             .collect();
-        let seen = setup.seen[index].as_deref();
+        let seen = setup.seen[index].as_ref();
         changes.push(Change {
             table,
             files,
@@ -109,24 +110,16 @@ fn commit(job: &mut Claimed, ledger: &Ledger, scope: Scope) -> Result<Option<Ear
 
 /// Merges the staged files with what their tables hold now.
 fn merge(job: &mut Claimed, ledger: &mut Ledger, staged: &[WrittenFile]) -> Result<()> {
-    let setup = ledger.setup.as_mut().ok_or_else(unplanned)?;
-    let mut merged_with: Vec<&[TableFile]> = Vec::new();
-    for (index, seen) in setup.seen.iter_mut().enumerate() {
-        if setup.plan.tables[index].is_staging()
-            && matches!(job.request.replace[index], Replace::Nothing)
-        {
-            job.request.refresh(index, job.context)?;
-            merged_with.push(seen.insert(job.request.tables[index].files(&[])?));
-        } else {
-            merged_with.push(&[]);
-        }
-    }
-    let draft = draft_merge(&setup.plan, &job.request.tables, &merged_with, staged)?;
+    let setup = ledger.setup.as_ref().ok_or_else(unplanned)?;
+    turns::take(job)?;
+    let request = &job.request;
+    let draft = draft_merge(&setup.plan, &request.tables, &request.replace, staged)?;
     let prepared = draft.complete(&job.new_stems(), Position::default(), job.context)?;
     watch::run(
         job,
         prepared.plan,
         prepared.inputs,
+        prepared.existing,
         &prepared.feed,
         &mut Merging {
             merged: &mut ledger.merged,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tideload_base::{Error, ErrorKind, Result};
+use tideload_catalog::ExistingFiles;
 use tideload_operators::{BatchStream, EndedEpoch, Event, Inputs, Progress};
 use tideload_planner::LoadPlan;
 use tideload_planner::expr::query_error;
@@ -20,7 +21,7 @@ const SAVING: Duration = Duration::from_millis(500);
 /// How long the workers of a failed job get to wind down.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 /// How many batches a query may compute before the dataflow has taken them.
-const BATCHES_AHEAD: usize = 4;
+const BATCHES_AHEAD: usize = 2;
 
 /// What is done with a plan's epochs and progress.
 pub(super) trait Watcher {
@@ -41,12 +42,14 @@ pub(super) fn run(
     job: &mut Claimed,
     plan: Arc<LoadPlan>,
     inputs: Inputs,
+    existing: Vec<Option<ExistingFiles>>,
     feed: &Feed,
     watcher: &mut dyn Watcher,
 ) -> Result<()> {
     let launch = Launch {
         plan,
         inputs,
+        existing,
         batches: batches_of(feed)?,
     };
     let mut running = job.context.engine.cluster().launch(launch)?;
@@ -125,7 +128,7 @@ fn most_telling(first: Option<Error>, later: Error) -> Error {
     }
 }
 
-fn check_may_go_on(job: &Claimed) -> Result<()> {
+pub(super) fn check_may_go_on(job: &Claimed) -> Result<()> {
     job.context.interruption.check()?;
     let timeout = job.request.settings.timeout;
     if (job.waited + job.began.elapsed()).as_secs() >= timeout {
@@ -138,7 +141,7 @@ fn check_may_go_on(job: &Claimed) -> Result<()> {
 }
 
 /// Fails if the job has been cancelled.
-fn save_progress(job: &Claimed) -> Result<()> {
+pub(super) fn save_progress(job: &Claimed) -> Result<()> {
     match job.context.engine.warehouse.save_progress(&job.lease) {
         // A busy catalog is no reason to stop, since sealing and publishing check the lease again.
         Err(error) if error.kind == ErrorKind::Unavailable => {

@@ -1,6 +1,8 @@
 //! Merges on write. The owner of a partition folds the rows of each key into one, finds the key's old row, and
 //! deletes that by its position, so that any Iceberg reader sees merged rows.
 
+mod bounds;
+mod consolidate;
 mod fold;
 
 use std::cmp::Ordering;
@@ -17,11 +19,15 @@ use arrow::row::Rows;
 use foldhash::HashMap;
 use tideload_base::{ColumnType, FileVersion, Result};
 use tideload_formats::convert::{to_text, widen};
-use tideload_formats::table::InTable;
-use tideload_formats::{Comparison, Decoder, FieldFilter, Origin, ReadSpec, Span, Wanted};
+use tideload_formats::table::{InTable, vector};
+use tideload_formats::{
+    BatchLimit, Comparison, Decoder, FieldFilter, Origin, ReadSpec, Span, Wanted,
+};
 use tideload_planner::{Aggregate, Doris, ExistingFile, KeyModel, TablePlan};
 use tideload_routing::PartitionKey;
 
+use self::bounds::KeyValues;
+pub(super) use self::consolidate::{consolidate, has_hot_keys};
 use super::sorter::{keys_of, sort_keys};
 use crate::job::{Job, StoreOf};
 use crate::shell::Cancel;
@@ -42,7 +48,7 @@ pub(super) struct Merger<'a> {
 /// The positions of the rows of one file that a load replaces.
 pub(super) struct Replaced<'a> {
     pub(super) file: &'a ExistingFile,
-    pub(super) rows: Vec<u64>,
+    pub(super) rows: vector::Rows,
 }
 
 /// Old rows of one file that have keys of the batch.
@@ -78,8 +84,13 @@ fn compare_sequences(
 }
 
 impl<'a> Merger<'a> {
-    /// `None` for a table whose rows are not merged.
-    pub(super) fn new(job: &'a Job, table: usize, cancel: &'a Cancel) -> Result<Option<Self>> {
+    /// `None` for a table whose rows are not merged. `files` are those that may hold the keys that will come.
+    pub(super) fn new(
+        job: &'a Job,
+        table: usize,
+        files: &'a [ExistingFile],
+        cancel: &'a Cancel,
+    ) -> Result<Option<Self>> {
         let plan = &job.plan.tables[table];
         let Some(doris) = plan.table.keyed() else {
             return Ok(None);
@@ -88,7 +99,7 @@ impl<'a> Merger<'a> {
             return Ok(None);
         }
         let mut existing: HashMap<_, Vec<_>> = HashMap::default();
-        for file in &plan.existing {
+        for file in files {
             existing
                 .entry(file.partition.as_ref())
                 .or_default()
@@ -127,8 +138,13 @@ impl<'a> Merger<'a> {
         let keys = keys_of(&self.plan().table, batch)?;
         let groups = groups_of(&keys);
         let mut files: Vec<&ExistingFile> = Vec::new();
+        let mut key_values = KeyValues::of(&self.plan().table, batch);
         for key in [Some(partition), None] {
-            files.extend(self.existing.get(&key).into_iter().flatten());
+            for file in self.existing.get(&key).into_iter().flatten() {
+                if key_values.may_be_in(file)? {
+                    files.push(file);
+                }
+            }
         }
         let mut matches = Vec::new();
         if !files.is_empty() {
@@ -225,6 +241,7 @@ impl<'a> Merger<'a> {
         };
 
         let mut spec = ReadSpec::new(file.format.clone(), zone);
+        spec.limit = BatchLimit::within(self.job.resources.memory());
         spec.fields = plan.fields.clone();
         for field in table
             .order
@@ -325,17 +342,16 @@ impl<'a> Merger<'a> {
             .entry(&file.file.location)
             .or_insert_with(|| Replaced {
                 file,
-                rows: Vec::new(),
+                rows: vector::Rows::new(),
             });
-        replaced.rows.push(position);
+        replaced.rows.insert(position);
     }
 
     /// Takes the rows that the partition's batches have replaced, by data file.
     pub(super) fn take_deletes(&mut self) -> Vec<Replaced<'a>> {
         let mut deletes: Vec<Replaced> = std::mem::take(&mut self.deleted).into_values().collect();
-        for replaced in &mut deletes {
-            replaced.rows.sort_unstable();
-        }
+        // The files lie in one list. Its order is the same in every run, and their names are not.
+        deletes.sort_by_key(|replaced| std::ptr::from_ref(replaced.file));
         deletes
     }
 }

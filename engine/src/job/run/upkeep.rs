@@ -1,0 +1,84 @@
+//! What a load does after its commit so that later ones cost no more than it did. The commit stands
+//! whether or not this works.
+
+use tideload_base::Result;
+use tideload_catalog::StoredTable;
+use tideload_planner::WrittenFile;
+use tideload_planner::bind::Partitions;
+
+use super::claimed::Claimed;
+use super::ledger::Ledger;
+use crate::context::Context;
+use crate::job::request::{Request, Rewriting, SMALL_FILE_BYTES, worth_joining};
+use crate::job::{Listener, Report, execute};
+
+pub(super) fn after_commit(job: &mut Claimed, ledger: &Ledger) {
+    for (index, table) in job.request.tables.iter().enumerate() {
+        let name = &table.definition.name;
+        let catalog = job.context.catalog(name.database());
+        if let Err(error) =
+            catalog.and_then(|catalog| catalog.sweep_if_due(table, job.lease.commits))
+        {
+            job.listener.warn(&format!(
+                "the files of expired snapshots of {name} are left for VACUUM: {error}"
+            ));
+        }
+        if table.definition.keyed().is_none() || !job.request.is_append() {
+            continue;
+        }
+        let own = ledger.published.iter().filter(|file| file.table == index);
+        if let Err(error) = join_small_files(table, own, job.context) {
+            job.listener.warn(&format!(
+                "small files of {name} are left for OPTIMIZE: {error}"
+            ));
+        }
+    }
+}
+
+/// Joins the small files that are due, where an upsert has added one. `table` is as it was before.
+fn join_small_files<'a>(
+    table: &StoredTable,
+    written: impl Iterator<Item = &'a WrittenFile>,
+    context: &Context,
+) -> Result<()> {
+    let mut small = Vec::new();
+    for file in written {
+        if file.deletes_from.is_none() && file.metrics.bytes < SMALL_FILE_BYTES {
+            small.push(&file.partition);
+        }
+    }
+    let partitions = Partitions::of_keys(&table.definition, small.into_iter());
+    // The upsert has read these manifests already, so most upserts end here at no cost.
+    if worth_joining(table, &partitions, 1)?.is_empty() {
+        return Ok(());
+    }
+    let rewriting = Rewriting::SmallFiles(partitions);
+    let Some(request) = Request::of_rewrite(&table.definition.name, rewriting, context)? else {
+        return Ok(());
+    };
+    let outcome = execute(&request, context, &mut Unheard);
+    // No one asked for this job, so it is not listed among theirs.
+    let database = request.database.to_string();
+    context
+        .engine
+        .warehouse
+        .clean_labels(&database, Some(&request.label))?;
+    outcome.map(drop)
+}
+
+/// The listener of a job that no user has asked for.
+struct Unheard;
+
+impl Listener for Unheard {
+    fn note(&mut self, text: &str) {
+        tracing::debug!("{text}");
+    }
+
+    fn warn(&mut self, text: &str) {
+        tracing::warn!("{text}");
+    }
+
+    fn report(&mut self, _: &Report) -> Result<()> {
+        Ok(())
+    }
+}
