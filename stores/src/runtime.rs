@@ -7,7 +7,7 @@ use futures::future::RemoteHandle;
 use tideload_base::Result;
 use tokio::runtime::{Builder, Runtime};
 
-/// Returns the threads that talk to remote stores and run queries. The first call starts them, so
+/// Returns the threads that talk to remote stores. The first call starts them, so
 /// a load between local files never does.
 pub fn runtime() -> &'static Runtime {
     static RUNTIME: OnceLock<Runtime> = OnceLock::new();

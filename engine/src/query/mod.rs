@@ -13,6 +13,7 @@ mod provider;
 mod prune;
 mod reader;
 mod relation;
+mod runtime;
 mod share;
 mod sizes;
 
@@ -34,7 +35,6 @@ use tideload_formats::BatchLimit;
 use tideload_operators::{MemoryShare, Resources};
 use tideload_planner::Query;
 use tideload_planner::expr::{Arithmetic, Clock, Conversions, query_error, session};
-use tideload_stores::runtime;
 
 pub(crate) use self::delivery::deliver;
 pub(crate) use self::file_set::{FileSet, ScanFile};
@@ -42,6 +42,7 @@ pub(crate) use self::listing::FileListing;
 use self::memory::{QueryMemory, operator_bytes, scan_memory};
 use self::provider::{Provider, ScanOptions};
 pub(crate) use self::relation::Resolved;
+pub(crate) use self::runtime::runtime;
 use self::sizes::hashed_bytes;
 use crate::context::{Engine, Interruption};
 

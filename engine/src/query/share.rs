@@ -8,9 +8,10 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use tideload_base::{Error, Result};
+use futures::{StreamExt, stream};
+use tideload_base::{Error, Result, STACK_BYTES, catch_panic};
 use tideload_formats::ReadSpec;
 
 use super::file_set::ScanFile;
@@ -157,9 +158,8 @@ impl PartitionStream for ShareStream {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut builder =
-            RecordBatchReceiverStreamBuilder::new(self.schema.clone(), QUEUED_BATCHES);
-        let sender = builder.tx();
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(QUEUED_BATCHES);
+        let last_word = sender.clone();
         let schema = self.schema.clone();
         let share = self.share.clone();
         let send = move |rows: ScannedRows| -> Result<Demand> {
@@ -171,8 +171,23 @@ impl PartitionStream for ShareStream {
                 Err(_) => Ok(Demand::Enough),
             }
         };
-        builder.spawn_blocking(move || share.produce(&send).map_err(datafusion_error));
-        builder.build()
+        // The thread waits for the query to take its rows, so it must not be one of the runtime's.
+        let builder = std::thread::Builder::new().name("scan".to_owned());
+        let started = builder.stack_size(STACK_BYTES).spawn(move || {
+            let outcome = catch_panic(|| share.produce(&send)).map_err(Error::internal);
+            if let Err(error) = outcome.flatten()
+                && last_word
+                    .blocking_send(Err(datafusion_error(error)))
+                    .is_err()
+            {
+                tracing::debug!("a scan has failed after its query ended");
+            }
+        });
+        let batches = match started {
+            Ok(_) => stream::poll_fn(move |context| receiver.poll_recv(context)).boxed(),
+            Err(error) => stream::iter([Err(datafusion_error(Error::internal(error)))]).boxed(),
+        };
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }
 

@@ -9,11 +9,11 @@ use tideload_catalog::ExistingFiles;
 use tideload_operators::{BatchStream, EndedEpoch, Event, Inputs, Progress};
 use tideload_planner::LoadPlan;
 use tideload_planner::expr::query_error;
-use tideload_stores::runtime;
 
 use super::claimed::Claimed;
 use crate::cluster::Launch;
 use crate::job::prepare::Feed;
+use crate::query::runtime;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How often progress is saved, and so how soon a CANCEL LOAD is noticed.
