@@ -23,6 +23,9 @@ fn sorts_joins_and_groups_spill() {
             .eq(0..100_000)
     );
 
+    let middle = "SELECT CAST(s AS INT) AS n FROM t ORDER BY s LIMIT 2 OFFSET 70000";
+    assert_eq!(rows_in_little_memory(&sandbox, middle), ["70000", "70001"]);
+
     let join = "SELECT count(*), sum(length(a.s) + length(b.s)) FROM t a JOIN t b ON a.n = b.n + 1";
     assert_eq!(rows_in_little_memory(&sandbox, join), ["99999\t59999400"]);
     let groups = "SELECT count(*), sum(m) FROM (SELECT s, max(n) AS m FROM t GROUP BY s) AS q";
@@ -39,6 +42,7 @@ fn what_cannot_fit_is_refused_with_the_flag_to_raise() {
     for statement in [
         "INSERT INTO t SELECT repeat('x', 100000000) FROM numbers('number' = '3')",
         "SELECT repeat('x', 100000000)",
+        "SELECT number, sum(number) OVER () FROM numbers('number' = '9000000')",
         "SELECT median(number) FROM numbers('number' = '9000000')",
     ] {
         sandbox.run(SMALL, statement).fails(1, "raise --memory");
