@@ -14,6 +14,8 @@ const NAMES: &[&str] = &[
     "claim.before",
     "claim.after",
     "turn.after",
+    "compose.before",
+    "compose.after",
     "sync.before",
     "sync.after",
     "seal.before",

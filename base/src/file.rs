@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Identifies a file as it was when it was listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,11 +62,63 @@ impl SourceFile for Bytes {
     }
 }
 
+/// Room in a file that its owner has set aside for another worker's bytes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Slot {
+    /// The location of the file.
+    pub location: String,
+    /// Where the bytes go.
+    pub offset: u64,
+    /// The length of the file with the slot. There may be padding before and after the bytes.
+    pub end: u64,
+    /// The id of the file's multipart upload, in a store that has those.
+    pub upload: String,
+    /// The slot's place among the parts of that upload.
+    pub part: usize,
+    /// The owner's bytes that were too few for a part. They go just before `offset`.
+    pub prefix: Bytes,
+}
+
+/// Says that a slot has been filled, durably.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The location of the file.
+    pub location: String,
+    /// The slot's place among the parts of the file.
+    pub part: usize,
+    /// The store's name for the part, if it gives one.
+    pub tag: String,
+}
+
+fn cannot_compose(location: &str) -> Error {
+    Error::statement(format_args!(
+        "exchange = compose cannot write {location}: its store takes one writer for each file"
+    ))
+}
+
 /// The destination of one writer's files. Dropping it deletes the files that were not synced.
 pub trait Output: Send {
     /// Adds pieces to a file, which the first call creates. No descriptor stays open between calls.
     fn append(&mut self, location: &str, pieces: Vec<Bytes>, is_last: bool) -> Result<()>;
 
-    /// Makes the files durable. Each of them must have had its last piece.
+    /// Returns the least number of bytes that a slot may have.
+    fn least_slot_bytes(&self) -> u64 {
+        0
+    }
+
+    /// Sets aside room for `length` bytes at the end of a file that has had its first piece.
+    fn reserve(&mut self, location: &str, _length: u64) -> Result<Slot> {
+        Err(cannot_compose(location))
+    }
+
+    /// Writes pieces into a slot of any worker's file. The file stays its owner's to delete.
+    fn fill(&mut self, slot: Slot, _pieces: Vec<Bytes>) -> Result<Receipt> {
+        Err(cannot_compose(&slot.location))
+    }
+
+    /// Takes note that a slot which was reserved here has been filled.
+    fn acknowledge(&mut self, _receipt: Receipt) {}
+
+    /// Makes the files durable. Each of them must have had its last piece, and all its receipts.
     fn sync(&mut self) -> Result<()>;
 }

@@ -10,7 +10,7 @@ mod types;
 
 pub use error::{Error, ErrorKind, Result, catch_panic, panic_is_caught};
 pub use failpoint::{check_failpoint, failpoint};
-pub use file::{FileVersion, Output, SourceFile};
+pub use file::{FileVersion, Output, Receipt, Slot, SourceFile};
 pub use names::{DatabaseName, INTERNAL, TableName};
 pub use properties::{Properties, is_secret, parse_flag, suggestion};
 pub use types::{ColumnType, Member};

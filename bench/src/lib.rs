@@ -3,17 +3,29 @@
 //! To include a strategy of your own, register it with [`tideload::exchange::register`] and then
 //! call [`main`].
 
+mod axes;
+mod bars;
+mod calibrate;
+mod case;
+mod curves;
 mod hosts;
+mod load;
 mod page;
-mod plot;
+mod plot_axis;
+mod predict;
+mod profile;
 mod record;
+mod results;
 mod runner;
 mod simulate;
 mod spread;
+mod statistics;
 mod sweep;
+mod tables;
+mod traffic;
 mod workload;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser};
@@ -41,6 +53,22 @@ enum Command {
     /// Replay the strategies over the keys of a sweep file, for up to 1,024 workers, and write the
     /// report
     Simulate(Files),
+    /// Measure what the links, disks, store and cores can do. Sweeps with the same --out then show
+    /// their throughput against that, and simulations predict times
+    #[command(disable_help_flag = true)]
+    Calibrate {
+        /// Where calibration.json goes
+        #[arg(long, value_name = "DIR", default_value = "bench-results")]
+        out: PathBuf,
+        /// A folder or an s3:// location to write to, with the keys in AWS_* [default: --out]
+        #[arg(long, value_name = "LOCATION")]
+        store: Option<String>,
+        /// Print help
+        #[arg(long, action = ArgAction::Help)]
+        help: Option<bool>,
+        #[command(flatten)]
+        workers: WorkerFlags,
+    },
     /// The same as `tideload run`
     Run,
 }
@@ -66,11 +94,21 @@ pub fn main() -> ExitCode {
         .nth(1)
         .is_some_and(|command| command == "run")
     {
+        if let Err(error) = profile::register_recorder() {
+            eprintln!("error: {error}");
+            return ExitCode::FAILURE;
+        }
         return tideload::main();
     }
     let outcome = match Command::parse() {
         Command::Sweep { files, workers, .. } => run_sweep(&files, &workers),
         Command::Simulate(files) => run_simulation(&files),
+        Command::Calibrate {
+            out,
+            store,
+            workers,
+            ..
+        } => create(&out).and_then(|out| calibrate::run(&out, store.as_deref(), &workers)),
         Command::Run => return tideload::main(),
     };
     match outcome {
@@ -84,12 +122,12 @@ pub fn main() -> ExitCode {
 
 fn run_sweep(files: &Files, workers: &WorkerFlags) -> Result<()> {
     let sweep = files.read_sweep()?;
-    runner::run(&sweep, &files.create_out()?, workers)
+    runner::run(&sweep, &create(&files.out)?, workers)
 }
 
 fn run_simulation(files: &Files) -> Result<()> {
     let sweep = files.read_sweep()?;
-    simulate::run(&sweep, &files.create_out()?)
+    simulate::run(&sweep, &create(&files.out)?)
 }
 
 impl Files {
@@ -97,10 +135,10 @@ impl Files {
         Sweep::read(&self.sweep)
             .map_err(|error| format!("{}: {error}", self.sweep.display()).into())
     }
+}
 
-    /// Creates the output directory, and returns its absolute path.
-    fn create_out(&self) -> Result<PathBuf> {
-        let out = std::fs::create_dir_all(&self.out).and_then(|()| self.out.canonicalize());
-        out.map_err(|error| format!("{}: {error}", self.out.display()).into())
-    }
+/// Creates the output directory, and returns its absolute path.
+fn create(out: &Path) -> Result<PathBuf> {
+    let created = std::fs::create_dir_all(out).and_then(|()| out.canonicalize());
+    created.map_err(|error| format!("{}: {error}", out.display()).into())
 }

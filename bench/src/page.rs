@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use crate::Result;
-use crate::plot::{escape, plot};
+use crate::bars::{self, escape};
+use crate::calibrate::{Calibration, Ceilings};
+use crate::case::Case;
+use crate::curves::Curve;
 use crate::record::{Record, write_csv};
-use crate::spread::Spread;
-use crate::sweep::Case;
+use crate::sweep::{Entry, Sweep};
+use crate::{Result, tables, traffic};
 
 const STYLE: &str = "body{font:14px/1.5 sans-serif;margin:2em auto;max-width:1300px;padding:0 1em;color:#222}\
     svg{max-width:100%;height:auto}h2{margin-top:2em;border-top:1px solid #ccc;padding-top:1em}\
@@ -17,13 +19,10 @@ const BOUNDS: &str = "The bound on files is what the target file size requires. 
     best that a strategy can do if it sends each partition, as rows, to one worker. Writing more files beats them, \
     and so does stitching.";
 
-const TABLE_HEAD: &str = "<tr><th>processes<th>strategy<th>runs<th>seconds<th>median file, KiB<th>spilled, MiB\
-    <th>batch p50, ms<th>batch p99, ms<th>epoch p99, s<th>busiest worker, s<th>idlest worker, s<th>counters";
-
-/// Writes the page, its plots and the CSV file into `out`.
-pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
+/// Writes the page, its plots and the CSV file into `out`. A calibration is looked for in `results`.
+pub(crate) fn write(out: &Path, results: &Path, sweep: &Sweep, records: &[Record]) -> Result<()> {
     let first = records.first().ok_or("there is nothing to report")?;
-    let title = if first.is_simulation {
+    let title = if records.iter().all(|record| record.is_simulation) {
         "Simulation of exchange strategies"
     } else {
         "Exchange strategies"
@@ -35,26 +34,19 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
         escape(&first.version),
         escape(&method)
     );
-    for workload in records.chunk_by(|one, other| one.case.workload == other.case.workload) {
-        let case = &workload[0].case;
-        page += &workload_heading(case);
-        for record in workload {
-            if let Some(error) = &record.error {
-                page += &failure(&record.case, error);
-            }
-        }
-        let cases = successes_by_case(workload);
-        if !cases.is_empty() {
-            let svg = plot(&cases);
-            std::fs::write(out.join(format!("{}.svg", case.workload)), &svg)?;
-            page += &svg;
-        }
-        if !first.is_simulation {
-            let rows: String = cases.iter().map(|runs| table_row(runs)).collect();
-            page += &format!(
-                "<details><summary>More measures</summary><table>{TABLE_HEAD}{rows}</table></details>"
-            );
-        }
+    let calibration = Calibration::find(results)?;
+    if let Some(calibration) = &calibration {
+        page += &format!("<h2>Ceilings</h2>{}", tables::calibration(calibration));
+    }
+    let workloads = records.chunk_by(|one, other| one.case.workload == other.case.workload);
+    for (entry, records) in sweep.workloads.iter().zip(workloads) {
+        let section = Section {
+            out,
+            entry,
+            baseline: sweep.baseline.as_deref(),
+            ceilings: calibration.as_ref().map(Calibration::ceilings),
+        };
+        page += &section.write(records)?;
     }
     write_csv(&out.join("results.csv"), records)?;
     std::fs::write(out.join("report.html"), page)?;
@@ -62,15 +54,154 @@ pub(crate) fn write(out: &Path, records: &[Record]) -> Result<()> {
     Ok(())
 }
 
+/// The part of the page for one workload.
+struct Section<'a> {
+    out: &'a Path,
+    entry: &'a Entry,
+    baseline: Option<&'a str>,
+    ceilings: Option<Ceilings>,
+}
+
+fn folded(summary: &str, html: &str) -> String {
+    format!(
+        "<details><summary>{}</summary>{html}</details>",
+        escape(summary)
+    )
+}
+
+impl Section<'_> {
+    /// Writes the plots of the workload to their files, and returns its part of the page.
+    fn write(&self, records: &[Record]) -> Result<String> {
+        let first = &records[0];
+        let mut html = workload_heading(&first.case);
+        for record in records {
+            if let Some(error) = &record.error {
+                html += &failure(&record.case, error);
+            }
+        }
+        let cases = successes_by_case(records);
+        if cases.is_empty() {
+            return Ok(html);
+        }
+        if let Some(warning) = idle_workers(&cases) {
+            eprintln!("warning: {}: {warning}", self.entry.name);
+            html += &format!("<p class=failed>Warning: {}</p>", escape(&warning));
+        }
+        let curves = self.write_curves(&cases)?;
+        let bars = bars::plot(&cases);
+        std::fs::write(self.out.join(format!("{}.svg", self.entry.name)), &bars)?;
+        if curves.is_empty() {
+            html += &bars;
+        } else {
+            html += &curves;
+            html += &folded("Each case beside its bounds", &bars);
+        }
+        if first.prediction.is_some() {
+            html += &tables::predictions(&cases);
+        }
+        if !first.is_simulation {
+            html += &tables::times(&cases, self.baseline(&cases), self.ceilings);
+            html += &folded("More measures", &tables::more_measures(&cases));
+            html += &last_setting(&cases)?;
+        }
+        Ok(html)
+    }
+
+    fn write_curves(&self, cases: &[Vec<&Record>]) -> Result<String> {
+        let mut curves = self.entry.curves.clone();
+        if curves.is_empty() {
+            curves = Curve::usual(cases[0][0]);
+        }
+        let mut html = String::new();
+        let mut names = Vec::new();
+        for curve in curves {
+            for figure in curve.draw(cases)? {
+                // A workload's name has no dot, so no other workload's plot can have this name.
+                let mut name = format!("{}.{}", self.entry.name, figure.name);
+                while names.contains(&name) {
+                    name += "+";
+                }
+                std::fs::write(self.out.join(format!("{name}.svg")), &figure.svg)?;
+                html += &figure.svg;
+                names.push(name);
+            }
+        }
+        Ok(html)
+    }
+
+    /// The sweep's baseline, or else `hash`, or else the first strategy.
+    fn baseline<'a>(&'a self, cases: &'a [Vec<&Record>]) -> &'a str {
+        let wanted = self.baseline.unwrap_or("hash");
+        if cases.iter().any(|runs| runs[0].case.strategy == wanted) {
+            return wanted;
+        }
+        &cases[0][0].case.strategy
+    }
+}
+
+/// The traffic and the processes of one run of each strategy. The page would grow too large with
+/// those of every setting, which `results.jsonl` has.
+fn last_setting(cases: &[Vec<&Record>]) -> Result<String> {
+    let last = &cases[cases.len() - 1][0].case;
+    if last.workers() == 1 {
+        return Ok(String::new());
+    }
+    let mut runs = Vec::new();
+    let mut html = String::new();
+    for own in cases {
+        if own[0].case.setting() == last.setting() {
+            runs.push(own[0]);
+            html += &traffic::draw(own[0])?;
+        }
+    }
+    html += &tables::processes(&runs);
+    Ok(folded(
+        &format!("Traffic and processes on {}", last.setting()),
+        &html,
+    ))
+}
+
+/// Says so if an input was too small to give every worker something to read.
+fn idle_workers(cases: &[Vec<&Record>]) -> Option<String> {
+    let idle_in = |run: &Record| {
+        run.report
+            .measures
+            .workers
+            .iter()
+            .filter(|worker| worker.rows_read == 0)
+            .count()
+    };
+    let worst = cases.iter().flatten().max_by_key(|run| idle_in(run))?;
+    let idle = idle_in(worst);
+    if idle == 0 {
+        return None;
+    }
+    Some(format!(
+        "{idle} of {} workers read nothing on {}. Give the input more rows, or set a smaller split_bytes",
+        worst.case.workers(),
+        worst.case.setting()
+    ))
+}
+
 /// The name of a workload, and a line that describes its input and its settings.
 fn workload_heading(case: &Case) -> String {
-    let json = serde_json::json!(case.input).to_string();
-    let bare = json.replace(['"', '{', '}'], "");
-    let spaced = bare.replace(',', ", ").replace(':', ": ");
-    let mut description = spaced.replace(", skew: null", "");
-    for (name, value) in &case.settings {
-        description += &format!(", {name} = {value}");
+    let mut parts = Vec::new();
+    let input = serde_json::json!(case.input);
+    for (name, value) in input.as_object().into_iter().flatten() {
+        let varies = case.axes.contains_key(name) || (name == "rows" && case.is_weak_scaling);
+        if !value.is_null() && !varies {
+            parts.push(format!(
+                "{name}: {}",
+                value.as_str().map_or(value.to_string(), str::to_owned)
+            ));
+        }
     }
+    for (name, value) in &case.settings {
+        if !case.axes.contains_key(name) {
+            parts.push(format!("{name} = {value}"));
+        }
+    }
+    let description = parts.join(", ");
     format!(
         "<h2>{}</h2><p>{}</p>",
         escape(&case.workload),
@@ -100,8 +231,8 @@ fn successes_by_case(records: &[Record]) -> Vec<Vec<&Record>> {
 
 /// Says how the figures were obtained. There is at least one record.
 fn method(records: &[Record]) -> String {
-    if records[0].is_simulation {
-        return "Nothing was loaded: these counts come from replaying the strategies over keys."
+    if records.iter().all(|record| record.is_simulation) {
+        return "These counts come from replaying the strategies over keys. Any time is a prediction."
             .to_owned();
     }
     let widest = records
@@ -119,42 +250,4 @@ fn method(records: &[Record]) -> String {
         widest.machine,
         widest.hosts.join(", ")
     )
-}
-
-/// How long the workers of one run were busy.
-fn busy_seconds(run: &Record) -> Spread {
-    let workers = &run.report.measures.workers;
-    Spread::of(workers.iter().map(|worker| worker.seconds.values().sum()))
-}
-
-/// The row of the table for one case, with the medians of its runs.
-fn table_row(runs: &[&Record]) -> String {
-    let median = |measure: fn(&Record) -> f64| {
-        let spread = Spread::of(runs.iter().map(|run| measure(run)));
-        format!("{:.2}", spread.median)
-    };
-    let mut counters = Vec::new();
-    for (name, count) in &runs[0].report.exchange.counters {
-        counters.push(format!("{name} {count}"));
-    }
-    let cells = [
-        runs[0].case.setting(),
-        runs[0].case.strategy.clone(),
-        runs.len().to_string(),
-        median(|run| run.report.seconds),
-        median(|run| run.report.measures.file_bytes.p50 / 1024.0),
-        median(|run| run.report.spilled_bytes as f64 / f64::from(1 << 20)),
-        median(|run| run.report.measures.batch_seconds.p50 * 1e3),
-        median(|run| run.report.measures.batch_seconds.p99 * 1e3),
-        median(|run| run.report.measures.epoch_seconds.p99),
-        median(|run| busy_seconds(run).greatest),
-        median(|run| busy_seconds(run).least),
-        counters.join(", "),
-    ];
-    let mut row = "<tr>".to_owned();
-    for cell in cells {
-        row += "<td>";
-        row += &escape(&cell);
-    }
-    row
 }

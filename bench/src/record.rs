@@ -1,14 +1,14 @@
-//! The result of one run, and the files that keep results.
+//! The result of one run, and its line in `results.csv`.
 
-use std::fs::File;
-use std::io::Write;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tideload::report::Report;
 
 use crate::Result;
-use crate::sweep::Case;
+use crate::case::Case;
+use crate::predict::Prediction;
 
 /// The stages of a load, as its report names them.
 pub(crate) const STAGES: [&str; 6] = ["source", "parse", "transform", "route", "stitch", "sink"];
@@ -23,6 +23,14 @@ pub(crate) struct Record {
     pub case: Case,
     /// Which run of its case this is, from 0.
     pub repeat: usize,
+    /// The seed of its rows, if they are generated.
+    pub seed: Option<u32>,
+    /// A digest of the build, the flags, the hosts and the user's own file. A sweep resumes only
+    /// from runs with its own.
+    #[serde(default)]
+    pub conditions: String,
+    /// The time that a simulation predicts, if it had a calibration.
+    pub prediction: Option<Prediction>,
     /// Whether the counts come from a simulation, and not from a load.
     pub is_simulation: bool,
     /// The version of Tideload.
@@ -84,16 +92,19 @@ fn blank(cells: &mut [Cell]) {
 }
 
 impl Record {
-    /// Starts the record of a run, with an empty report. `addresses` is empty on one host.
+    /// Starts the record of a run, with an empty report. `addresses` are those of its processes, or none on one host.
     pub(crate) fn new(case: &Case, repeat: usize, addresses: &[String]) -> Self {
         let hosts = if addresses.is_empty() {
             vec!["localhost".to_owned()]
         } else {
-            addresses.iter().take(case.processes).cloned().collect()
+            addresses.to_vec()
         };
         Self {
             case: case.clone(),
             repeat,
+            seed: case.input.seed(),
+            conditions: String::new(),
+            prediction: None,
             is_simulation: false,
             version: VERSION.to_owned(),
             is_release_build: IS_RELEASE_BUILD,
@@ -192,87 +203,84 @@ impl Record {
                 self.stage_seconds(stage),
             ));
         }
+        cells.push(Cell::new("cpu_seconds", self.cpu_seconds()));
         cells
     }
 
-    /// The line of the CSV file. A run that failed has no numbers.
-    fn cells(&self) -> Vec<Cell> {
-        let mut counted = self.counted_cells();
+    /// The seconds for which the threads of all processes were on a core.
+    pub(crate) fn cpu_seconds(&self) -> f64 {
+        self.report
+            .measures
+            .processes
+            .iter()
+            .map(|process| process.cpu_seconds)
+            .sum()
+    }
+
+    /// The cells of all measures. A run that failed has no numbers.
+    fn number_cells(&self) -> Vec<Cell> {
+        let mut cells = self.counted_cells();
         let mut measured = self.measured_cells();
-        if self.error.is_some() {
-            blank(&mut counted);
-        }
-        if self.error.is_some() || self.is_simulation {
+        if self.is_simulation {
             blank(&mut measured);
         }
-        let mut cells = self.case_cells();
-        cells.extend(counted);
         cells.extend(measured);
+        let memory_bytes = self.report.exchange.memory_bytes_between_processes;
+        cells.push(Cell::new("memory_bytes_between_processes", memory_bytes));
+        cells.push(Cell::number(
+            "predicted_seconds",
+            self.prediction.as_ref().map(|time| time.seconds),
+        ));
+        if self.error.is_some() {
+            blank(&mut cells);
+        }
         cells
     }
 
-    /// Whether this program has the version and the build profile that made the record.
-    fn is_of_this_build(&self) -> bool {
-        self.version == VERSION && self.is_release_build == IS_RELEASE_BUILD
+    /// The names of the measures that a run has.
+    pub(crate) fn measure_names(case: &Case) -> Vec<String> {
+        let cells = Self::new(case, 0, &[]).number_cells();
+        cells.into_iter().map(|cell| cell.column).collect()
+    }
+
+    /// The value in a column of the CSV file, if the run has it.
+    pub(crate) fn measure(&self, column: &str) -> Option<f64> {
+        let cell = self
+            .number_cells()
+            .into_iter()
+            .find(|cell| cell.column == column)?;
+        cell.text.parse().ok()
+    }
+
+    /// The line of the CSV file. Each of `axes` gets a column, unless one has its name already.
+    fn cells(&self, axes: &BTreeSet<&String>) -> Vec<Cell> {
+        let mut cells = self.case_cells();
+        cells.extend(self.number_cells());
+        cells.push(Cell::number("seed", self.seed.map(f64::from)));
+        for axis in axes {
+            if cells.iter().all(|cell| cell.column != **axis) {
+                cells.push(Cell::new(
+                    axis,
+                    self.case.axes.get(*axis).map_or("", String::as_str),
+                ));
+            }
+        }
+        cells
     }
 }
 
 /// Writes a header, and one line for each run.
 pub(crate) fn write_csv(path: &Path, records: &[Record]) -> Result<()> {
+    let axes = records
+        .iter()
+        .flat_map(|record| record.case.axes.keys())
+        .collect();
     let mut out = csv::Writer::from_path(path)?;
     if let Some(first) = records.first() {
-        out.write_record(first.cells().iter().map(|cell| &cell.column))?;
+        out.write_record(first.cells(&axes).iter().map(|cell| &cell.column))?;
     }
     for record in records {
-        out.write_record(record.cells().iter().map(|cell| &cell.text))?;
+        out.write_record(record.cells(&axes).iter().map(|cell| &cell.text))?;
     }
     Ok(out.flush()?)
-}
-
-/// `results.jsonl`, which a sweep adds to after each run, and resumes from.
-pub(crate) struct Results {
-    file: File,
-    earlier: Vec<Record>,
-}
-
-impl Results {
-    /// Opens or creates the file in `out`, and reads the runs that it holds.
-    pub(crate) fn open(out: &Path) -> Result<Self> {
-        let path = out.join("results.jsonl");
-        let file = File::options().append(true).create(true).open(&path)?;
-        let text = std::fs::read_to_string(&path)?;
-        // An interrupted sweep may have left half a line.
-        let whole = &text[..text.rfind('\n').map_or(0, |end| end + 1)];
-        file.set_len(whole.len() as u64)?;
-        let mut earlier: Vec<Record> = Vec::new();
-        for (index, line) in whole.lines().enumerate() {
-            let record = serde_json::from_str(line)
-                .map_err(|error| format!("{}, line {}: {error}", path.display(), index + 1))?;
-            earlier.push(record);
-        }
-        if !earlier.iter().all(Record::is_of_this_build) {
-            return Err(format!(
-                "{} is from another version or build profile: choose another --out",
-                path.display()
-            )
-            .into());
-        }
-        Ok(Self { file, earlier })
-    }
-
-    /// Returns this run of a case, if an earlier sweep finished it without an error.
-    pub(crate) fn find(&self, case: &Case, repeat: usize) -> Option<Record> {
-        self.earlier
-            .iter()
-            .find(|record| {
-                record.case == *case && record.repeat == repeat && record.error.is_none()
-            })
-            .cloned()
-    }
-
-    /// Appends a run to the file.
-    pub(crate) fn add(&mut self, record: &Record) -> Result<()> {
-        let line = format!("{}\n", serde_json::json!(record));
-        Ok(self.file.write_all(line.as_bytes())?)
-    }
 }

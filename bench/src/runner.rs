@@ -1,4 +1,4 @@
-//! Runs the cases of a sweep, each into a fresh warehouse, and checks their rows.
+//! Runs the cases of a sweep in laps, and checks their rows.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,10 +6,15 @@ use std::path::Path;
 use tideload::WorkerFlags;
 use tideload::report::Report;
 
+use crate::case::{Case, Workers};
 use crate::hosts::Hosts;
-use crate::record::{Record, Results};
-use crate::sweep::{Case, End, Sweep, Workers};
-use crate::{Result, page};
+use crate::load::{Loaded, Loader};
+use crate::record::Record;
+use crate::results::Results;
+use crate::statistics::Interval;
+use crate::sweep::{Repeats, Sweep};
+use crate::workload::digest;
+use crate::{Result, page, simulate};
 
 /// Runs every case of a sweep that has no result in `out` yet, and writes the report there.
 pub(crate) fn run(sweep: &Sweep, out: &Path, flags: &WorkerFlags) -> Result<()> {
@@ -21,30 +26,27 @@ pub(crate) fn run(sweep: &Sweep, out: &Path, flags: &WorkerFlags) -> Result<()> 
     let mut results = Results::open(out)?;
     let mut records = Vec::new();
     for entry in &sweep.workloads {
-        let cases = sweep.cases(entry, workers);
+        let cases = sweep.cases(entry, workers)?;
+        if entry.simulated {
+            records.extend(simulate::workload(&cases, out)?);
+            continue;
+        }
         let repeats = sweep.repeats(entry);
+        let conditions = conditions_of(&cases, &repeats, &hosts)?;
+        results.set_aside_stale(&entry.name, &conditions)?;
         let mut runner = WorkloadRunner {
-            out,
-            hosts: &mut hosts,
-            warmups_left: sweep.warmups(entry),
+            loader: Loader {
+                out,
+                hosts: &mut hosts,
+            },
+            warmups_left: repeats.warmups,
+            repeats,
+            conditions,
             expected: HashMap::new(),
         };
-        for repeat in 0..repeats {
-            // Each lap starts elsewhere, so that no case always follows the same one.
-            for step in 0..cases.len() {
-                let case = &cases[(repeat + step) % cases.len()];
-                if let Some(earlier) = results.find(case, repeat) {
-                    records.push(earlier);
-                    continue;
-                }
-                let record = runner.measure(case, repeat);
-                print_progress(&record, repeats);
-                results.add(&record)?;
-                records.push(record);
-            }
-        }
+        records.extend(runner.run_laps(&cases, &mut results)?);
     }
-    page::write(out, &records)?;
+    page::write(out, out, sweep, &records)?;
     let failed = records.iter().filter(|run| run.error.is_some()).count();
     if failed > 0 {
         return Err(format!(
@@ -80,40 +82,86 @@ fn print_progress(record: &Record, repeats: usize) {
     );
 }
 
-/// The source and the sink of a case. Cases of one workload that agree in them load the same rows.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Ends {
-    source: End,
-    sink: End,
+/// Describes all that could change the results of some cases, and is not part of them.
+fn conditions_of(cases: &[Case], repeats: &Repeats, hosts: &Hosts) -> Result<String> {
+    let mut texts = Vec::new();
+    for same_input in cases.chunk_by(|one, other| one.input == other.input) {
+        texts.push(digest(&same_input[0].input.own_text()?));
+    }
+    texts.dedup();
+    Ok(digest(&(hosts.conditions()?, texts, repeats.has_new_seeds)))
 }
 
-/// What one run of a case gave.
-struct Loaded {
-    /// The report of its last load.
-    report: Report,
-    /// The counts and checksums of all its rows.
-    checksum: String,
+/// Whether the time of every case is known as closely as is asked. A case that fails has no time.
+fn is_precise(cases: &[Case], records: &[Record], precision: f64) -> bool {
+    for case in cases {
+        let runs = records.iter().filter(|run| run.case == *case);
+        let seconds: Vec<f64> = runs.filter_map(|run| run.measure("seconds")).collect();
+        if seconds.len() == 1 || (seconds.len() > 1 && Interval::of(&seconds).reach() > precision) {
+            return false;
+        }
+    }
+    true
 }
 
 /// Runs the cases of one workload.
 struct WorkloadRunner<'a> {
-    out: &'a Path,
-    hosts: &'a mut Hosts,
+    loader: Loader<'a>,
+    repeats: Repeats,
+    conditions: String,
     warmups_left: usize,
-    /// The checksums that one thread gives.
-    expected: HashMap<Ends, String>,
+    /// The checksums that one thread gives, by the input, the source and the sink.
+    expected: HashMap<String, String>,
 }
 
 impl WorkloadRunner<'_> {
+    /// Every lap runs all cases, so that any two can be compared lap by lap.
+    fn run_laps(&mut self, cases: &[Case], results: &mut Results) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        for repeat in 0..self.repeats.most {
+            // Each lap starts elsewhere, so that no case always follows the same one.
+            for step in 0..cases.len() {
+                let case = &cases[(repeat + step) % cases.len()];
+                if let Some(earlier) = results.find(case, repeat) {
+                    records.push(earlier);
+                    continue;
+                }
+                let record = self.measure(case, repeat);
+                print_progress(&record, self.repeats.most);
+                results.add(&record)?;
+                records.push(record);
+            }
+            let Some(precision) = self.repeats.precision else {
+                continue;
+            };
+            if repeat + 1 >= self.repeats.least && is_precise(cases, &records, precision) {
+                break;
+            }
+            if repeat + 1 == self.repeats.most {
+                let name = &cases[0].workload;
+                eprintln!(
+                    "warning: {name} has reached max_repeats, and some intervals are still wider than its precision"
+                );
+            }
+        }
+        Ok(records)
+    }
+
     /// Runs a case once, after any warm-ups that are due. A failure is kept in the record.
     fn measure(&mut self, case: &Case, repeat: usize) -> Record {
-        let mut record = Record::new(case, repeat, &self.hosts.addresses);
+        let mut record = Record::new(case, repeat, &self.loader.hosts.addresses_of(case));
+        record.conditions.clone_from(&self.conditions);
+        let mut seeded = case.clone();
+        if self.repeats.has_new_seeds {
+            seeded.input = case.input.reseeded(repeat as u32);
+            record.seed = seeded.input.seed();
+        }
         while self.warmups_left > 0 {
             self.warmups_left -= 1;
             // Only the outcome of the recorded run counts.
-            _ = self.load(case);
+            _ = self.loader.load(&seeded, &[]);
         }
-        match self.load_and_check(case) {
+        match self.load_and_check(&seeded) {
             Ok(report) => record.report = report,
             Err(error) => record.error = Some(error.to_string()),
         }
@@ -122,119 +170,23 @@ impl WorkloadRunner<'_> {
 
     /// Returns the checksum of a case's rows on one thread, which is run the first time.
     fn expected_checksum(&mut self, case: &Case) -> Result<String> {
-        let ends = Ends {
-            source: case.source,
-            sink: case.sink,
-        };
-        if let Some(checksum) = self.expected.get(&ends) {
+        // A setting such as `timezone` can change the rows, so each value of an axis has its own.
+        let rows =
+            serde_json::json!([case.input, case.source, case.sink, case.settings]).to_string();
+        if let Some(checksum) = self.expected.get(&rows) {
             return Ok(checksum.clone());
         }
-        let mut alone = Case {
-            strategy: "hash".to_owned(),
-            processes: 1,
-            threads: 1,
-            ..case.clone()
-        };
-        alone.settings.remove("slow_worker");
-        alone.settings.remove("max_open_partitions");
-        let checksum = self.load(&alone)?.checksum;
-        self.expected.insert(ends, checksum.clone());
+        let checksum = self.loader.load_and_sum(&case.alone())?.checksum;
+        self.expected.insert(rows, checksum.clone());
         Ok(checksum)
     }
 
     fn load_and_check(&mut self, case: &Case) -> Result<Report> {
         let expected = self.expected_checksum(case)?;
-        let Loaded { report, checksum } = self.load(case)?;
+        let Loaded { report, checksum } = self.loader.load_and_sum(case)?;
         if checksum != expected {
             return Err(format!("WRONG ROWS: {checksum}, where one thread has {expected}").into());
         }
         Ok(report)
     }
-
-    /// Runs a case into a fresh warehouse, and reads its rows back.
-    fn load(&mut self, case: &Case) -> Result<Loaded> {
-        let statements = case
-            .input
-            .arguments(case.source, &self.out.join("inputs"))?;
-        let scratch = tempfile::Builder::new()
-            .prefix("run-")
-            .tempdir_in(self.out)?;
-        let mut arguments = setting_flags(case);
-        arguments.extend(statements);
-        let reports = self.run_statements(case, scratch.path(), "load", arguments)?;
-        let report = reports.last().ok_or("the script loads nothing")?.clone();
-        let summed = match case.sink {
-            End::Null => reports,
-            End::Real => self.run_statements(case, scratch.path(), "check", read_back(&reports))?,
-        };
-        Ok(Loaded {
-            report,
-            checksum: checksums(&summed),
-        })
-    }
-
-    /// Runs `tideload run` on the warehouse in `scratch`, and returns the report of each load.
-    fn run_statements(
-        &mut self,
-        case: &Case,
-        scratch: &Path,
-        report_name: &str,
-        own_arguments: Vec<String>,
-    ) -> Result<Vec<Report>> {
-        let report_path = scratch.join(report_name);
-        let mut arguments = vec![
-            format!("--warehouse={}", scratch.join("warehouse").display()),
-            format!("--report={}", report_path.display()),
-            // Every process reads, however small the input.
-            "--set=min_bytes_per_broker_scanner=1".to_owned(),
-        ];
-        arguments.extend(own_arguments);
-        self.hosts.run(case.workers(), &arguments)?;
-        let mut reports = Vec::new();
-        for line in std::fs::read_to_string(report_path)?.lines() {
-            reports.push(serde_json::from_str(line)?);
-        }
-        Ok(reports)
-    }
-}
-
-/// The `--set` flags of a case's load.
-fn setting_flags(case: &Case) -> Vec<String> {
-    let mut flags = Vec::new();
-    for (name, value) in &case.settings {
-        flags.push(format!("--set={name}={value}"));
-    }
-    let sink = match case.sink {
-        End::Null => "discard",
-        End::Real => "table",
-    };
-    flags.push(format!("--set=exchange={}", case.strategy));
-    flags.push(format!("--set=wire={}", case.wire));
-    flags.push(format!("--set=sink={sink}"));
-    flags
-}
-
-/// The arguments that read each loaded table into a sink which only counts and checksums its rows.
-fn read_back(reports: &[Report]) -> Vec<String> {
-    let mut tables: Vec<&String> = reports.iter().flat_map(|report| &report.tables).collect();
-    tables.sort();
-    tables.dedup();
-    let mut arguments = vec!["--set=sink=discard".to_owned()];
-    for table in tables {
-        arguments.push(format!(
-            "--execute=INSERT INTO {table} SELECT * FROM {table}"
-        ));
-    }
-    arguments
-}
-
-/// Describes the rows of each load by their count and their checksum.
-fn checksums(reports: &[Report]) -> String {
-    let mut sums = Vec::new();
-    for report in reports {
-        let rows = report.rows.loaded;
-        let checksum = report.checksum.as_deref().unwrap_or("?");
-        sums.push(format!("{rows} rows with checksum {checksum}"));
-    }
-    sums.join(" and ")
 }

@@ -1,14 +1,21 @@
 //! Replays a sweep's strategies over its keys.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use tideload::exchange::{PartitionKey, Simulation, Value, definitions, simulate};
+use tideload::exchange::{Simulated, Simulation, definitions, simulate_sized};
+use tideload::report::WorkerMeasures;
 
+use crate::axes::number_in;
+use crate::calibrate::{Calibration, Ceilings};
+use crate::case::{Case, Workers};
+use crate::hosts::Hosts;
+use crate::load::Loader;
+use crate::predict::predict;
+use crate::profile::{Profile, wire_ratio};
 use crate::record::Record;
-use crate::sweep::{Case, Sweep, Workers};
-use crate::workload::{ENCODED_ROW_BYTES, ROW_BYTES, Workload};
-use crate::{Result, page};
+use crate::sweep::Sweep;
+use crate::{Result, page, results};
 
 const MAX_WORKERS: usize = 1024;
 const DEFAULT_WORKERS: Workers = Workers {
@@ -16,93 +23,136 @@ const DEFAULT_WORKERS: Workers = Workers {
     threads: 1,
 };
 
-/// The keys of a batch, each with its number of rows.
-type Batch = Vec<(PartitionKey, u32)>;
-
-/// Simulates every case of the generated workloads, and writes the report below `out`.
+/// Simulates every case, and writes the report below `out`.
 pub(crate) fn run(sweep: &Sweep, out: &Path) -> Result<()> {
     let mut records = Vec::new();
     for entry in &sweep.workloads {
-        let Workload::Generated(generated) = &entry.input else {
-            eprintln!(
-                "note: {} is left out: only a generated workload has keys without a load",
-                entry.name
-            );
-            continue;
-        };
-        let keys = generated.key_stream();
-        let batches: Vec<_> = (0..generated.files())
-            .map(|file| count_keys(keys.of_file(file)))
-            .collect();
-        for case in sweep.cases(entry, DEFAULT_WORKERS) {
-            records.push(simulate_case(&case, &batches)?);
-        }
+        records.extend(workload(&sweep.cases(entry, DEFAULT_WORKERS)?, out)?);
     }
     let directory = out.join("simulation");
     std::fs::create_dir_all(&directory)?;
-    let lines = records
-        .iter()
-        .map(|record| format!("{}\n", serde_json::json!(record)));
-    std::fs::write(directory.join("results.jsonl"), lines.collect::<String>())?;
-    page::write(&directory, &records)
+    results::write(&directory.join("results.jsonl"), &records)?;
+    page::write(&directory, out, sweep, &records)
 }
 
-fn simulate_case(case: &Case, batches: &[Batch]) -> Result<Record> {
-    let outcome = simulate(&simulation(case)?, batches.len(), |batch| {
-        batches[batch].clone()
-    })?;
+/// Simulates the cases of one workload. `out` has the inputs, and may have a calibration.
+pub(crate) fn workload(cases: &[Case], out: &Path) -> Result<Vec<Record>> {
+    let name = &cases[0].workload;
+    if cases.iter().any(|case| case.workers() > MAX_WORKERS) {
+        return Err(
+            format!("workload {name}: a simulation has at most {MAX_WORKERS} workers").into(),
+        );
+    }
+    note_ignored_settings(cases);
+    let ceilings = Calibration::find(out)?.map(|calibration| calibration.ceilings());
+    let mut loader = Loader {
+        out,
+        hosts: &mut Hosts::alone(out),
+    };
+    let mut records = Vec::new();
+    for same_input in cases.chunk_by(|one, other| one.input == other.input) {
+        let simulated = simulate_input(same_input, &mut loader, ceilings);
+        records.extend(simulated.map_err(|error| format!("workload {name}: {error}"))?);
+    }
+    Ok(records)
+}
+
+fn is_of_a_strategy(name: &str) -> bool {
+    let strategies = definitions();
+    strategies
+        .iter()
+        .flat_map(|strategy| &strategy.settings)
+        .any(|setting| setting.name == name)
+}
+
+fn note_ignored_settings(cases: &[Case]) {
+    let names: BTreeSet<&String> = cases.iter().flat_map(|case| case.settings.keys()).collect();
+    for name in names {
+        if !is_of_a_strategy(name) && name != "link_bytes_per_second" {
+            eprintln!(
+                "note: {}: the setting {name} is not simulated",
+                cases[0].workload
+            );
+        }
+    }
+}
+
+/// Simulates cases that all have the same input.
+fn simulate_input(
+    cases: &[Case],
+    loader: &mut Loader,
+    ceilings: Option<Ceilings>,
+) -> Result<Vec<Record>> {
+    let profile = Profile::measure(&cases[0], loader)?;
+    let mut wire_ratios = BTreeMap::new();
+    let mut records = Vec::new();
+    for case in cases {
+        let mut simulation = simulation(case, &profile)?;
+        if case.processes > 1 {
+            if !wire_ratios.contains_key(&case.wire) {
+                wire_ratios.insert(&case.wire, wire_ratio(case, loader)?);
+            }
+            simulation.wire_ratio = wire_ratios[&case.wire];
+        }
+        let batches = &profile.batches;
+        let counts = simulate_sized(&simulation, batches.len(), |batch| batches[batch].clone())?;
+        let prediction =
+            ceilings.map(|ceilings| predict(case, &simulation, &counts, &profile, ceilings));
+        records.push(Record {
+            prediction,
+            ..record_of(case, counts)
+        });
+    }
+    Ok(records)
+}
+
+fn record_of(case: &Case, counts: Simulated) -> Record {
     let mut record = Record::new(case, 0, &[]);
     record.is_simulation = true;
-    record.report.rows.loaded = outcome.rows;
-    record.report.files = outcome.files;
+    record.report.rows.loaded = counts.rows;
+    record.report.files = counts.files;
+    for worker in &counts.workers {
+        let mut measures = WorkerMeasures::default();
+        measures.rows_read = worker.rows_read;
+        measures.rows_encoded = worker.rows_encoded;
+        record.report.measures.workers.push(measures);
+    }
     let exchange = &mut record.report.exchange;
     exchange.strategy = case.strategy.clone();
-    exchange.imbalance = outcome.imbalance;
-    exchange.bytes_between_workers = outcome.bytes_between_workers;
-    exchange.bytes_between_processes = outcome.bytes_between_processes;
-    exchange.counters = outcome.counters;
-    exchange.bounds = Some(outcome.bounds);
-    Ok(record)
+    exchange.wire = case.wire.clone();
+    exchange.imbalance = counts.imbalance;
+    exchange.bytes_between_workers = counts.bytes_between_workers;
+    exchange.bytes_between_processes = counts.bytes_between_processes;
+    exchange.memory_bytes_between_processes = counts.memory_bytes_between_processes;
+    exchange.counters = counts.counters;
+    exchange.bounds = Some(counts.bounds);
+    record
 }
 
-/// Counts the rows of each key, in the order in which the keys first come, as a load meets them.
-fn count_keys(keys: Vec<u64>) -> Batch {
-    let mut positions = HashMap::new();
-    let mut batch = Batch::new();
-    for key in keys {
-        let position = *positions.entry(key).or_insert(batch.len());
-        if position == batch.len() {
-            batch.push((PartitionKey([Value::Int(key as i64)].into()), 0));
-        }
-        let (_, rows) = &mut batch[position];
-        *rows += 1;
-    }
-    batch
-}
-
-fn simulation(case: &Case) -> Result<Simulation> {
-    if case.processes.saturating_mul(case.threads) > MAX_WORKERS {
-        return Err(format!("a simulation has at most {MAX_WORKERS} workers").into());
-    }
+fn simulation(case: &Case, profile: &Profile) -> Result<Simulation> {
     let mut simulation = Simulation::new(&case.strategy, case.processes, case.threads);
-    simulation.row_bytes = ROW_BYTES;
-    simulation.encoded_row_bytes = ENCODED_ROW_BYTES;
-    let strategies = definitions();
-    for (name, value) in &case.settings {
-        let mut settings = strategies.iter().flat_map(|strategy| &strategy.settings);
-        let Some(setting) = settings.find(|setting| setting.name == *name) else {
-            return Err(format!(
-                "{}: only the settings of strategies are simulated, not {name}",
-                case.workload
-            )
-            .into());
-        };
-        if let Ok(number) = value.parse()
-            && setting.range.contains(&number)
-        {
-            simulation.settings.insert(name.clone(), number);
-        } else {
-            return Err(format!("{name} must be a plain number in {:?}", setting.range).into());
+    simulation.row_bytes = (profile.row_bytes.round() as u64).max(1);
+    simulation.encoded_row_bytes = (profile.encoded_row_bytes.round() as u64).max(1);
+    simulation.row_group_rows = case
+        .layout
+        .row_group_rows
+        .unwrap_or(simulation.row_group_rows);
+    simulation.target_file_bytes = case
+        .layout
+        .target_file_bytes
+        .unwrap_or(simulation.target_file_bytes);
+    for strategy in definitions() {
+        for setting in &strategy.settings {
+            let name = &setting.name;
+            let Some(text) = case.settings.get(name) else {
+                continue;
+            };
+            match number_in(text) {
+                Some(number) if setting.range.contains(&number) => {
+                    simulation.settings.insert(name.clone(), number)
+                }
+                _ => return Err(format!("{name} must be a number in {:?}", setting.range).into()),
+            };
         }
     }
     Ok(simulation)

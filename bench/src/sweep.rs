@@ -1,38 +1,42 @@
 //! The sweep file, and the cases that it stands for.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tideload::exchange::definitions;
+use toml::Table;
 
 use crate::Result;
-use crate::workload::Workload;
+use crate::axes::{Combination, MAX_CASES, combinations, text_of};
+use crate::case::{Case, End, Workers};
+use crate::curves::Curve;
+use crate::workload::Input;
+
+const DEFAULT_MAX_REPEATS: usize = 30;
 
 /// A sweep file: some workloads, and what to vary over them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Sweep {
     /// The number of unrecorded runs before those of each workload.
-    #[serde(default = "one")]
-    warmup: usize,
-    #[serde(default = "three")]
-    repeats: usize,
+    warmup: Option<usize>,
+    repeats: Option<usize>,
+    precision: Option<f64>,
+    max_repeats: Option<usize>,
+    new_seed_each_repeat: Option<bool>,
+    /// The strategy that the others are called faster or slower than.
+    pub baseline: Option<String>,
     #[serde(default)]
     vary: Axes,
     #[serde(default)]
-    settings: BTreeMap<String, toml::Value>,
+    settings: Table,
     /// The workloads, in the order in which they run.
     #[serde(rename = "workload")]
     pub workloads: Vec<Entry>,
-}
-
-fn one() -> usize {
-    1
-}
-
-fn three() -> usize {
-    3
+    /// The folder of the file, which paths in it start from.
+    #[serde(skip)]
+    directory: PathBuf,
 }
 
 /// One workload of a sweep. Its own counts, axes and settings override the sweep's.
@@ -41,14 +45,36 @@ fn three() -> usize {
 pub(crate) struct Entry {
     /// The name that the workload has in the report.
     pub name: String,
-    /// What is loaded.
-    pub input: Workload,
+    input: Table,
+    /// Whether even `sweep` only simulates it.
+    #[serde(default)]
+    pub simulated: bool,
     warmup: Option<usize>,
     repeats: Option<usize>,
+    precision: Option<f64>,
+    max_repeats: Option<usize>,
+    new_seed_each_repeat: Option<bool>,
     #[serde(default)]
     vary: Axes,
     #[serde(default)]
-    settings: BTreeMap<String, toml::Value>,
+    settings: Table,
+    /// The curves to draw. Without any, each axis of numbers gets the usual ones.
+    #[serde(default)]
+    pub curves: Vec<Curve>,
+}
+
+/// How often the cases of a workload are run.
+pub(crate) struct Repeats {
+    /// The number of unrecorded runs before the first.
+    pub warmups: usize,
+    /// The least number of recorded runs of each case.
+    pub least: usize,
+    /// The greatest number.
+    pub most: usize,
+    /// Runs go on until the interval of each case's time reaches at most this share to either side.
+    pub precision: Option<f64>,
+    /// Whether each repeat of a generated input has other rows.
+    pub has_new_seeds: bool,
 }
 
 /// The values to try for each thing that can vary. An empty list leaves the choice open.
@@ -58,80 +84,59 @@ struct Axes {
     strategy: Vec<String>,
     /// Pairs of a number of processes and the threads in each.
     workers: Vec<(usize, usize)>,
+    processes_per_host: Vec<usize>,
     wire: Vec<String>,
     source: Vec<End>,
     sink: Vec<End>,
 }
 
-/// A source or a sink.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum End {
-    /// Rows are read from files, or written to a table.
-    Real,
-    /// Rows are computed, or discarded.
-    Null,
-}
-
-/// All that decides a run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Case {
-    /// The name of the workload.
-    pub workload: String,
-    /// What is loaded.
-    pub input: Workload,
-    /// The name of the exchange strategy.
-    pub strategy: String,
-    /// The number of processes.
-    pub processes: usize,
-    /// The number of worker threads in each process.
-    pub threads: usize,
-    /// The codec of the rows that pass between processes.
-    pub wire: String,
-    /// Whether rows are read or computed.
-    pub source: End,
-    /// Whether rows are written or discarded.
-    pub sink: End,
-    /// Further settings of the load, by name.
-    pub settings: BTreeMap<String, String>,
-}
-
-/// The processes of a run, and the threads in each.
-#[derive(Clone, Copy)]
-pub(crate) struct Workers {
-    /// The number of processes.
-    pub processes: usize,
-    /// The number of worker threads in each process.
-    pub threads: usize,
+fn check_strategy(name: &str) -> Result<()> {
+    let known: Vec<_> = definitions().iter().map(|known| known.name).collect();
+    if known.contains(&name) {
+        return Ok(());
+    }
+    Err(format!("there is no strategy {name}, only {}", known.join(", ")).into())
 }
 
 impl Axes {
     fn check(&self) -> Result<()> {
-        let known: Vec<_> = definitions().iter().map(|known| known.name).collect();
         for name in &self.strategy {
-            if !known.contains(&name.as_str()) {
-                let known = known.join(", ");
-                return Err(format!("there is no strategy {name}, only {known}").into());
-            }
+            check_strategy(name)?;
         }
         for (processes, threads) in &self.workers {
             if *processes == 0 || *threads == 0 {
                 return Err("workers are pairs of processes and threads, each above 0".into());
             }
         }
+        if self.processes_per_host.contains(&0) {
+            return Err("processes_per_host must be above 0".into());
+        }
         Ok(())
     }
 }
 
-/// Chooses the values of an axis: the workload's own, or else the sweep's, or else the default.
-fn axis<T: Clone>(own: &[T], common: &[T], default: &[T]) -> Vec<T> {
-    if !own.is_empty() {
-        own.to_vec()
-    } else if !common.is_empty() {
-        common.to_vec()
-    } else {
-        default.to_vec()
+/// Chooses the values of an axis: the workload's own, or else the sweep's. There may be none.
+fn axis<'a, T>(own: &'a [T], common: &'a [T]) -> &'a [T] {
+    if own.is_empty() { common } else { own }
+}
+
+/// Makes a copy of each case for each value. With no values, the cases stay as they are.
+fn multiply<T>(cases: Vec<Case>, values: &[T], set: impl Fn(&mut Case, &T)) -> Result<Vec<Case>> {
+    if values.is_empty() {
+        return Ok(cases);
     }
+    if cases.len() * values.len() > MAX_CASES {
+        return Err(format!("its lists make more than {MAX_CASES} cases").into());
+    }
+    let mut copies = Vec::new();
+    for case in &cases {
+        for value in values {
+            let mut copy = case.clone();
+            set(&mut copy, value);
+            copies.push(copy);
+        }
+    }
+    Ok(copies)
 }
 
 /// Whether a workload may have this name, which becomes part of the names of files.
@@ -144,124 +149,154 @@ impl Sweep {
     /// Reads a sweep file, and checks it.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut sweep: Self = toml::from_str(&std::fs::read_to_string(path)?)?;
-        let directory = path.parent().unwrap_or(path);
+        sweep.directory = path.parent().unwrap_or(path).to_owned();
+        sweep.vary.check()?;
+        if let Some(baseline) = &sweep.baseline {
+            check_strategy(baseline)?;
+        }
         let mut names = Vec::new();
-        for entry in &mut sweep.workloads {
-            let name = entry.name.clone();
-            if !is_valid_name(&name) {
+        for entry in &sweep.workloads {
+            let name = &entry.name;
+            if !is_valid_name(name) {
                 return Err(format!("the name {name:?} must be letters, digits, - and _").into());
             }
             if names.contains(&name) {
                 return Err(format!("two workloads are named {name}").into());
             }
-            if entry.repeats.unwrap_or(sweep.repeats) == 0 {
-                return Err(format!("workload {name}: repeats must be above 0").into());
-            }
-            entry
-                .input
-                .settle(directory)
+            sweep
+                .check(entry)
                 .map_err(|error| format!("workload {name}: {error}"))?;
             names.push(name);
         }
-        for entry in &sweep.workloads {
-            entry.vary.check()?;
-        }
-        sweep.vary.check()?;
         Ok(sweep)
     }
 
-    /// The number of unrecorded runs before those of a workload.
-    pub(crate) fn warmups(&self, entry: &Entry) -> usize {
-        entry.warmup.unwrap_or(self.warmup)
-    }
-
-    /// The number of recorded runs of each case of a workload.
-    pub(crate) fn repeats(&self, entry: &Entry) -> usize {
-        entry.repeats.unwrap_or(self.repeats)
-    }
-
-    /// The settings of a workload, as `--set` takes them.
-    fn settings(&self, entry: &Entry) -> BTreeMap<String, String> {
-        let mut settings = BTreeMap::new();
-        for (name, value) in self.settings.iter().chain(&entry.settings) {
-            let text = match value.as_str() {
-                Some(text) => text.to_owned(),
-                None => serde_json::json!(value).to_string(),
-            };
-            settings.insert(name.clone(), text);
+    fn check(&self, entry: &Entry) -> Result<()> {
+        entry.vary.check()?;
+        let repeats = self.repeats(entry);
+        if repeats.least == 0 {
+            return Err("repeats must be above 0".into());
         }
-        settings
+        if repeats
+            .precision
+            .is_some_and(|share| !(share > 0.0 && share < 1.0))
+        {
+            return Err("precision is a share between 0 and 1, such as 0.05".into());
+        }
+        if repeats.precision.is_none() && entry.max_repeats.or(self.max_repeats).is_some() {
+            return Err("max_repeats needs a precision".into());
+        }
+        if repeats.most < repeats.least {
+            return Err("max_repeats is below repeats".into());
+        }
+        let cases = self.cases(
+            entry,
+            Workers {
+                processes: 1,
+                threads: 1,
+            },
+        )?;
+        for curve in &entry.curves {
+            curve.check(&cases[0])?;
+        }
+        Ok(())
+    }
+
+    /// How often the cases of a workload are run.
+    pub(crate) fn repeats(&self, entry: &Entry) -> Repeats {
+        let least = entry.repeats.or(self.repeats).unwrap_or(3);
+        let precision = entry.precision.or(self.precision);
+        let most = match precision {
+            Some(_) => entry
+                .max_repeats
+                .or(self.max_repeats)
+                .unwrap_or(DEFAULT_MAX_REPEATS.max(least)),
+            None => least,
+        };
+        Repeats {
+            warmups: entry.warmup.or(self.warmup).unwrap_or(1),
+            least,
+            most,
+            precision,
+            has_new_seeds: entry.new_seed_each_repeat.or(self.new_seed_each_repeat) == Some(true),
+        }
     }
 
     /// Lists every combination of a workload's axes. `default` applies if the file gives no
     /// workers.
-    pub(crate) fn cases(&self, entry: &Entry, default: Workers) -> Vec<Case> {
+    pub(crate) fn cases(&self, entry: &Entry, default: Workers) -> Result<Vec<Case>> {
         let own = &entry.vary;
         let common = &self.vary;
-        let all_strategies: Vec<String> = definitions()
-            .iter()
-            .map(|known| known.name.to_owned())
-            .collect();
-        let sources = axis(&own.source, &common.source, &[End::Real]);
-        let sinks = axis(&own.sink, &common.sink, &[End::Real]);
-        let workers = axis(
-            &own.workers,
-            &common.workers,
-            &[(default.processes, default.threads)],
-        );
-        let wires = axis(&own.wire, &common.wire, &["arrow".to_owned()]);
-        let strategies = axis(&own.strategy, &common.strategy, &all_strategies);
-        let settings = self.settings(entry);
-
         let mut cases = Vec::new();
-        for &source in &sources {
-            for &sink in &sinks {
-                for &(processes, threads) in &workers {
-                    // One process uses no wire, so it runs with only the first.
-                    let wires = if processes == 1 { &wires[..1] } else { &wires };
-                    for wire in wires {
-                        for strategy in &strategies {
-                            cases.push(Case {
-                                workload: entry.name.clone(),
-                                input: entry.input.clone(),
-                                strategy: strategy.clone(),
-                                processes,
-                                threads,
-                                wire: wire.clone(),
-                                source,
-                                sink,
-                                settings: settings.clone(),
-                            });
-                        }
-                    }
-                }
+        for combination in combinations(&entry.input)? {
+            let input = Input::read(combination.values, &self.directory)?;
+            cases.push(Case {
+                workload: entry.name.clone(),
+                input: input.workload,
+                layout: input.layout,
+                strategy: String::new(),
+                processes: default.processes,
+                threads: default.threads,
+                processes_per_host: None,
+                wire: "arrow".to_owned(),
+                source: End::Real,
+                sink: End::Real,
+                settings: BTreeMap::new(),
+                axes: combination.varied,
+                is_weak_scaling: input.is_per_worker,
+            });
+        }
+        let mut settings = self.settings.clone();
+        settings.extend(entry.settings.clone());
+        cases = multiply(cases, &combinations(&settings)?, apply_settings)?;
+        cases = multiply(cases, axis(&own.source, &common.source), |case, end| {
+            case.source = *end
+        })?;
+        cases = multiply(cases, axis(&own.sink, &common.sink), |case, end| {
+            case.sink = *end
+        })?;
+        cases = multiply(
+            cases,
+            axis(&own.workers, &common.workers),
+            |case, workers| {
+                (case.processes, case.threads) = *workers;
+            },
+        )?;
+        cases = multiply(
+            cases,
+            axis(&own.processes_per_host, &common.processes_per_host),
+            |case, count| {
+                case.processes_per_host = Some(*count);
+                case.axes
+                    .insert("processes_per_host".to_owned(), count.to_string());
+            },
+        )?;
+        let wires = axis(&own.wire, &common.wire);
+        cases = multiply(cases, wires, |case, wire| case.wire.clone_from(wire))?;
+        // One process uses no wire, so it runs with only the first.
+        cases.retain(|case| {
+            case.processes > 1 || wires.first().is_none_or(|first| *first == case.wire)
+        });
+
+        let mut strategies = axis(&own.strategy, &common.strategy).to_vec();
+        if strategies.is_empty() {
+            strategies.extend(definitions().iter().map(|known| known.name.to_owned()));
+        }
+        cases = multiply(cases, &strategies, |case, name| {
+            case.strategy.clone_from(name)
+        })?;
+        for case in &mut cases {
+            if case.is_weak_scaling {
+                case.input = case.input.times(case.workers() as u64);
             }
         }
-        cases
+        Ok(cases)
     }
 }
 
-impl Case {
-    /// The processes and threads that the case runs on.
-    pub(crate) fn workers(&self) -> Workers {
-        Workers {
-            processes: self.processes,
-            threads: self.threads,
-        }
+fn apply_settings(case: &mut Case, settings: &Combination) {
+    for (name, value) in &settings.values {
+        case.settings.insert(name.clone(), text_of(value));
     }
-
-    /// Describes what the cases that are compared with each other have in common.
-    pub(crate) fn setting(&self) -> String {
-        let mut setting = format!("{} × {} threads", self.processes, self.threads);
-        if self.processes != 1 {
-            setting += &format!(", {}", self.wire);
-        }
-        if self.source == End::Null {
-            setting += ", null source";
-        }
-        if self.sink == End::Null {
-            setting += ", null sink";
-        }
-        setting
-    }
+    case.axes.extend(settings.varied.clone());
 }

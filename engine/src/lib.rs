@@ -21,6 +21,7 @@ mod context;
 mod inspect;
 mod job;
 mod loader;
+mod monitoring;
 mod query;
 mod server;
 mod session;
@@ -30,7 +31,7 @@ mod simulation;
 /// The version of Arrow that [`Loader`] takes and gives.
 pub use arrow;
 pub use cli::main;
-pub use cluster::WorkerFlags;
+pub use cluster::{Encryption, WorkerFlags};
 pub use loader::{Loader, Outcome};
 pub use tideload_base::{Error, ErrorKind};
 pub use tideload_routing::exchange;
@@ -38,6 +39,6 @@ pub use tideload_routing::exchange;
 /// The types that describe how a load went. `--report` writes the same as JSON.
 pub mod report {
     pub use crate::job::{
-        Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures,
+        Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, Spread, WorkerMeasures,
     };
 }

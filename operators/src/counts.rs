@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tideload_routing::PartitionKey;
+use tideload_routing::exchange::PartitionRead;
 
 use crate::tally::Tally;
 
@@ -20,14 +21,6 @@ pub(crate) struct Counts {
     pub reads: Vec<PartitionRead>,
     /// The partitions that a worker wrote, of the tables where a partition may have only one writer.
     pub sole_writes: Vec<SoleWrite>,
-}
-
-/// The bytes that one worker read of one partition.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct PartitionRead {
-    /// The digest of the partition's table and key.
-    pub partition: u64,
-    pub bytes: u64,
 }
 
 /// A partition that no other worker may have written.

@@ -2,14 +2,19 @@
 //! if messages can reach it there.
 //!
 //! ```text
-//! coordinator of process 0   enumerate                                                            commit
-//!                              ║  ▲                                                                ▲  ▲
-//! each worker                read ─► transform ─► route ─► stitch ─► send ═══════════► write   account ║
-//!                                                                      ╚═► relay ═══════╝ ║            ║
-//! each coordinator                                                                        ╚═► manifests
+//! coordinator of process 0   enumerate                                                                       commit
+//!                              ║  ▲                                                                           ▲  ▲
+//! each worker                read ─► transform ─► route ─► stitch ─► compose ─► send ═══════════► write   account ║
+//!                                                                                 ╚═► relay ═══════╝ ║            ║
+//! each coordinator                                                                                   ╚═► manifests
 //! ```
+//!
+//! Under a strategy that relays rows, there is a second exchange before `write`: `send ═► merge ─► send ═► write`.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
@@ -20,16 +25,19 @@ use timely::worker::Worker;
 
 use crate::account::{self, Account};
 use crate::commit::{self, Commit};
+use crate::compose::Compose;
 use crate::enumerate::Enumerate;
 use crate::job::Job;
 use crate::launch::{BatchStream, Controls, Event, Inputs};
 use crate::manifests::Manifests;
 use crate::measures::Stage;
+use crate::merge::Merge;
+use crate::parcel::Shipment;
 use crate::read::Read;
 use crate::relay::Relay;
 use crate::route::Route;
 use crate::send::{Send, SendMailboxes};
-use crate::shell::{Shell, Time, Wiring, by_address};
+use crate::shell::{Edge, Shell, Time, Wiring, by_address};
 use crate::stitch::Stitch;
 use crate::throttle::Throttle;
 use crate::transform::Transform;
@@ -107,6 +115,7 @@ impl Seat {
         let transform = Shell::new("transform", scope);
         let route = Shell::new("route", scope);
         let stitch = Shell::new("stitch", scope);
+        let compose = Shell::new("compose", scope);
         let send = Shell::new("send", scope);
         let write = Shell::new("write", scope);
         let manifests = Shell::new("manifests", scope);
@@ -117,7 +126,8 @@ impl Seat {
         let (to_read, read_inbox) = read.local_mailbox();
         let (to_route, route_inbox) = route.mailbox();
         let (to_stitch, stitch_inbox) = stitch.local_mailbox();
-        let (to_send, send_inbox) = send.mailbox();
+        let (to_compose, compose_inbox) = compose.mailbox();
+        let (mut to_send, send_inbox) = send.mailbox();
         let (remarks, remarks_inbox) = account.local_mailbox();
         let (stops, stops_inbox) = account.mailbox();
         let mut wiring = Wiring::new(scope, job.clone(), remarks);
@@ -149,30 +159,36 @@ impl Seat {
         let logic = worker.map(|worker| Stitch::new(&job, worker, to_route.clone(), stitch_inbox));
         let outgoing = wiring.unary(stitch, Stage::Stitch, routed, Pipeline, logic);
 
-        let mailboxes = SendMailboxes {
+        let logic = worker.map(|worker| Compose::new(&job, worker, compose_inbox));
+        let outgoing = wiring.unary(compose, Stage::Stitch, outgoing, Pipeline, logic);
+
+        let mailboxes = SendMailboxes::First {
             read: to_read,
             stitch: to_stitch,
             route: to_route,
         };
         let logic = worker.map(|worker| Send::new(&job, worker, mailboxes, send_inbox));
-        let mut shipments = wiring.unary(send, Stage::Route, outgoing, Pipeline, logic);
+        let sent = wiring.unary(send, Stage::Route, outgoing, Pipeline, logic);
+        let link_free_at = Rc::default();
+        let mut shipments = cross(&job, &mut wiring, scope, sent, &link_free_at);
 
-        if job.resources.processes > 1 {
-            if let Some(rate) = job.plan.settings.link_bytes_per_second {
-                let throttle = Shell::new("throttle", scope);
-                shipments = wiring.unary(
-                    throttle,
-                    Stage::Route,
-                    shipments,
-                    Pipeline,
-                    Some(Throttle::new(rate)),
-                );
-            }
-            let relay = Shell::new("relay", scope);
-            shipments = wiring.unary(relay, Stage::Route, shipments, by_address(), Some(Relay));
+        if relays(&job) {
+            let merge = Shell::new("merge", scope);
+            let second_send = Shell::new("second send", scope);
+            let (to_merge, merge_inbox) = merge.local_mailbox();
+            let (to_second_send, second_inbox) = second_send.mailbox();
+            let to_first_send = std::mem::replace(&mut to_send, to_second_send);
+
+            let logic = worker.map(|worker| Merge::new(worker, to_first_send, merge_inbox));
+            let merged = wiring.unary(merge, Stage::Stitch, shipments, by_address(), logic);
+
+            let mailboxes = SendMailboxes::Second { merge: to_merge };
+            let logic = worker.map(|worker| Send::new(&job, worker, mailboxes, second_inbox));
+            let sent = wiring.unary(second_send, Stage::Route, merged, Pipeline, logic);
+            shipments = cross(&job, &mut wiring, scope, sent, &link_free_at);
         }
 
-        let logic = worker.map(|worker| Write::new(&job, worker, to_send));
+        let logic = worker.map(|worker| Write::new(&job, worker, to_send, to_compose));
         let files = wiring.unary(write, Stage::Sink, shipments, by_address(), logic);
         let written = wiring.unary(
             manifests,
@@ -188,4 +204,35 @@ impl Seat {
         let counted = account::build(account, counts, account_logic);
         commit::build(commit, scope.concatenate([written, counted]), commit_logic);
     }
+}
+
+/// Whether the strategy may have rows of some table encoded on the way to their owner.
+fn relays(job: &Job) -> bool {
+    let strategy = job.plan.settings.strategy();
+    strategy.is_ok_and(|strategy| strategy.relays_on(job.resources.workers()))
+        && job
+            .plan
+            .tables
+            .iter()
+            .any(|table| table.allowed().can_stitch)
+}
+
+/// Adds the operators that carry shipments from one process to another, if there are several.
+fn cross<'scope>(
+    job: &Job,
+    wiring: &mut Wiring<'scope>,
+    scope: Scope<'scope, Time>,
+    mut shipments: Edge<'scope, Shipment>,
+    link_free_at: &Rc<Cell<Duration>>,
+) -> Edge<'scope, Shipment> {
+    if job.resources.processes == 1 {
+        return shipments;
+    }
+    if let Some(rate) = job.plan.settings.link_bytes_per_second {
+        let throttle = Shell::new("throttle", scope);
+        let logic = Throttle::new(rate, link_free_at.clone());
+        shipments = wiring.unary(throttle, Stage::Route, shipments, Pipeline, Some(logic));
+    }
+    let relay = Shell::new("relay", scope);
+    wiring.unary(relay, Stage::Route, shipments, by_address(), Some(Relay))
 }

@@ -65,6 +65,8 @@ pub enum StoreOf {
 pub struct Resources {
     /// The index of this process.
     pub process: usize,
+    /// Its host and port.
+    pub address: String,
     /// How many processes the cluster has.
     pub processes: usize,
     /// How many workers each process has.

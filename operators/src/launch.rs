@@ -7,6 +7,7 @@ use tideload_base::{Error, Result};
 use tideload_planner::{Input, Written};
 
 use crate::tally::Tally;
+use crate::trace::Trace;
 
 /// Inputs that are found as they are asked for, in source order.
 pub type InputStream = Box<dyn Iterator<Item = Result<Input>> + Send>;
@@ -49,6 +50,8 @@ pub enum Event {
     Progress(Progress),
     /// An epoch has ended. Epochs come in order.
     Epoch(Box<EndedEpoch>),
+    /// Some workers have done this. It comes only if the settings ask for a trace.
+    Traced(Vec<Trace>),
     /// An operator has failed, and the job is stopping.
     Failed(Error),
     /// Every worker is done with the job.

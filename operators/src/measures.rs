@@ -6,6 +6,8 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+use crate::trace::Trace;
+
 /// What a worker's time is charged to. Reports have these names as keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,7 +20,7 @@ pub enum Stage {
     Transform,
     /// The operators `route`, `send` and `relay`.
     Route,
-    /// The operator `stitch`.
+    /// The operators `stitch`, `compose` and `merge`.
     Stitch,
     /// The operator `write`.
     Sink,
@@ -30,12 +32,30 @@ pub enum Stage {
 pub struct Measures {
     /// The seconds that each worker spent in each stage.
     pub seconds: BTreeMap<usize, BTreeMap<Stage, f64>>,
+    /// The seconds for which each worker's work was on a core.
+    pub cpu_seconds: BTreeMap<usize, f64>,
+    /// What each process has used.
+    pub processes: BTreeMap<usize, ProcessUse>,
+    /// What the workers did and when, if that is asked for. `commit` takes it out, so no seal has it.
+    pub trace: Vec<Trace>,
     /// The most memory that any process has had since it started.
     pub peak_memory_bytes: u64,
     /// The times from when rows were routed until their writer's credit was back.
     pub batch_micros: Distribution,
     /// The counters of the exchange strategy.
     pub counters: BTreeMap<String, u64>,
+}
+
+/// What one process has used.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessUse {
+    /// Its host and port.
+    pub address: String,
+    /// The seconds for which any of its threads was on a core while the job ran.
+    pub cpu_seconds: f64,
+    /// The most memory that it has had since it started.
+    pub peak_memory_bytes: u64,
 }
 
 impl Measures {
@@ -58,6 +78,16 @@ impl Measures {
                 self.charge(worker, stage, Duration::from_secs_f64(seconds));
             }
         }
+        for (worker, seconds) in other.cpu_seconds {
+            *self.cpu_seconds.entry(worker).or_default() += seconds;
+        }
+        for (process, used) in other.processes {
+            let own = self.processes.entry(process).or_default();
+            own.address = used.address;
+            own.cpu_seconds += used.cpu_seconds;
+            own.peak_memory_bytes = own.peak_memory_bytes.max(used.peak_memory_bytes);
+        }
+        self.trace.extend(other.trace);
         self.peak_memory_bytes = self.peak_memory_bytes.max(other.peak_memory_bytes);
         if let Some(histogram) = other.batch_micros.0 {
             *self.batch_micros.histogram() += *histogram;
@@ -120,30 +150,4 @@ impl From<Distribution> for Vec<(u64, u64)> {
             .map(|step| (step.value_iterated_to(), step.count_at_value()))
             .collect()
     }
-}
-
-/// The most memory that this process has had. Linux's `getrusage` would include the peak of its parent.
-#[cfg(target_os = "linux")]
-pub(crate) fn peak_memory_bytes() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    for line in status.lines() {
-        if let Some(peak) = line.strip_prefix("VmHWM:") {
-            let kibibytes: u64 = peak.trim_end_matches("kB").trim().parse().unwrap_or(0);
-            return kibibytes << 10;
-        }
-    }
-    0
-}
-
-/// The most memory that this process has had.
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn peak_memory_bytes() -> u64 {
-    // SAFETY: a `rusage` is plain numbers, and the call only fills it in.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
-        usage
-    };
-    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
-    usage.ru_maxrss as u64 * unit
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
+use tideload_base::Slot;
+use tideload_formats::encode::EncodedGroup;
 use tideload_formats::{Decoded, SplitBounds};
 use tideload_planner::{Position, Split, Written};
 use tideload_routing::{PartitionKey, Rows};
@@ -81,6 +83,13 @@ pub(crate) enum Routed {
         rows: Rows,
         stitchings: Vec<(PartitionKey, Stitching)>,
     },
+    /// Rows that `merge` encodes on another worker, or on this one, with the owner of each run.
+    ToEncoder {
+        table: usize,
+        encoder: usize,
+        rows: Rows,
+        owners: Vec<usize>,
+    },
     /// All that came of one batch has gone before this.
     EndOfBatch,
 }
@@ -90,15 +99,34 @@ pub(crate) enum Routed {
 pub(crate) struct Stitching {
     /// The worker whose file they join.
     pub owner: usize,
-    /// Whether they wait here instead, in case they fill a file of their own.
-    pub fills: bool,
+    pub manner: Manner,
 }
 
-/// From `stitch` to `send`.
+/// How row groups reach a file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Manner {
+    /// Full ones are sent to the owner. What is left is sent as rows.
+    SendFull,
+    /// All are sent to the owner, a last short one too.
+    SendAll,
+    /// They wait here, in case they fill a file of their own.
+    Fill,
+    /// `compose` writes them into the owner's file.
+    Compose,
+}
+
+/// From `stitch` through `compose` to `send`, and from `merge` to the second `send`.
 pub(crate) enum Outgoing {
     /// Something for a worker to write.
     Item { writer: usize, item: Item },
-    /// `read` waits for [`Room`] before it gives its next batch.
+    /// A row group that `compose` takes, for the file of its owner.
+    ToCompose {
+        table: usize,
+        key: PartitionKey,
+        owner: usize,
+        group: EncodedGroup,
+    },
+    /// `read` waits for [`Room`] before it gives its next batch, and `merge` before it gives credit.
     EndOfBatch,
     /// `stitch` waits for [`Room`] before it takes the next row group from the disk.
     EndOfParkedGroup,
@@ -129,6 +157,14 @@ pub(crate) struct Credit {
     pub bytes: usize,
     /// When the parcel's first rows were routed, by its sender's clock.
     pub opened_at: Duration,
+}
+
+/// From `write` back to `compose`: the room that it asked for.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    /// The number of the request.
+    pub number: u64,
+    pub slot: Slot,
 }
 
 /// From `account` and `manifests` to `commit`.

@@ -4,13 +4,14 @@ use std::io::Write;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tideload_base::{Error, Result};
-use tideload_formats::encode::EncodedGroup;
+use tideload_base::{Error, Receipt, Result};
+use tideload_formats::encode::{EncodedGroup, GroupOutline};
 use tideload_planner::Wire;
 use tideload_routing::{PartitionKey, Rows, Run};
 use timely::bytes::arc::Bytes;
 
 use crate::gather::size_of_batch;
+use crate::messages::Credit;
 use crate::shell::Portable;
 use crate::{abomonated, ipc};
 
@@ -25,17 +26,47 @@ pub(crate) struct Item {
 
 pub(crate) enum Contents {
     Rows(Rows),
-    /// A row group of one partition that `stitch` has encoded.
+    /// Rows for `merge` to encode, with the owner of each run.
+    Relayed(Rows, Vec<usize>),
+    Encoded(Encoded),
+}
+
+/// What another worker has made for a file.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Encoded {
+    /// A row group of one partition.
     Group(PartitionKey, EncodedGroup),
+    /// `compose` asks for room in the file of a partition.
+    Request(SlotRequest),
+    /// `compose` has filled that room.
+    Receipt(Receipt),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SlotRequest {
+    /// The worker that asks.
+    pub encoder: usize,
+    /// That worker's number for the request.
+    pub number: u64,
+    pub key: PartitionKey,
+    pub outlines: Vec<GroupOutline>,
 }
 
 impl Item {
     /// The memory that it takes.
     pub(crate) fn bytes(&self) -> usize {
         match &self.contents {
-            Contents::Rows(rows) => size_of_batch(&rows.batch),
-            Contents::Group(_, group) => group.bytes() as usize,
+            Contents::Rows(rows) | Contents::Relayed(rows, _) => size_of_batch(&rows.batch),
+            Contents::Encoded(Encoded::Group(_, group)) => group.bytes() as usize,
+            Contents::Encoded(other) => {
+                bincode::serialized_size(other).expect("it is plain data") as usize
+            }
         }
+    }
+
+    /// Whether its sender waits for an answer, so that it must not wait for more items to travel with.
+    pub(crate) fn is_urgent(&self) -> bool {
+        matches!(self.contents, Contents::Encoded(Encoded::Request(_)))
     }
 }
 
@@ -50,6 +81,17 @@ pub(crate) struct Label {
     pub bytes: usize,
     /// When its first rows were routed, by the sender's clock.
     pub opened_at: Duration,
+}
+
+impl Label {
+    /// What the sender gets back when the parcel has been taken in.
+    pub(crate) fn credit(&self) -> Credit {
+        Credit {
+            writer: self.writer,
+            bytes: self.bytes,
+            opened_at: self.opened_at,
+        }
+    }
 }
 
 /// All that one worker has for another just now.
@@ -76,8 +118,10 @@ struct Index {
 #[derive(Serialize, Deserialize)]
 struct PackedItem {
     table: usize,
-    /// `None` for a row group.
+    /// `None` for what is encoded.
     runs: Option<Vec<Run>>,
+    /// Only relayed rows have them.
+    owners: Option<Vec<usize>>,
     /// Where its bytes end.
     end: usize,
 }
@@ -90,6 +134,15 @@ fn read_index<T: serde::de::DeserializeOwned>(packed: &[u8]) -> Result<T> {
     bincode::deserialize(packed.get(start..).unwrap_or_default()).map_err(Error::internal)
 }
 
+/// Appends the batch in the wire codec, and returns its runs.
+fn pack_rows(rows: Rows, wire: Wire, packed: &mut Vec<u8>) -> Result<Vec<Run>> {
+    match wire {
+        Wire::Abomonation => abomonated::encode(&rows.batch, packed)?,
+        Wire::Arrow | Wire::ArrowLz4 => ipc::encode(&rows.batch, wire == Wire::ArrowLz4, packed)?,
+    }
+    Ok(rows.runs)
+}
+
 fn unpack(packed: &[u8]) -> Result<Vec<Item>> {
     let index: Index = read_index(packed)?;
     let mut items = Vec::new();
@@ -98,18 +151,17 @@ fn unpack(packed: &[u8]) -> Result<Vec<Item>> {
         let bytes = &packed[start..item.end];
         start = item.end;
         let contents = match item.runs {
-            Some(runs) if index.wire == Wire::Abomonation => Contents::Rows(Rows {
-                batch: abomonated::decode(bytes)?,
-                runs,
-            }),
-            Some(runs) => Contents::Rows(Rows {
-                batch: ipc::decode(bytes)?,
-                runs,
-            }),
-            None => {
-                let (key, group) = bincode::deserialize(bytes).map_err(Error::internal)?;
-                Contents::Group(key, group)
+            Some(runs) => {
+                let batch = match index.wire {
+                    Wire::Abomonation => abomonated::decode(bytes)?,
+                    Wire::Arrow | Wire::ArrowLz4 => ipc::decode(bytes)?,
+                };
+                match item.owners {
+                    Some(owners) => Contents::Relayed(Rows { batch, runs }, owners),
+                    None => Contents::Rows(Rows { batch, runs }),
+                }
             }
+            None => Contents::Encoded(bincode::deserialize(bytes).map_err(Error::internal)?),
         };
         items.push(Item {
             table: item.table,
@@ -137,23 +189,20 @@ impl Parcel {
             items: Vec::new(),
         };
         for item in items {
-            let runs = match item.contents {
-                Contents::Rows(rows) if wire == Wire::Abomonation => {
-                    abomonated::encode(&rows.batch, &mut packed)?;
-                    Some(rows.runs)
+            let (runs, owners) = match item.contents {
+                Contents::Rows(rows) => (Some(pack_rows(rows, wire, &mut packed)?), None),
+                Contents::Relayed(rows, owners) => {
+                    (Some(pack_rows(rows, wire, &mut packed)?), Some(owners))
                 }
-                Contents::Rows(rows) => {
-                    ipc::encode(&rows.batch, wire == Wire::ArrowLz4, &mut packed)?;
-                    Some(rows.runs)
-                }
-                Contents::Group(key, group) => {
-                    bincode::serialize_into(&mut packed, &(key, group)).map_err(Error::internal)?;
-                    None
+                Contents::Encoded(encoded) => {
+                    bincode::serialize_into(&mut packed, &encoded).map_err(Error::internal)?;
+                    (None, None)
                 }
             };
             index.items.push(PackedItem {
                 table: item.table,
                 runs,
+                owners,
                 end: packed.len(),
             });
         }
@@ -173,6 +222,11 @@ impl Parcel {
             Body::Packed(packed) => unpack(&packed),
             Body::Received(packed) => unpack(&packed),
         }
+    }
+
+    /// The room that it takes in a shipment.
+    pub(crate) fn wire_length(&self) -> usize {
+        WORD + self.wire_bytes().len()
     }
 
     /// Its bytes on the wire. A parcel that stays in its process has none.
@@ -195,10 +249,7 @@ pub(crate) struct Shipment {
 /// On the wire, each parcel follows a word with its length.
 impl Portable for Shipment {
     fn wire_length(&self) -> usize {
-        self.parcels
-            .iter()
-            .map(|parcel| WORD + parcel.wire_bytes().len())
-            .sum()
+        self.parcels.iter().map(Parcel::wire_length).sum()
     }
 
     fn write_to(&self, writer: &mut impl Write) -> std::io::Result<()> {

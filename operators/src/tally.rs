@@ -10,11 +10,25 @@ use tideload_planner::{Position, Table};
 use tideload_routing::exchange::Bounds;
 
 use crate::checksum::checksum;
+use crate::job::Resources;
 use crate::measures::Measures;
 
 /// A load keeps this many of its rejected rows: the first, in source order.
 pub const MAX_REJECTS: usize = 1000;
 const MAX_NOTES: usize = 50;
+/// Every seal and every report holds a traffic matrix, so it must stay small.
+const MAX_TRAFFIC_ROWS: usize = 64;
+
+/// How many neighbouring workers share a row and a column of the traffic matrix.
+pub fn traffic_group(workers: usize) -> usize {
+    workers.div_ceil(MAX_TRAFFIC_ROWS)
+}
+
+fn add_counts(sums: &mut BTreeMap<usize, u64>, counts: BTreeMap<usize, u64>) {
+    for (index, count) in counts {
+        *sums.entry(index).or_default() += count;
+    }
+}
 
 /// A bad row.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -66,6 +80,16 @@ pub struct Tally {
     pub bytes_between_workers: u64,
     /// The bytes on the wire of all that one process sent to another.
     pub bytes_between_processes: u64,
+    /// The bytes in memory of all that one process sent to another.
+    pub memory_bytes_between_processes: u64,
+    /// The bytes in memory that each group of workers sent to each. See [`traffic_group`].
+    pub traffic: BTreeMap<usize, BTreeMap<usize, u64>>,
+    /// The bytes on the wire that each process sent.
+    pub bytes_sent: BTreeMap<usize, u64>,
+    /// The bytes on the wire that each process received.
+    pub bytes_received: BTreeMap<usize, u64>,
+    /// The rows that each worker read and routed.
+    pub rows_read: BTreeMap<usize, u64>,
     /// The bytes that had to wait on the disk.
     pub spilled_bytes: u64,
     /// The rows that each worker encoded.
@@ -135,6 +159,31 @@ impl Tally {
         Ok(())
     }
 
+    /// Counts something that one worker sends to another, by its size in memory and on the wire.
+    pub(crate) fn count_traffic(
+        &mut self,
+        resources: &Resources,
+        from: usize,
+        to: usize,
+        memory_bytes: u64,
+        wire_bytes: u64,
+    ) {
+        let group = traffic_group(resources.workers());
+        let row = self.traffic.entry(from / group).or_default();
+        *row.entry(to / group).or_default() += memory_bytes;
+        if from != to {
+            self.bytes_between_workers += memory_bytes;
+        }
+        let sender = resources.process_of(from);
+        let receiver = resources.process_of(to);
+        if sender != receiver {
+            self.memory_bytes_between_processes += memory_bytes;
+            self.bytes_between_processes += wire_bytes;
+            *self.bytes_sent.entry(sender).or_default() += wire_bytes;
+            *self.bytes_received.entry(receiver).or_default() += wire_bytes;
+        }
+    }
+
     /// Adds another's counts to these.
     pub fn merge(&mut self, other: Self) {
         self.loaded += other.loaded;
@@ -164,8 +213,13 @@ impl Tally {
         self.micros = self.micros.max(other.micros);
         self.measures.merge(other.measures);
         self.lacks_bounds |= other.lacks_bounds;
-        for (worker, rows) in other.rows_encoded {
-            *self.rows_encoded.entry(worker).or_default() += rows;
+        self.memory_bytes_between_processes += other.memory_bytes_between_processes;
+        for (sender, row) in other.traffic {
+            add_counts(self.traffic.entry(sender).or_default(), row);
         }
+        add_counts(&mut self.bytes_sent, other.bytes_sent);
+        add_counts(&mut self.bytes_received, other.bytes_received);
+        add_counts(&mut self.rows_read, other.rows_read);
+        add_counts(&mut self.rows_encoded, other.rows_encoded);
     }
 }

@@ -11,7 +11,8 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int32Type, Schema};
 use bytes::Bytes;
 use tideload_base::{
-    DatabaseName, Error, FileVersion, INTERNAL, Output, Properties, Result, SourceFile,
+    DatabaseName, Error, FileVersion, INTERNAL, Output, Properties, Receipt, Result, Slot,
+    SourceFile,
 };
 use tideload_formats::convert::Zone;
 use tideload_formats::encode::{Codec, FileFormat, WriteSpec};
@@ -44,6 +45,7 @@ pub struct Outside {
     pub now: Duration,
     pub is_remote: bool,
     pub refuses_manifests: bool,
+    pub least_slot_bytes: u64,
 }
 
 #[derive(Clone, Default)]
@@ -127,6 +129,18 @@ impl Output for TestOutput {
             .entry(location.to_owned())
             .or_default() += pieces.concat().len();
         Ok(())
+    }
+
+    fn least_slot_bytes(&self) -> u64 {
+        self.host.outside().least_slot_bytes
+    }
+
+    fn fill(&mut self, slot: Slot, _: Vec<Bytes>) -> Result<Receipt> {
+        Ok(Receipt {
+            location: slot.location,
+            part: slot.part,
+            tag: String::new(),
+        })
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -224,6 +238,7 @@ impl Fixture {
             },
             resources: Resources {
                 process: 0,
+                address: String::new(),
                 processes: 2,
                 threads: 2,
                 worker_memory: 16 << 20,

@@ -2,6 +2,7 @@
 
 use tideload_base::{Error, Result};
 use tideload_formats::encode::FileFormat;
+use tideload_routing::exchange::Allowed;
 
 use crate::{Settings, TablePlan};
 
@@ -35,6 +36,39 @@ impl TablePlan {
         }
     }
 
+    /// The scheme of the table's location, unless it is in a file system.
+    fn remote_scheme(&self) -> Option<String> {
+        let (scheme, _) = self.data_location.split_once("://")?;
+        Some(scheme.to_lowercase()).filter(|scheme| scheme != "file")
+    }
+
+    /// Says why several workers cannot write into one file, if they cannot.
+    pub fn obstacle_to_composing(&self) -> Option<&'static str> {
+        let endpoint = self.store.get("s3.endpoint").unwrap_or_default();
+        match self.remote_scheme().as_deref() {
+            Some("hdfs" | "viewfs") => Some("HDFS takes one writer for each file"),
+            Some(_) if endpoint.contains(".r2.cloudflarestorage.com") => {
+                Some("Cloudflare R2 takes only parts of equal size")
+            }
+            // A copy that is made again after a crash is known by an attribute that such a file lacks.
+            Some(_) if self.manifests.is_none() => {
+                Some("the files of a Hive table in an object store are copied into place")
+            }
+            _ => self.obstacle_to_stitching(),
+        }
+    }
+
+    /// What an exchange strategy may do with the table.
+    pub fn allowed(&self) -> Allowed {
+        let mut allowed = Allowed::default();
+        allowed.can_stitch = self.obstacle_to_stitching().is_none();
+        allowed.can_split = self.obstacle_to_splitting().is_none();
+        allowed.can_compose = self.obstacle_to_composing().is_none();
+        allowed.is_sorted = !self.table.order.is_empty();
+        allowed.is_in_object_store = self.remote_scheme().is_some();
+        allowed
+    }
+
     /// Fails if the exchange strategy of these settings cannot load the table.
     pub fn check_exchange(&self, settings: &Settings) -> Result<()> {
         let strategy = settings.strategy()?;
@@ -44,6 +78,9 @@ impl TablePlan {
         }
         if strategy.needs_stitching {
             obstacle = obstacle.or(self.obstacle_to_stitching());
+        }
+        if strategy.needs_composing {
+            obstacle = obstacle.or(self.obstacle_to_composing());
         }
         let Some(obstacle) = obstacle else {
             return Ok(());

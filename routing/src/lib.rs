@@ -8,6 +8,7 @@ mod key;
 mod partitioner;
 mod scatter;
 mod transform;
+mod widths;
 
 pub use hive::{HashedAs, hive_hashes};
 pub use key::{PartitionKey, Value};

@@ -13,6 +13,8 @@ use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use crate::PartitionKey;
+use crate::exchange::Portion;
+use crate::widths::varying_widths;
 
 /// A run of this many rows gets a batch of its own, so that its memory is freed as soon as it is
 /// encoded.
@@ -146,6 +148,27 @@ impl<'a> Tallied<'a> {
         self.present()
             .map(|(number, rows)| (&self.keys[number], rows))
             .collect()
+    }
+
+    /// Returns the rows and the bytes of each of [`Self::runs`]. `bytes` is the size of the batch.
+    pub fn portions(&self, batch: &RecordBatch, bytes: u64) -> Vec<Portion<'a>> {
+        let mut varying = vec![0; self.counts.len()];
+        if self.filled_slots().nth(1).is_some() {
+            for (slot, width) in self.slots.iter().zip(varying_widths(batch)) {
+                varying[*slot as usize] += u64::from(width);
+            }
+        }
+        let fixed = bytes.saturating_sub(varying.iter().sum());
+        let mut portions = Vec::new();
+        for (slot, rows) in self.filled_slots() {
+            let rows = u64::from(rows);
+            portions.push(Portion {
+                key: &self.keys[self.number_in(slot)],
+                rows,
+                bytes: varying[slot] + fixed * rows / self.slots.len() as u64,
+            });
+        }
+        portions
     }
 
     /// Splits the batch into pieces, and returns each with its destination. `destinations` has one

@@ -41,7 +41,8 @@ pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn St
     let connections = properties
         .take_number("s3.connection.maximum")?
         .unwrap_or(50);
-    let client = Client::new(Arc::new(store), Moving::ByCopy, secrets, connections);
+    let store = Arc::new(store);
+    let client = Client::new(store.clone(), Moving::ByCopy, secrets, connections).with_parts(store);
     Ok(Arc::new(Remote::new(root.to_string(), client)))
 }
 

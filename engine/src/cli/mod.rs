@@ -4,11 +4,13 @@ mod adopt;
 mod demo;
 mod launch;
 mod logging;
+mod metrics;
 mod results;
 mod run;
 mod script;
 mod shell;
 mod terminal;
+mod trace;
 
 use std::process::ExitCode;
 

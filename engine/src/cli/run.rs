@@ -1,5 +1,6 @@
 //! `tideload run`: parses every statement, runs them in order, and stops at the first that fails.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +9,13 @@ use tideload_planner::ast::Located;
 use tideload_planner::parse_script;
 
 use super::launch::{Common, Console};
+use super::metrics::RunMetrics;
 use super::script::{Sources, Text};
 use super::terminal::Terminal;
+use super::trace::TraceFile;
 use crate::cluster::{Assignment, Runner};
 use crate::context::Interruption;
+use crate::job::Listener;
 use crate::server::log_statement;
 use crate::session::Session;
 
@@ -34,6 +38,12 @@ pub(super) struct Arguments {
     sources: Sources,
     #[command(flatten)]
     console: Console,
+    /// Write a timeline of all workers, in Chrome's trace format
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Where process 0 serves /metrics over HTTP, without a password
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
     /// The flags that all commands with workers share.
     #[command(flatten)]
     pub common: Common,
@@ -50,6 +60,8 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let Arguments {
         sources,
         console,
+        trace,
+        metrics,
         mut common,
     } = arguments;
     let workers = common.workers()?;
@@ -71,11 +83,33 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             Assignment::default()
         };
     }
-    common.lead(
-        console.format,
-        || parse(texts?, &console.variables),
-        run_scripts,
-    )
+    let prepare = || {
+        Ok(Prepared {
+            scripts: parse(texts?, &console.variables)?,
+            trace: trace.as_deref().map(TraceFile::create).transpose()?,
+            metrics: metrics.as_deref().map(RunMetrics::serve).transpose()?,
+        })
+    };
+    common.lead(console.format, prepare, run_prepared)
+}
+
+/// What process 0 has ready before the cluster starts.
+struct Prepared {
+    scripts: Vec<Script>,
+    trace: Option<TraceFile>,
+    metrics: Option<Arc<RunMetrics>>,
+}
+
+fn run_prepared(prepared: Prepared, session: &mut Session, terminal: &mut Terminal) -> Result<()> {
+    session.context.settings.traces = prepared.trace.is_some();
+    terminal.trace = prepared.trace;
+    terminal.metrics = prepared.metrics;
+    let outcome = run_scripts(prepared.scripts, session, terminal);
+    // The loads have committed whether or not their trace is whole.
+    if let Some(Err(error)) = terminal.trace.take().map(TraceFile::finish) {
+        terminal.warn(&error.message);
+    }
+    outcome
 }
 
 fn run_scripts(scripts: Vec<Script>, session: &mut Session, terminal: &mut Terminal) -> Result<()> {

@@ -2,16 +2,24 @@
 //!
 //! Results go to standard output. Progress, notes and each load's summary go to standard error.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use tideload_base::Result;
 use tideload_formats::convert::Zone;
+use tideload_operators::Trace;
 
+use super::metrics::RunMetrics;
 use super::results::{Format, Printer};
+use super::trace::TraceFile;
 use crate::job::{Listener, Report, ReportFile, Status};
+
+/// Without a terminal, a load says how far it has come this often.
+const PROGRESS_LINES: Duration = Duration::from_secs(10);
 
 /// The listener of the commands that run statements in the foreground.
 pub(super) struct Terminal {
@@ -20,7 +28,11 @@ pub(super) struct Terminal {
     printer: Option<Printer>,
     /// The progress bar of the load in hand, if there is one.
     bar: Option<ProgressBar>,
+    /// When the load in hand began, or last had a line of progress.
+    progress_said_at: Option<Instant>,
     reports: ReportFile,
+    pub trace: Option<TraceFile>,
+    pub metrics: Option<Arc<RunMetrics>>,
 }
 
 /// Escapes all control characters but line breaks.
@@ -51,6 +63,9 @@ impl Terminal {
             format,
             printer: None,
             bar: None,
+            progress_said_at: None,
+            trace: None,
+            metrics: None,
             reports,
         }
     }
@@ -102,6 +117,20 @@ fn closing_line(report: &Report) -> String {
     line
 }
 
+/// Says how far a load has come, for a log.
+fn progress_line(status: &Status) -> String {
+    let rows = counted(status.progress.rows, "row");
+    let mut line = format!("{}: has read {rows}", status.label);
+    if status.total_bytes > 0 {
+        line += &format!(
+            ", {} of {}",
+            HumanBytes(status.progress.bytes),
+            HumanBytes(status.total_bytes)
+        );
+    }
+    line
+}
+
 /// Makes a bar, or a spinner if the input's size is unknown. Either draws nothing unless standard
 /// error is a terminal.
 fn progress_bar(status: &Status) -> ProgressBar {
@@ -126,18 +155,37 @@ impl Listener for Terminal {
     }
 
     fn progress(&mut self, status: Option<Status>) {
+        if let Some(metrics) = &self.metrics {
+            metrics.show(status.as_ref());
+        }
         let Some(status) = status else {
+            self.progress_said_at = None;
             if let Some(bar) = self.bar.take() {
                 bar.finish_and_clear();
             }
             return;
         };
+        let said_at = self.progress_said_at.get_or_insert_with(Instant::now);
+        if said_at.elapsed() >= PROGRESS_LINES && !std::io::stderr().is_terminal() {
+            *said_at = Instant::now();
+            print_message(&progress_line(&status));
+        }
         let bar = self.bar.get_or_insert_with(|| progress_bar(&status));
         bar.set_position(status.progress.bytes);
         bar.set_message(counted(status.progress.rows, "row"));
     }
 
+    fn trace(&mut self, traces: Vec<Trace>) {
+        let Some(file) = &mut self.trace else { return };
+        for trace in &traces {
+            file.add(trace);
+        }
+    }
+
     fn report(&mut self, report: &Report) -> Result<()> {
+        if let Some(metrics) = &self.metrics {
+            metrics.totals.count(report);
+        }
         if report.error.is_none() {
             self.say(&closing_line(report));
         }

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -13,6 +14,7 @@ use tideload_base::{Error, ErrorKind, Result};
 
 use super::handshake::{Greeting, Purpose, Refusal, Role, SECRET_VARIABLE, greet};
 use super::launcher::Assignment;
+use super::secure::{Channel, Keys};
 use super::shape::{Shape, usage};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,7 +22,7 @@ const POLL: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE_BETWEEN_CALLS: Duration = Duration::from_millis(200);
 
 /// The connections of this process, by their purpose and the process at the other end.
-pub(super) type Sockets = BTreeMap<(Purpose, usize), TcpStream>;
+pub(super) type Sockets = BTreeMap<(Purpose, usize), Channel>;
 
 /// One connection that this process needs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +36,7 @@ struct Connection {
     purpose: Purpose,
     /// What the other process said about itself.
     greeting: Greeting,
-    stream: TcpStream,
+    stream: Channel,
 }
 
 /// The result of one call, made or answered.
@@ -55,10 +57,12 @@ enum Attempt {
 struct Connector {
     shape: Shape,
     secret: String,
+    /// It has them if the connections are encrypted.
+    keys: Option<Arc<Keys>>,
     attempts: Sender<Attempt>,
 }
 
-fn is_loopback(address: &str) -> bool {
+pub(super) fn is_loopback(address: &str) -> bool {
     if address.starts_with("localhost:") {
         return true;
     }
@@ -125,7 +129,12 @@ pub(super) fn connect(
     let own = shape.resources.process;
     let deadline = Instant::now() + shape.connect_timeout;
     let (sender, attempts) = channel();
+    let mut keys = None;
+    if shape.encrypts {
+        keys = Some(Arc::new(Keys::derive(secret).map_err(Error::internal)?));
+    }
     let connector = Connector {
+        keys,
         shape: shape.clone(),
         secret: secret.to_owned(),
         attempts: sender,
@@ -163,7 +172,10 @@ pub(super) fn connect(
                 if greeting.assignment.differs_from(&shape.assignment) {
                     differently_assigned.insert(process);
                 }
-                stream.set_read_timeout(None).map_err(Error::internal)?;
+                stream
+                    .socket
+                    .set_read_timeout(None)
+                    .map_err(Error::internal)?;
                 sockets.insert((purpose, process), stream);
             }
             Ok(Attempt::Failed { process, cause }) => {
@@ -302,6 +314,10 @@ impl Connector {
         }
         let role = Role::Caller(peer.purpose);
         let greeting = greet(&mut stream, &self.shape, &self.secret, role)?;
+        let stream = match &self.keys {
+            Some(keys) => keys.call(stream)?,
+            None => Channel::plain(stream),
+        };
         Ok(Connection {
             purpose: peer.purpose,
             greeting,
@@ -309,8 +325,21 @@ impl Connector {
         })
     }
 
+    fn greet_caller(&self, mut stream: TcpStream) -> Result<Connection, Refusal> {
+        let greeting = greet(&mut stream, &self.shape, &self.secret, Role::Answerer)?;
+        let stream = match &self.keys {
+            Some(keys) => keys.answer(stream)?,
+            None => Channel::plain(stream),
+        };
+        Ok(Connection {
+            purpose: greeting.purpose,
+            greeting,
+            stream,
+        })
+    }
+
     /// Answers one call. A caller without the secret could be anyone, so it cannot end the wait.
-    fn answer(&self, mut stream: TcpStream) {
+    fn answer(&self, stream: TcpStream) {
         let caller = match prepare_for_handshake(&stream).and_then(|()| stream.peer_addr()) {
             Ok(address) => address.ip(),
             Err(error) => {
@@ -318,12 +347,8 @@ impl Connector {
                 return;
             }
         };
-        let attempt = match greet(&mut stream, &self.shape, &self.secret, Role::Answerer) {
-            Ok(greeting) => Attempt::Connected(Connection {
-                purpose: greeting.purpose,
-                greeting,
-                stream,
-            }),
+        let attempt = match self.greet_caller(stream) {
+            Ok(connection) => Attempt::Connected(connection),
             Err(Refusal::Stranger(error)) => {
                 tracing::debug!(%caller, %error, "a caller did not finish the handshake");
                 return;

@@ -1,7 +1,7 @@
 //! How two processes prove that they know the cluster's secret, and check that they fit together.
 //!
 //! Each sends a greeting with a fresh nonce, and then a keyed hash of its role and both greetings.
-//! The secret never crosses the wire. What follows the handshake is not encrypted.
+//! The secret never crosses the wire. Encryption, if they agree on it, begins after this.
 
 use std::fmt::Display;
 use std::io::{self, Read, Write};
@@ -50,6 +50,7 @@ pub(super) struct Greeting {
     build: String,
     processes: usize,
     threads: usize,
+    encrypts: bool,
     /// The index of the process.
     pub process: usize,
     /// What the connection is for. Only the caller's value counts.
@@ -94,6 +95,7 @@ pub(super) fn greet(
         processes: shape.resources.processes,
         threads: shape.resources.threads,
         process: shape.resources.process,
+        encrypts: shape.encrypts,
         purpose,
         assignment: shape.assignment.clone(),
         nonce: uuid::Uuid::new_v4().to_string(),
@@ -172,6 +174,14 @@ fn check_fit(ours: &Greeting, theirs: &Greeting) -> Result<(), Refusal> {
     }
     if theirs.threads != ours.threads {
         return Err(mismatch("-w", &theirs.threads, &ours.threads));
+    }
+    if theirs.encrypts != ours.encrypts {
+        let word = |encrypts: bool| if encrypts { "on" } else { "off" };
+        return Err(mismatch(
+            "--encryption",
+            &word(theirs.encrypts),
+            &word(ours.encrypts),
+        ));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use std::convert::Infallible;
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use serde::{Deserialize, Serialize};
 use tideload_base::Error;
 use tideload_planner::LoadPlan;
+
+use super::secure::Channel;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
@@ -82,22 +84,22 @@ impl Link {
 }
 
 /// Sends until the link is closed, or the connection fails.
-pub(super) fn send_all(mut stream: TcpStream, queue: Receiver<Outgoing>) -> io::Result<()> {
-    stream.set_write_timeout(Some(2 * SILENCE_LIMIT))?;
+pub(super) fn send_all(mut stream: Channel, queue: Receiver<Outgoing>) -> io::Result<()> {
+    stream.socket.set_write_timeout(Some(2 * SILENCE_LIMIT))?;
     let heartbeat = Frame::Heartbeat.encode();
     loop {
         match queue.recv_timeout(HEARTBEAT) {
             Ok(Outgoing::Frame(frame)) => stream.write_all(&frame.0)?,
             Err(RecvTimeoutError::Timeout) => stream.write_all(&heartbeat.0)?,
             Ok(Outgoing::Close) | Err(RecvTimeoutError::Disconnected) => {
-                return stream.shutdown(Shutdown::Write);
+                return stream.socket.shutdown(Shutdown::Write);
             }
         }
     }
 }
 
-fn receive_frames(stream: &TcpStream, mut handle: impl FnMut(Frame)) -> io::Result<Infallible> {
-    stream.set_read_timeout(Some(SILENCE_LIMIT))?;
+fn receive_frames(stream: Channel, mut handle: impl FnMut(Frame)) -> io::Result<Infallible> {
+    stream.socket.set_read_timeout(Some(SILENCE_LIMIT))?;
     let mut reader = BufReader::new(stream);
     loop {
         let mut length = [0; 8];
@@ -112,8 +114,8 @@ fn receive_frames(stream: &TcpStream, mut handle: impl FnMut(Frame)) -> io::Resu
 }
 
 /// Receives until the peer is gone. Returns the end of a sentence that says how it went.
-pub(super) fn receive_all(stream: TcpStream, handle: impl FnMut(Frame)) -> String {
-    let Err(error) = receive_frames(&stream, handle);
+pub(super) fn receive_all(stream: Channel, handle: impl FnMut(Frame)) -> String {
+    let Err(error) = receive_frames(stream, handle);
     match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
             format!(

@@ -11,8 +11,10 @@ mod link;
 mod probe;
 mod process;
 mod runner;
+mod secure;
 mod shape;
 mod spawn;
+mod timely_logs;
 mod trim;
 mod workers;
 
@@ -34,8 +36,8 @@ use self::link::Frame;
 use self::process::Process;
 pub(crate) use self::runner::{Batches, Launch, Runner, RunningJob};
 use self::shape::Shape;
-pub use self::shape::WorkerFlags;
 pub(crate) use self::shape::usage;
+pub use self::shape::{Encryption, WorkerFlags};
 pub(crate) use self::workers::quieten_reported_panics;
 
 pub(crate) struct Cluster {
@@ -69,7 +71,7 @@ impl WorkerFlags {
 /// Fails if a process has left while the others are still meeting. It will call anew, and so must all, to meet it.
 fn check_none_left(shape: &Shape, sockets: &Sockets) -> Result<()> {
     for ((_, other), socket) in sockets {
-        if has_hung_up(socket) {
+        if has_hung_up(&socket.socket) {
             return Err(Error::new(
                 ErrorKind::Cluster,
                 format_args!("{} left", shape.name(*other)),

@@ -17,12 +17,15 @@ use tideload_catalog::ExistingFiles;
 use tideload_operators::{Event, Job, Seat, follow};
 use tideload_planner::LoadPlan;
 use timely::communication::AllocatorBuilder;
+use timely::communication::allocator::zero_copy::stream::Stream;
 
 use super::connect::Sockets;
 use super::handshake::Purpose;
 use super::host::JobHost;
 use super::link::{self, Frame, Link, Outgoing};
+use super::secure::Channel;
 use super::shape::Shape;
+use super::timely_logs;
 use super::workers;
 
 /// How long an ending process waits for its workers to delete their unfinished files, and for its peers to hear.
@@ -71,7 +74,7 @@ impl Process {
         for other in 0..resources.processes {
             let socket = sockets.remove(&(Purpose::Data, other));
             if let Some(socket) = &socket {
-                data_sockets.push(socket.try_clone().map_err(Error::internal)?);
+                data_sockets.push(socket.socket.try_clone().map_err(Error::internal)?);
             }
             timely_sockets.push(socket);
         }
@@ -108,6 +111,7 @@ impl Process {
                 Some(worker) => format!("worker {worker}"),
                 None => "the coordinator".to_owned(),
             };
+        let log = timely_logs::connect(timely_logs::WORKER_VARIABLE)?;
         let (seats, receiver) = crossbeam_channel::unbounded();
         let process = self.clone();
         self.state().running_threads += 1;
@@ -115,7 +119,7 @@ impl Process {
             .name(name.clone())
             .stack_size(STACK_BYTES);
         let started = builder.spawn(move || {
-            let outcome = catch_panic(|| workers::work(allocator, receiver));
+            let outcome = catch_panic(|| workers::work(allocator, receiver, log));
             process.state().running_threads -= 1;
             process.changed.notify_all();
             if let Err(panic) = outcome {
@@ -130,7 +134,7 @@ impl Process {
     fn start_link(
         self: &Arc<Self>,
         other: usize,
-        stream: TcpStream,
+        stream: Channel,
         queue: Receiver<Outgoing>,
     ) -> Result<()> {
         let writer = stream.try_clone().map_err(Error::internal)?;

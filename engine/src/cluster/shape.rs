@@ -8,6 +8,7 @@ use std::time::Duration;
 use tideload_base::{Error, ErrorKind, Result};
 use tideload_operators::Resources;
 
+use super::connect::is_loopback;
 use super::launcher::Assignment;
 
 /// The port of process 0 when there is no host file. It is timely's default.
@@ -48,6 +49,9 @@ pub struct WorkerFlags {
     /// How long to wait for the other processes to start
     #[arg(long, value_name = "SECONDS", default_value_t = CONNECT_SECONDS, value_parser = clap::value_parser!(u32).range(1..))]
     pub connect_timeout: u32,
+    /// Whether the links between processes are encrypted
+    #[arg(long, value_enum, value_name = "WHEN", default_value_t)]
+    pub encryption: Encryption,
     /// The addresses that a launcher gave.
     #[arg(skip)]
     pub(super) launched: Vec<String>,
@@ -65,6 +69,18 @@ pub struct WorkerFlags {
     pub(crate) forms_again: bool,
 }
 
+/// When the links between processes are encrypted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Encryption {
+    /// Unless every process is on loopback
+    #[default]
+    Auto,
+    /// Always
+    On,
+    /// Never. Rows and the keys of stores then cross the network as they are
+    Off,
+}
+
 impl Default for WorkerFlags {
     fn default() -> Self {
         Self {
@@ -76,6 +92,7 @@ impl Default for WorkerFlags {
             memory: None,
             spill_dir: None,
             connect_timeout: CONNECT_SECONDS,
+            encryption: Encryption::default(),
             launched: Vec::new(),
             is_ranked_by_launcher: false,
             owns_process: false,
@@ -103,6 +120,8 @@ pub(crate) struct Shape {
     pub addresses: Vec<String>,
     /// How long this process waits for the others to connect.
     pub connect_timeout: Duration,
+    /// Whether its connections are encrypted.
+    pub encrypts: bool,
     /// What this process was told to run.
     pub assignment: Assignment,
 }
@@ -198,9 +217,16 @@ impl WorkerFlags {
             )));
         }
         let scratch = self.spill_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let encrypts = match self.encryption {
+            Encryption::Auto => !addresses.iter().all(|address| is_loopback(address)),
+            Encryption::On => true,
+            Encryption::Off => false,
+        };
         Ok(Shape {
+            encrypts,
             resources: Resources {
                 process,
+                address: addresses[process].clone(),
                 processes: addresses.len(),
                 threads,
                 worker_memory: memory as usize / threads,

@@ -13,12 +13,16 @@ use timely::communication::allocator::zero_copy::initialize::initialize_networki
 use timely::communication::{Allocator, AllocatorBuilder, Hooks};
 use timely::worker::Worker;
 
+use super::secure::Channel;
+use super::timely_logs;
+
 /// One allocator for each timely thread of the process. `sockets` has one for each other process.
 pub(crate) fn allocators(
     resources: &Resources,
-    sockets: Vec<Option<TcpStream>>,
+    sockets: Vec<Option<Channel>>,
 ) -> Result<Vec<AllocatorBuilder>> {
-    let hooks = Hooks::default();
+    let mut hooks = Hooks::default();
+    timely_logs::log_communication(&mut hooks, resources.processes)?;
     let threads = resources.peers_per_process();
     // The channels are typed, so that within a process a batch moves as a pointer.
     let local = ProcessBuilder::new_typed_vector(threads, hooks.refill.clone(), None);
@@ -34,13 +38,16 @@ pub(crate) fn allocators(
 }
 
 /// Runs jobs until `seats` is closed. Whoever sends on that channel, or closes it, unparks this thread.
-pub(super) fn work(allocator: AllocatorBuilder, seats: Receiver<Seat>) {
+pub(super) fn work(allocator: AllocatorBuilder, seats: Receiver<Seat>, log: Option<TcpStream>) {
     let allocator = match allocator {
         AllocatorBuilder::Thread(_) => Allocator::Thread(Default::default()),
         AllocatorBuilder::Process(builder) => Allocator::Process(builder.build()),
         AllocatorBuilder::Tcp(builder) => Allocator::Tcp(builder.build()),
     };
     let mut worker = Worker::new(Default::default(), allocator, Some(Instant::now()));
+    if let Some(log) = log {
+        timely_logs::log_worker(&worker, log);
+    }
     loop {
         match seats.try_recv() {
             Ok(seat) => seat.build(&mut worker),

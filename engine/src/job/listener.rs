@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use tideload_base::Result;
 use tideload_formats::convert::Zone;
-use tideload_operators::Progress;
+use tideload_operators::{Progress, Trace};
 
 use super::Report;
 
@@ -28,6 +28,9 @@ pub(crate) trait Listener {
 
     /// Receives the status of a running load, or `None` once the load has stopped.
     fn progress(&mut self, _status: Option<Status>) {}
+
+    /// Receives some of what the workers of a load did, if its settings ask for that.
+    fn trace(&mut self, _traces: Vec<Trace>) {}
 
     /// Receives the report of a load that has ended.
     fn report(&mut self, report: &Report) -> Result<()>;

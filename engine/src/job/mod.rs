@@ -19,7 +19,9 @@ use tideload_planner::shape;
 pub(crate) use self::listener::{Listener, Status, with_notes};
 use self::prepare::{Draft, Feed};
 pub(crate) use self::queued::{run_queued, submit};
-pub use self::report::{Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures};
+pub use self::report::{
+    Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, Spread, WorkerMeasures,
+};
 pub(crate) use self::report::{ReportFile, analysis};
 pub(crate) use self::request::{Request, digest_of};
 use self::run::Claimed;

@@ -15,7 +15,7 @@ mod tls;
 mod wire;
 mod workers;
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,12 +28,12 @@ use tideload_stores::Confinement;
 
 use self::clients::Clients;
 use self::login::Gate;
-use self::metrics::Totals;
 use self::queue::Queue;
 pub(crate) use self::statement_log::log_statement;
-use crate::cluster::{WorkerFlags, usage};
+use crate::cluster::WorkerFlags;
 use crate::context::{Engine, Interruption};
 use crate::job::{Report, ReportFile};
+use crate::monitoring::{Totals, bind, resolve};
 
 /// How often a waiting thread looks whether there is something to do.
 const TICK: Duration = Duration::from_millis(100);
@@ -166,20 +166,6 @@ pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
     }
     server.shut_down();
     Ok(())
-}
-
-fn resolve(flag: &str, address: &str) -> Result<Vec<SocketAddr>> {
-    match address.to_socket_addrs() {
-        Ok(addresses) => Ok(addresses.collect()),
-        Err(error) => Err(usage(format_args!(
-            "{flag} {address} is not host:port: {error}"
-        ))),
-    }
-}
-
-fn bind(addresses: &[SocketAddr]) -> Result<TcpListener> {
-    TcpListener::bind(addresses)
-        .map_err(|error| usage(format_args!("cannot listen on {addresses:?}: {error}")))
 }
 
 impl Server {

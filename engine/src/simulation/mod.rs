@@ -64,6 +64,7 @@ impl Simulation<'_> {
         let most = random.choice([2, 2, 2, 2, 3, 3, 3, 8]).unwrap();
         let resources = Resources {
             process: 0,
+            address: String::new(),
             processes: random.usize(1..=most),
             threads: random.usize(1..=most),
             // With the least of these, rows spill and senders wait for credit.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-const STRATEGIES: [&str; 10] = [
+const STRATEGIES: [&str; 14] = [
     "auto",
     "hash",
     "gather",
@@ -14,6 +14,11 @@ const STRATEGIES: [&str; 10] = [
     "skewed",
     "range",
     "two_choices",
+    // These have operators of their own, and so come twice as often.
+    "push_merge",
+    "push_merge",
+    "compose",
+    "compose",
 ];
 /// With these sizes every strategy acts on a few hundred bytes.
 const EAGER: &str = "SET min_bytes_per_broker_scanner = 1; SET skewed_round_bytes = 900; SET skewed_slot_bytes = 100;
@@ -149,6 +154,8 @@ impl Scenario {
             |name: &str, value: &str| write!(self.load, "SET {name} = '{value}';").unwrap();
         let strategies = match kind {
             Kind::Keyed | Kind::Sorted => &STRATEGIES[..4],
+            // The store in memory counts as an object store, where a Hive table cannot be composed.
+            Kind::Hive => &STRATEGIES[..12],
             _ => &STRATEGIES[..],
         };
         set("exchange", random.choice(strategies).unwrap());

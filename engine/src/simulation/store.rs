@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tideload_base::paths::Pattern;
-use tideload_base::{Error, ErrorKind, FileVersion, Output, Result, SourceFile};
+use tideload_base::{Error, ErrorKind, FileVersion, Output, Receipt, Result, Slot, SourceFile};
 use tideload_stores::{Move, Store};
 
 use super::world::{State, World};
@@ -146,6 +146,37 @@ impl Output for MemoryOutput {
                 false,
             );
             Ok(())
+        })
+    }
+
+    fn reserve(&mut self, location: &str, length: u64) -> Result<Slot> {
+        self.store.request("reserve", |state| {
+            let mut bytes = bytes_at(state, location)?.to_vec();
+            let offset = bytes.len().next_multiple_of(16) as u64;
+            let end = (offset + length).next_multiple_of(16);
+            bytes.resize(end as usize, 0);
+            state.put(location, bytes.into(), false);
+            Ok(Slot {
+                location: location.to_owned(),
+                offset,
+                end,
+                ..Slot::default()
+            })
+        })
+    }
+
+    fn fill(&mut self, slot: Slot, pieces: Vec<Bytes>) -> Result<Receipt> {
+        self.store.request("fill", |state| {
+            let mut bytes = bytes_at(state, &slot.location)?.to_vec();
+            let part = pieces.concat();
+            bytes[slot.offset as usize..][..part.len()].copy_from_slice(&part);
+            state.put(&slot.location, bytes.into(), false);
+            Ok(())
+        })?;
+        Ok(Receipt {
+            location: slot.location,
+            part: slot.part,
+            tag: String::new(),
         })
     }
 

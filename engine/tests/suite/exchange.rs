@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::sandbox::Sandbox;
 
-const STRATEGIES: [&str; 10] = [
+const STRATEGIES: [&str; 12] = [
     "local",
     "random",
     "gather",
@@ -17,10 +17,20 @@ const STRATEGIES: [&str; 10] = [
     "two_choices",
     "locality",
     "stitch",
+    "push_merge",
+    "compose",
     "auto",
 ];
 /// The strategies that give each partition one writer, and so write the fewest files.
-const ONE_WRITER: [&str; 5] = ["gather", "hash", "locality", "stitch", "auto"];
+const ONE_WRITER: [&str; 7] = [
+    "gather",
+    "hash",
+    "locality",
+    "stitch",
+    "push_merge",
+    "compose",
+    "auto",
+];
 const CREATE: &str = r#"CREATE TABLE t (id INT, p INT, note STRING, tags ARRAY<INT>) PARTITION BY LIST (p) ()
     PROPERTIES ("write.parquet.row-group-limit" = "200");"#;
 const LOAD: &str = r#"LOAD LABEL l (DATA INFILE("in/*") INTO TABLE t);"#;
@@ -187,7 +197,7 @@ fn auto_fills_files_on_many_workers_and_leaves_one_tail() {
 
 #[test]
 fn strategies_that_hold_rows_back_load_them_all_on_a_small_budget() {
-    for strategy in ["locality", "range", "stitch"] {
+    for strategy in ["locality", "range", "stitch", "push_merge", "compose"] {
         let sandbox = Sandbox::new();
         let insert = r#"INSERT INTO t (id, p, note) SELECT number, number % 20, repeat('x', 60) FROM numbers("number" = "150000")"#;
         let patient = "--set locality_sample_bytes=1GiB --set range_sample_bytes=1GiB --set split_bytes=50000";
@@ -203,6 +213,117 @@ fn strategies_that_hold_rows_back_load_them_all_on_a_small_budget() {
             ["150000\t150000"]
         );
     }
+}
+
+#[test]
+fn compose_sends_almost_nothing() {
+    let partition = |id| usize::from(id % 9 == 4);
+    let hash = report_of("hash", partition);
+    let compose = report_of("compose", partition);
+    let sent = "/exchange/bytes_between_processes";
+    assert!(
+        compose["files"] == 2 && number(&compose, sent) < number(&hash, sent) * 0.1,
+        "{compose}"
+    );
+}
+
+#[test]
+fn auto_shares_out_a_partition_that_no_reader_sees_much_of() {
+    let sandbox = Sandbox::new();
+    // A fifth of the rows are in one partition, which is over three workers' share.
+    let insert = r#"INSERT INTO t SELECT number, if(number % 5 = 0, 0, number % 97) FROM numbers("number" = "1600000")"#;
+    let flags = "--spawn 4 -w 4 --set min_bytes_per_broker_scanner=1 --set split_bytes=64000";
+    sandbox
+        .run(
+            flags,
+            &format!("CREATE TABLE t (id BIGINT, p INT) PARTITIONED BY (p); {insert}"),
+        )
+        .ok();
+    let report = sandbox.last_report();
+    assert!(
+        report["files"] == 97 && number(&report, "/exchange/imbalance") < 1.6,
+        "{report}"
+    );
+    assert_eq!(
+        sandbox.rows("SELECT count(*), sum(id) FROM t WHERE p = if(id % 5 = 0, 0, id % 97)"),
+        ["1600000\t1279999200000"]
+    );
+}
+
+#[test]
+fn auto_spreads_a_large_partition_of_a_sorted_table_unless_it_has_keys() {
+    for (model, writers) in [("DUPLICATE", 2), ("UNIQUE", 1)] {
+        let sandbox = Sandbox::new();
+        let sql = format!(
+            r#"CREATE TABLE t (id BIGINT, n BIGINT) {model} KEY (id) PROPERTIES ("write.target-file-size-bytes" = "2000000");
+            INSERT INTO t SELECT number * 7919 % 100000, number FROM numbers("number" = "100000")"#
+        );
+        sandbox
+            .run(
+                "--spawn 2 -w 1 --set min_bytes_per_broker_scanner=1 --set split_bytes=16000",
+                &sql,
+            )
+            .ok();
+        assert_eq!(sandbox.last_report()["files"], writers, "{model}");
+        assert_eq!(
+            sandbox.rows("SELECT count(DISTINCT id), count(*) FROM t"),
+            ["100000\t100000"]
+        );
+    }
+}
+
+#[test]
+fn wide_rows_under_one_key_weigh_what_they_take() {
+    // Each file has as many rows of one partition as of the other, but nearly all its bytes in one.
+    let load = |strategy: &str| {
+        let sandbox = Sandbox::new();
+        for file in 0..2 {
+            let mut text = String::new();
+            for id in 0..4000 {
+                let note = if id % 2 == file {
+                    format!("{id:0>500}")
+                } else {
+                    id.to_string()
+                };
+                text += &format!("{id}\t{}\t{note}\t\\N\n", id % 2);
+            }
+            sandbox.write(&format!("in/{file}.tsv"), text);
+        }
+        let flags = format!(
+            "--spawn 2 -w 1 --set min_bytes_per_broker_scanner=1 --set exchange={strategy}"
+        );
+        sandbox.run(&flags, &format!("{CREATE} {LOAD}")).ok();
+        sandbox.last_report()
+    };
+    let report = load("locality");
+    let moved = number(&report, "/exchange/memory_bytes_between_processes");
+    let bound = number(&report, "/exchange/bounds/bytes_between_processes");
+    assert!(
+        moved < 200_000.0 && (bound / moved - 1.0).abs() < 0.3,
+        "{report}"
+    );
+    assert!(number(&load("gather"), "/exchange/memory_bytes_between_processes") > 1e6);
+}
+
+#[test]
+fn the_traffic_matrix_and_the_processes_add_up_to_the_totals() {
+    let report = report_of("hash", |id| id % 7);
+    let cell = |from: usize, to: usize| number(&report, &format!("/exchange/traffic/{from}/{to}"));
+    assert_eq!(
+        cell(0, 1) + cell(1, 0),
+        number(&report, "/exchange/bytes_between_workers")
+    );
+    let of = |process: usize, key: &str| {
+        number(&report, &format!("/measures/processes/{process}/{key}"))
+    };
+    assert_eq!(of(0, "bytes_sent"), of(1, "bytes_received"));
+    assert_eq!(
+        of(0, "bytes_sent") + of(1, "bytes_sent"),
+        number(&report, "/exchange/bytes_between_processes")
+    );
+    assert!(of(1, "cpu_seconds") > 0.0 && number(&report, "/measures/workers/1/cpu_seconds") > 0.0);
+    let straggler = number(&report, "/measures/straggler") as usize;
+    assert!(of(straggler, "waiting_seconds") <= of(1 - straggler, "waiting_seconds"));
 }
 
 #[test]

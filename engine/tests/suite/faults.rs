@@ -260,8 +260,12 @@ fn a_dead_frozen_or_panicking_worker_is_named_by_every_process() {
         let healthy = [start(0, ""), start(1, "")];
         let mut faulty = start(2, &format!("sync.before:1:{action}"));
         for outcome in healthy.map(wait) {
+            let said = outcome
+                .stderr
+                .lines()
+                .filter(|line| !line.starts_with("l: has read"));
             assert!(
-                outcome.stderr.contains("process 2") && outcome.stderr.lines().count() == 1,
+                outcome.stderr.contains("process 2") && said.count() == 1,
                 "{outcome:?}"
             );
             outcome.fails(status, saying);

@@ -7,10 +7,10 @@ use parquet::file::metadata::{
 };
 use parquet::schema::types::{ColumnDescriptor, SchemaDescPtr};
 use serde::{Deserialize, Serialize};
-use tideload_base::Result;
+use tideload_base::{Result, Slot};
 
 use super::statistics::{compare, statistics};
-use super::{Chunk, Codec, EncodedGroup};
+use super::{Chunk, Codec, EncodedGroup, GroupOutline};
 
 const MAGIC: &[u8] = b"PAR1";
 const CREATED_BY: &str = concat!(
@@ -118,13 +118,37 @@ impl ParquetFile {
         self.length.saturating_sub(MAGIC.len() as u64)
     }
 
+    /// Returns the bytes that a file starts with, unless it has them already.
+    pub fn begin(&mut self) -> Vec<Bytes> {
+        if self.length > 0 {
+            return Vec::new();
+        }
+        self.length = MAGIC.len() as u64;
+        vec![Bytes::from_static(MAGIC)]
+    }
+
     /// Adds a row group, and returns the bytes to append to the file.
     pub fn append(&mut self, group: EncodedGroup) -> Result<Vec<Bytes>> {
-        let mut pieces = Vec::with_capacity(group.chunks.len() + 1);
-        if self.length == 0 {
-            pieces.push(Bytes::from_static(MAGIC));
-            self.length = MAGIC.len() as u64;
+        let mut pieces = self.begin();
+        let (outline, pages) = group.into_outline();
+        self.describe_group(outline)?;
+        pieces.extend(pages);
+        Ok(pieces)
+    }
+
+    /// Adds row groups whose pages another worker writes into a slot, one after another.
+    pub fn append_elsewhere(&mut self, outlines: Vec<GroupOutline>, slot: &Slot) -> Result<()> {
+        self.length = slot.offset;
+        for outline in outlines {
+            self.describe_group(outline)?;
         }
+        self.length = slot.end;
+        Ok(())
+    }
+
+    /// Makes the footer's entry for a row group that starts at the current end of the file.
+    fn describe_group(&mut self, outline: GroupOutline) -> Result<()> {
+        let GroupOutline { group, lengths } = outline;
         let uncompressed_bytes: u64 = group
             .chunks
             .iter()
@@ -135,24 +159,30 @@ impl ParquetFile {
             .set_file_offset(self.length as i64)
             .set_total_byte_size(uncompressed_bytes as i64);
         for (index, chunk) in group.chunks.into_iter().enumerate() {
-            metadata = metadata.add_column_metadata(self.describe_chunk(index, &chunk)?);
-            self.length += chunk.pages.len() as u64;
-            pieces.push(chunk.pages.clone());
+            let bytes = lengths[index];
+            metadata = metadata.add_column_metadata(self.describe_chunk(index, &chunk, bytes)?);
+            self.length += bytes;
+            self.columns[index].bytes += bytes;
             self.add_to_metrics(index, chunk);
         }
         self.groups.push(metadata.build()?);
-        Ok(pieces)
+        Ok(())
     }
 
     /// Returns the footer's entry for a chunk that starts at the current end of the file.
-    fn describe_chunk(&self, index: usize, chunk: &Chunk) -> Result<ColumnChunkMetaData> {
+    fn describe_chunk(
+        &self,
+        index: usize,
+        chunk: &Chunk,
+        bytes: u64,
+    ) -> Result<ColumnChunkMetaData> {
         let leaf = self.leaves.column(index);
         let physical = leaf.physical_type();
         let mut column = ColumnChunkMetaData::builder(leaf)
             .set_compression(self.codec.compression())
             .set_encodings_mask(EncodingMask::try_new(chunk.encodings)?)
             .set_num_values(chunk.values as i64)
-            .set_total_compressed_size(chunk.pages.len() as i64)
+            .set_total_compressed_size(bytes as i64)
             .set_total_uncompressed_size(chunk.uncompressed_bytes as i64)
             .set_data_page_offset((self.length + chunk.dictionary_bytes) as i64);
         if chunk.dictionary_bytes > 0 {
@@ -167,7 +197,6 @@ impl ParquetFile {
     fn add_to_metrics(&mut self, index: usize, chunk: Chunk) {
         let leaf = self.leaves.column(index);
         let column = &mut self.columns[index];
-        column.bytes += chunk.pages.len() as u64;
         column.values += chunk.values;
         column.nans += chunk.nans;
         column.nulls = match (column.nulls, chunk.nulls) {

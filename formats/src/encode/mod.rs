@@ -113,6 +113,34 @@ impl EncodedGroup {
         let lengths = self.chunks.iter().map(|chunk| chunk.pages.len() as u64);
         lengths.sum()
     }
+
+    /// Separates what a footer says of the row group from the bytes that go into the file.
+    pub fn into_outline(mut self) -> (GroupOutline, Vec<Bytes>) {
+        let mut pages = Vec::with_capacity(self.chunks.len());
+        for chunk in &mut self.chunks {
+            pages.push(std::mem::take(&mut chunk.pages));
+        }
+        let outline = GroupOutline {
+            lengths: pages.iter().map(|pages| pages.len() as u64).collect(),
+            group: self,
+        };
+        (outline, pages)
+    }
+}
+
+/// A row group without its pages.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupOutline {
+    group: EncodedGroup,
+    /// How many bytes the pages of each chunk take.
+    lengths: Vec<u64>,
+}
+
+impl GroupOutline {
+    /// Returns how many bytes the row group takes in a file.
+    pub fn bytes(&self) -> u64 {
+        self.lengths.iter().sum()
+    }
 }
 
 /// The pages and the statistics of one leaf column in one row group.

@@ -84,10 +84,15 @@ impl OpenFile {
 
     /// Adds a Parquet row group that is already encoded, and returns the bytes to append.
     pub fn append_group(&mut self, group: EncodedGroup) -> Result<Vec<Bytes>> {
-        let Body::Parquet(parquet) = &mut self.body else {
-            return Err(Error::internal("only Parquet has row groups"));
-        };
-        parquet.append(group)
+        self.as_parquet()?.append(group)
+    }
+
+    /// Returns the file as a Parquet file, which row groups from other workers can join.
+    pub fn as_parquet(&mut self) -> Result<&mut ParquetFile> {
+        match &mut self.body {
+            Body::Parquet(parquet) => Ok(parquet),
+            _ => Err(Error::internal("only Parquet has row groups")),
+        }
     }
 
     /// Ends the file, and returns its last bytes and its metrics.

@@ -6,18 +6,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use timely::dataflow::channels::pact::Pipeline;
 
 use crate::Epoch;
 use crate::counts::Counts;
 use crate::job::Job;
-use crate::measures::{Measures, peak_memory_bytes};
+use crate::measures::{Measures, ProcessUse};
 use crate::messages::Report;
 use crate::shell::{
     Edge, Envelope, Inbox, LocalMailbox, Shell, epoch_at, first_open_epoch, time_of,
 };
 use crate::stop::{Remark, Stop};
+use crate::usage::{peak_memory_bytes, process_cpu_time};
 
 pub(crate) struct Account {
     job: Arc<Job>,
@@ -27,6 +29,8 @@ pub(crate) struct Account {
     operators: Vec<LocalMailbox<Stop>>,
     epochs: BTreeMap<Epoch, Counts>,
     measures: Measures,
+    /// The CPU time of the process when it was last measured.
+    cpu_time: Duration,
 }
 
 impl Account {
@@ -46,11 +50,25 @@ impl Account {
             operators,
             epochs: BTreeMap::new(),
             measures: Measures::default(),
+            cpu_time: process_cpu_time(),
         }
     }
 
     fn add(&mut self, epoch: Epoch, counts: Counts) {
         self.epochs.entry(epoch).or_default().merge(counts);
+    }
+
+    fn measure_process(&mut self) {
+        let before = std::mem::replace(&mut self.cpu_time, process_cpu_time());
+        let used = ProcessUse {
+            address: self.job.resources.address.clone(),
+            cpu_seconds: (self.cpu_time - before).as_secs_f64(),
+            peak_memory_bytes: peak_memory_bytes(),
+        };
+        self.measures.peak_memory_bytes = used.peak_memory_bytes;
+        self.measures
+            .processes
+            .insert(self.job.resources.process, used);
     }
 
     /// The reports that are due, now that the first open epoch has gone from `held` to `first_open`.
@@ -71,7 +89,7 @@ impl Account {
             return reports;
         }
         if self.is_coordinator {
-            self.measures.peak_memory_bytes = peak_memory_bytes();
+            self.measure_process();
         }
         reports.push((
             held,

@@ -68,7 +68,15 @@ impl Commit {
     fn accept(&mut self, epoch: Epoch, report: Report) {
         match report {
             Report::Counted { process, counts } => self.count(epoch, process, *counts),
-            Report::Measured(measures) => self.measures.merge(*measures),
+            Report::Measured(mut measures) => {
+                if !measures.trace.is_empty() {
+                    announce(
+                        &self.events,
+                        Event::Traced(std::mem::take(&mut measures.trace)),
+                    );
+                }
+                self.measures.merge(*measures);
+            }
             Report::Written(written) => self
                 .epochs
                 .entry(epoch)
@@ -82,7 +90,7 @@ impl Commit {
     fn count(&mut self, epoch: Epoch, process: usize, mut counts: Counts) {
         let collected = self.epochs.entry(epoch).or_default();
         for read in counts.reads.drain(..) {
-            collected.reads.add(read.partition, process, read.bytes);
+            collected.reads.add(process, read);
         }
         // A strategy that breaks its promise of one writer would double keys or buckets.
         let mut broken_table = None;

@@ -45,6 +45,7 @@ impl Rig {
             Event::Epoch(epoch) => format!("{} in part", epoch.tally.loaded),
             Event::Failed(error) => error.message,
             Event::Ended => "ended".to_owned(),
+            Event::Traced(_) => "traced".to_owned(),
             _ => panic!("commit has no other events"),
         };
         self.events.try_iter().map(describe).collect()

@@ -5,6 +5,7 @@
 //!
 //! Frontier: it holds an epoch until every worker has read all of it, and no row of it is left here.
 
+mod dispatch;
 mod pending;
 mod table;
 #[cfg(test)]
@@ -17,18 +18,18 @@ use std::time::Duration;
 
 use tideload_base::{Error, Result};
 use tideload_formats::narrow::narrow;
-use tideload_planner::TablePlan;
-use tideload_routing::exchange::{Facts, Placement};
-use tideload_routing::{PartitionKey, Tallied};
+use tideload_routing::Tallied;
+use tideload_routing::exchange::{Facts, PartitionRead};
 
+use self::dispatch::Dispatch;
 use self::pending::Pending;
 use self::table::{TableRouter, ask};
 use crate::Epoch;
-use crate::buffers::{Amount, Buffers, Meter, Release, kept_budget};
-use crate::counts::{Counts, PartitionRead};
+use crate::buffers::{Buffers, Meter, kept_budget};
+use crate::counts::Counts;
 use crate::gather::size_of_batch;
 use crate::job::Job;
-use crate::messages::{RouteMail, Routed, Shaped, Stitching};
+use crate::messages::{RouteMail, Routed, Shaped};
 use crate::shell::{Inbox, Logic, Mailbox, Turn};
 
 const MAX_PENDING_BYTES: usize = 16 << 20;
@@ -60,28 +61,8 @@ pub(crate) struct Route {
 struct OpenTable {
     pending: Option<Pending>,
     held: Buffers,
-    /// The bytes that have been read of each partition, by its number.
-    reads: Vec<u64>,
-}
-
-/// Where the rows of one partition of one batch go next.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Destination {
-    Hold,
-    Stitch,
-    Writer(usize),
-}
-
-/// How a placement is carried out, if by stitching. A table that does not allow it gets its rows sent to the owner.
-fn stitching_of(placement: Placement, plan: &TablePlan, worker: usize) -> Option<Stitching> {
-    let (Placement::Stitch(owner) | Placement::Fill(owner)) = placement else {
-        return None;
-    };
-    if owner == worker || plan.obstacle_to_stitching().is_some() {
-        return None;
-    }
-    let fills = placement == Placement::Fill(owner) && plan.obstacle_to_splitting().is_none();
-    Some(Stitching { owner, fills })
+    /// What has been read of each partition, by its number.
+    reads: Vec<PartitionRead>,
 }
 
 impl Route {
@@ -148,71 +129,25 @@ impl Route {
                 Some((total * router.outlook.unread_share / readers as f64) as u64);
         }
         let tallied = Tallied::new(pending.numbers, router.partitioner.keys());
-        let runs = tallied.runs();
-        let placements = ask(job, || router.driver.place(&runs, facts))?;
+        let portions = tallied.portions(&batch, bytes);
+        let placements = ask(job, || router.driver.place(&portions, facts))?;
 
-        open.reads.resize(router.partitioner.keys().len(), 0);
-        for (number, rows) in tallied.present() {
-            open.reads[number] += bytes * u64::from(rows) / batch.num_rows() as u64;
+        open.reads
+            .resize(router.partitioner.keys().len(), PartitionRead::default());
+        for ((number, _), portion) in tallied.present().zip(&portions) {
+            open.reads[number].rows += portion.rows;
+            open.reads[number].bytes += portion.bytes;
         }
+        let rows_read = &mut turn.counts(epoch).tally.rows_read;
+        *rows_read.entry(self.worker).or_default() += batch.num_rows() as u64;
 
-        let mut destinations = Vec::with_capacity(runs.len());
-        let mut stitchings: Vec<(PartitionKey, Stitching)> = Vec::new();
-        for (placement, (key, _)) in placements.into_iter().zip(&runs) {
-            if let Some(stitching) = stitching_of(placement, &job.plan.tables[table], self.worker) {
-                // Rows that were held for the partition follow the new ones, and must not come after them.
-                if let Some(partition) = open.held.find(key) {
-                    for (_, rows) in open.held.release(&[Release {
-                        partition,
-                        writer: stitching.owner,
-                    }])? {
-                        let stitchings = vec![((*key).clone(), stitching)];
-                        turn.emit(
-                            epoch,
-                            Routed::ToStitch {
-                                table,
-                                rows,
-                                stitchings,
-                            },
-                        );
-                    }
-                }
-                stitchings.push(((*key).clone(), stitching));
-                destinations.push(Destination::Stitch);
-            } else if let Placement::To(writer)
-            | Placement::Stitch(writer)
-            | Placement::Fill(writer) = placement
-            {
-                destinations.push(Destination::Writer(writer));
-            } else {
-                destinations.push(Destination::Hold);
-            }
-        }
-        for (destination, rows) in tallied.scatter(&batch, &destinations)? {
-            match destination {
-                Destination::Writer(writer) => turn.emit(
-                    epoch,
-                    Routed::ToWriter {
-                        table,
-                        writer,
-                        rows,
-                    },
-                ),
-                Destination::Stitch => {
-                    turn.emit(
-                        epoch,
-                        Routed::ToStitch {
-                            table,
-                            rows,
-                            stitchings: std::mem::take(&mut stitchings),
-                        },
-                    );
-                }
-                Destination::Hold => {
-                    open.held.add(rows, Amount::ALL);
-                }
-            }
-        }
+        let mut dispatch = Dispatch {
+            epoch,
+            table,
+            held: &mut open.held,
+            turn,
+        };
+        dispatch.scatter(&tallied, &batch, &placements)?;
         self.obey(table, turn)
     }
 
@@ -243,25 +178,13 @@ impl Route {
             if *own_table != table {
                 continue;
             }
-            let mut releases = Vec::new();
-            for (key, writer) in &released {
-                if let Some(partition) = open.held.find(key) {
-                    releases.push(Release {
-                        partition,
-                        writer: *writer,
-                    });
-                }
-            }
-            for (writer, rows) in open.held.release(&releases)? {
-                turn.emit(
-                    *epoch,
-                    Routed::ToWriter {
-                        table,
-                        writer,
-                        rows,
-                    },
-                );
-            }
+            let mut dispatch = Dispatch {
+                epoch: *epoch,
+                table,
+                held: &mut open.held,
+                turn,
+            };
+            dispatch.release(&released)?;
         }
         Ok(())
     }
@@ -330,17 +253,15 @@ impl Route {
     }
 
     /// Says how much this worker has read of each partition of a table.
-    fn count_reads(&self, table: usize, reads: Vec<u64>, counts: &mut Counts) {
+    fn count_reads(&self, table: usize, reads: Vec<PartitionRead>, counts: &mut Counts) {
         counts.tally.lacks_bounds |= reads.len() * self.job.resources.workers() > MAX_READ_COUNTS;
         if counts.tally.lacks_bounds {
             return;
         }
-        for (key, bytes) in self.tables[&table].partitioner.keys().iter().zip(reads) {
-            if bytes > 0 {
-                counts.reads.push(PartitionRead {
-                    partition: key.digest(table as u64),
-                    bytes,
-                });
+        for (key, read) in self.tables[&table].partitioner.keys().iter().zip(reads) {
+            if read.rows > 0 {
+                let partition = key.digest(table as u64);
+                counts.reads.push(PartitionRead { partition, ..read });
             }
         }
     }
@@ -414,6 +335,10 @@ impl Logic for Route {
             turn.emit(epoch, Routed::EndOfBatch);
         }
         Ok(())
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.meter.get()
     }
 
     fn holds(&self, epoch: Epoch) -> bool {

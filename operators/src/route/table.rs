@@ -37,6 +37,7 @@ impl TableRouter {
                 .splits
                 .unwrap_or(usize::MAX)
                 .min(scanners * threads),
+            table: plan.tables[table].allowed(),
         };
         let definition = plan.settings.strategy()?;
         Ok(Self {

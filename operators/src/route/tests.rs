@@ -1,7 +1,7 @@
 //! Tests of `route` alone.
 
 use super::*;
-use crate::messages::Outlook;
+use crate::messages::{Manner, Outlook, Stitching};
 use crate::testing::{Fixture, batch, emitted, ids, key};
 
 struct Rig {
@@ -92,7 +92,7 @@ fn rows_of_another_workers_partition_are_marked_for_stitching() {
             key(partition),
             Stitching {
                 owner: 3,
-                fills: false
+                manner: Manner::SendFull
             }
         )]
     );

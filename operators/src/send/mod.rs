@@ -19,7 +19,7 @@ use crate::gather::{gather, whole};
 use crate::job::Job;
 use crate::messages::{Credit, Outgoing, Room, RouteMail};
 use crate::parcel::{Contents, Item, Label, Parcel, Shipment};
-use crate::shell::{Inbox, LocalMailbox, Logic, Mailbox, Portable, Turn};
+use crate::shell::{Inbox, LocalMailbox, Logic, Mailbox, Turn};
 
 /// Items for another process wait until there are about this many bytes for each of its workers.
 const PARCEL_BYTES: usize = 256 << 10;
@@ -27,11 +27,16 @@ const PARCEL_BYTES: usize = 256 << 10;
 const MAX_PARCELS_AWAITED: usize = 8;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
-/// The operators before `send` on its thread.
-pub(crate) struct SendMailboxes {
-    pub read: LocalMailbox<Room>,
-    pub stitch: LocalMailbox<Room>,
-    pub route: Mailbox<RouteMail>,
+/// The operators before a `send` on its thread.
+pub(crate) enum SendMailboxes {
+    /// It takes what this worker has read.
+    First {
+        read: LocalMailbox<Room>,
+        stitch: LocalMailbox<Room>,
+        route: Mailbox<RouteMail>,
+    },
+    /// It takes what `merge` passes on.
+    Second { merge: LocalMailbox<Room> },
 }
 
 pub(crate) struct Send {
@@ -54,6 +59,7 @@ struct Outbox {
     by_writer: BTreeMap<usize, Waiting>,
     bytes: usize,
     opened_at: Duration,
+    is_urgent: bool,
 }
 
 #[derive(Default)]
@@ -117,8 +123,10 @@ impl Send {
         let addresses: Vec<(Epoch, usize)> = self.outboxes.keys().copied().collect();
         for (epoch, lane) in addresses {
             let is_local = self.is_local(lane);
-            let is_full = self.outboxes[&(epoch, lane)].bytes >= PARCEL_BYTES * parcels_awaited;
-            let is_due = is_local || is_crowded || is_full || turn.is_complete(epoch);
+            let outbox = &self.outboxes[&(epoch, lane)];
+            let is_full = outbox.bytes >= PARCEL_BYTES * parcels_awaited;
+            let is_due =
+                is_local || outbox.is_urgent || is_crowded || is_full || turn.is_complete(epoch);
             let lane_window = if is_local {
                 window
             } else {
@@ -141,9 +149,6 @@ impl Send {
                 parcels: Vec::new(),
             };
             for (writer, waiting) in outbox.by_writer {
-                if writer != self.worker {
-                    tally.bytes_between_workers += waiting.bytes as u64;
-                }
                 let label = Label {
                     sender: self.worker,
                     writer,
@@ -155,10 +160,15 @@ impl Send {
                 } else {
                     Parcel::packed(label, coalesce(waiting)?, self.job.plan.settings.wire)?
                 };
+                let wire_bytes = parcel.wire_length() as u64;
+                tally.count_traffic(
+                    resources,
+                    self.worker,
+                    writer,
+                    label.bytes as u64,
+                    wire_bytes,
+                );
                 shipment.parcels.push(parcel);
-            }
-            if !is_local {
-                tally.bytes_between_processes += shipment.wire_length() as u64;
             }
             turn.emit_to(lane, epoch, shipment);
         }
@@ -167,6 +177,9 @@ impl Send {
 
     /// Tells `route` which workers a full parcel is waiting for, if that has changed.
     fn tell_backed_up(&mut self) {
+        let SendMailboxes::First { route, .. } = &self.mailboxes else {
+            return;
+        };
         let parcels_awaited = self.job.resources.threads.min(MAX_PARCELS_AWAITED);
         let mut workers = Vec::new();
         for ((_, lane), outbox) in &self.outboxes {
@@ -184,7 +197,7 @@ impl Send {
         workers.dedup();
         if workers != self.backed_up {
             self.backed_up.clone_from(&workers);
-            self.mailboxes.route.post(
+            route.post(
                 self.job.resources.peer_of(self.worker),
                 RouteMail::BackedUp(workers),
             );
@@ -241,6 +254,7 @@ impl Logic for Send {
         match outgoing {
             Outgoing::EndOfBatch => self.does_read_wait = true,
             Outgoing::EndOfParkedGroup => self.does_stitch_wait = true,
+            Outgoing::ToCompose { .. } => unreachable!("`compose` comes before `send`"),
             Outgoing::Item { writer, item } => {
                 let bytes = item.bytes();
                 let lane = self.lane_to(writer);
@@ -248,8 +262,10 @@ impl Logic for Send {
                     by_writer: BTreeMap::new(),
                     bytes: 0,
                     opened_at: self.job.host.now(),
+                    is_urgent: false,
                 };
                 let outbox = self.outboxes.entry((epoch, lane)).or_insert_with(new);
+                outbox.is_urgent |= item.is_urgent();
                 let waiting = outbox.by_writer.entry(writer).or_default();
                 waiting.items.push(item);
                 waiting.bytes += bytes;
@@ -264,21 +280,32 @@ impl Logic for Send {
         while let Some(credit) = self.credits.next() {
             let lane = self.lane_to(credit.writer);
             *self.in_flight.entry(lane).or_default() -= credit.bytes;
-            turn.measures
-                .batch_micros
-                .add((self.job.host.now() - credit.opened_at).as_micros() as u64);
+            if matches!(self.mailboxes, SendMailboxes::First { .. }) {
+                let waited = self.job.host.now() - credit.opened_at;
+                turn.measures.batch_micros.add(waited.as_micros() as u64);
+            }
         }
         self.ship(turn)?;
         self.tell_backed_up();
         if self.does_read_wait && self.waiting_bytes < self.limit() {
             self.does_read_wait = false;
-            self.mailboxes.read.post(Room);
+            match &self.mailboxes {
+                SendMailboxes::First { read, .. } => read.post(Room),
+                SendMailboxes::Second { merge } => merge.post(Room),
+            }
         }
-        if self.does_stitch_wait && !self.is_crowded() {
+        if self.does_stitch_wait
+            && !self.is_crowded()
+            && let SendMailboxes::First { stitch, .. } = &self.mailboxes
+        {
             self.does_stitch_wait = false;
-            self.mailboxes.stitch.post(Room);
+            stitch.post(Room);
         }
         Ok(())
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.waiting_bytes
     }
 
     fn holds(&self, epoch: Epoch) -> bool {

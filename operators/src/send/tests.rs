@@ -1,6 +1,7 @@
 //! Tests of `send` alone.
 
 use super::*;
+use crate::shell::Portable;
 use crate::testing::{Fixture, emitted, ids, item};
 
 struct Rig {
@@ -17,7 +18,7 @@ impl Rig {
         let (credits, inbox) = Mailbox::detached();
         let (read, rooms) = LocalMailbox::detached();
         let (to_route, route) = Mailbox::detached();
-        let mailboxes = SendMailboxes {
+        let mailboxes = SendMailboxes::First {
             read,
             stitch: LocalMailbox::detached().0,
             route: to_route,

@@ -36,6 +36,11 @@ pub(crate) trait Logic: 'static {
         false
     }
 
+    /// The bytes that wait in the operator, for a trace.
+    fn queued_bytes(&self) -> usize {
+        0
+    }
+
     /// Hears that the job has failed. It may hear so several times.
     fn stop(&mut self, _stop: &Stop) -> AfterStop {
         AfterStop::Discard

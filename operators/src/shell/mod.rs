@@ -41,6 +41,7 @@ use crate::counts::Counts;
 use crate::job::Job;
 use crate::measures::Stage;
 use crate::stop::{Remark, Stop};
+use crate::trace::{Activity, now_micros};
 
 /// The ports of an operator's two outputs.
 const MESSAGES: usize = 0;
@@ -59,14 +60,16 @@ pub(crate) struct Wiring<'scope> {
 
 /// An operator that has its place in the dataflow, and so can be given mailboxes, but has no logic yet.
 pub(crate) struct Shell<'scope> {
+    name: &'static str,
     scope: Scope<'scope, Time>,
     builder: OperatorBuilder<'scope, Time>,
 }
 
 impl<'scope> Shell<'scope> {
     /// Operators that have work are run in the order that their shells were made.
-    pub(crate) fn new(name: &str, scope: Scope<'scope, Time>) -> Self {
+    pub(crate) fn new(name: &'static str, scope: Scope<'scope, Time>) -> Self {
         Self {
+            name,
             scope,
             builder: OperatorBuilder::new(name.to_owned(), scope),
         }
@@ -138,9 +141,12 @@ impl<'scope> Wiring<'scope> {
         self.counts.push(counts_edge);
         self.stops.push(stop_mailbox);
         let worker = self.job.resources.worker_at(self.scope.index());
+        let mut turn = Turn::new(self.job.clone(), worker, stage, shell.waker());
+        turn.operator = shell.name;
         let operator = Operator {
             logic,
-            turn: Turn::new(self.job.clone(), worker, stage, shell.waker()),
+            turn,
+            queued_bytes: 0,
             epochs: BTreeMap::new(),
             is_stopped: false,
             messages,
@@ -239,6 +245,8 @@ struct Capabilities {
 struct Operator<L: Logic> {
     logic: Option<L>,
     turn: Turn<L::Output>,
+    /// What the trace last said of the logic's queue.
+    queued_bytes: usize,
     epochs: BTreeMap<Epoch, Capabilities>,
     is_stopped: bool,
     messages: Output<Time, Envelope<L::Output>>,
@@ -271,7 +279,19 @@ impl<L: Logic> Operator<L> {
         });
         let elsewhere = std::mem::take(&mut self.turn.charged_elsewhere);
         self.turn
-            .charge(self.turn.stage, took.saturating_sub(elsewhere));
+            .charge(self.turn.stage, took.busy.saturating_sub(elsewhere));
+        self.turn.record(took, Activity::Worked);
+        if job.plan.settings.traces {
+            self.trace_queue();
+        }
+    }
+
+    fn trace_queue(&mut self) {
+        let bytes = self.logic.as_ref().map_or(0, L::queued_bytes);
+        if std::mem::replace(&mut self.queued_bytes, bytes) != bytes {
+            self.turn
+                .trace(now_micros(), Activity::Queued(bytes as u64));
+        }
     }
 
     /// Calls the logic, if there still is one, and stops it at once if it fails.

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use crossbeam_channel::{Receiver, TryRecvError};
 use tideload_base::catch_panic;
 
-use super::stopwatch::timed;
+use super::stopwatch::{Took, timed};
 use super::turn::Turn;
+use crate::trace::Activity;
 
 /// Where a step runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ struct Returned<S, R> {
     state: S,
     /// An error is the message of the step's panic.
     result: Result<R, String>,
-    took: Duration,
+    took: Took,
 }
 
 impl<S: Send + 'static, R: Send + 'static> Offload<S, R> {
@@ -106,7 +106,8 @@ impl<S: Send + 'static, R: Send + 'static> Offload<S, R> {
         };
         self.away = None;
         self.state = Some(returned.state);
-        turn.charge(turn.stage, returned.took);
+        turn.charge(turn.stage, returned.took.busy);
+        turn.record(returned.took, Activity::WorkedAside);
         match returned.result {
             Ok(result) => Some(result),
             Err(message) => panic!("{message}"),

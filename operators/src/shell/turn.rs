@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use tideload_base::Error;
 
+use super::stopwatch::Took;
 use crate::Epoch;
 use crate::counts::Counts;
 use crate::job::Job;
 use crate::measures::{Measures, Stage};
 use crate::stop::{Failure, Stop};
+use crate::trace::{Activity, SHORTEST_TRACED, Trace};
 
 /// A message that an operator has given, and that the shell is about to send.
 pub(crate) struct Emitted<T> {
@@ -26,6 +28,8 @@ pub(crate) struct Turn<T> {
     pub job: Arc<Job>,
     /// `None` on a coordinator.
     pub worker: Option<usize>,
+    /// The name of the operator, for a trace.
+    pub operator: &'static str,
     /// The stage that the operator's time is charged to.
     pub stage: Stage,
     /// Gives the operator another turn. Any thread may use it.
@@ -47,6 +51,7 @@ impl<T> Turn<T> {
         Self {
             job,
             worker,
+            operator: "",
             stage,
             waker,
             first_open_epoch: Some(0),
@@ -103,6 +108,29 @@ impl<T> Turn<T> {
     pub(crate) fn charge(&mut self, stage: Stage, time: Duration) {
         if let Some(worker) = self.worker {
             self.measures.charge(worker, stage, time);
+        }
+    }
+
+    /// Counts the CPU time of some work, and traces it as an activity of so many microseconds.
+    pub(super) fn record(&mut self, took: Took, activity: fn(u64) -> Activity) {
+        let Some(worker) = self.worker else { return };
+        *self.measures.cpu_seconds.entry(worker).or_default() += took.cpu.as_secs_f64();
+        if took.busy >= SHORTEST_TRACED {
+            self.trace(took.began_micros, activity(took.busy.as_micros() as u64));
+        }
+    }
+
+    pub(super) fn trace(&mut self, micros: u64, activity: Activity) {
+        if self.job.plan.settings.traces
+            && let Some(worker) = self.worker
+        {
+            self.measures.trace.push(Trace {
+                process: self.job.resources.process,
+                worker,
+                operator: self.operator.to_owned(),
+                micros,
+                activity,
+            });
         }
     }
 

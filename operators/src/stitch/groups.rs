@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use tideload_base::{Error, Result};
 use tideload_formats::encode::{EncodedGroup, GroupEncoder};
+use tideload_routing::exchange::SMALLEST_GROUP_ROWS;
 use tideload_routing::{PartitionKey, Rows};
 
 use crate::Epoch;
-use crate::buffers::{Buffers, EARLY_GROUP, GroupSize, Meter, Piece, Release, SpillFile};
+use crate::buffers::{Amount, Buffers, EARLY_GROUP, GroupSize, Meter, Piece, Release, SpillFile};
 use crate::job::Job;
-use crate::messages::{Outgoing, Stitching};
-use crate::parcel::{Contents, Item};
+use crate::messages::{Manner, Outgoing, Stitching};
+use crate::parcel::{Contents, Encoded, Item};
 use crate::shell::Turn;
 
 /// Encodes the row groups of one table, through all epochs.
-pub(super) struct Encoder {
+pub(crate) struct Encoder {
     encoder: GroupEncoder,
     pub size: GroupSize,
     /// The bytes in memory that fill a file, as `route` last heard.
@@ -24,7 +25,7 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub(super) fn new(job: &Job, table: usize) -> Result<Self> {
+    pub(crate) fn new(job: &Job, table: usize) -> Result<Self> {
         let encoder = GroupEncoder::new(&job.plan.tables[table].write)?;
         let size = GroupSize::new(job, table);
         Ok(Self {
@@ -50,7 +51,7 @@ struct Leaving {
     range: Range<u64>,
 }
 
-pub(super) struct PendingRowGroups {
+pub(crate) struct PendingRowGroups {
     worker: usize,
     epoch: Epoch,
     table: usize,
@@ -62,7 +63,7 @@ pub(super) struct PendingRowGroups {
 }
 
 impl PendingRowGroups {
-    pub(super) fn new(worker: usize, epoch: Epoch, table: usize, meter: &Meter) -> Self {
+    pub(crate) fn new(worker: usize, epoch: Epoch, table: usize, meter: &Meter) -> Self {
         Self {
             worker,
             epoch,
@@ -74,22 +75,22 @@ impl PendingRowGroups {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.parked.is_empty() && self.leaving.is_empty() && !self.buffers.has_rows()
     }
 
-    pub(super) fn set_stitching(&mut self, key: &PartitionKey, stitching: Stitching) {
+    pub(crate) fn set_stitching(&mut self, key: &PartitionKey, stitching: Stitching) {
         let partition = self.buffers.number(key);
         self.stitchings
             .resize(self.buffers.partitions.len(), stitching);
         let earlier = std::mem::replace(&mut self.stitchings[partition], stitching);
-        if earlier.fills && earlier != stitching {
+        if earlier.manner == Manner::Fill && earlier != stitching {
             self.send_parked(partition, earlier.owner);
         }
     }
 
     /// Adds rows whose partitions have their stitchings, and encodes the row groups that they fill.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         rows: Rows,
         encoder: &mut Encoder,
@@ -127,13 +128,37 @@ impl PendingRowGroups {
             }
         }
         let stitching = self.stitchings[partition];
-        if stitching.fills {
-            tally.spilled_bytes += group.bytes();
-            self.park(partition, &group, &job)
-        } else {
-            self.send_group(stitching.owner, partition, group, turn);
-            Ok(())
+        match stitching.manner {
+            Manner::Fill => {
+                tally.spilled_bytes += group.bytes();
+                self.park(partition, &group, &job)?;
+            }
+            Manner::Compose => {
+                let message = Outgoing::ToCompose {
+                    table: self.table,
+                    key: self.buffers.partitions[partition].key.clone(),
+                    owner: stitching.owner,
+                    group,
+                };
+                turn.emit(self.epoch, message);
+            }
+            Manner::SendFull | Manner::SendAll => {
+                self.send_group(stitching.owner, partition, group, turn)
+            }
         }
+        Ok(())
+    }
+
+    /// Whether a partition has enough rows here to be encoded before its row group is full.
+    fn is_worth_encoding(&self, partition: usize) -> bool {
+        let least = match self.stitchings[partition].manner {
+            Manner::SendFull => EARLY_GROUP,
+            _ => Amount {
+                rows: SMALLEST_GROUP_ROWS,
+                ..EARLY_GROUP
+            },
+        };
+        self.buffers.partitions[partition].in_memory.reaches(least)
     }
 
     fn send_group(
@@ -146,7 +171,7 @@ impl PendingRowGroups {
         let key = self.buffers.partitions[partition].key.clone();
         let item = Item {
             table: self.table,
-            contents: Contents::Group(key, group),
+            contents: Contents::Encoded(Encoded::Group(key, group)),
         };
         turn.emit(self.epoch, Outgoing::Item { writer, item });
     }
@@ -187,7 +212,7 @@ impl PendingRowGroups {
     }
 
     /// Sends one of the parked row groups that are due. Returns false if there is none.
-    pub(super) fn unpark(&mut self, turn: &mut Turn<Outgoing>) -> Result<bool> {
+    pub(crate) fn unpark(&mut self, turn: &mut Turn<Outgoing>) -> Result<bool> {
         let Some(leaving) = self.leaving.pop_front() else {
             return Ok(false);
         };
@@ -212,7 +237,7 @@ impl PendingRowGroups {
     }
 
     /// Frees memory while it is short: encodes the largest partitions early, and sends on those too small for that.
-    pub(super) fn shed(
+    pub(crate) fn shed(
         &mut self,
         is_short: impl Fn() -> bool,
         encoder: &mut Encoder,
@@ -223,9 +248,7 @@ impl PendingRowGroups {
             .sort_by_key(|remainder| self.buffers.partitions[remainder.partition].in_memory.bytes);
         while is_short()
             && let Some(largest) = remainders.last()
-            && self.buffers.partitions[largest.partition]
-                .in_memory
-                .reaches(EARLY_GROUP)
+            && self.is_worth_encoding(largest.partition)
         {
             self.encode(largest.partition, encoder, turn)?;
             remainders.pop();
@@ -238,7 +261,18 @@ impl PendingRowGroups {
     }
 
     /// No more rows will come, so each owner gets what is left of its partitions.
-    pub(super) fn finish(&mut self, turn: &mut Turn<Outgoing>) -> Result<()> {
+    pub(crate) fn finish(
+        &mut self,
+        encoder: &mut Encoder,
+        turn: &mut Turn<Outgoing>,
+    ) -> Result<()> {
+        for partition in 0..self.stitchings.len() {
+            while self.stitchings[partition].manner != Manner::SendFull
+                && self.is_worth_encoding(partition)
+            {
+                self.encode(partition, encoder, turn)?;
+            }
+        }
         while let Some(partition) = self.parked.keys().next().copied() {
             self.send_parked(partition, self.stitchings[partition].owner);
         }

@@ -3,19 +3,17 @@
 //!
 //! Frontier: it holds an epoch until no worker can route more rows of it, and its last row group has left.
 
+mod encoding;
 mod groups;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use tideload_base::Result;
 
-use self::groups::{Encoder, PendingRowGroups};
+pub(crate) use self::encoding::Encoding;
 use crate::Epoch;
-use crate::buffers::{Meter, kept_budget};
 use crate::job::Job;
 use crate::messages::{Outgoing, Room, RouteMail, Routed};
 use crate::parcel::{Contents, Item};
@@ -24,11 +22,7 @@ use crate::shell::{Inbox, Logic, Mailbox, Turn};
 pub(crate) struct Stitch {
     job: Arc<Job>,
     worker: usize,
-    /// By table.
-    encoders: BTreeMap<usize, Encoder>,
-    /// By epoch and table.
-    pending: BTreeMap<(Epoch, usize), PendingRowGroups>,
-    meter: Meter,
+    encoding: Encoding,
     /// Whether `send` has room for a row group from the disk.
     has_room: bool,
     rooms: Inbox<Room>,
@@ -45,9 +39,7 @@ impl Stitch {
         Self {
             job: job.clone(),
             worker,
-            encoders: BTreeMap::new(),
-            pending: BTreeMap::new(),
-            meter: Meter::default(),
+            encoding: Encoding::new(worker),
             has_room: true,
             rooms,
             route,
@@ -72,33 +64,33 @@ impl Logic for Stitch {
                 };
                 turn.emit(epoch, Outgoing::Item { writer, item });
             }
+            Routed::ToEncoder {
+                table,
+                encoder,
+                rows,
+                owners,
+            } => {
+                let item = Item {
+                    table,
+                    contents: Contents::Relayed(rows, owners),
+                };
+                turn.emit(
+                    epoch,
+                    Outgoing::Item {
+                        writer: encoder,
+                        item,
+                    },
+                );
+            }
             Routed::ToStitch {
                 table,
                 rows,
                 stitchings,
             } => {
-                let encoder = match self.encoders.entry(table) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(Encoder::new(&self.job, table)?),
-                };
-                let new = || PendingRowGroups::new(self.worker, epoch, table, &self.meter);
-                let pending = self.pending.entry((epoch, table)).or_insert_with(new);
-                for (key, stitching) in stitchings {
-                    pending.set_stitching(&key, stitching);
-                }
-                pending.add(rows, encoder, turn)?;
+                self.encoding.add(epoch, table, rows, stitchings, turn)?;
             }
             Routed::EndOfBatch => {
-                let budget = kept_budget(&self.job.resources);
-                for ((_, table), pending) in &mut self.pending {
-                    if self.meter.get() > budget {
-                        let encoder = self
-                            .encoders
-                            .get_mut(table)
-                            .expect("a table with rows has its encoder");
-                        pending.shed(|| self.meter.get() > budget / 4 * 3, encoder, turn)?;
-                    }
-                }
+                self.encoding.shed(turn)?;
                 turn.emit(epoch, Outgoing::EndOfBatch);
             }
         }
@@ -109,18 +101,14 @@ impl Logic for Stitch {
         for Room in &mut self.rooms {
             self.has_room = true;
         }
-        for ((epoch, _), pending) in &mut self.pending {
-            if turn.is_complete(*epoch) {
-                pending.finish(turn)?;
-            }
-            if self.has_room && pending.unpark(turn)? {
-                self.has_room = false;
-                turn.emit(*epoch, Outgoing::EndOfParkedGroup);
-            }
+        self.encoding.finish_complete(turn)?;
+        if self.has_room
+            && let Some(epoch) = self.encoding.unpark(turn)?
+        {
+            self.has_room = false;
+            turn.emit(epoch, Outgoing::EndOfParkedGroup);
         }
-        self.pending
-            .retain(|(epoch, _), pending| !(turn.is_complete(*epoch) && pending.is_empty()));
-        for (table, encoder) in &mut self.encoders {
+        for (table, encoder) in &mut self.encoding.encoders {
             let bytes = encoder.size.file_bytes();
             if std::mem::replace(&mut encoder.told_file_bytes, bytes) != bytes {
                 self.route.post(
@@ -136,6 +124,10 @@ impl Logic for Stitch {
     }
 
     fn holds(&self, epoch: Epoch) -> bool {
-        self.pending.keys().any(|(own, _)| *own == epoch)
+        self.encoding.holds(epoch)
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.encoding.bytes()
     }
 }

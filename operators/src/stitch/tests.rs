@@ -1,7 +1,8 @@
 //! Tests of `stitch` alone.
 
 use super::*;
-use crate::messages::Stitching;
+use crate::messages::{Manner, Stitching};
+use crate::parcel::Encoded;
 use crate::shell::LocalMailbox;
 use crate::testing::{Fixture, emitted, key, rows};
 
@@ -22,8 +23,8 @@ impl Rig {
     }
 
     /// Gives it 250 rows of a partition of worker 3. A row group has 100.
-    fn add(&mut self, fills: bool) -> Vec<String> {
-        let stitchings = vec![(key(1), Stitching { owner: 3, fills })];
+    fn add(&mut self, manner: Manner) -> Vec<String> {
+        let stitchings = vec![(key(1), Stitching { owner: 3, manner })];
         self.operator
             .accept(
                 0,
@@ -47,7 +48,10 @@ impl Rig {
             };
             described.push(match item.contents {
                 Contents::Rows(rows) => format!("{} rows to {writer}", rows.batch.num_rows()),
-                Contents::Group(_, group) => format!("group of {} to {writer}", group.rows),
+                Contents::Encoded(Encoded::Group(_, group)) => {
+                    format!("group of {} to {writer}", group.rows)
+                }
+                _ => panic!(),
             });
         }
         described
@@ -75,7 +79,7 @@ fn other_rows_pass_through() {
 #[test]
 fn full_groups_leave_at_once_and_the_rest_when_the_epoch_is_complete() {
     let mut rig = Rig::new(&Fixture::new());
-    assert_eq!(rig.add(false), ["group of 100 to 3"; 2]);
+    assert_eq!(rig.add(Manner::SendFull), ["group of 100 to 3"; 2]);
     rig.turn.first_open_epoch = None;
     assert_eq!(rig.work(), ["50 rows to 3"]);
     assert_eq!(rig.turn.counts(0).tally.rows_encoded[&0], 200);
@@ -85,7 +89,7 @@ fn full_groups_leave_at_once_and_the_rest_when_the_epoch_is_complete() {
 #[test]
 fn groups_that_fill_no_file_go_to_the_owner_one_for_each_room() {
     let mut rig = Rig::new(&Fixture::new());
-    assert_eq!(rig.add(true), [""; 0]);
+    assert_eq!(rig.add(Manner::Fill), [""; 0]);
     rig.turn.first_open_epoch = None;
     assert_eq!(rig.work(), ["50 rows to 3", "group of 100 to 3"]);
     assert_eq!(rig.work(), [""; 0]);
@@ -99,5 +103,5 @@ fn groups_that_fill_no_file_go_to_the_owner_one_for_each_room() {
 fn groups_that_fill_a_file_stay_with_this_worker() {
     let mut fixture = Fixture::new();
     fixture.plan.tables[0].target_file_bytes = 100;
-    assert_eq!(Rig::new(&fixture).add(true), ["group of 100 to 0"]);
+    assert_eq!(Rig::new(&fixture).add(Manner::Fill), ["group of 100 to 0"]);
 }

@@ -3,7 +3,9 @@
 //!
 //! Frontier: it holds an epoch while a shipment of it waits for the link.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tideload_base::Result;
@@ -16,15 +18,16 @@ pub(crate) struct Throttle {
     /// The speed of a process's link, which its workers share evenly.
     bytes_per_second: u64,
     waiting: VecDeque<(Epoch, Shipment)>,
-    link_free_at: Duration,
+    /// Both exchanges of a worker use the one link.
+    link_free_at: Rc<Cell<Duration>>,
 }
 
 impl Throttle {
-    pub(crate) fn new(bytes_per_second: u64) -> Self {
+    pub(crate) fn new(bytes_per_second: u64, link_free_at: Rc<Cell<Duration>>) -> Self {
         Self {
             bytes_per_second,
             waiting: VecDeque::new(),
-            link_free_at: Duration::ZERO,
+            link_free_at,
         }
     }
 }
@@ -50,16 +53,16 @@ impl Logic for Throttle {
 
     fn work(&mut self, turn: &mut Turn<Shipment>) -> Result<()> {
         let now = turn.job.host.now();
-        if now >= self.link_free_at
+        if now >= self.link_free_at.get()
             && let Some((epoch, shipment)) = self.waiting.pop_front()
         {
             let bytes = shipment.wire_length() * turn.job.resources.threads;
-            self.link_free_at =
-                now + Duration::from_secs_f64(bytes as f64 / self.bytes_per_second as f64);
+            let takes = Duration::from_secs_f64(bytes as f64 / self.bytes_per_second as f64);
+            self.link_free_at.set(now + takes);
             turn.emit_to(shipment.first_stop, epoch, shipment);
         }
         if !self.waiting.is_empty() {
-            turn.again_after(self.link_free_at.saturating_sub(now));
+            turn.again_after(self.link_free_at.get().saturating_sub(now));
         }
         Ok(())
     }

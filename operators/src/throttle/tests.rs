@@ -15,7 +15,7 @@ fn a_shipment_waits_until_the_link_has_carried_the_one_before() {
         parcels: vec![Parcel::packed(label(2), vec![item(0..9, 1)], Wire::Arrow).unwrap()],
     };
     // The two workers of the process share the link, so one shipment takes two seconds.
-    let mut throttle = Throttle::new(remote().wire_length() as u64);
+    let mut throttle = Throttle::new(remote().wire_length() as u64, Rc::default());
     for message in [remote(), remote(), shipment(item(0..9, 1))] {
         throttle.accept(0, message, &mut turn).unwrap();
     }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tideload_base::{FileVersion, Output, Result};
-use tideload_formats::encode::{EncodedGroup, FileFormat, FileMetrics, OpenFile, TableEncoder};
+use tideload_base::{FileVersion, Output, Receipt, Result, Slot};
+use tideload_formats::encode::{
+    EncodedGroup, FileFormat, FileMetrics, GroupOutline, OpenFile, TableEncoder,
+};
 use tideload_formats::table::{InTable, positions, vector};
 use tideload_planner::{TablePlan, WrittenFile};
 use tideload_routing::PartitionKey;
@@ -116,6 +118,33 @@ impl Files {
     ) -> Result<()> {
         let bytes = self.file(key, encoder)?.append_group(group)?;
         self.append(key, bytes)
+    }
+
+    /// Sets aside room in the partition's file for row groups that another worker writes.
+    pub(super) fn reserve(
+        &mut self,
+        key: &PartitionKey,
+        outlines: Vec<GroupOutline>,
+        encoder: &TableEncoder,
+    ) -> Result<Slot> {
+        self.file(key, encoder)?;
+        let Unfinished { location, file } = self.open.get_mut(key).expect("it is open");
+        let file = file.as_parquet()?;
+        let first_bytes = file.begin();
+        if !first_bytes.is_empty() {
+            self.output.append(location, first_bytes, false)?;
+        }
+        let length = outlines.iter().map(GroupOutline::bytes).sum();
+        let slot = self.output.reserve(location, length)?;
+        file.append_elsewhere(outlines, &slot)?;
+        if file.length() >= self.plan().target_file_bytes {
+            self.finish(key, Vec::new())?;
+        }
+        Ok(slot)
+    }
+
+    pub(super) fn acknowledge(&mut self, receipt: Receipt) {
+        self.output.acknowledge(receipt);
     }
 
     fn encode(

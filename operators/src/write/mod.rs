@@ -22,7 +22,7 @@ use tideload_planner::WrittenFile;
 use self::sink::{Closed, Sink};
 use crate::Epoch;
 use crate::job::Job;
-use crate::messages::Credit;
+use crate::messages::{Credit, Grant};
 use crate::parcel::{Label, Parcel, Shipment};
 use crate::shell::{AfterStop, Logic, Mailbox, Offload, Thread, Turn};
 use crate::stop::Stop;
@@ -39,11 +39,12 @@ pub(crate) struct Write {
     encoded: Option<Epoch>,
     is_stopped: bool,
     senders: Mailbox<Credit>,
+    composers: Mailbox<Grant>,
 }
 
 /// What a step of the sink has done.
 enum Done {
-    Added(Vec<Label>, Result<()>),
+    Added(Vec<Label>, Result<Vec<(usize, Grant)>>),
     /// The result says whether the epoch has more to encode.
     Encoded(Epoch, Result<bool>),
     Closed(Epoch, Box<Closed>),
@@ -51,7 +52,12 @@ enum Done {
 }
 
 impl Write {
-    pub(crate) fn new(job: &Arc<Job>, worker: usize, senders: Mailbox<Credit>) -> Self {
+    pub(crate) fn new(
+        job: &Arc<Job>,
+        worker: usize,
+        senders: Mailbox<Credit>,
+        composers: Mailbox<Grant>,
+    ) -> Self {
         let is_remote = job
             .plan
             .tables
@@ -70,6 +76,7 @@ impl Write {
             encoded: None,
             is_stopped: false,
             senders,
+            composers,
         }
     }
 
@@ -111,15 +118,13 @@ impl Write {
         };
         match done {
             Done::Added(labels, outcome) => {
-                outcome?;
+                let resources = &self.job.resources;
+                for (encoder, grant) in outcome? {
+                    self.composers.post(resources.peer_of(encoder), grant);
+                }
                 for label in labels {
-                    let credit = Credit {
-                        writer: label.writer,
-                        bytes: label.bytes,
-                        opened_at: label.opened_at,
-                    };
                     self.senders
-                        .post(self.job.resources.peer_of(label.sender), credit);
+                        .post(resources.peer_of(label.sender), label.credit());
                 }
             }
             Done::Encoded(epoch, has_more) => {
@@ -179,6 +184,13 @@ impl Logic for Write {
             turn.again();
         }
         Ok(())
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.parcels
+            .iter()
+            .map(|(_, parcel)| parcel.label.bytes)
+            .sum()
     }
 
     fn holds(&self, epoch: Epoch) -> bool {

@@ -19,6 +19,7 @@ use crate::buffers::Meter;
 use crate::counts::{Counts, SoleWrite};
 use crate::gather::whole;
 use crate::job::Job;
+use crate::messages::Grant;
 use crate::parcel::{Contents, Item, Parcel};
 use crate::shell::Cancel;
 use crate::tally::Tally;
@@ -72,20 +73,25 @@ impl Sink {
         self.job.resources.memory() / 2
     }
 
-    pub(super) fn add_all(&mut self, parcels: VecDeque<(Epoch, Parcel)>) -> Result<()> {
+    /// Returns the answers to the requests for room among the parcels, each with the worker that asked.
+    pub(super) fn add_all(
+        &mut self,
+        parcels: VecDeque<(Epoch, Parcel)>,
+    ) -> Result<Vec<(usize, Grant)>> {
+        let mut grants = Vec::new();
         for (epoch, parcel) in parcels {
             for item in parcel.open()? {
                 if self.job.plan.settings.discards {
                     self.count_discarded(epoch, item)?;
                 } else {
-                    self.add(epoch, item)?;
+                    self.add(epoch, item, &mut grants)?;
                 }
             }
             if self.meter.get() > self.threshold.max(COMFORTABLE_BYTES).min(self.budget()) {
                 self.make_room()?;
             }
         }
-        Ok(())
+        Ok(grants)
     }
 
     /// The rows of a row group were counted where it was encoded.
@@ -98,7 +104,7 @@ impl Sink {
         tally.add_to_checksum(whole(&rows.batch), &self.job.plan.tables[item.table].table)
     }
 
-    fn add(&mut self, epoch: Epoch, item: Item) -> Result<()> {
+    fn add(&mut self, epoch: Epoch, item: Item, grants: &mut Vec<(usize, Grant)>) -> Result<()> {
         let table = item.table;
         let encoder = match self.encoders.entry(table) {
             Entry::Occupied(known) => known.into_mut(),
@@ -117,7 +123,7 @@ impl Sink {
                 new.insert(TableWriter::new(&self.job, place, &self.meter)?)
             }
         };
-        writer.add(item.contents, encoder)
+        writer.add(item.contents, encoder, grants)
     }
 
     fn make_room(&mut self) -> Result<()> {

@@ -12,7 +12,8 @@ use super::keyed::{Merger, consolidate, has_hot_keys};
 use super::sorter::{Sorter, sorted_bytes, take_sorted};
 use crate::buffers::{Buffers, EARLY_GROUP, Meter, Partition, Piece, StoredBatch};
 use crate::job::Job;
-use crate::parcel::Contents;
+use crate::messages::Grant;
+use crate::parcel::{Contents, Encoded};
 use crate::shell::Cancel;
 
 /// One worker's rows and files of one table in one epoch.
@@ -46,13 +47,37 @@ impl TableWriter {
         !self.plan().table.order.is_empty()
     }
 
-    pub(super) fn add(&mut self, contents: Contents, encoder: &mut TableEncoder) -> Result<()> {
+    /// Takes in one item. A request for room adds its answer to `grants`, with the worker that asked.
+    pub(super) fn add(
+        &mut self,
+        contents: Contents,
+        encoder: &mut TableEncoder,
+        grants: &mut Vec<(usize, Grant)>,
+    ) -> Result<()> {
+        // Numbering a partition has its file closed with the others.
         let filled = match contents {
             Contents::Rows(rows) => self.buffers.add(rows, self.files.full_group()),
-            Contents::Group(key, group) => {
+            Contents::Relayed(..) => unreachable!("`merge` comes before `write`"),
+            Contents::Encoded(Encoded::Group(key, group)) => {
                 self.files.stitch(&key, group, encoder)?;
-                // Numbering the partition has its file closed with the others.
                 vec![self.buffers.number(&key)]
+            }
+            Contents::Encoded(Encoded::Request(request)) => {
+                let slot = self
+                    .files
+                    .reserve(&request.key, request.outlines, encoder)?;
+                grants.push((
+                    request.encoder,
+                    Grant {
+                        number: request.number,
+                        slot,
+                    },
+                ));
+                vec![self.buffers.number(&request.key)]
+            }
+            Contents::Encoded(Encoded::Receipt(receipt)) => {
+                self.files.acknowledge(receipt);
+                Vec::new()
             }
         };
         if let Some(limit) = self.job.plan.settings.max_open_partitions

@@ -16,7 +16,7 @@ impl<'a> Rig<'a> {
         let (senders, credits) = Mailbox::detached();
         Self {
             fixture,
-            operator: Write::new(&fixture.job(), 0, senders),
+            operator: Write::new(&fixture.job(), 0, senders, Mailbox::detached().0),
             turn: fixture.turn(),
             credits,
         }

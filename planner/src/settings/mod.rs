@@ -76,6 +76,8 @@ pub struct Settings {
     pub of_strategies: BTreeMap<String, f64>,
     /// Whether rows are summed and dropped after the exchange. The setting is `sink`.
     pub discards: bool,
+    /// Whether workers record what they do and when. The flag `--trace` asks for it.
+    pub traces: bool,
     /// The worker with this index is slowed down, for experiments.
     pub slow_worker: Option<usize>,
     /// The slow worker takes this many times as long.
@@ -136,6 +138,7 @@ impl Default for Settings {
             exchange: "auto".to_owned(),
             of_strategies: BTreeMap::new(),
             discards: false,
+            traces: false,
             slow_worker: None,
             slow_worker_factor: 3.0,
             link_bytes_per_second: None,

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 pub struct Bounds {
     /// The number of files that the target size requires, summed over partitions and epochs.
     pub files: u64,
-    /// The largest partition divided by a worker's fair share, and at least 1.
+    /// The rows of the largest partition divided by a worker's fair share, and at least 1.
     pub imbalance: f64,
-    /// The bytes that would move if each partition went to the worker that read most of it.
+    /// The bytes in memory that would move if each partition went to the worker that read most of it.
     pub bytes_between_workers: u64,
-    /// The bytes that would move if each partition went to the process that read most of it.
+    /// The bytes in memory that would move if each partition went to the process that read most of it.
     pub bytes_between_processes: u64,
 }
 
@@ -27,9 +27,21 @@ pub struct Reads {
     in_process: HashMap<PartitionInProcess, u64>,
 }
 
-/// The bytes that were read of one partition.
+/// What one worker read of one partition.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct PartitionRead {
+    /// The hash of the partition's table and key.
+    pub partition: u64,
+    /// The number of rows.
+    pub rows: u64,
+    /// Their size in memory.
+    pub bytes: u64,
+}
+
+/// The rows and bytes that were read of one partition.
 #[derive(Default)]
 struct PartitionReads {
+    rows: u64,
     total: u64,
     most_by_one_worker: u64,
     most_by_one_process: u64,
@@ -42,12 +54,18 @@ struct PartitionInProcess {
 }
 
 impl Reads {
-    /// Records all that one worker of `process` read of a partition, given by the hash of its key.
-    pub fn add(&mut self, partition: u64, process: usize, bytes: u64) {
+    /// Records all that one worker of `process` read of a partition.
+    pub fn add(&mut self, process: usize, read: PartitionRead) {
+        let PartitionRead {
+            partition,
+            rows,
+            bytes,
+        } = read;
         let key = PartitionInProcess { partition, process };
         let in_process = self.in_process.entry(key).or_default();
         *in_process += bytes;
         let reads = self.partitions.entry(partition).or_default();
+        reads.rows += rows;
         reads.total += bytes;
         reads.most_by_one_worker = reads.most_by_one_worker.max(bytes);
         reads.most_by_one_process = reads.most_by_one_process.max(*in_process);
@@ -59,8 +77,8 @@ impl Reads {
         let mut total = 0;
         let mut largest = 0;
         for reads in self.partitions.values() {
-            total += reads.total;
-            largest = reads.total.max(largest);
+            total += reads.rows;
+            largest = reads.rows.max(largest);
             bounds.bytes_between_workers += reads.total - reads.most_by_one_worker;
             bounds.bytes_between_processes += reads.total - reads.most_by_one_process;
         }
@@ -77,7 +95,15 @@ mod tests {
     fn a_partition_could_stay_where_most_of_it_was_read() {
         let mut reads = Reads::default();
         for (partition, process, bytes) in [(1, 0, 30), (1, 0, 20), (1, 1, 40), (2, 1, 10)] {
-            reads.add(partition, process, bytes);
+            let rows = bytes / 10;
+            reads.add(
+                process,
+                PartitionRead {
+                    partition,
+                    rows,
+                    bytes,
+                },
+            );
         }
         let expected = Bounds {
             files: 0,

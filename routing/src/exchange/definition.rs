@@ -52,6 +52,10 @@ pub struct Definition {
     pub needs_stitching: bool,
     /// Whether each process reads neighbouring files. See [`Self::reading_whole_files`].
     pub reads_whole_files: bool,
+    /// Whether only tables whose files can be composed may use it. See [`Self::composing`].
+    pub needs_composing: bool,
+    /// The least number of workers on which it relays rows. See [`Self::relaying`].
+    pub relays_from_workers: Option<usize>,
     pub(super) build: Box<Build>,
 }
 
@@ -86,6 +90,8 @@ impl Definition {
             has_one_writer: false,
             needs_stitching: false,
             reads_whole_files: false,
+            needs_composing: false,
+            relays_from_workers: None,
             build,
         }
     }
@@ -125,6 +131,31 @@ impl Definition {
         }
     }
 
+    /// Has the strategy refused for a table whose store cannot let several workers write one file.
+    /// Otherwise such a table gets [`Compose`](super::Placement::Compose) as
+    /// [`Stitch`](super::Placement::Stitch).
+    pub fn composing(self) -> Self {
+        Self {
+            needs_composing: true,
+            ..self.stitching()
+        }
+    }
+
+    /// Allows [`Via`](super::Placement::Via) on clusters of at least so many workers. Their
+    /// dataflows get a second exchange for it.
+    pub fn relaying(self, least_workers: usize) -> Self {
+        Self {
+            relays_from_workers: Some(least_workers),
+            ..self
+        }
+    }
+
+    /// Returns whether the strategy may relay rows on a cluster of this size.
+    pub fn relays_on(&self, workers: usize) -> bool {
+        self.relays_from_workers
+            .is_some_and(|least| workers >= least)
+    }
+
     /// Has each process read a stretch of neighbouring files, and not every n-th split.
     pub fn reading_whole_files(self) -> Self {
         Self {
@@ -147,8 +178,26 @@ pub struct Setup {
     pub scanners: usize,
     /// The number of workers that can read at once.
     pub readers: usize,
+    /// What the table and its store allow.
+    pub table: Allowed,
     pub(super) strategy: &'static str,
     pub(super) values: BTreeMap<String, f64>,
+}
+
+/// What a table and its store allow.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Allowed {
+    /// Whether row groups from several workers can share a file.
+    pub can_stitch: bool,
+    /// Whether several workers may each write files of one partition.
+    pub can_split: bool,
+    /// Whether several workers can write into one file.
+    pub can_compose: bool,
+    /// Whether the rows of each file are sorted.
+    pub is_sorted: bool,
+    /// Whether the files are in an object store, and not in a file system.
+    pub is_in_object_store: bool,
 }
 
 impl Setup {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Arrival, Batch, Definition, Event, Message, Placement, Post, Setup, Strategy};
+use super::{
+    Allowed, Arrival, Batch, Definition, Event, Message, Placement, Post, Setup, Strategy,
+};
 use crate::PartitionKey;
 
 /// The worker that a message is for, and the bytes of the message.
@@ -13,9 +15,26 @@ pub type Letter = (usize, Vec<u8>);
 pub struct Driver {
     definition: Arc<Definition>,
     strategy: Box<dyn Strategy>,
+    worker: usize,
     workers: usize,
+    table: Allowed,
     batches: u64,
     post: Post,
+}
+
+/// An encoder that gets no more rows of a partition encodes what it has left, if that is at least
+/// this many rows. Fewer are sent to the owner. Plain stitching sends any remainder.
+pub const SMALLEST_GROUP_ROWS: usize = 1024;
+
+/// The rows that one batch has for one partition.
+#[derive(Clone, Copy)]
+pub struct Portion<'a> {
+    /// The partition.
+    pub key: &'a PartitionKey,
+    /// The number of rows.
+    pub rows: u64,
+    /// Their size in memory.
+    pub bytes: u64,
 }
 
 /// What the caller knows about a batch and the load. The strategy sees it as a [`Batch`].
@@ -45,6 +64,8 @@ pub struct Topology {
     pub scanners: usize,
     /// The number of workers that can read at once.
     pub readers: usize,
+    /// What the table and its store allow.
+    pub table: Allowed,
 }
 
 impl Driver {
@@ -65,27 +86,26 @@ impl Driver {
             threads: topology.threads,
             scanners: topology.scanners,
             readers: topology.readers,
+            table: topology.table,
             strategy: definition.name,
             values,
         };
         Self {
             strategy: (definition.build)(&setup),
             definition,
+            worker: topology.worker,
             workers: topology.workers,
+            table: topology.table,
             batches: 0,
             post: Post::default(),
         }
     }
 
-    /// Places the runs of a batch, each given as its key and its number of rows.
-    pub fn place(
-        &mut self,
-        runs: &[(&PartitionKey, u32)],
-        facts: Facts,
-    ) -> Result<Vec<Placement>, String> {
+    /// Places the portions of a batch. Each placement is one that the table allows.
+    pub fn place(&mut self, portions: &[Portion], facts: Facts) -> Result<Vec<Placement>, String> {
         let batch = Batch {
             number: self.batches,
-            rows: runs.iter().map(|(_, rows)| u64::from(*rows)).sum(),
+            rows: portions.iter().map(|portion| portion.rows).sum(),
             bytes: facts.bytes,
             total_bytes: facts.total_bytes,
             unread_bytes: facts.unread_bytes,
@@ -93,34 +113,55 @@ impl Driver {
             backed_up: facts.backed_up,
         };
         self.batches += 1;
-        let placements = runs
-            .iter()
-            .map(|(key, rows)| self.place_run(key, u64::from(*rows), &batch))
-            .collect();
+        let mut placements = Vec::with_capacity(portions.len());
+        for portion in portions {
+            let arrival = Arrival {
+                key: portion.key,
+                rows: portion.rows,
+                bytes: portion.bytes,
+                batch: &batch,
+            };
+            let placement = self.strategy.place(&arrival, &mut self.post);
+            self.check(placement)?;
+            placements.push(self.as_allowed(placement));
+        }
         self.strategy.react(Event::Placed, &mut self.post);
-        placements
+        Ok(placements)
     }
 
-    fn place_run(
-        &mut self,
-        key: &PartitionKey,
-        rows: u64,
-        batch: &Batch,
-    ) -> Result<Placement, String> {
-        let arrival = Arrival {
-            key,
-            rows,
-            bytes: batch.bytes * rows / batch.rows,
-            batch,
-        };
-        let placement = self.strategy.place(&arrival, &mut self.post);
-        match placement {
-            Placement::To(worker) | Placement::Stitch(worker) | Placement::Fill(worker) => {
-                self.check_worker(worker)?
-            }
-            Placement::Hold => {}
+    fn check(&self, placement: Placement) -> Result<(), String> {
+        let name = self.definition.name;
+        if let Some(owner) = placement.owner() {
+            self.check_worker(owner)?;
         }
-        Ok(placement)
+        match placement {
+            Placement::Via { .. } if !self.definition.relays_on(self.workers) => Err(format!(
+                "exchange {name} relays rows, but is not defined as relaying on {} workers",
+                self.workers
+            )),
+            Placement::Via { encoder, .. } => self.check_worker(encoder),
+            Placement::Split { count: 0, .. } => {
+                Err(format!("exchange {name} splits rows among no workers"))
+            }
+            Placement::Split { first, count } => self.check_worker(first.saturating_add(count - 1)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the nearest placement that the table allows, in its simplest form.
+    fn as_allowed(&self, placement: Placement) -> Placement {
+        let Some(owner) = placement.owner() else {
+            return placement;
+        };
+        match placement {
+            _ if !self.table.can_stitch => Placement::To(owner),
+            Placement::Compose(_) if self.table.can_compose => placement,
+            Placement::Via { encoder, .. } if encoder == owner => Placement::To(owner),
+            Placement::Via { .. } | Placement::To(_) => placement,
+            _ if owner == self.worker => Placement::To(owner),
+            Placement::Fill(_) if self.table.can_split => placement,
+            _ => Placement::Stitch(owner),
+        }
     }
 
     /// Tells the strategy that it must soon release the rows that it holds.
@@ -143,13 +184,16 @@ impl Driver {
         Ok(std::mem::take(&mut self.post.letters))
     }
 
-    /// Returns the partitions that have been released since the last call, each with its worker.
-    pub fn take_releases(&mut self) -> Result<Vec<(PartitionKey, usize)>, String> {
-        let workers = self.post.releases.iter().map(|(_, worker)| *worker);
-        if let Some(highest) = workers.max() {
-            self.check_worker(highest)?;
+    /// Returns the partitions that have been released since the last call, each with its placement.
+    pub fn take_releases(&mut self) -> Result<Vec<(PartitionKey, Placement)>, String> {
+        let mut releases = Vec::new();
+        for (key, placement) in std::mem::take(&mut self.post.releases) {
+            self.check(placement)?;
+            if placement != Placement::Hold {
+                releases.push((key, self.as_allowed(placement)));
+            }
         }
-        Ok(std::mem::take(&mut self.post.releases))
+        Ok(releases)
     }
 
     /// Adds to `counters` what the strategy has counted since the last call.

@@ -14,10 +14,10 @@ mod strategy;
 
 pub use self::bounds::Bounds;
 #[doc(hidden)]
-pub use self::bounds::Reads;
-pub use self::definition::{Definition, Setting, Setup, definitions, register};
+pub use self::bounds::{PartitionRead, Reads};
+pub use self::definition::{Allowed, Definition, Setting, Setup, definitions, register};
 #[doc(hidden)]
-pub use self::driver::{Driver, Facts, Letter, Topology};
-pub use self::simulate::{Simulated, Simulation, simulate};
+pub use self::driver::{Driver, Facts, Letter, Portion, SMALLEST_GROUP_ROWS, Topology};
+pub use self::simulate::{Simulated, SimulatedWorker, Simulation, simulate, simulate_sized};
 pub use self::strategy::{Arrival, Batch, Event, Message, Placement, Post, Strategy};
 pub use crate::{PartitionKey, Value};

@@ -25,7 +25,7 @@ pub struct Arrival<'a> {
     pub key: &'a PartitionKey,
     /// The number of rows.
     pub rows: u64,
-    /// The size of the rows in memory. All sizes that a strategy sees are sizes in memory.
+    /// The size of these very rows in memory. All sizes that a strategy sees are sizes in memory.
     pub bytes: u64,
     /// The batch that the rows are part of.
     pub batch: &'a Batch<'a>,
@@ -64,6 +64,39 @@ pub enum Placement {
     Fill(usize),
     /// The rows stay here until [`Post::release`] says where they go.
     Hold,
+    /// The rows travel to `encoder`, and the row groups that it makes travel on to `owner`, who
+    /// joins them into its file. The definition must be [`relaying`](super::Definition::relaying).
+    Via {
+        /// The worker that encodes the rows. It may be this one.
+        encoder: usize,
+        /// The worker whose file they join.
+        owner: usize,
+    },
+    /// The worker that read the rows encodes them, and writes the row groups straight into the
+    /// given worker's file. Only their descriptions travel, and whatever is too small to write.
+    Compose(usize),
+    /// The rows are divided evenly among neighbouring workers. Each encodes its share into a file
+    /// of its own.
+    Split {
+        /// The first of the workers.
+        first: usize,
+        /// How many there are.
+        count: usize,
+    },
+}
+
+impl Placement {
+    /// Returns the worker whose file gets the rows, if one worker's does.
+    pub(super) fn owner(self) -> Option<usize> {
+        match self {
+            Self::To(owner)
+            | Self::Stitch(owner)
+            | Self::Fill(owner)
+            | Self::Compose(owner)
+            | Self::Via { owner, .. } => Some(owner),
+            Self::Hold | Self::Split { .. } => None,
+        }
+    }
 }
 
 /// Something that a strategy may react to.
@@ -85,7 +118,7 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
-    /// Sends a message to the strategy of the same table on a worker, which may be this one.
+    /// Returns the worker that sent the message.
     pub fn sender(&self) -> usize {
         self.from
     }
@@ -101,12 +134,12 @@ impl Message<'_> {
 #[derive(Default)]
 pub struct Post {
     pub(super) letters: Vec<(usize, Vec<u8>)>,
-    pub(super) releases: Vec<(PartitionKey, usize)>,
+    pub(super) releases: Vec<(PartitionKey, Placement)>,
     pub(super) counts: BTreeMap<&'static str, u64>,
 }
 
 impl Post {
-    /// A worker may send to itself.
+    /// Sends a message to the strategy of the same table on a worker, which may be this one.
     pub fn send(&mut self, worker: usize, message: &impl Serialize) {
         let bytes = bincode::serialize(message).expect("a message is plain data");
         self.letters.push((worker, bytes));
@@ -114,7 +147,12 @@ impl Post {
 
     /// Sends the rows that are held for a partition, if any, to the worker that writes them.
     pub fn release(&mut self, key: &PartitionKey, worker: usize) {
-        self.releases.push((key.clone(), worker));
+        self.release_as(key, Placement::To(worker));
+    }
+
+    /// Places the rows that are held for a partition, if any, as if they had just been read.
+    pub fn release_as(&mut self, key: &PartitionKey, placement: Placement) {
+        self.releases.push((key.clone(), placement));
     }
 
     /// Adds to a counter that the definition declares. The report sums it over the workers.

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IoSlice, Write};
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tideload_base::{Output, Result, failpoint};
+use tideload_base::{Output, Receipt, Result, Slot, failpoint};
 
 use crate::confinement::check_path;
 use crate::errors::write_error;
@@ -18,6 +18,9 @@ const SYNC_EACH_UP_TO: usize = 16;
 
 /// A write of at least this size is sent on to the disk at once.
 const WRITE_BACK_BYTES: usize = 256 << 10;
+
+/// A slot starts and ends on a page, so that no two hosts of a network file system write one page.
+const SLOT_ALIGNMENT: u64 = 4096;
 
 /// How often a file's directory is made before its creation is given up.
 const MAX_RETRIES: usize = 8;
@@ -113,6 +116,22 @@ impl Output for LocalOutput {
             .map_err(|error| write_error(path, error))
     }
 
+    fn reserve(&mut self, location: &str, length: u64) -> Result<Slot> {
+        let path = path_of(location);
+        reserve(location, length).map_err(|error| write_error(path, error))
+    }
+
+    fn fill(&mut self, slot: Slot, pieces: Vec<Bytes>) -> Result<Receipt> {
+        let path = path_of(&slot.location);
+        check_path(path)?;
+        fill(path, slot.offset, &pieces).map_err(|error| write_error(path, error))?;
+        Ok(Receipt {
+            location: slot.location,
+            part: slot.part,
+            tag: String::new(),
+        })
+    }
+
     fn sync(&mut self) -> Result<()> {
         let Some(first_file) = self.first_file.take() else {
             return Ok(());
@@ -150,6 +169,29 @@ impl Drop for LocalOutput {
             }
         }
     }
+}
+
+fn reserve(location: &str, length: u64) -> io::Result<Slot> {
+    let file = OpenOptions::new().write(true).open(path_of(location))?;
+    let offset = file.metadata()?.len().next_multiple_of(SLOT_ALIGNMENT);
+    let end = (offset + length).next_multiple_of(SLOT_ALIGNMENT);
+    file.set_len(end)?;
+    Ok(Slot {
+        location: location.to_owned(),
+        offset,
+        end,
+        ..Slot::default()
+    })
+}
+
+/// The owner may be on another host, where its own sync would not reach these bytes.
+fn fill(path: &Path, offset: u64, pieces: &[Bytes]) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).open(path)?;
+    file.seek(SeekFrom::Start(offset))?;
+    for piece in pieces {
+        file.write_all(piece)?;
+    }
+    file.sync_data()
 }
 
 /// Syncs a file or a directory. A directory that we may not read is passed over.

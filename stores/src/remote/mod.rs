@@ -1,5 +1,6 @@
 //! The store for everything that is reached through the object_store crate, such as S3 and HDFS.
 
+mod composed;
 mod errors;
 mod file;
 mod output;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tideload_base::paths::Pattern;
@@ -39,6 +41,8 @@ pub(crate) enum Moving {
 /// An object store, with what we must know to use it.
 pub(crate) struct Client {
     store: Arc<dyn ObjectStore>,
+    /// The same store, if it lets several processes send the parts of one file.
+    parts: Option<Arc<dyn MultipartStore>>,
     moving: Moving,
     /// These texts are hidden in messages, because servers echo keys in their errors.
     secrets: Vec<String>,
@@ -56,10 +60,17 @@ impl Client {
     ) -> Self {
         Self {
             store,
+            parts: None,
             moving,
             secrets,
             connections: Semaphore::new(connections.max(1).into()),
         }
+    }
+
+    /// Lets several workers write one file.
+    pub(crate) fn with_parts(mut self, parts: Arc<dyn MultipartStore>) -> Self {
+        self.parts = Some(parts);
+        self
     }
 }
 

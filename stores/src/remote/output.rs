@@ -4,6 +4,7 @@
 //! part under 5 MiB, and holding that much for each of thousands of partitions would break any
 //! memory budget.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -14,9 +15,10 @@ use futures::executor::block_on;
 use futures::future::RemoteHandle;
 use object_store::PutPayload;
 use tempfile::TempPath;
-use tideload_base::{ErrorKind, Output, Result, failpoint};
+use tideload_base::{ErrorKind, Output, Receipt, Result, Slot, failpoint};
 
 use super::Remote;
+use super::composed::{Composed, LEAST_PART_BYTES};
 use super::upload::{PART_BYTES, origin_of, put, upload_file};
 use crate::errors::write_error;
 use crate::runtime::start;
@@ -44,6 +46,8 @@ pub(super) struct RemoteOutput {
     scratch: PathBuf,
     /// The local file that collects the pieces of each location.
     unfinished: HashMap<String, TempPath>,
+    /// The files that other workers send parts of, by location. They are completed at the sync.
+    composed: HashMap<String, Composed>,
     /// The uploads in flight, oldest first.
     uploads: VecDeque<Upload>,
     unsynced: Vec<String>,
@@ -57,6 +61,7 @@ impl RemoteOutput {
             remote,
             scratch: scratch.to_owned(),
             unfinished: HashMap::new(),
+            composed: HashMap::new(),
             uploads: VecDeque::new(),
             unsynced: Vec::new(),
             is_unreachable: false,
@@ -85,6 +90,19 @@ impl RemoteOutput {
         self.uploads.len() < MAX_UPLOADS && held + memory <= MAX_BYTES_IN_FLIGHT
     }
 
+    fn complete(&mut self, location: &str) -> Result<()> {
+        // The file may appear even if the reply is lost.
+        self.unsynced.push(location.to_owned());
+        let composed = self.composed.get_mut(location).expect("it was just listed");
+        if let Err(error) = composed.complete(&self.unfinished[location]) {
+            self.is_unreachable = error.kind == ErrorKind::Unavailable;
+            return Err(error);
+        }
+        self.composed.remove(location);
+        self.unfinished.remove(location);
+        Ok(())
+    }
+
     fn finish_oldest(&mut self) -> Result<()> {
         let Some(upload) = self.uploads.pop_front() else {
             return Ok(());
@@ -102,6 +120,7 @@ impl RemoteOutput {
 impl Output for RemoteOutput {
     fn append(&mut self, location: &str, pieces: Vec<Bytes>, is_last: bool) -> Result<()> {
         let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
+        let is_last = is_last && !self.composed.contains_key(location);
         if !is_last || bytes > PART_BYTES || self.unfinished.contains_key(location) {
             self.stage(location, &pieces)
                 .map_err(|error| write_error(&self.scratch, error))?;
@@ -127,8 +146,34 @@ impl Output for RemoteOutput {
         Ok(())
     }
 
+    fn least_slot_bytes(&self) -> u64 {
+        LEAST_PART_BYTES
+    }
+
+    fn reserve(&mut self, location: &str, length: u64) -> Result<Slot> {
+        let composed = match self.composed.entry(location.to_owned()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Composed::begin(&self.remote, location)?),
+        };
+        composed.reserve(self.unfinished.remove(location).as_deref(), length)
+    }
+
+    fn fill(&mut self, slot: Slot, pieces: Vec<Bytes>) -> Result<Receipt> {
+        self.remote.fill(slot, pieces)
+    }
+
+    fn acknowledge(&mut self, receipt: Receipt) {
+        if let Some(composed) = self.composed.get_mut(&receipt.location) {
+            composed.acknowledge(receipt);
+        }
+    }
+
     fn sync(&mut self) -> Result<()> {
         failpoint("sync.before")?;
+        let locations: Vec<String> = self.composed.keys().cloned().collect();
+        for location in locations {
+            self.complete(&location)?;
+        }
         while !self.uploads.is_empty() {
             self.finish_oldest()?;
         }
@@ -144,6 +189,14 @@ impl Drop for RemoteOutput {
         while !self.uploads.is_empty() && !self.is_unreachable {
             if let Err(error) = self.finish_oldest() {
                 tracing::debug!("an upload that is no longer needed failed: {error}");
+            }
+        }
+        for (location, composed) in self.composed.drain() {
+            if !self.is_unreachable
+                && let Err(error) = composed.abort()
+            {
+                self.is_unreachable = error.kind == ErrorKind::Unavailable;
+                tracing::debug!("cannot abort the upload of {location}: {error}");
             }
         }
         if self.unsynced.is_empty() || self.is_unreachable {

@@ -91,15 +91,15 @@ async fn send_parts(
 }
 
 /// A local file that is read one part at a time.
-struct Parts<'a> {
+pub(super) struct Parts<'a> {
     path: &'a std::path::Path,
     file: File,
-    size: u64,
+    pub size: u64,
     part_bytes: u64,
 }
 
 impl<'a> Parts<'a> {
-    fn open(path: &'a std::path::Path) -> Result<Self> {
+    pub(super) fn open(path: &'a std::path::Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| unreadable(path, error))?;
         let metadata = file.metadata().map_err(|error| unreadable(path, error))?;
         let size = metadata.len();
@@ -116,12 +116,17 @@ impl<'a> Parts<'a> {
     }
 
     fn read_next(&self) -> Result<PutPayload> {
-        let mut part = Vec::with_capacity(self.part_bytes.min(self.size) as usize);
+        Ok(PutPayload::from(self.read(self.part_bytes)?))
+    }
+
+    /// Reads the next `length` bytes, or as many as are left.
+    pub(super) fn read(&self, length: u64) -> Result<Vec<u8>> {
+        let mut part = Vec::with_capacity(length.min(self.size) as usize);
         (&self.file)
-            .take(self.part_bytes)
+            .take(length)
             .read_to_end(&mut part)
             .map_err(|error| unreadable(self.path, error))?;
-        Ok(PutPayload::from(part))
+        Ok(part)
     }
 }
 

@@ -65,9 +65,10 @@ pub(crate) fn analysis(report: &Report) -> Vec<String> {
         ),
         format!(
             "between processes: {} (bound {})",
-            size(exchange.bytes_between_processes),
+            size(exchange.memory_bytes_between_processes),
             bound(|bounds| size(bounds.bytes_between_processes))
         ),
+        format!("on the wire: {}", size(exchange.bytes_between_processes)),
         format!(
             "memory: peak {}, spilled {}",
             size(measures.peak_memory_bytes),
@@ -88,9 +89,27 @@ pub(crate) fn analysis(report: &Report) -> Vec<String> {
             ));
         }
         lines.push(format!(
-            "worker {worker}: {} rows encoded; {}",
+            "worker {worker}: {} rows encoded; {}; CPU {}",
             own.rows_encoded,
-            stages.join(", ")
+            stages.join(", "),
+            time(own.cpu_seconds)
+        ));
+    }
+    if let Some(straggler) = measures.straggler {
+        for (process, own) in measures.processes.iter().enumerate() {
+            lines.push(format!(
+                "process {process} ({}): sent {}, received {}; waited {}, CPU {}; peak {}",
+                own.address,
+                size(own.bytes_sent),
+                size(own.bytes_received),
+                time(own.waiting_seconds),
+                time(own.cpu_seconds),
+                size(own.peak_memory_bytes)
+            ));
+        }
+        lines.push(format!(
+            "straggler: process {straggler} ({})",
+            measures.processes[straggler].address
         ));
     }
     lines

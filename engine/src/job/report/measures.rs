@@ -12,6 +12,10 @@ use tideload_operators::Distribution;
 pub struct Measures {
     /// What each worker did, in the order of the workers.
     pub workers: Vec<WorkerMeasures>,
+    /// What each process did, in the order of the processes.
+    pub processes: Vec<ProcessMeasures>,
+    /// The process whose workers waited least, and so kept the others waiting. One process alone has none.
+    pub straggler: Option<usize>,
     /// The most memory that any process has had since it started.
     pub peak_memory_bytes: u64,
     /// The sizes of the files that it added.
@@ -27,11 +31,35 @@ pub struct Measures {
 #[serde(default)]
 #[non_exhaustive]
 pub struct WorkerMeasures {
+    /// How many rows it read for the tables.
+    pub rows_read: u64,
+    /// The seconds for which its work was on a core. They fall short of its busy `seconds` when it waits for a disk or
+    /// a store, or shares a core.
+    pub cpu_seconds: f64,
     /// How many rows it encoded.
     pub rows_encoded: u64,
     /// The seconds that it spent in `source`, `parse`, `transform`, `route`, `stitch` and `sink`. It waited for the
     /// rest of the time.
     pub seconds: BTreeMap<String, f64>,
+}
+
+/// What one process did.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ProcessMeasures {
+    /// Its host and port.
+    pub address: String,
+    /// The bytes on the wire that it sent to other processes.
+    pub bytes_sent: u64,
+    /// The bytes on the wire that they sent to it.
+    pub bytes_received: u64,
+    /// The seconds of the load for which its average worker had nothing to do.
+    pub waiting_seconds: f64,
+    /// The seconds for which any of its threads was on a core. On a server, they include those of other jobs.
+    pub cpu_seconds: f64,
+    /// The most memory that it has had since it started.
+    pub peak_memory_bytes: u64,
 }
 
 /// A distribution, to two significant digits.

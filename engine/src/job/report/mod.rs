@@ -13,7 +13,7 @@ use tideload_routing::exchange::Bounds;
 
 pub(crate) use self::analysis::analysis;
 pub(crate) use self::file::ReportFile;
-pub use self::measures::{Measures, Spread, WorkerMeasures};
+pub use self::measures::{Measures, ProcessMeasures, Spread, WorkerMeasures};
 
 /// What a load says of itself when it has ended.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -107,6 +107,12 @@ pub struct Exchange {
     pub bytes_between_workers: u64,
     /// The bytes on the wire of all that one process sent to another.
     pub bytes_between_processes: u64,
+    /// The same traffic by its size in memory, which is the unit of its bound.
+    pub memory_bytes_between_processes: u64,
+    /// The bytes in memory that each worker sent to each, itself included: a row for each sender.
+    pub traffic: Vec<Vec<u64>>,
+    /// How many neighbouring workers share a row and a column of `traffic`. Up to 64 workers, it is 1.
+    pub traffic_group: usize,
     /// The most rows that a worker encoded, over the mean.
     pub imbalance: f64,
     /// The name of the codec that rows crossed processes in.

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use tideload_base::Error;
 use tideload_catalog::State;
+use tideload_operators::{Resources, Tally, traffic_group};
 use tideload_planner::{Settings, WrittenFile};
 use tideload_routing::exchange::Bounds;
 
 use super::claimed::Claimed;
 use super::ledger::{EpochState, Ledger};
 use crate::job::report::{
-    Epochs, Exchange, Failure, Measures, Report, Rows, Spread, WorkerMeasures,
+    Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, Spread, WorkerMeasures,
 };
 
 /// Writes the end of the load into its record, which is not saved yet.
@@ -57,10 +58,11 @@ pub(super) fn report(job: &Claimed, ledger: &Ledger, error: Option<&Error>) -> R
         .map(|file| (file.table, &file.partition))
         .collect();
     let skipped_rows = ledger.setup.as_ref().map_or(0, |setup| setup.skipped_rows);
+    let seconds = job.began.elapsed().as_secs_f64();
     Report {
         label: record.label.clone(),
         state: state.to_string(),
-        seconds: job.began.elapsed().as_secs_f64(),
+        seconds,
         input_bytes: record.details.input_bytes,
         output_bytes: files.iter().map(|file| file.metrics.bytes).sum(),
         files: (files.len() - delete_files) as u64,
@@ -91,7 +93,7 @@ pub(super) fn report(job: &Claimed, ledger: &Ledger, error: Option<&Error>) -> R
             .iter()
             .map(|table| table.definition.name.to_string())
             .collect(),
-        measures: measures(ledger, &files, workers),
+        measures: measures(ledger, &files, cluster.resources(), seconds),
         checksum: settings
             .discards
             .then(|| format!("{:016x}", tally.checksum)),
@@ -119,12 +121,65 @@ fn exchange(settings: &Settings, ledger: &Ledger, workers: usize) -> Exchange {
         bounds: bounds(ledger),
         bytes_between_workers: tally.bytes_between_workers,
         bytes_between_processes: tally.bytes_between_processes,
+        memory_bytes_between_processes: tally.memory_bytes_between_processes,
+        traffic: traffic(tally, workers),
+        traffic_group: traffic_group(workers),
         imbalance: if all_rows == 0 {
             1.0
         } else {
             most_rows as f64 * workers as f64 / all_rows as f64
         },
     }
+}
+
+fn traffic(tally: &Tally, workers: usize) -> Vec<Vec<u64>> {
+    let groups = workers.div_ceil(traffic_group(workers));
+    let mut matrix = vec![vec![0; groups]; groups];
+    // An earlier attempt may have had more workers.
+    for (sender, row) in tally.traffic.range(..groups) {
+        for (receiver, bytes) in row.range(..groups) {
+            matrix[*sender][*receiver] = *bytes;
+        }
+    }
+    matrix
+}
+
+fn to_micros(seconds: f64) -> f64 {
+    (seconds * 1e6).round() / 1e6
+}
+
+fn process_measures(
+    tally: &Tally,
+    process: usize,
+    workers: &[WorkerMeasures],
+    seconds: f64,
+) -> ProcessMeasures {
+    let used = tally
+        .measures
+        .processes
+        .get(&process)
+        .cloned()
+        .unwrap_or_default();
+    let busy: f64 = workers
+        .iter()
+        .flat_map(|worker| worker.seconds.values())
+        .sum();
+    ProcessMeasures {
+        address: used.address,
+        bytes_sent: tally.bytes_sent.get(&process).copied().unwrap_or(0),
+        bytes_received: tally.bytes_received.get(&process).copied().unwrap_or(0),
+        waiting_seconds: to_micros((seconds - busy / workers.len() as f64).max(0.0)),
+        cpu_seconds: to_micros(used.cpu_seconds),
+        peak_memory_bytes: used.peak_memory_bytes,
+    }
+}
+
+fn straggler(processes: &[ProcessMeasures]) -> Option<usize> {
+    if processes.len() == 1 {
+        return None;
+    }
+    let waited = |process: &usize| processes[*process].waiting_seconds;
+    (0..processes.len()).min_by(|one, other| waited(one).total_cmp(&waited(other)))
 }
 
 fn bounds(ledger: &Ledger) -> Option<Bounds> {
@@ -145,19 +200,37 @@ fn bounds(ledger: &Ledger) -> Option<Bounds> {
     Some(all)
 }
 
-fn measures(ledger: &Ledger, files: &[&WrittenFile], workers: usize) -> Measures {
+fn measures(
+    ledger: &Ledger,
+    files: &[&WrittenFile],
+    resources: &Resources,
+    seconds: f64,
+) -> Measures {
     let tally = &ledger.tally;
-    let mut by_worker = vec![WorkerMeasures::default(); workers];
+    let mut by_worker = vec![WorkerMeasures::default(); resources.workers()];
     for (worker, own) in by_worker.iter_mut().enumerate() {
         own.rows_encoded = tally.rows_encoded.get(&worker).copied().unwrap_or(0);
+        own.rows_read = tally.rows_read.get(&worker).copied().unwrap_or(0);
+        own.cpu_seconds = to_micros(
+            tally
+                .measures
+                .cpu_seconds
+                .get(&worker)
+                .copied()
+                .unwrap_or(0.0),
+        );
         for (stage, seconds) in tally.measures.seconds.get(&worker).into_iter().flatten() {
-            own.seconds.insert(
-                format!("{stage:?}").to_lowercase(),
-                (seconds * 1e6).round() / 1e6,
-            );
+            own.seconds
+                .insert(format!("{stage:?}").to_lowercase(), to_micros(*seconds));
         }
     }
+    let mut processes = Vec::new();
+    for (process, workers) in by_worker.chunks(resources.threads).enumerate() {
+        processes.push(process_measures(tally, process, workers, seconds));
+    }
     Measures {
+        straggler: straggler(&processes),
+        processes,
         workers: by_worker,
         peak_memory_bytes: tally.measures.peak_memory_bytes,
         file_bytes: Spread::of(files.iter().map(|file| file.metrics.bytes), 1.0),

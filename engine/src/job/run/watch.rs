@@ -69,6 +69,7 @@ pub(super) fn run(
                 epoch.is_whole &= failure.is_none();
                 verdict = watcher.take_epoch(job, *epoch);
             }
+            Some(Event::Traced(traces)) => job.listener.trace(traces),
             Some(Event::Failed(error)) => failure = Some(most_telling(failure, error)),
             Some(Event::Lost(error)) => return Err(most_telling(failure, error)),
             Some(Event::Ended) => {

@@ -1,8 +1,10 @@
 //! The built-in strategies. They use nothing that an outside strategy cannot.
 
 mod auto;
+mod compose;
 mod locality;
 mod plain;
+mod push_merge;
 mod range;
 mod skewed;
 mod stitch;
@@ -24,6 +26,8 @@ pub(super) fn built_in() -> Vec<Definition> {
         two_choices::definition(),
         locality::definition(),
         stitch::definition(),
+        push_merge::definition(),
+        compose::definition(),
         auto::definition(),
     ]
 }

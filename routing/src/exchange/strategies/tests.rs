@@ -109,3 +109,55 @@ fn auto_writes_whole_files_where_the_rows_are_read_and_stitches_the_tail() {
         "{auto:?} {stitch:?}"
     );
 }
+
+/// Each batch has 25,000 rows of 1,000 keys in Zipf's proportions. `shift` renames the keys.
+fn zipf(exponent: f64, shift: usize) -> Vec<(PartitionKey, u32)> {
+    let weight = |rank: usize| (rank as f64).powf(-exponent);
+    let total: f64 = (1..=1000).map(weight).sum();
+    (1..=1000)
+        .map(|rank| (key(rank + shift), (25_000.0 * weight(rank) / total) as u32))
+        .collect()
+}
+
+#[test]
+fn auto_is_even_on_many_workers_that_each_see_little_of_any_key() {
+    let simulation = Simulation::new("auto", 16, 8);
+    for exponent in [0.8, 1.5] {
+        let outcome = simulate(&simulation, 1280, |_| zipf(exponent, 0)).unwrap();
+        assert!(outcome.imbalance < 1.3, "{exponent}: {}", outcome.imbalance);
+        assert_eq!(outcome.files, outcome.bounds.files);
+    }
+}
+
+#[test]
+fn auto_spreads_keys_that_its_plan_did_not_foresee() {
+    let input = |batch: usize| zipf(1.1, batch / 320 * 5000);
+    let auto = simulate(&Simulation::new("auto", 16, 8), 1280, input).unwrap();
+    let hash = simulate(&Simulation::new("hash", 16, 8), 1280, input).unwrap();
+    assert!(
+        auto.imbalance < hash.imbalance / 3.0,
+        "{} {}",
+        auto.imbalance,
+        hash.imbalance
+    );
+    assert_eq!(auto.files, auto.bounds.files);
+}
+
+#[test]
+fn auto_leaves_clustered_partitions_with_their_readers() {
+    let input = |batch: usize| (0..4).map(|part| (key(batch * 4 + part), 6000)).collect();
+    let outcome = simulate(&Simulation::new("auto", 8, 2), 160, input).unwrap();
+    assert_eq!(outcome.bytes_between_workers, 0);
+    assert_eq!(outcome.files, 640);
+}
+
+#[test]
+fn push_merge_sends_row_groups_between_processes_and_compose_sends_nothing() {
+    let between = |strategy| {
+        let outcome = simulate(&Simulation::new(strategy, 4, 4), 256, skew(0)).unwrap();
+        assert_eq!(outcome.files, 64);
+        outcome.bytes_between_processes
+    };
+    assert_eq!(between("push_merge") * 4, between("hash"));
+    assert_eq!(between("compose"), 0);
+}

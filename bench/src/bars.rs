@@ -63,7 +63,7 @@ const COUNTS: [Panel; 4] = [
     },
     Panel {
         title: "MiB between processes",
-        value: |report| report.exchange.bytes_between_processes as f64 / MIB,
+        value: |report| report.exchange.memory_bytes_between_processes as f64 / MIB,
         bound: Some(|bounds| bounds.bytes_between_processes as f64 / MIB),
     },
 ];
@@ -124,9 +124,9 @@ pub(crate) fn plot(cases: &[Vec<&Record>]) -> String {
         body += &draw_legend(x);
     }
     let key = if is_timed {
-        "bar: median. Whisker: least to greatest. Red mark: lower bound"
+        "bar: median. Whisker: least to greatest. Red mark: lower bound. MiB in memory"
     } else {
-        "SIMULATION. Red mark: lower bound"
+        "SIMULATION. Red mark: lower bound. MiB in memory"
     };
     let heading = format!(
         "<text x=\"8\" y=\"22\"><tspan font-size=\"15\"{BOLD}>{}</tspan>  —  {key}</text>",
