@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
+use tideload_planner::Dealing;
 use timely::dataflow::Scope;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Concatenate;
@@ -26,6 +27,7 @@ use timely::worker::Worker;
 use crate::account::{self, Account};
 use crate::commit::{self, Commit};
 use crate::compose::Compose;
+use crate::echo::Echo;
 use crate::enumerate::Enumerate;
 use crate::job::Job;
 use crate::launch::{BatchStream, Controls, Event, Inputs};
@@ -130,6 +132,20 @@ impl Seat {
         let (mut to_send, send_inbox) = send.mailbox();
         let (remarks, remarks_inbox) = account.local_mailbox();
         let (stops, stops_inbox) = account.mailbox();
+        let mut echo = None;
+        let mut to_echo = None;
+        if job.plan.scan.dealing == Dealing::OnRequest && job.plan.scan.scanners > 1 {
+            let shell = Shell::new("echo", scope);
+            let (mailbox, requests) = shell.mailbox();
+            echo = Some((
+                shell,
+                Echo {
+                    requests,
+                    enumerate: to_enumerate.clone(),
+                },
+            ));
+            to_echo = Some(mailbox);
+        }
         let mut wiring = Wiring::new(scope, job.clone(), remarks);
 
         let mut enumerate_logic = None;
@@ -147,7 +163,9 @@ impl Seat {
         }
         let orders = wiring.source(enumerate, enumerate_logic);
 
-        let logic = worker.map(|worker| Read::new(&job, worker, batches, to_enumerate, read_inbox));
+        let logic = worker.map(|worker| {
+            Read::new(&job, worker, batches, to_enumerate, read_inbox).asking_through(to_echo)
+        });
         let parsed = wiring.unary(read, Stage::Parse, orders, by_address(), logic);
 
         let logic = worker.map(|_| Transform::new(&job));
@@ -168,7 +186,10 @@ impl Seat {
             route: to_route,
         };
         let logic = worker.map(|worker| Send::new(&job, worker, mailboxes, send_inbox));
-        let sent = wiring.unary(send, Stage::Route, outgoing, Pipeline, logic);
+        let mut sent = wiring.unary(send, Stage::Route, outgoing, Pipeline, logic);
+        if let Some((shell, logic)) = echo {
+            sent = wiring.unary(shell, Stage::Route, sent, Pipeline, Some(logic));
+        }
         let link_free_at = Rc::default();
         let mut shipments = cross(&job, &mut wiring, scope, sent, &link_free_at);
 

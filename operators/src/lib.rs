@@ -1,5 +1,5 @@
 //! The timely dataflow of a load. `dataflow.rs` wires it, and each operator has a module of its name:
-//! `enumerate`, `read`, `transform`, `route`, `stitch`, `compose`, `send`, `throttle`, `relay`, `merge`, `write`,
+//! `enumerate`, `read`, `transform`, `route`, `stitch`, `compose`, `send`, `echo`, `throttle`, `relay`, `merge`, `write`,
 //! `manifests`, `account` and `commit`.
 //!
 //! Every operator but the last two is a plain value that implements `shell::Logic`. The shell connects it to timely, and holds its
@@ -13,6 +13,7 @@ mod commit;
 mod compose;
 mod counts;
 mod dataflow;
+mod echo;
 mod enumerate;
 mod gather;
 mod ipc;

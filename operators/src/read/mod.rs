@@ -60,6 +60,8 @@ pub(crate) struct Read {
     /// They leave together, at the end of the turn.
     requests: Vec<Request>,
     enumerate: Mailbox<Vec<Request>>,
+    /// Where requests for splits go instead, if they must go round by another process.
+    echo: Option<Mailbox<Vec<Request>>>,
     rooms: Inbox<Room>,
 }
 
@@ -85,8 +87,17 @@ impl Read {
             stop: None,
             requests: Vec::new(),
             enumerate,
+            echo: None,
             rooms,
         }
+    }
+
+    /// Has a worker of process 0 ask for its splits by way of `echo`, if there is one.
+    pub(crate) fn asking_through(mut self, echo: Option<Mailbox<Vec<Request>>>) -> Self {
+        if self.job.resources.process == 0 {
+            self.echo = echo;
+        }
+        self
     }
 
     fn open(&self, split: &Split, file: &FileVersion) -> Result<Arc<dyn SourceFile>> {
@@ -263,9 +274,13 @@ impl Read {
             .count();
         while unread + self.asked < self.ahead && self.readings.len() + self.asked < most_open {
             self.asked += 1;
-            self.requests.push(Request::Split {
+            let request = Request::Split {
                 worker: self.worker,
-            });
+            };
+            match &self.echo {
+                Some(echo) => echo.post(self.job.resources.coordinator_of(1), vec![request]),
+                None => self.requests.push(request),
+            }
         }
     }
 }

@@ -54,7 +54,7 @@ enum Phase {
 #[derive(Clone, Copy)]
 struct Seen {
     rows: u64,
-    /// The partition's share of the latest batch that had it.
+    /// The partition's share of its batch. For held rows it is the greatest share of any batch.
     share: f64,
 }
 
@@ -131,7 +131,7 @@ impl Planned {
         }
         if let Some(held) = self.held.get_mut(key) {
             held.rows += seen.rows;
-            held.share = seen.share;
+            held.share = held.share.max(seen.share);
             return Placement::Hold;
         }
         self.held.insert(key.clone(), seen);
