@@ -129,3 +129,37 @@ fn too_many_held_rows_keep_the_batch_from_ending_until_patience_runs_out() {
         "{error}"
     );
 }
+
+#[test]
+fn a_split_gives_neighbouring_writers_even_shares_of_each_partition() {
+    use tideload_routing::exchange::{Arrival, Definition, Placement, Post, Strategy, register};
+
+    struct Thirds;
+
+    impl Strategy for Thirds {
+        fn place(&mut self, _: &Arrival, _: &mut Post) -> Placement {
+            Placement::Split { first: 1, count: 3 }
+        }
+    }
+
+    register(Definition::new("thirds", "splits every partition", |_| {
+        Thirds
+    }))
+    .unwrap();
+    let mut rig = Rig::new(&Fixture::new().with("exchange", "thirds"));
+    let mut by_writer = vec![Vec::new(); 4];
+    for message in rig.route(batch(0..602, |id| id % 2)) {
+        if let Routed::ToWriter { writer, rows, .. } = message {
+            let own = ids(rows.batch.column(0));
+            assert!(own.iter().all(|id| key(id % 2) == rows.runs[0].key));
+            by_writer[writer].extend(own);
+        }
+    }
+    assert_eq!(
+        by_writer.iter().map(Vec::len).collect::<Vec<_>>(),
+        [0, 200, 200, 202]
+    );
+    let mut all = by_writer.concat();
+    all.sort_unstable();
+    assert_eq!(all, Vec::from_iter(0..602));
+}
