@@ -265,6 +265,13 @@ fn auto_spreads_a_large_partition_of_a_sorted_table_unless_it_has_keys() {
             )
             .ok();
         assert_eq!(sandbox.last_report()["files"], writers, "{model}");
+        sandbox
+            .run(
+                "--spawn 2 -w 1 --set min_bytes_per_broker_scanner=1",
+                "OPTIMIZE TABLE t",
+            )
+            .ok();
+        assert_eq!(sandbox.rows("SELECT count(*) FROM t$files"), ["1"]);
         assert_eq!(
             sandbox.rows("SELECT count(DISTINCT id), count(*) FROM t"),
             ["100000\t100000"]

@@ -296,6 +296,10 @@ impl Request {
         let mut settings = Settings::default();
         settings.timeout = context.settings.timeout;
         settings.wire = context.settings.wire;
+        // `auto` would leave a large sorted partition as one file for each reader, to be joined again every time.
+        if !table.definition.order.is_empty() {
+            "hash".clone_into(&mut settings.exchange);
+        }
         settings.min_bytes_per_broker_scanner = context.settings.min_bytes_per_broker_scanner;
         Ok(Some(Self::into_table(
             table,
