@@ -27,7 +27,8 @@ use tideload_routing::{PartitionKey, Rows, Run, Value};
 
 use crate::job::{Host, Job, Resources, StoreOf, Task};
 use crate::measures::Stage;
-use crate::parcel::{Contents, Item, Label, Parcel, Shipment};
+use crate::messages::Outgoing;
+use crate::parcel::{Contents, Encoded, Item, Label, Parcel, Shipment};
 use crate::shell::Turn;
 
 const SCRIPT: &str = r#"
@@ -299,6 +300,24 @@ pub fn emitted<T>(turn: &mut Turn<T>) -> Vec<T> {
         .drain(..)
         .map(|emitted| emitted.message)
         .collect()
+}
+
+/// Takes the items that an operator has emitted, and says what each is and who gets it.
+pub fn described(turn: &mut Turn<Outgoing>) -> Vec<String> {
+    let mut described = Vec::new();
+    for outgoing in emitted(turn) {
+        let Outgoing::Item { writer, item } = outgoing else {
+            continue;
+        };
+        described.push(match item.contents {
+            Contents::Rows(rows) => format!("{} rows to {writer}", rows.batch.num_rows()),
+            Contents::Encoded(Encoded::Group(_, group)) => {
+                format!("group of {} to {writer}", group.rows)
+            }
+            _ => panic!(),
+        });
+    }
+    described
 }
 
 pub fn key(partition: i32) -> PartitionKey {

@@ -1,26 +1,8 @@
 //! Tests of `merge` alone.
 
 use super::*;
-use crate::parcel::Encoded;
 use crate::shell::LocalMailbox;
-use crate::testing::{Fixture, emitted, item, rows, shipment};
-
-fn described(turn: &mut Turn<Outgoing>) -> Vec<String> {
-    let mut described = Vec::new();
-    for outgoing in emitted(turn) {
-        let Outgoing::Item { writer, item } = outgoing else {
-            continue;
-        };
-        described.push(match item.contents {
-            Contents::Rows(rows) => format!("{} rows to {writer}", rows.batch.num_rows()),
-            Contents::Encoded(Encoded::Group(_, group)) => {
-                format!("group of {} to {writer}", group.rows)
-            }
-            _ => panic!(),
-        });
-    }
-    described
-}
+use crate::testing::{Fixture, described, item, rows, shipment};
 
 #[test]
 fn relayed_rows_of_several_senders_share_row_groups_and_wait_for_room() {

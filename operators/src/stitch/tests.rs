@@ -2,9 +2,8 @@
 
 use super::*;
 use crate::messages::{Manner, Stitching};
-use crate::parcel::Encoded;
 use crate::shell::LocalMailbox;
-use crate::testing::{Fixture, emitted, key, rows};
+use crate::testing::{Fixture, described, key, rows};
 
 struct Rig {
     operator: Stitch,
@@ -41,20 +40,7 @@ impl Rig {
 
     fn work(&mut self) -> Vec<String> {
         self.operator.work(&mut self.turn).unwrap();
-        let mut described = Vec::new();
-        for outgoing in emitted(&mut self.turn) {
-            let Outgoing::Item { writer, item } = outgoing else {
-                continue;
-            };
-            described.push(match item.contents {
-                Contents::Rows(rows) => format!("{} rows to {writer}", rows.batch.num_rows()),
-                Contents::Encoded(Encoded::Group(_, group)) => {
-                    format!("group of {} to {writer}", group.rows)
-                }
-                _ => panic!(),
-            });
-        }
-        described
+        described(&mut self.turn)
     }
 }
 

@@ -181,9 +181,11 @@ fn size_of_call(call: &Function, operands: Vec<Size>) -> Size {
             Size::of_bytes(8).times(length / step)
         }
         "replace" | "regexp_replace" => {
-            // A pattern can match at every byte.
-            let matched = literal_argument(call, 1).filter(|_| name == "replace");
-            let matched = matched.map_or(1, |text| text.len().max(1));
+            let matched = match literal_argument(call, 1) {
+                Some(text) if name == "replace" => text.len().max(1),
+                // A pattern can match at every byte.
+                _ => 1,
+            };
             match literal_argument(call, 2) {
                 Some(text) => first.times(text.len().div_ceil(matched).max(1)),
                 None => together(operands).plus(unknown),
