@@ -101,6 +101,9 @@ pub trait Output: Send {
     /// Adds pieces to a file, which the first call creates. No descriptor stays open between calls.
     fn append(&mut self, location: &str, pieces: Vec<Bytes>, is_last: bool) -> Result<()>;
 
+    /// Says that files may get slots. Call it before the first piece, if at all.
+    fn allow_slots(&mut self) {}
+
     /// Returns the least number of bytes that a slot may have.
     fn least_slot_bytes(&self) -> u64 {
         0

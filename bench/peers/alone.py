@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from entrants import tideload_load, tideload_script
-from inputs import WORKLOADS, Inputs
+from inputs import Inputs
+from workloads import WORKLOADS, Model
 from service import measure_service
 from timing import Timed, settle, timed
 
 MONTHLY, DAILY = WORKLOADS["csv-month"], WORKLOADS["csv-day"]
-KEYED = "UNIQUE KEY (l_orderkey, l_linenumber) DISTRIBUTED BY HASH (l_orderkey) BUCKETS 16"
+KEYED = replace(MONTHLY, model=Model.UNIQUE, key="l_orderkey, l_linenumber")
 
 
 class Alone:
@@ -60,7 +62,7 @@ class Alone:
         inputs, path = Inputs(self.cache), self.cache / "hundredth.csv"
         inputs.export("FROM lineitem WHERE hash(l_orderkey, l_linenumber) % 100 = 0", path, "FORMAT csv")
         keyed, update = (
-            tideload_script(MONTHLY, str(self.csv), model=KEYED),
+            tideload_script(KEYED, str(self.csv)),
             tideload_load(MONTHLY, str(path), label="u"),
         )
         self.compare(

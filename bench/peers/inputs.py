@@ -1,57 +1,47 @@
-"""The workloads, and the files that they read."""
+"""Makes the files that the workloads read."""
 
+import gzip
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 import pyarrow.orc
 import pyarrow.parquet
 
-LINEITEM = (
-    dict.fromkeys(["l_orderkey", "l_partkey", "l_suppkey"], "BIGINT")
-    | {"l_linenumber": "INT"}
-    | dict.fromkeys(["l_quantity", "l_extendedprice", "l_discount", "l_tax"], "DECIMAL(15,2)")
-    | dict.fromkeys(["l_returnflag", "l_linestatus"], "STRING")
-    | dict.fromkeys(["l_shipdate", "l_commitdate", "l_receiptdate"], "DATE")
-    | dict.fromkeys(["l_shipinstruct", "l_shipmode", "l_comment"], "STRING")
-)
-WIDE = {"id": "BIGINT", "region": "INT"} | {f"text{number}": "STRING" for number in range(98)}
-
-# Tideload's partition field, and the expression that the peers group by. Their bucket is the cheaper remainder.
-MONTH = ("month(l_shipdate)", "extract(year FROM l_shipdate) * 12 + extract(month FROM l_shipdate)")
-YEAR = ("year(l_shipdate)", "extract(year FROM l_shipdate)")
-BUCKET = ("bucket(16, l_partkey)", "l_partkey % 16")
-HOT = ("truncate(6, l_linenumber)", "l_linenumber - l_linenumber % 6")
-
-
-@dataclass(frozen=True)
-class Workload:
-    input: str
-    format: str
-    layout: tuple[str, str]
-    is_remote: bool = False
-
-    @property
-    def columns(self) -> dict[str, str]:
-        return WIDE if self.input == "wide" else LINEITEM
-
-
-WORKLOADS = {
-    "csv-month": Workload("csv", "csv", MONTH),
-    "csv-day": Workload("csv", "csv", ("day(l_shipdate)", "l_shipdate")),
-    "parquet-bucket": Workload("parquet", "parquet", BUCKET),
-    "csv-hot": Workload("csv", "csv", HOT),
-    "wide-text": Workload("wide", "csv", ("region", "region")),
-    "quoted-csv": Workload("quoted", "csv", YEAR),
-    "json-lines": Workload("json", "json", YEAR),
-    "orc": Workload("orc", "orc", YEAR),
-    "small-files": Workload("small", "csv", YEAR),
-    "minio": Workload("csv", "csv", YEAR, is_remote=True),
-}
+# `draw` gives the same number from 0 to 1 for the same row and stream, on any number of threads.
+DRAW = "CREATE MACRO draw(row, stream) AS (hash(row * 1000 + stream) >> 11) / 9007199254740992"
+TRIPS = """
+    SELECT row * 7 + floor(draw(row, 1) * 7)::BIGINT AS id, md5(row::VARCHAR)::UUID::VARCHAR AS token,
+        floor(pow(draw(row, 2), 2) * 200000)::INT AS driver,
+        TIMESTAMP '2024-01-01' + to_microseconds(floor(draw(row, 3) * 730 * 86400e6)::BIGINT) AS started,
+        started + to_microseconds(floor(draw(row, 4) * 3600e6)::BIGINT) AS ended,
+        40 + draw(row, 5) AS latitude, round(-74 + draw(row, 6), 6) AS longitude,
+        round(-3 * ln(1 - draw(row, 7)), 2) AS distance, round(3 + distance * 2.5 + draw(row, 8), 2) AS fare,
+        CASE WHEN draw(row, 9) < 0.7 THEN round(fare * draw(row, 10) / 4, 2) END AS tip,
+        ['card', 'cash', 'app', 'voucher'][1 + floor(pow(draw(row, 11), 2) * 4)::INT] AS payment,
+        draw(row, 12) < 0.2 AS is_shared
+    FROM range(3000000) AS rows(row)
+"""
+ORDERS = """
+    SELECT row AS id, DATE '2024-01-01' + floor(draw(row, 1) * 730)::INT AS placed,
+        ['paid', 'sent', 'returned'][1 + floor(pow(draw(row, 2), 3) * 3)::INT] AS status,
+        {'id': floor(draw(row, 3) * 1e6)::BIGINT, 'name': 'buyer ' || floor(draw(row, 3) * 1e6)::INT,
+            'city': CASE WHEN draw(row, 4) < 0.9 THEN 'city ' || floor(pow(draw(row, 5), 3) * 900)::INT END,
+            'score': round(draw(row, 6), 4)} AS buyer,
+        ['tag' || floor(draw(row, 10 + place) * 60)::INT FOR place IN range(floor(draw(row, 7) * 5)::INT)] AS tags,
+        [{'sku': floor(draw(row, 20 + place) * 1e5)::INT, 'quantity': 1 + floor(draw(row, 30 + place) * 9)::INT,
+            'price': round(draw(row, 40 + place) * 200, 2)}
+            FOR place IN range(1 + floor(draw(row, 8) * 4)::INT)] AS items
+    FROM range(2000000) AS rows(row)
+"""
+VISITS = """
+    SELECT 'country ' || floor(pow(draw(row, 1), 3) * 150)::INT AS country, floor(draw(row, 2) * 5e7)::BIGINT AS visitor,
+        DATE '2025-01-01' + row::INT // 40000 AS day, floor(-90 * ln(1 - draw(row, 3)))::INT AS seconds
+    FROM range(14000000) AS rows(row)
+"""
 
 
 class Inputs:
@@ -70,21 +60,22 @@ class Inputs:
             unfinished.rename(folder)
         return folder
 
-    def generate(self, kind: str, folder: Path) -> None:
-        generator = Path(sys.executable).with_name("tpchgen-cli")
-        subprocess.run([generator, kind, "-s", str(self.scale), "-T", "lineitem", "-o", folder], check=True)
+    def generate(self, benchmark: str, table: str, kind: str, folder: Path) -> None:
+        generator = Path(sys.executable).with_name("tpcgen-cli")
+        subprocess.run([generator, benchmark, kind, "-s", str(self.scale), "-T", table, "-o", folder], check=True)
 
     def export(self, query: str, path: Path, options: str) -> None:
         with duckdb.connect() as database:
             database.execute("SET enable_progress_bar = false")
+            database.execute(DRAW)
             database.read_parquet(str(self.folder("parquet") / "lineitem.parquet")).create_view("lineitem")
             database.execute(f"COPY ({query}) TO ? ({options})", [str(path)])
 
     def write_csv(self, folder: Path) -> None:
-        self.generate("csv", folder)
+        self.generate("tpch", "lineitem", "csv", folder)
 
     def write_parquet(self, folder: Path) -> None:
-        self.generate("parquet", folder)
+        self.generate("tpch", "lineitem", "parquet", folder)
 
     def write_orc(self, folder: Path) -> None:
         rows = pyarrow.parquet.read_table(self.folder("parquet") / "lineitem.parquet")
@@ -113,6 +104,32 @@ class Inputs:
             header = next(lines)
             for number in range(10_000):
                 (folder / f"{number:05}.csv").write_bytes(header + b"".join(next(lines) for _ in range(300)))
+
+    def write_sales(self, folder: Path) -> None:
+        self.generate("tpcds", "store_sales", "csv", folder)
+
+    def write_trips(self, folder: Path) -> None:
+        self.export(TRIPS, folder / "trips.csv", "FORMAT csv")
+
+    def write_trips_parquet(self, folder: Path) -> None:
+        self.export(TRIPS, folder / "trips.parquet", "FORMAT parquet")
+
+    def write_trips_gzip(self, folder: Path) -> None:
+        with (self.folder("trips") / "trips.csv").open("rb") as text:
+            with gzip.open(folder / "trips.csv.gz", "wb", compresslevel=6) as compressed:
+                shutil.copyfileobj(text, compressed)
+
+    def write_trips_dates(self, folder: Path) -> None:
+        self.export(TRIPS, folder / "trips.csv", "FORMAT csv, TIMESTAMPFORMAT '%d/%m/%Y %H:%M:%S'")
+
+    def write_orders_json(self, folder: Path) -> None:
+        self.export(ORDERS, folder / "orders.json", "FORMAT json")
+
+    def write_orders_parquet(self, folder: Path) -> None:
+        self.export(ORDERS, folder / "orders.parquet", "FORMAT parquet")
+
+    def write_visits(self, folder: Path) -> None:
+        self.export(VISITS, folder / "visits.csv", "FORMAT csv")
 
 
 def plain(kind: pyarrow.DataType) -> pyarrow.DataType:

@@ -9,7 +9,8 @@ from typing import Any
 
 import pymysql
 from entrants import tideload_load, tideload_script
-from inputs import WORKLOADS, Inputs
+from inputs import Inputs
+from workloads import WORKLOADS
 from scratch import scratch
 
 MONTHLY = WORKLOADS["csv-month"]

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, PrimitiveArray, RecordBatch, make_array};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::*;
-use tideload_base::Result;
+use tideload_base::{Result, vectorised};
 
 pub use crate::convert::strings::Coder;
 use crate::convert::strings::MAX_CODED_COLUMNS;
@@ -61,7 +61,7 @@ pub(crate) fn prefetch<T>(values: &[T]) {
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn prefetch_line(address: *const i8) {
+pub(crate) fn prefetch_line(address: *const i8) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address) };
@@ -69,7 +69,7 @@ fn prefetch_line(address: *const i8) {
 
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn prefetch_line(_address: *const i8) {}
+pub(crate) fn prefetch_line(_address: *const i8) {}
 
 fn wide(value: impl Into<i64>) -> i64 {
     value.into()
@@ -110,6 +110,7 @@ impl<'a> Integers<'a> {
     }
 
     /// Appends the values of the rows to `out`.
+    #[inline(always)]
     pub fn append_to(self, out: &mut Vec<i64>, rows: Range<usize>) {
         with_values!(self, values => out.extend(values[rows].iter().map(|value| wide(*value))))
     }
@@ -135,6 +136,14 @@ pub fn narrow(batch: &RecordBatch, coders: &mut BTreeMap<usize, Coder>) -> Resul
 
 /// Returns an integer column in the smallest unsigned type that holds it, if there is one.
 fn narrow_integers(column: &ArrayRef) -> Option<ArrayRef> {
+    vectorised(
+        #[inline(always)]
+        || narrowed_integers(column),
+    )
+}
+
+#[inline(always)]
+fn narrowed_integers(column: &ArrayRef) -> Option<ArrayRef> {
     let integers = Integers::of(column)?;
     // The union of all bits is as wide as the widest value, and negative if any value is.
     let all_bits = with_values!(integers, values => wide(union_of_bits(values)));
@@ -152,6 +161,7 @@ fn narrow_integers(column: &ArrayRef) -> Option<ArrayRef> {
     }
 }
 
+#[inline(always)]
 fn union_of_bits<T: Copy + Default + BitOrAssign>(values: &[T]) -> T {
     let mut bits = T::default();
     for &value in values {
@@ -161,13 +171,16 @@ fn union_of_bits<T: Copy + Default + BitOrAssign>(values: &[T]) -> T {
 }
 
 /// Builds an array of a smaller type from the integers of `column`, with the same NULLs.
+#[inline(always)]
 fn truncate<T: ArrowPrimitiveType>(
     column: &ArrayRef,
     integers: Integers,
     cast: impl Fn(i64) -> T::Native,
 ) -> ArrayRef {
-    let values: Vec<T::Native> =
-        with_values!(integers, values => values.iter().map(|value| cast(wide(*value))).collect());
+    let mut values = vec![T::Native::default(); column.len()];
+    with_values!(integers, wide_values => for (value, wide_value) in values.iter_mut().zip(wide_values) {
+        *value = cast(wide(*wide_value));
+    });
     let nulls = column.nulls().cloned();
     Arc::new(PrimitiveArray::<T>::new(values.into(), nulls))
 }

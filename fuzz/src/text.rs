@@ -114,8 +114,9 @@ pub fn check(input: &[u8]) {
         );
     };
     compare(Instructions::best(), 1 << 20);
-    compare(Instructions::best(), options.split_bytes);
-    compare(Instructions::PORTABLE, options.split_bytes * 3);
+    for (multiple, instructions) in (1..).zip(Instructions::available().into_iter().rev()) {
+        compare(instructions, options.split_bytes * multiple);
+    }
 }
 
 /// A split that has been read to its end.

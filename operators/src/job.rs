@@ -158,4 +158,14 @@ impl Job {
             growth: self.plan.sources[source].mapping.growth,
         }
     }
+
+    /// How many threads a reader may use for one file, because too few splits keep them busy.
+    pub(crate) fn threads_for_each_split(&self) -> usize {
+        let scan = &self.plan.scan;
+        let own_splits = scan
+            .splits
+            .unwrap_or(usize::MAX)
+            .div_ceil(scan.scanners.max(1));
+        (self.resources.threads / own_splits.max(1)).max(1)
+    }
 }

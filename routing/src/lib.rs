@@ -7,6 +7,7 @@ mod hive;
 mod key;
 mod partitioner;
 mod scatter;
+mod take;
 mod transform;
 mod widths;
 
@@ -14,4 +15,5 @@ pub use hive::{HashedAs, hive_hashes};
 pub use key::{PartitionKey, Value};
 pub use partitioner::{PartitionField, Partitioner};
 pub use scatter::{Rows, Run, Tallied, count_partitions};
+pub use take::take_rows;
 pub use transform::{Transform, murmur3};

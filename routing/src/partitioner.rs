@@ -5,6 +5,7 @@ use arrow::datatypes::*;
 use arrow::error::ArrowError;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use tideload_base::vectorised;
 
 use crate::transform::{bucket, uuid_bucket};
 use crate::{PartitionKey, Transform, Value};
@@ -241,6 +242,10 @@ impl Numbering {
     ) -> Result<Vec<u32>, ArrowError> {
         let dictionary = array.as_dictionary::<UInt16Type>();
         let entries = self.assign(dictionary.values(), transform)?;
+        if dictionary.null_count() == 0 {
+            let codes = dictionary.keys().values().iter();
+            return Ok(codes.map(|code| entries[usize::from(*code)]).collect());
+        }
         let number = |code: Option<u16>| match code {
             Some(code) => entries[usize::from(code)],
             None => self.number(Value::Null),
@@ -272,8 +277,17 @@ impl Numbering {
     }
 
     fn assign_integers(&mut self, values: &[i64]) -> Vec<u32> {
-        let least = values.iter().copied().min().unwrap_or(0);
-        let greatest = values.iter().copied().max().unwrap_or(0);
+        let mut least = values.first().copied().unwrap_or(0);
+        let mut greatest = least;
+        vectorised(
+            #[inline(always)]
+            || {
+                for &value in values {
+                    least = least.min(value);
+                    greatest = greatest.max(value);
+                }
+            },
+        );
         let range = greatest.wrapping_sub(least) as u64;
         if range > 4 * values.len() as u64 {
             return values

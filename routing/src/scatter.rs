@@ -3,17 +3,13 @@
 //! This is the only copy of a row between parsing and encoding, since sinks keep the pieces as they
 //! are.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::take;
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use crate::PartitionKey;
 use crate::exchange::Portion;
+use crate::take::take_rows;
 use crate::widths::varying_widths;
 
 /// A run of this many rows gets a batch of its own, so that its memory is freed as soon as it is
@@ -252,40 +248,13 @@ impl<'a> Tallied<'a> {
     }
 }
 
-fn take_rows(column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef, ArrowError> {
-    match column.as_string_opt() {
-        Some(text) => Ok(take_text(text, rows.values())),
-        None => take(column, rows, None),
-    }
-}
-
-/// Copies some rows of a text column. Arrow's `take` calls `memcpy` for each value, but short
-/// values are quicker as copies of one fixed size.
-fn take_text(text: &StringArray, rows: &[u32]) -> ArrayRef {
-    let data = text.value_data();
-    let offsets = text.value_offsets();
-    let span = |row: &u32| offsets[*row as usize] as usize..offsets[*row as usize + 1] as usize;
-    let value_lengths = rows.iter().map(span).map(|span| span.end - span.start);
-    let lengths = OffsetBuffer::<i32>::from_lengths(value_lengths);
-    let mut bytes = Vec::with_capacity(lengths[rows.len()] as usize + 64);
-    for Range { start, end } in rows.iter().map(span) {
-        let length = bytes.len() + end - start;
-        match data[start..].first_chunk::<64>() {
-            Some(chunk) if end - start <= 64 => bytes.extend_from_slice(chunk),
-            _ => bytes.extend_from_slice(&data[start..end]),
-        }
-        bytes.truncate(length);
-    }
-    let nulls = text
-        .nulls()
-        .map(|nulls| NullBuffer::from_iter(rows.iter().map(|row| nulls.is_valid(*row as usize))));
-    // SAFETY: the offsets are the running lengths of the values copied, each of which was a whole
-    // UTF-8 string.
-    Arc::new(unsafe { StringArray::new_unchecked(lengths, bytes.into(), nulls) })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Array, StringArray};
+    use arrow::compute::take;
+
     use super::*;
     use crate::Value;
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tideload_base::vectorised;
 
 use crate::Value;
 
@@ -105,7 +106,7 @@ pub(crate) fn decimal_bucket(unscaled: i128, buckets: u32) -> i64 {
 fn month_of(days: i64) -> i64 {
     // Years are counted from 1 March of the year -400, so that the leap day is last and nothing is
     // negative.
-    let quarter_days = 4 * (days + 719_468 + 146_097) as u64 + 3;
+    let quarter_days = 4 * (days + 719_468 + 146_097) as u32 + 3;
     let century = quarter_days / 146_097;
     let in_century = (quarter_days % 146_097) | 3;
     let year = 100 * century + in_century / 1461;
@@ -121,9 +122,14 @@ fn clamp_days(days: i64) -> i64 {
 
 /// Replaces each value with its transform.
 fn each(values: &mut [i64], transform: impl Fn(i64) -> i64) {
-    for value in values {
-        *value = transform(*value);
-    }
+    vectorised(
+        #[inline(always)]
+        || {
+            for value in values {
+                *value = transform(*value);
+            }
+        },
+    );
 }
 
 impl Transform {
@@ -142,6 +148,10 @@ impl Transform {
             Self::Bucket(buckets) if is_decimal => {
                 each(values, |value| decimal_bucket(value.into(), buckets))
             }
+            // A mask can be applied to many values at once, which a division cannot.
+            Self::Bucket(buckets) if buckets.is_power_of_two() => each(values, |value| {
+                (murmur3(&value.to_le_bytes()) & (buckets - 1)).into()
+            }),
             Self::Bucket(buckets) => each(values, |value| bucket(&value.to_le_bytes(), buckets)),
             Self::Truncate(width) => each(values, |value| {
                 value.wrapping_sub(value.rem_euclid(width.into()))

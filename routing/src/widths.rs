@@ -44,13 +44,38 @@ fn add_elements(offsets: &[i32], elements: &dyn Array, widths: &mut [u32]) {
     let fixed = elements
         .data_type()
         .primitive_width()
-        .unwrap_or(size_of::<i32>());
-    let mut element_widths = vec![fixed as u32; elements.len()];
-    add_widths(elements, &mut element_widths);
+        .unwrap_or(size_of::<i32>()) as u32;
     for (width, ends) in widths.iter_mut().zip(offsets.windows(2)) {
-        for element in &element_widths[ends[0] as usize..ends[1] as usize] {
-            *width = width.saturating_add(*element);
+        *width = width.wrapping_add(fixed.wrapping_mul((ends[1] - ends[0]) as u32));
+    }
+    add_spans(offsets, elements, widths);
+}
+
+/// Adds to each width the varying bytes of the array's rows from one of `bounds` to the next.
+fn add_spans(bounds: &[i32], array: &dyn Array, widths: &mut [u32]) {
+    let inner = |offsets: &[i32]| -> Vec<i32> {
+        bounds
+            .iter()
+            .map(|bound| offsets[*bound as usize])
+            .collect()
+    };
+    match array.data_type() {
+        DataType::Utf8 => add_lengths(&inner(array.as_string::<i32>().value_offsets()), widths),
+        DataType::Binary => add_lengths(&inner(array.as_binary::<i32>().value_offsets()), widths),
+        DataType::Struct(_) => {
+            for field in array.as_struct().columns() {
+                add_spans(bounds, field, widths);
+            }
         }
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            add_elements(&inner(list.value_offsets()), list.values(), widths);
+        }
+        DataType::Map(..) => {
+            let map = array.as_map();
+            add_elements(&inner(map.value_offsets()), map.entries(), widths);
+        }
+        _ => {}
     }
 }
 

@@ -54,7 +54,7 @@ pub fn convert_array(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<
                 builder.push_null();
             }
         }
-        Utf8 => builder.extend(array.as_string::<i32>()),
+        Utf8 => builder.extend(array.as_string::<i32>(), 0..array.len()),
         Binary => push_binary(&mut builder, array.as_binary::<i32>(), kind),
         _ => {
             if let Some(nested) = convert_nested(array, kind, zone)? {

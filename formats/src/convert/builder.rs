@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, BooleanBufferBuilder, PrimitiveArray,
-};
-use arrow::buffer::NullBuffer;
+use arrow::array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::*;
 use tideload_base::ColumnType;
 
 use super::nested::NestedValues;
+use super::null_rows::NullRows;
 use super::strings::Strings;
 use super::temporal::{Moment, time_of_day};
 use super::{Change, Converted, Issue, Parsed, Zone, number};
@@ -42,9 +41,9 @@ enum PushOutcome {
 /// Parses text into a column of one type, and records each value that it changes.
 pub struct ColumnBuilder {
     pub(super) kind: ColumnType,
-    zone: Zone,
+    pub(super) zone: Zone,
     pub(super) values: Values,
-    null_rows: Vec<usize>,
+    pub(super) nulls: NullRows,
     issues: Vec<Issue>,
 }
 
@@ -69,7 +68,7 @@ impl ColumnBuilder {
             kind: kind.clone(),
             zone,
             values,
-            null_rows: Vec::new(),
+            nulls: NullRows::default(),
             issues: Vec::new(),
         }
     }
@@ -122,7 +121,7 @@ impl ColumnBuilder {
     }
 
     pub(crate) fn push_null(&mut self) {
-        self.null_rows.push(self.len());
+        self.nulls.mark(self.len());
         match &mut self.values {
             Values::Boolean(values) => values.push(false),
             Values::Int32(values) => values.push(0),
@@ -190,27 +189,16 @@ impl ColumnBuilder {
         }
     }
 
-    /// Takes the record of which rows are NULL, if any is.
-    fn take_nulls(&mut self) -> Option<NullBuffer> {
-        if self.null_rows.is_empty() {
-            return None;
-        }
-        let mut valid = BooleanBufferBuilder::new(self.len());
-        valid.append_n(self.len(), true);
-        for row in self.null_rows.drain(..) {
-            valid.set_bit(row, false);
-        }
-        Some(NullBuffer::new(valid.finish()))
-    }
-
     /// Takes the column. The builder goes on with the same dictionary and a similar capacity.
     pub fn finish(&mut self) -> Converted {
-        let nulls = self.take_nulls();
+        let nulls = self.nulls.take(self.len());
         let mut issues = std::mem::take(&mut self.issues);
         let plain = self.kind.arrow_type();
         let array = match (&mut self.values, &self.kind) {
             (Values::Boolean(values), _) => {
-                Arc::new(BooleanArray::new(values.drain(..).collect(), nulls))
+                let bits = BooleanBuffer::collect_bool(values.len(), |row| values[row]);
+                values.clear();
+                Arc::new(BooleanArray::new(bits, nulls))
             }
             (Values::Int32(values), ColumnType::Date) => {
                 primitive::<Date32Type>(values, nulls, plain)

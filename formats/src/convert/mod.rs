@@ -4,10 +4,15 @@
 mod array;
 mod builder;
 mod bulk;
+mod cells;
 mod fast;
 mod json_value;
+mod lanes;
 mod nested;
+mod null_rows;
 mod number;
+mod numeric_pattern;
+mod pattern;
 mod print;
 pub(crate) mod strings;
 pub mod temporal;
@@ -19,9 +24,10 @@ use serde::{Deserialize, Serialize};
 
 pub use array::{convert_array, widen};
 pub use builder::ColumnBuilder;
-pub(crate) use bulk::Cells;
+pub(crate) use cells::{Cell, Cells};
 pub(crate) use json_value::push_json_value;
-pub(crate) use nested::{assemble, offsets_from_zero, own_children};
+pub(crate) use nested::assemble;
+pub use pattern::TimePattern;
 pub use print::{to_json, to_text};
 pub use zone::Zone;
 

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use tideload_base::{ColumnType, Member, Result};
 
 use super::array::{convert_array, widen};
+use super::builder::Values;
 use super::json_value::push_json_value;
 use super::{Change, ColumnBuilder, Converted, Issue, Zone};
 use crate::json_object::Entries;
@@ -93,6 +94,26 @@ impl NestedValues {
             .collect();
         assemble(kind, offsets, children, nulls, issues)
             .expect("the children were built for this type")
+    }
+}
+
+impl ColumnBuilder {
+    /// Returns the builders of a nested column's elements, of its keys and values, or of its members.
+    pub(crate) fn children(&mut self) -> &mut [ColumnBuilder] {
+        match &mut self.values {
+            Values::Nested(nested) => &mut nested.children,
+            _ => &mut [],
+        }
+    }
+
+    /// Pushes a nested value that is made of the next so many rows of the children.
+    #[inline]
+    pub(crate) fn end_nested(&mut self, child_rows: u32, is_null: bool) {
+        let Values::Nested(NestedValues { ends, .. }) = &mut self.values else {
+            unreachable!("{} is not nested", self.kind)
+        };
+        self.nulls.mark_all(ends.len(), is_null.into());
+        ends.push(ends.last().unwrap_or(&0) + child_rows as i32);
     }
 }
 
@@ -189,14 +210,17 @@ pub(super) fn convert_nested(
 }
 
 /// A slice of a list shares all the children of the whole list. This returns only its own.
-pub(crate) fn own_children(offsets: &OffsetBuffer<i32>, children: &dyn Array) -> ArrayRef {
+fn own_children(offsets: &OffsetBuffer<i32>, children: &dyn Array) -> ArrayRef {
     let start = offsets[0] as usize;
     let end = offsets[offsets.len() - 1] as usize;
     children.slice(start, end - start)
 }
 
 /// Returns the offsets that go with [`own_children`].
-pub(crate) fn offsets_from_zero(offsets: &OffsetBuffer<i32>) -> OffsetBuffer<i32> {
+fn offsets_from_zero(offsets: &OffsetBuffer<i32>) -> OffsetBuffer<i32> {
+    if offsets[0] == 0 {
+        return offsets.clone();
+    }
     OffsetBuffer::from_lengths(offsets.lengths())
 }
 

@@ -1,34 +1,42 @@
 //! Collects text values: as dictionary codes while they are few and short, and plainly from then
 //! on.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, DictionaryArray, StringArray, UInt16Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use tideload_base::vectorised;
 
 use super::builder::take_values;
+use super::cells::{Cell, Cells, longest};
+use super::lanes::GROUP_CELLS;
+use crate::narrow::prefetch_line;
 
 /// A dictionary takes up to some hundred KiB, so in a very wide table only so many columns get one.
 pub(crate) const MAX_CODED_COLUMNS: usize = 256;
 const MAX_ENTRIES: usize = 4096;
+/// The keys of a dictionary with no more entries are likely to stay in the cache.
+const ENTRIES_IN_CACHE: usize = 512;
 const SLOT_BITS: u32 = 14;
 const MAX_KEY_BYTES: usize = 31;
 /// Marks a slot that holds no code.
 const EMPTY: u16 = u16::MAX;
 
-/// A short value padded with zeros, with its length in the last byte.
+/// A short value, padded with 0xff, which no UTF-8 has. So the first words that hold some padding
+/// tell it from every other key.
 type Key = [u64; 4];
 
-/// For each length, the bits of a 32-byte load that belong to the value.
-static KEY_MASKS: [Key; MAX_KEY_BYTES + 1] = {
-    let mut masks = [[0; 4]; MAX_KEY_BYTES + 1];
+/// For each length, the bits of a 32-byte load that lie past the value.
+static PADDINGS: [Key; MAX_KEY_BYTES + 1] = {
+    let mut paddings = [[u64::MAX; 4]; MAX_KEY_BYTES + 1];
     let mut length = 1;
     while length <= MAX_KEY_BYTES {
-        masks[length] = masks[length - 1];
-        masks[length][(length - 1) / 8] |= 0xff << ((length - 1) % 8 * 8);
+        paddings[length] = paddings[length - 1];
+        paddings[length][(length - 1) / 8] <<= 8;
         length += 1;
     }
-    masks
+    paddings
 };
 
 /// The values of a text or binary column that is being built.
@@ -85,9 +93,32 @@ impl Plain {
         self.offsets.push(length as i32);
     }
 
+    /// Appends cells up to the first indirect one, and returns how many that were.
+    #[inline(always)]
+    fn push_cells(&mut self, data: &[u8], cells: &[Cell]) -> usize {
+        // Local vectors keep their lengths in registers.
+        let mut local = Self {
+            offsets: std::mem::take(&mut self.offsets),
+            bytes: std::mem::take(&mut self.bytes),
+        };
+        let before = local.offsets.len();
+        for cell in cells {
+            let Some(span) = stored_span(*cell) else {
+                break;
+            };
+            local.push(data, span.start, span.end);
+        }
+        *self = local;
+        self.offsets.len() - before
+    }
+
     fn into_array(self, nulls: Option<NullBuffer>, is_text: bool) -> ArrayRef {
         let offsets = OffsetBuffer::new(self.offsets.into());
-        if is_text {
+        if is_text && self.bytes.is_ascii() {
+            // SAFETY: the offsets end within the bytes, and every span of ASCII is valid UTF-8.
+            // The builder has a validity bit for each value.
+            Arc::new(unsafe { StringArray::new_unchecked(offsets, self.bytes.into(), nulls) })
+        } else if is_text {
             Arc::new(StringArray::new(offsets, self.bytes.into(), nulls))
         } else {
             Arc::new(BinaryArray::new(offsets, self.bytes.into(), nulls))
@@ -95,22 +126,34 @@ impl Plain {
     }
 }
 
-/// Makes the key of a value, unless the value is too long for one.
+/// Returns the text to store for a cell, unless it is indirect. A NULL has an empty placeholder.
 #[inline(always)]
-fn make_key(data: &[u8], start: usize, end: usize) -> Option<Key> {
+fn stored_span(cell: Cell) -> Option<Range<usize>> {
+    let start = cell.start as usize;
+    let length = if cell.is_null() { 0 } else { cell.length };
+    (length != Cell::INDIRECT.length).then_some(start..start + length as usize)
+}
+
+/// Makes the key of a value, unless the value is too long for one. Only the first `WORDS` words
+/// of the key may have any of the value's bytes.
+#[inline(always)]
+fn make_key<const WORDS: usize>(data: &[u8], start: usize, end: usize) -> Option<Key> {
     let length = end - start;
-    let mask = KEY_MASKS.get(length)?;
-    let padded = match data[start..].first_chunk::<32>() {
-        Some(chunk) => *chunk,
+    let padding = PADDINGS.get(length)?;
+    let mut near_end;
+    let bytes = match data[start..].first_chunk::<32>() {
+        Some(chunk) => chunk,
         None => {
-            let mut padded = [0; 32];
-            padded[..length].copy_from_slice(&data[start..end]);
-            padded
+            near_end = [0; 32];
+            near_end[..length].copy_from_slice(&data[start..end]);
+            &near_end
         }
     };
-    let (words, _) = padded.as_chunks::<8>();
-    let mut key: Key = std::array::from_fn(|lane| u64::from_le_bytes(words[lane]) & mask[lane]);
-    key[3] |= (length as u64) << 56;
+    let (words, _) = bytes.as_chunks::<8>();
+    let mut key = [u64::MAX; 4];
+    for index in 0..WORDS {
+        key[index] = u64::from_le_bytes(words[index]) | padding[index];
+    }
     Some(key)
 }
 
@@ -121,41 +164,72 @@ fn first_slot(key: &Key) -> usize {
     (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
 }
 
-/// Compares two keys with a single branch.
+/// Compares the first words of two keys with a single branch.
 #[inline(always)]
-fn keys_are_equal(one: &Key, other: &Key) -> bool {
-    let differences =
-        (one[0] ^ other[0]) | (one[1] ^ other[1]) | (one[2] ^ other[2]) | (one[3] ^ other[3]);
+fn keys_are_equal<const WORDS: usize>(one: &Key, other: &Key) -> bool {
+    let mut differences = 0;
+    for index in 0..WORDS {
+        differences |= one[index] ^ other[index];
+    }
     differences == 0
 }
 
 impl Dictionary {
     /// Returns the code of `data[start..end]`, or `None` if the value is too long or the dictionary
-    /// is full.
+    /// is full. A value that is not too long must be shorter than `WORDS` words.
     #[inline(always)]
-    pub(super) fn code(&mut self, data: &[u8], start: usize, end: usize) -> Option<u16> {
-        let key = make_key(data, start, end)?;
+    fn code<const WORDS: usize>(&mut self, data: &[u8], start: usize, end: usize) -> Option<u16> {
+        let key = make_key::<WORDS>(data, start, end)?;
         let mut slot = first_slot(&key);
         loop {
             let code = self.slots[slot];
             // The code in an empty slot is past the last key.
             let Some(known) = self.keys.get(usize::from(code)) else {
-                return self.add(slot, key, &data[start..end]);
+                return self.add(slot, &data[start..end]);
             };
-            if keys_are_equal(known, &key) {
+            if keys_are_equal::<WORDS>(known, &key) {
                 return Some(code);
             }
             slot = (slot + 1) % self.slots.len();
         }
     }
 
+    /// Gives cells their codes up to the first that can have none, and returns how many that were.
+    #[inline(always)]
+    fn code_cells<const WORDS: usize>(
+        &mut self,
+        data: &[u8],
+        cells: &[Cell],
+        codes: &mut [u16],
+    ) -> usize {
+        if self.keys.len() > ENTRIES_IN_CACHE {
+            // Fetching all the keys at once is quicker than waiting for each in turn.
+            for span in cells.iter().filter_map(|cell| stored_span(*cell)) {
+                if let Some(key) = make_key::<WORDS>(data, span.start, span.end) {
+                    let code = usize::from(self.slots[first_slot(&key)]);
+                    prefetch_line(self.keys.as_ptr().wrapping_add(code % MAX_ENTRIES).cast());
+                }
+            }
+        }
+        for (index, (cell, slot)) in cells.iter().zip(codes).enumerate() {
+            let Some(span) = stored_span(*cell) else {
+                return index;
+            };
+            let Some(code) = self.code::<WORDS>(data, span.start, span.end) else {
+                return index;
+            };
+            *slot = code;
+        }
+        cells.len()
+    }
+
     #[cold]
-    fn add(&mut self, slot: usize, key: Key, value: &[u8]) -> Option<u16> {
+    fn add(&mut self, slot: usize, value: &[u8]) -> Option<u16> {
         if self.keys.len() == MAX_ENTRIES {
             return None;
         }
         self.slots[slot] = self.keys.len() as u16;
-        self.keys.push(key);
+        self.keys.push(make_key::<4>(value, 0, value.len())?);
         self.entries.push(value, 0, value.len());
         self.shared = None;
         Some(self.slots[slot])
@@ -212,7 +286,7 @@ impl Strings {
     /// Appends a value, and gives up the dictionary if it cannot take the value.
     pub(super) fn push(&mut self, value: &[u8]) {
         if let Self::Coded { codes, dictionary } = self {
-            if let Some(code) = dictionary.code(value, 0, value.len()) {
+            if let Some(code) = dictionary.code::<4>(value, 0, value.len()) {
                 codes.push(code);
                 return;
             }
@@ -223,13 +297,37 @@ impl Strings {
         }
     }
 
+    /// Appends the first cells, as far as that is quick, and returns how many that were. None is
+    /// longer than `longest`.
+    pub(super) fn push_cells(&mut self, data: &[u8], cells: &[Cell], longest: usize) -> usize {
+        vectorised(
+            #[inline(always)]
+            || match self {
+                Self::Plain(plain) => plain.push_cells(data, cells),
+                Self::Coded { codes, dictionary } => {
+                    let before = codes.len();
+                    codes.resize(before + cells.len(), 0);
+                    let room = &mut codes[before..];
+                    let pushed = match longest {
+                        ..8 => dictionary.code_cells::<1>(data, cells, room),
+                        8..16 => dictionary.code_cells::<2>(data, cells, room),
+                        _ => dictionary.code_cells::<4>(data, cells, room),
+                    };
+                    codes.truncate(before + pushed);
+                    pushed
+                }
+            },
+        )
+    }
+
     /// Takes the values as an array. A dictionary is kept for the next batch.
     pub(super) fn finish(&mut self, nulls: Option<NullBuffer>, is_text: bool) -> ArrayRef {
         match self {
             Self::Coded { codes, dictionary } => {
                 let entries = dictionary.shared_entries(is_text);
                 let codes = UInt16Array::new(take_values(codes).into(), nulls);
-                Arc::new(DictionaryArray::new(codes, entries))
+                // SAFETY: each code is the index of an entry, and entries are never removed.
+                Arc::new(unsafe { DictionaryArray::new_unchecked(codes, entries) })
             }
             Self::Plain(plain) => {
                 // The next batch is likely to be about as large.
@@ -262,13 +360,13 @@ impl Coder {
     /// values, it returns `None` from then on.
     pub(crate) fn code(&mut self, text: &StringArray) -> Option<ArrayRef> {
         let mut strings = self.strings.take()?;
-        let Strings::Coded { codes, dictionary } = &mut strings else {
-            return None;
-        };
-        for offsets in text.value_offsets().windows(2) {
-            let start = offsets[0] as usize;
-            let end = offsets[1] as usize;
-            codes.push(dictionary.code(text.value_data(), start, end)?);
+        let mut located = [Cell::NULL; GROUP_CELLS];
+        for first_row in (0..text.len()).step_by(GROUP_CELLS) {
+            let cells = &mut located[..GROUP_CELLS.min(text.len() - first_row)];
+            text.locate(first_row, cells);
+            if strings.push_cells(text.value_data(), cells, longest(cells)) < cells.len() {
+                return None;
+            }
         }
         let coded = strings.finish(text.nulls().cloned(), true);
         self.strings = Some(strings);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::*;
-use tideload_base::{ColumnType, Result};
+use tideload_base::{ColumnType, Result, vectorised};
 
 use super::temporal::{DAYS, MICROS_PER_DAY};
 
@@ -55,11 +55,15 @@ fn is_usable_as_is(array: &ArrayRef, kind: &ColumnType) -> bool {
                 .iter()
                 .all(|micros| (0..MICROS_PER_DAY).contains(micros))
         }
-        (Timestamp(TimeUnit::Microsecond, None), _) if *kind == ColumnType::DateTime(6) => {
-            let times = array.as_primitive::<TimestampMicrosecondType>().values();
-            times
-                .iter()
-                .all(|micros| DAYS.contains(&micros.div_euclid(MICROS_PER_DAY)))
+        (own @ Timestamp(TimeUnit::Microsecond, _), wanted) if *own == wanted => {
+            let places = match kind {
+                ColumnType::DateTime(places) => *places,
+                _ => 6,
+            };
+            times_fit(
+                array.as_primitive::<TimestampMicrosecondType>().values(),
+                places,
+            )
         }
         _ => false,
     }
@@ -71,6 +75,23 @@ fn text_fits(text: &dyn Array, max_bytes: usize) -> bool {
     }
     let mut lengths = text.as_string::<i32>().offsets().lengths();
     lengths.all(|length| length <= max_bytes)
+}
+
+/// Returns whether all times are within the calendar, and have at most so many places.
+fn times_fit(times: &[i64], places: u8) -> bool {
+    let calendar = DAYS.start() * MICROS_PER_DAY..(DAYS.end() + 1) * MICROS_PER_DAY;
+    let are_in_calendar = vectorised(
+        #[inline(always)]
+        || {
+            let mut all_within = true;
+            for time in times {
+                all_within &= calendar.contains(time);
+            }
+            all_within
+        },
+    );
+    let unit = 10i64.pow(6 - u32::from(places));
+    are_in_calendar && (unit == 1 || times.iter().all(|time| time % unit == 0))
 }
 
 fn days_are_in_range(days: &[i32]) -> bool {

@@ -1,9 +1,10 @@
 //! Encodes a column of fixed-width values as a dictionary, as deltas or plainly, whichever promises
 //! to be smallest.
 
-use foldhash::HashMap;
+use std::hash::BuildHasher;
+
 use parquet::basic::Encoding;
-use tideload_base::Result;
+use tideload_base::{Result, vectorised};
 
 use super::bits::{delta, width_of};
 use super::bounds::Bounds;
@@ -21,21 +22,24 @@ pub(super) struct IntegerEncoder {
     pub values: Vec<i64>,
     codes: Vec<u16>,
     entries: Vec<i64>,
-    /// The code of each value, indexed by its distance from the least value.
-    dense: Vec<u16>,
-    /// The code of each value, when the values are too far apart for `dense`.
-    sparse: HashMap<i64, u16>,
+    /// The code of each value, by its distance from the least value or else by its hash.
+    slots: Vec<u16>,
+    hasher: foldhash::fast::RandomState,
 }
 
 /// Appends values in Parquet's plain encoding, with `size` bytes each.
 fn plain(values: &[i64], size: usize, page: &mut Vec<u8>) {
+    let start = page.len();
+    page.resize(start + values.len() * size, 0);
+    let room = &mut page[start..];
     if size == 4 {
-        let bytes = values
-            .iter()
-            .flat_map(|value| (*value as i32).to_le_bytes());
-        page.extend(bytes);
+        for (bytes, value) in room.as_chunks_mut().0.iter_mut().zip(values) {
+            *bytes = (*value as i32).to_le_bytes();
+        }
     } else {
-        page.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+        for (bytes, value) in room.as_chunks_mut().0.iter_mut().zip(values) {
+            *bytes = value.to_le_bytes();
+        }
     }
 }
 
@@ -55,10 +59,18 @@ impl IntegerEncoder {
         let can_use_deltas = allows_delta && count >= 16 && width_of(range) < size * 8 - 2;
         let bits_without_dictionary = if can_use_deltas {
             self.sample_delta_bits()
+        } else if pages.is_quick_zstd() && size == 8 {
+            // The high bytes that all values share are stored once.
+            width_of((least ^ greatest) as u64)
+                .next_multiple_of(8)
+                .max(8)
+        } else if pages.is_quick_zstd() {
+            // Huffman codes spend about a bit on each byte, even on one that is always zero.
+            (width_of(range) + 5).min(32)
         } else {
             size * 8
         };
-        let limit = dictionary_limit(count, size, bits_without_dictionary);
+        let limit = dictionary_limit(count, bits_without_dictionary);
         if count > 0 && limit > 0 && self.build_dictionary(least, range, limit) {
             let write_entries = |page: &mut Vec<u8>| plain(&self.entries, size, page);
             pages.write_coded(self.entries.len(), write_entries, &self.codes)?;
@@ -102,41 +114,64 @@ impl IntegerEncoder {
 
     /// Fills `entries` and `codes`. Returns false if that takes more than `limit` entries.
     fn build_dictionary(&mut self, least: i64, range: u64, limit: usize) -> bool {
-        let Self {
-            values,
-            codes,
-            entries,
-            dense,
-            sparse,
-        } = self;
-        entries.clear();
-        codes.clear();
-        codes.resize(values.len(), 0);
-        if range < DENSE_RANGE.min(16 * values.len() as u64) {
-            dense.clear();
-            dense.resize(range as usize + 1, NO_CODE);
-            for (seen, (value, code)) in values.iter().zip(codes).enumerate() {
-                let slot = &mut dense[(value - least) as usize];
-                if *slot == NO_CODE {
-                    let Some(added) = add_entry(entries, *value, seen, limit) else {
-                        return false;
-                    };
-                    *slot = added;
-                }
-                *code = *slot;
-            }
+        self.entries.clear();
+        self.codes.clear();
+        self.slots.clear();
+        if range < DENSE_RANGE.min(4 * self.values.len() as u64) {
+            self.build_dense(least, range as usize + 1, limit)
         } else {
-            sparse.clear();
-            for (seen, (value, code)) in values.iter().zip(codes).enumerate() {
-                let slot = sparse.entry(*value).or_insert(NO_CODE);
-                if *slot == NO_CODE {
-                    let Some(added) = add_entry(entries, *value, seen, limit) else {
-                        return false;
-                    };
-                    *slot = added;
+            self.build_hashed(limit)
+        }
+    }
+
+    /// Gives the values codes in their own order, in passes that have no branch to mispredict.
+    fn build_dense(&mut self, least: i64, slot_count: usize, limit: usize) -> bool {
+        self.slots.resize(slot_count, 0);
+        let slots = &mut self.slots[..];
+        for value in &self.values {
+            slots[(value - least) as usize] = 1;
+        }
+        let count: u32 = slots.iter().map(|slot| u32::from(*slot)).sum();
+        if count as usize > limit {
+            return false;
+        }
+        self.entries.resize(count as usize, 0);
+        let entries = &mut self.entries[..];
+        let mut code = 0;
+        // The last slot is that of the greatest value, so an entry is never written past the end.
+        for (distance, slot) in slots.iter_mut().enumerate() {
+            entries[usize::from(code)] = least + distance as i64;
+            code += std::mem::replace(slot, code);
+        }
+        let codes = self
+            .values
+            .iter()
+            .map(|value| slots[(value - least) as usize]);
+        self.codes.extend(codes);
+        true
+    }
+
+    /// Gives the values codes in the order in which they first appear.
+    fn build_hashed(&mut self, limit: usize) -> bool {
+        let slot_count = 4 * limit.min(self.values.len()).next_power_of_two();
+        self.slots.resize(slot_count, NO_CODE);
+        self.codes.resize(self.values.len(), 0);
+        let slots = &mut self.slots[..];
+        for (seen, (value, code)) in self.values.iter().zip(&mut self.codes).enumerate() {
+            let mut slot = self.hasher.hash_one(value) as usize;
+            loop {
+                slot &= slot_count - 1;
+                // The code in an empty slot is past the last entry.
+                match self.entries.get(usize::from(slots[slot])) {
+                    Some(entry) if entry == value => break,
+                    Some(_) => slot += 1,
+                    None => match add_entry(&mut self.entries, *value, seen, limit) {
+                        Some(added) => slots[slot] = added,
+                        None => return false,
+                    },
                 }
-                *code = *slot;
             }
+            *code = slots[slot];
         }
         true
     }
@@ -144,12 +179,12 @@ impl IntegerEncoder {
 
 /// Returns the most entries, as a power of two, with which a dictionary is no larger than
 /// `other_bits` for each value. Returns 0 if it is always larger.
-fn dictionary_limit(count: usize, size: usize, other_bits: usize) -> usize {
+fn dictionary_limit(count: usize, other_bits: usize) -> usize {
     let mut limit = 0;
     for code_bits in 0..=MAX_ENTRIES.ilog2() as usize {
         let entries = 1 << code_bits;
-        // Compression about halves an entry, so each of its bytes costs four bits.
-        let dictionary_bits = count * code_bits + entries * size * 4;
+        // An entry costs about what a value would without the dictionary.
+        let dictionary_bits = count * code_bits + entries * other_bits.min(32);
         if dictionary_bits > count * other_bits {
             break;
         }
@@ -173,23 +208,16 @@ fn add_entry(entries: &mut Vec<i64>, value: i64, seen: usize, limit: usize) -> O
 
 fn bounds_of(values: &[i64]) -> Option<Bounds<i64>> {
     let first = *values.first()?;
-    // There are four running pairs, so that the comparisons do not wait for each other.
-    let mut least = [first; 4];
-    let mut greatest = [first; 4];
-    let (quads, rest) = values.as_chunks::<4>();
-    for quad in quads {
-        for lane in 0..4 {
-            least[lane] = least[lane].min(quad[lane]);
-            greatest[lane] = greatest[lane].max(quad[lane]);
-        }
-    }
-    let mut bounds = Bounds {
-        least: first,
-        greatest: first,
-    };
-    for &value in least.iter().chain(&greatest).chain(rest) {
-        bounds.least = bounds.least.min(value);
-        bounds.greatest = bounds.greatest.max(value);
-    }
-    Some(bounds)
+    vectorised(
+        #[inline(always)]
+        || {
+            let mut least = first;
+            let mut greatest = first;
+            for &value in values {
+                least = least.min(value);
+                greatest = greatest.max(value);
+            }
+            Some(Bounds { least, greatest })
+        },
+    )
 }

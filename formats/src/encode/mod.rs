@@ -1,22 +1,27 @@
 //! Writes Parquet files, and the text and ORC files of Hive tables.
 //!
-//! In Parquet, flat columns go through our own page encoders, which choose an encoding from each
-//! row group's values. Nested columns and footers are left to the parquet crate.
+//! In Parquet, columns go through our own page encoders, which choose an encoding from each row
+//! group's values. Footers are left to the parquet crate.
 
 mod bits;
 mod bounds;
+mod compress;
 mod file;
 mod flat;
 mod group;
 mod integers;
+mod levels;
 mod orc;
 mod pages;
+mod quick_zstd;
 mod statistics;
 mod stored;
+mod strided;
 mod string_source;
 mod strings;
 mod table;
 mod text;
+mod zstd_frame;
 
 use std::ops::Range;
 
@@ -161,4 +166,14 @@ struct Chunk {
     /// A plain-encoded value that no value is above. Text is shortened.
     upper: Option<Vec<u8>>,
     are_bounds_exact: bool,
+}
+
+impl Chunk {
+    /// Engines disagree on what the statistics of a leaf in a nested column mean, so it has none.
+    fn forget_statistics(&mut self) {
+        self.nulls = None;
+        self.nans = 0;
+        self.lower = None;
+        self.upper = None;
+    }
 }

@@ -1,112 +1,65 @@
 //! Cuts a column chunk into compressed version 1 pages.
 
-use std::io::Write;
 use std::ops::Range;
 
 use bytes::Bytes;
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, Type as Physical};
 use tideload_base::{Error, Result};
 
 use super::bits::{hybrid, varint, width_of, zigzag};
 use super::bounds::Bounds;
+use super::compress::Compressor;
+use super::levels::Levels;
+use super::quick_zstd::{Content, Page, Series};
+use super::strided::Tail;
 use super::{Chunk, Codec};
 
 const PAGE_BYTES: usize = 512 << 10;
-const PAGE_ROWS: usize = 64 << 10;
-/// Hadoop's decompressor has a buffer of 256 KiB, which a frame must fit both before and after
-/// compression.
-pub(super) const LZ4_FRAME_BYTES: usize = 128 << 10;
-
-/// Compresses a page as LZ4 blocks, each behind its length before and after compression.
-///
-/// The parquet crate reads on past a block only if more bytes follow than the block has. So the blocks are cut from
-/// the page's end, and one is made shorter until that holds.
-fn hadoop_frames(mut page: &[u8]) -> Vec<u8> {
-    let mut frames = Vec::new();
-    let mut bytes_after = 0;
-    while !page.is_empty() {
-        let mut length = page.len().min(LZ4_FRAME_BYTES);
-        let mut block = lz4_flex::block::compress(&page[page.len() - length..]);
-        while bytes_after > 0 && block.len() >= bytes_after {
-            length = length.div_ceil(2);
-            block = lz4_flex::block::compress(&page[page.len() - length..]);
-        }
-        let header = [
-            (length as u32).to_be_bytes(),
-            (block.len() as u32).to_be_bytes(),
-        ];
-        let frame = [header.as_flattened(), &block].concat();
-        bytes_after += frame.len();
-        frames.push(frame);
-        page = &page[..page.len() - length];
-    }
-    frames.reverse();
-    frames.concat()
-}
-
-/// What a page holds.
-#[derive(Clone, Copy)]
-enum PageKind {
-    Dictionary,
-    Data,
-}
+const PAGE_PLACES: usize = 64 << 10;
 
 /// Writes one chunk after another, and reuses its buffers and its compression context. For each
-/// chunk, call `start`, record which rows have values, write the values, and call `finish`.
+/// chunk, call `start`, write the values, and call `finish`.
 pub(super) struct PageWriter {
-    codec: Codec,
-    zstd: zstd::bulk::Compressor<'static>,
+    compressor: Compressor,
     /// The current page, before compression.
     page: Vec<u8>,
     compressed: Vec<u8>,
     /// The finished pages of the chunk, with their headers.
     pages: Vec<u8>,
     chunk: Chunk,
-    is_optional: bool,
-    rows: usize,
-    /// For each row up to the last NULL, 1 if it has a value and 0 if not. It is empty if no row is
-    /// NULL.
-    levels: Vec<u16>,
+    leaf: usize,
+    physical: Physical,
+    levels: Levels,
 }
 
 impl PageWriter {
     pub(super) fn new(codec: Codec) -> Result<Self> {
-        let level = match codec {
-            Codec::Zstd(level) => level,
-            _ => 1,
-        };
         Ok(Self {
-            codec,
-            zstd: zstd::bulk::Compressor::new(level).map_err(Error::internal)?,
+            compressor: Compressor::new(codec).map_err(Error::internal)?,
             page: Vec::new(),
             compressed: Vec::new(),
             pages: Vec::new(),
             chunk: Chunk::default(),
-            is_optional: false,
-            rows: 0,
-            levels: Vec::new(),
+            leaf: 0,
+            physical: Physical::BYTE_ARRAY,
+            levels: Levels::default(),
         })
     }
 
-    /// Starts a chunk, and forgets any rows recorded so far.
-    pub(super) fn start(&mut self, is_optional: bool) {
+    /// Starts a chunk of the leaf column with this index and type.
+    pub(super) fn start(&mut self, leaf: usize, physical: Physical, levels: Levels) {
         self.pages.clear();
-        self.levels.clear();
-        self.is_optional = is_optional;
-        self.rows = 0;
+        self.leaf = leaf;
+        self.physical = physical;
+        self.levels = levels;
     }
 
-    /// Records that `count` more rows have values.
-    #[inline]
-    pub(super) fn add_present(&mut self, count: usize) {
-        self.rows += count;
+    pub(super) fn is_quick_zstd(&self) -> bool {
+        matches!(self.compressor, Compressor::QuickZstd(_))
     }
 
-    /// Records that the next row is NULL.
-    pub(super) fn add_null(&mut self) {
-        self.levels.resize(self.rows, 1);
-        self.levels.push(0);
-        self.rows += 1;
+    fn has_words(&self) -> bool {
+        matches!(self.physical, Physical::INT64 | Physical::DOUBLE)
     }
 
     /// Writes the dictionary, then pages of its codes.
@@ -118,7 +71,7 @@ impl PageWriter {
     ) -> Result<()> {
         self.page.clear();
         plain_entries(&mut self.page);
-        self.emit(PageKind::Dictionary, entries, Encoding::PLAIN)?;
+        self.emit(Content::Dictionary, Encoding::PLAIN, entries, 0)?;
         self.chunk.dictionary_bytes = self.pages.len() as u64;
         let width = width_of(entries.saturating_sub(1) as u64).max(1);
         self.write_values(Encoding::RLE_DICTIONARY, 0, |values, page| {
@@ -135,80 +88,91 @@ impl PageWriter {
         plain_bytes: usize,
         mut encode: impl FnMut(Range<usize>, &mut Vec<u8>),
     ) -> Result<()> {
-        if !self.levels.is_empty() {
-            if !self.is_optional {
-                return Err(Error::internal("a NULL reached a required column"));
-            }
-            self.levels.resize(self.rows, 1);
-        }
+        let content = match encoding {
+            Encoding::RLE_DICTIONARY => Content::Codes,
+            _ => Content::Values,
+        };
+        let places = self.levels.places;
         let page_count = plain_bytes
             .div_ceil(PAGE_BYTES)
-            .max(self.rows.div_ceil(PAGE_ROWS));
-        let page_rows = self.rows.div_ceil(page_count.max(1)).max(1);
+            .max(places.div_ceil(PAGE_PLACES));
+        let page_places = places.div_ceil(page_count.max(1));
         let mut written = 0;
-        for start in (0..self.rows).step_by(page_rows) {
-            let rows = page_rows.min(self.rows - start);
+        let mut start = 0;
+        while start < places {
+            let mut end = places.min(start + page_places);
+            // Some readers need each page to start with a row.
+            while self
+                .levels
+                .repetition
+                .get(end)
+                .is_some_and(|level| *level > 0)
+            {
+                end += 1;
+            }
             self.page.clear();
-            let present = if self.is_optional {
-                self.write_levels(start..start + rows)
-            } else {
-                rows
-            };
-            encode(written..written + present, &mut self.page);
-            written += present;
-            self.emit(PageKind::Data, rows, encoding)?;
+            let values = self.write_levels(start..end);
+            let values_start = self.page.len();
+            encode(written..written + values, &mut self.page);
+            self.emit(content, encoding, end - start, values_start)?;
+            written += values;
+            start = end;
         }
-        self.chunk.nulls = Some((self.rows - written) as u64);
+        self.chunk.nulls = Some((places - written) as u64);
         Ok(())
     }
 
-    /// Starts an empty page with the definition levels of some rows, behind their length. Returns
-    /// how many of the rows have a value.
-    fn write_levels(&mut self, rows: Range<usize>) -> usize {
-        let mut present = rows.len();
-        self.page.extend_from_slice(&[0; 4]);
-        if self.levels.is_empty() {
-            // Every level is 1, which makes a single run.
-            varint(&mut self.page, (rows.len() as u64) << 1);
-            self.page.push(1);
-        } else {
-            let levels = &self.levels[rows];
-            present = levels.iter().map(|level| usize::from(*level)).sum();
-            hybrid(&mut self.page, levels, 1);
+    /// Appends the levels of some places to the page. Returns how many of the places have a value.
+    fn write_levels(&mut self, places: Range<usize>) -> usize {
+        let levels = &self.levels;
+        append_levels(
+            &mut self.page,
+            &levels.repetition,
+            levels.max_repetition,
+            places.clone(),
+        );
+        append_levels(
+            &mut self.page,
+            &levels.definition,
+            levels.max_definition,
+            places.clone(),
+        );
+        let Some(definition) = levels.definition.get(places.clone()) else {
+            return places.len();
+        };
+        let mut values = 0u32;
+        for level in definition {
+            values += u32::from(*level == levels.max_definition);
         }
-        let length = self.page.len() as u32 - 4;
-        self.page[..4].copy_from_slice(&length.to_le_bytes());
-        present
-    }
-
-    fn compress(&mut self) -> std::io::Result<()> {
-        let page = &self.page;
-        let out = &mut self.compressed;
-        out.clear();
-        match self.codec {
-            Codec::Uncompressed => out.extend_from_slice(page),
-            Codec::Snappy => *out = snap::raw::Encoder::new().compress_vec(page)?,
-            Codec::Lz4Raw => *out = lz4_flex::block::compress(page),
-            Codec::Lz4 => *out = hadoop_frames(page),
-            Codec::Gzip(level) => {
-                let mut encoder =
-                    flate2::write::GzEncoder::new(out, flate2::Compression::new(level));
-                encoder.write_all(page)?;
-                encoder.finish()?;
-            }
-            Codec::Zstd(_) => {
-                out.reserve(zstd::zstd_safe::compress_bound(page.len()));
-                self.zstd.compress_to_buffer(page, out)?;
-            }
-        }
-        Ok(())
+        values as usize
     }
 
     /// Compresses the page, and appends it to the chunk behind its header.
-    fn emit(&mut self, kind: PageKind, values: usize, encoding: Encoding) -> Result<()> {
-        self.compress().map_err(Error::internal)?;
+    fn emit(
+        &mut self,
+        content: Content,
+        encoding: Encoding,
+        places: usize,
+        values_start: usize,
+    ) -> Result<()> {
+        let tail = match encoding {
+            Encoding::PLAIN if self.has_words() => Tail::Words(values_start),
+            Encoding::PLAIN if self.physical == Physical::BYTE_ARRAY => Tail::Texts(values_start),
+            _ => Tail::Other,
+        };
+        let page = Page {
+            bytes: &self.page,
+            tail,
+            series: Series {
+                leaf: self.leaf,
+                content,
+            },
+        };
+        self.compressor
+            .compress(page, &mut self.compressed)
+            .map_err(Error::internal)?;
         let header_start = self.pages.len();
-        self.write_header(kind, values, encoding);
+        self.write_header(content, places, encoding);
         let header_bytes = self.pages.len() - header_start;
         self.chunk.uncompressed_bytes += (header_bytes + self.page.len()) as u64;
         self.chunk.encodings |= 1 << encoding as i32 | 1 << Encoding::RLE as i32;
@@ -217,22 +181,22 @@ impl PageWriter {
     }
 
     /// Appends Parquet's `PageHeader`, a struct in Thrift's compact protocol.
-    fn write_header(&mut self, kind: PageKind, values: usize, encoding: Encoding) {
+    fn write_header(&mut self, content: Content, values: usize, encoding: Encoding) {
         // A field starts with a byte that holds the distance from the last field's id, and a type.
         const DATA_PAGE_HEADER: u8 = 0x2c;
         const DICTIONARY_PAGE_HEADER: u8 = 0x4c;
         const END_OF_STRUCT: u8 = 0;
 
         let out = &mut self.pages;
-        let page_type = match kind {
-            PageKind::Data => 0,
-            PageKind::Dictionary => 2,
+        let page_type = match content {
+            Content::Codes | Content::Values => 0,
+            Content::Dictionary => 2,
         };
         write_next_i32(out, page_type);
         write_next_i32(out, self.page.len());
         write_next_i32(out, self.compressed.len());
-        match kind {
-            PageKind::Data => {
+        match content {
+            Content::Codes | Content::Values => {
                 out.push(DATA_PAGE_HEADER);
                 write_next_i32(out, values);
                 write_next_i32(out, encoding as usize);
@@ -240,7 +204,7 @@ impl PageWriter {
                 write_next_i32(out, Encoding::RLE as usize);
                 write_next_i32(out, Encoding::RLE as usize);
             }
-            PageKind::Dictionary => {
+            Content::Dictionary => {
                 out.push(DICTIONARY_PAGE_HEADER);
                 write_next_i32(out, values);
                 write_next_i32(out, encoding as usize);
@@ -253,7 +217,7 @@ impl PageWriter {
     pub(super) fn finish(&mut self, bounds: Option<Bounds<Vec<u8>>>) -> Chunk {
         let mut chunk = std::mem::take(&mut self.chunk);
         chunk.pages = Bytes::copy_from_slice(&self.pages);
-        chunk.values = self.rows as u64;
+        chunk.values = std::mem::take(&mut self.levels).places as u64;
         chunk.are_bounds_exact = true;
         if let Some(bounds) = bounds {
             chunk.lower = Some(bounds.least);
@@ -267,4 +231,23 @@ impl PageWriter {
 fn write_next_i32(out: &mut Vec<u8>, value: usize) {
     out.push(0x15);
     zigzag(out, value as i64);
+}
+
+/// Appends the levels of some places behind their length, unless the greatest level is 0. If
+/// `levels` is empty, every place has the greatest.
+fn append_levels(page: &mut Vec<u8>, levels: &[u16], greatest: u16, places: Range<usize>) {
+    if greatest == 0 {
+        return;
+    }
+    let width = width_of(greatest.into());
+    let start = page.len();
+    page.extend_from_slice(&[0; 4]);
+    if levels.is_empty() {
+        varint(page, (places.len() as u64) << 1);
+        page.extend_from_slice(&greatest.to_le_bytes()[..width.div_ceil(8)]);
+    } else {
+        hybrid(page, &levels[places], width);
+    }
+    let length = (page.len() - start - 4) as u32;
+    page[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }

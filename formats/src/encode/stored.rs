@@ -3,9 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeBinaryBuilder, ListArray, MapArray, StructArray,
-};
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
 use parquet::arrow::ArrowSchemaConverter;
@@ -13,7 +11,7 @@ use parquet::basic::{LogicalType, Type as Physical};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use tideload_base::{Error, Result};
 
-use crate::convert::{offsets_from_zero, own_children, widen};
+use crate::convert::widen;
 
 /// Returns the Parquet types that the Iceberg specification asks for.
 pub(super) fn parquet_schema(schema: &Schema, uuid_fields: &[i32]) -> Result<SchemaDescriptor> {
@@ -62,38 +60,13 @@ fn mend(node: &TypePtr, uuid_fields: &[i32]) -> Result<TypePtr> {
     Ok(Arc::new(mended))
 }
 
-/// Gives an array the type that the table's schema has. The text of a UUID becomes its bytes, at
-/// any depth.
-pub(super) fn to_stored(array: &ArrayRef, stored_type: &DataType) -> Result<ArrayRef> {
-    let nulls = array.nulls().cloned();
-    Ok(match stored_type {
-        DataType::Struct(members) => {
-            let mut columns = Vec::new();
-            for (column, member) in array.as_struct().columns().iter().zip(members) {
-                columns.push(to_stored(column, member.data_type())?);
-            }
-            Arc::new(StructArray::try_new(members.clone(), columns, nulls)?)
-        }
-        DataType::List(element) => {
-            let list = array.as_list::<i32>();
-            let offsets = offsets_from_zero(list.offsets());
-            let values = own_children(list.offsets(), list.values());
-            let values = to_stored(&values, element.data_type())?;
-            Arc::new(ListArray::try_new(element.clone(), offsets, values, nulls)?)
-        }
-        DataType::Map(entries, is_sorted) => {
-            let map = array.as_map();
-            let offsets = offsets_from_zero(map.offsets());
-            let pairs = own_children(map.offsets(), map.entries());
-            let pairs = to_stored(&pairs, entries.data_type())?.as_struct().clone();
-            let map = MapArray::try_new(entries.clone(), offsets, pairs, nulls, *is_sorted)?;
-            Arc::new(map)
-        }
-        DataType::FixedSizeBinary(_) if *array.data_type() != DataType::Binary => {
-            uuids_to_bytes(array)?
-        }
-        _ => cast(array, stored_type)?,
-    })
+/// Gives an array the type of fixed-length bytes that the table's schema has. The text of a UUID
+/// becomes its bytes.
+pub(super) fn to_fixed(array: &ArrayRef, stored_type: &DataType) -> Result<ArrayRef> {
+    if *array.data_type() == DataType::Binary {
+        return Ok(cast(array, stored_type)?);
+    }
+    uuids_to_bytes(array)
 }
 
 fn uuids_to_bytes(array: &ArrayRef) -> Result<ArrayRef> {

@@ -7,9 +7,7 @@ use arrow::array::AsArray;
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::UInt16Type;
 
-use super::Slice;
-use super::flat::nulls_of;
-use super::pages::PageWriter;
+use super::levels::Run;
 use crate::narrow::prefetch;
 
 /// One slice of a text or binary column. Each value is known by its index into `offsets`.
@@ -27,12 +25,12 @@ pub(super) struct StringSource<'a> {
 }
 
 impl<'a> StringSource<'a> {
-    pub(super) fn new(slice: &Slice<'a>, column: usize) -> Self {
-        let array = slice.batch.column(column);
+    pub(super) fn new(run: &Run<'a>) -> Self {
+        let array = run.array;
         let mut values = array;
         let mut codes = None;
         if let Some(dictionary) = array.as_dictionary_opt::<UInt16Type>() {
-            values = dictionary.values();
+            values = dictionary.values().as_ref();
             codes = Some(&dictionary.keys().values()[..]);
         }
         let data;
@@ -49,38 +47,23 @@ impl<'a> StringSource<'a> {
             data,
             offsets,
             codes,
-            nulls: nulls_of(array.as_ref()),
-            rows: slice.row_range(),
+            nulls: run.nulls(),
+            rows: run.rows.clone(),
         }
     }
 
-    /// Calls `visit` with the index of each value that is not NULL, and tells `pages` which rows
-    /// have one. If `visit` returns false, this stops and returns false too.
-    #[inline(always)]
-    pub(super) fn visit(
-        &self,
-        pages: &mut PageWriter,
-        mut visit: impl FnMut(usize) -> bool,
-    ) -> bool {
-        let mut rows = self.rows.clone();
-        let Some(nulls) = self.nulls else {
-            pages.add_present(rows.len());
-            return match self.codes {
-                Some(codes) => codes[rows].iter().all(|code| visit(usize::from(*code))),
-                None => rows.all(visit),
-            };
+    /// Returns about how many bytes the values take in Parquet's plain encoding, and never fewer.
+    pub(super) fn plain_bytes(&self) -> usize {
+        let mut bytes = 4 * self.rows.len();
+        let Some(codes) = self.codes else {
+            return bytes + (self.offsets[self.rows.end] - self.offsets[self.rows.start]) as usize;
         };
-        for row in rows {
-            if nulls.is_null(row) {
-                pages.add_null();
-                continue;
-            }
-            pages.add_present(1);
-            if !visit(self.index_of(row)) {
-                return false;
+        for row in self.rows.clone() {
+            if self.value_at(row).is_some() {
+                bytes += self.span(codes[row].into()).len();
             }
         }
-        true
+        bytes
     }
 
     #[inline(always)]

@@ -6,12 +6,14 @@ use std::ops::Range;
 use arrow::datatypes::{DataType, Field};
 use hashbrown::HashTable;
 use parquet::basic::Encoding;
-use tideload_base::Result;
+use tideload_base::{Result, vectorised};
 
 use super::bounds::Bounds;
+use super::flat::drop_nulls;
+use super::levels::Run;
 use super::pages::PageWriter;
 use super::string_source::{StringSource, prefetch_ahead};
-use super::{Chunk, Slice, lower_bound, upper_bound};
+use super::{Chunk, lower_bound, upper_bound};
 
 const MAX_ENTRIES: usize = 1 << 15;
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
@@ -174,24 +176,17 @@ pub(super) struct StringEncoder {
 }
 
 impl StringEncoder {
-    /// Encodes one column of the slices as a chunk.
+    /// Encodes a leaf as a chunk.
     pub(super) fn write(
         &mut self,
-        slices: &[Slice],
-        column: usize,
+        runs: &[Run],
         field: &Field,
         pages: &mut PageWriter,
     ) -> Result<Chunk> {
-        let mut sources = Vec::with_capacity(slices.len());
-        for slice in slices {
-            sources.push(StringSource::new(slice, column));
-        }
-        pages.start(field.is_nullable());
-        let bounds = if self.build_dictionary(&sources, pages) {
+        let sources: Vec<StringSource> = runs.iter().map(StringSource::new).collect();
+        let bounds = if self.build_dictionary(runs, &sources) {
             self.write_coded(pages)?
         } else {
-            // The attempt at a dictionary has recorded some rows already.
-            pages.start(field.is_nullable());
             write_plain(&sources, pages)?
         };
         let mut chunk = pages.finish(None);
@@ -207,17 +202,16 @@ impl StringEncoder {
 
     /// Fills the dictionary and the codes. Returns false once the values prove too varied, or if
     /// there are none.
-    fn build_dictionary(&mut self, sources: &[StringSource], pages: &mut PageWriter) -> bool {
+    fn build_dictionary(&mut self, runs: &[Run], sources: &[StringSource]) -> bool {
         let rows: usize = sources.iter().map(|source| source.rows.len()).sum();
         self.dictionary.reset(MAX_ENTRIES.min(rows / 2));
         self.codes.clear();
         self.translations.clear();
         for (position, source) in sources.iter().enumerate() {
             prefetch_ahead(sources, position);
-            let fits = if source.codes.is_some() {
-                self.add_coded_source(source, pages)
-            } else {
-                self.add_plain_source(source, pages)
+            let fits = match source.codes {
+                Some(codes) => self.add_coded_source(&runs[position], source, codes),
+                None => self.add_plain_source(source),
             };
             if !fits {
                 return false;
@@ -226,28 +220,36 @@ impl StringEncoder {
         !self.codes.is_empty()
     }
 
-    fn add_plain_source(&mut self, source: &StringSource, pages: &mut PageWriter) -> bool {
-        source.visit(pages, |index| {
-            let Some(code) = self.dictionary.code(source, index, self.codes.len()) else {
+    fn add_plain_source(&mut self, source: &StringSource) -> bool {
+        for row in source.rows.clone() {
+            if source.value_at(row).is_none() {
+                continue;
+            }
+            let Some(code) = self.dictionary.code(source, row, self.codes.len()) else {
                 return false;
             };
             self.codes.push(code);
-            true
-        })
+        }
+        true
     }
 
-    fn add_coded_source(&mut self, source: &StringSource, pages: &mut PageWriter) -> bool {
+    /// Appends the source's own codes, and then turns them into ours.
+    fn add_coded_source(&mut self, run: &Run, source: &StringSource, codes: &[u16]) -> bool {
+        let first = self.codes.len();
+        self.codes.extend_from_slice(&codes[run.rows.clone()]);
+        drop_nulls(run, &mut self.codes);
         let translation = translation_for(&mut self.translations, source);
-        source.visit(pages, |index| {
+        for (seen, code) in (first..).zip(&mut self.codes[first..]) {
+            let index = usize::from(*code);
             if translation[index] == NO_CODE {
-                let Some(code) = self.dictionary.code(source, index, self.codes.len()) else {
+                let Some(added) = self.dictionary.code(source, index, seen) else {
                     return false;
                 };
-                translation[index] = code;
+                translation[index] = added;
             }
-            self.codes.push(translation[index]);
-            true
-        })
+            *code = translation[index];
+        }
+        true
     }
 
     /// Writes the dictionary and the codes, and returns the bounds of the values.
@@ -268,14 +270,7 @@ fn write_plain<'a>(
     sources: &[StringSource<'a>],
     pages: &mut PageWriter,
 ) -> Result<Option<Bounds<&'a [u8]>>> {
-    let mut plain_bytes = 0;
-    for source in sources {
-        source.visit(pages, |index| {
-            let span = source.span(index);
-            plain_bytes += 4 + span.end - span.start;
-            true
-        });
-    }
+    let plain_bytes = sources.iter().map(StringSource::plain_bytes).sum();
     let mut cursor = PlainCursor {
         sources,
         next_source: 0,
@@ -283,7 +278,10 @@ fn write_plain<'a>(
         extremes: Extremes::default(),
     };
     pages.write_values(Encoding::PLAIN, plain_bytes, |range, page| {
-        cursor.copy(range.len(), page)
+        vectorised(
+            #[inline(always)]
+            || cursor.copy(range.len(), page),
+        );
     })?;
     Ok(cursor.extremes.bounds)
 }
@@ -299,7 +297,10 @@ struct PlainCursor<'s, 'a> {
 
 impl PlainCursor<'_, '_> {
     /// Appends the next `count` values that are not NULL. The sources must hold that many.
-    fn copy(&mut self, mut count: usize, page: &mut Vec<u8>) {
+    #[inline(always)]
+    fn copy(&mut self, mut count: usize, out: &mut Vec<u8>) {
+        // A local vector keeps its length in a register.
+        let mut page = std::mem::take(out);
         while count > 0 {
             if self.rows_left.is_empty() {
                 prefetch_ahead(self.sources, self.next_source);
@@ -314,11 +315,12 @@ impl PlainCursor<'_, '_> {
                 if let Some(index) = source.value_at(row) {
                     let span = source.span(index);
                     self.extremes.see(&source.data[span.clone()]);
-                    push_plain(page, source.data, span);
+                    push_plain(&mut page, source.data, span);
                     count -= 1;
                 }
             }
             self.rows_left.start = end;
         }
+        *out = page;
     }
 }

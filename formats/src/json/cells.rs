@@ -1,9 +1,8 @@
-//! The values of one field in a block of JSON, as a column builder takes them.
+//! The values at one place in a block of JSON, as a column builder takes them.
 
 use std::ops::Range;
 
-use crate::convert::push_json_value;
-use crate::convert::{Cells, ColumnBuilder};
+use crate::convert::{Cell, Cells, ColumnBuilder, push_json_value};
 
 /// Where a JSON value lies in its block.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,9 +21,14 @@ impl ValueSpan {
     #[inline]
     pub(super) fn of(part: &str, data: &[u8]) -> Self {
         let start = part.as_ptr().addr() - data.as_ptr().addr();
+        Self::at(start..start + part.len())
+    }
+
+    #[inline(always)]
+    pub(super) fn at(span: Range<usize>) -> Self {
         Self {
-            start: start as u32,
-            end: (start + part.len()) as u32,
+            start: span.start as u32,
+            end: span.end as u32,
         }
     }
 
@@ -34,26 +38,28 @@ impl ValueSpan {
     }
 }
 
-/// One field of each row in a block.
+/// The values at one place in the rows of a block.
+#[derive(Clone, Copy)]
 pub(super) struct JsonColumn<'a> {
     /// The text of the block.
     pub data: &'a [u8],
-    /// Where each field's value lies, for one row after another.
+    /// Where each value lies.
     pub spans: &'a [ValueSpan],
-    /// The index of this column's field.
-    pub field: usize,
-    /// The number of fields in a row.
-    pub width: usize,
-    /// The text that stands in where an object lacks the field.
+    /// The text that stands in where an object lacks the value.
     pub default: Option<&'a str>,
     /// This is false only if the block holds no backslash.
     pub may_have_escapes: bool,
 }
 
-impl JsonColumn<'_> {
-    #[inline(always)]
-    fn span(&self, row: usize) -> ValueSpan {
-        self.spans[row * self.width + self.field]
+impl<'a> JsonColumn<'a> {
+    /// Makes a column that has no values yet.
+    pub(super) fn of_block(data: &'a [u8], may_have_escapes: bool) -> Self {
+        Self {
+            data,
+            spans: &[],
+            default: None,
+            may_have_escapes,
+        }
     }
 }
 
@@ -62,28 +68,26 @@ impl Cells for JsonColumn<'_> {
         self.data
     }
 
-    fn len(&self) -> usize {
-        self.spans.len() / self.width
-    }
-
-    #[inline(always)]
-    fn verbatim(&self, row: usize) -> Option<(usize, usize)> {
-        let Range { start, end } = self.span(row).range();
-        match &self.data[start..end] {
-            // The value is missing or null.
-            [] | [b'n', ..] => None,
-            [b'"', inner @ .., _] => {
-                if self.may_have_escapes && inner.contains(&b'\\') {
-                    return None;
+    fn locate(&self, first_row: usize, cells: &mut [Cell]) {
+        for (cell, span) in cells.iter_mut().zip(&self.spans[first_row..]) {
+            let Range { start, end } = span.range();
+            *cell = match &self.data[start..end] {
+                [b'"', inner @ .., _] => {
+                    if self.may_have_escapes && memchr::memchr(b'\\', inner).is_some() {
+                        Cell::INDIRECT
+                    } else {
+                        Cell::at(start + 1..end - 1)
+                    }
                 }
-                Some((start + 1, end - 1))
-            }
-            _ => Some((start, end)),
+                [] if self.default.is_some() => Cell::INDIRECT,
+                [] | [b'n', ..] => Cell::NULL,
+                _ => Cell::at(start..end),
+            };
         }
     }
 
     fn push_cell(&self, row: usize, builder: &mut ColumnBuilder) {
-        let span = self.span(row);
+        let span = self.spans[row];
         if span == ValueSpan::MISSING {
             builder.push_option(self.default);
         } else {

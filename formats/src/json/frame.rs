@@ -49,7 +49,7 @@ impl Framer {
     /// Finds the block's whole documents.
     pub(super) fn frame(&mut self, block: Block) -> Result<Framed> {
         if self.by_line {
-            lines(block)
+            Ok(lines(block))
         } else {
             self.values(block)
         }
@@ -112,8 +112,18 @@ fn corrupt(cause: &str, rest: &[u8]) -> Error {
     ))
 }
 
-/// Frames one document a line.
-fn lines(block: Block) -> Result<Framed> {
+/// Fails if a document nests too deeply.
+pub(super) fn check_depth(document: &[u8]) -> Result<()> {
+    // Only one with that many brackets can, and counting them is far quicker than following them.
+    let mut openers = memchr::memchr2_iter(b'[', b'{', document);
+    if openers.nth(MAX_JSON_DEPTH).is_some() {
+        value_length(document)?;
+    }
+    Ok(())
+}
+
+/// Frames one document a line, whatever its depth.
+fn lines(block: Block) -> Framed {
     let data = block.data;
     let mut at = block.from;
     let mut documents = Vec::new();
@@ -125,18 +135,12 @@ fn lines(block: Block) -> Result<Framed> {
         };
         let start = end - data[at..end].trim_ascii_start().len();
         let line = data[start..end].trim_ascii_end();
-        // Only a line with that many brackets can be too deep, and counting them is far quicker
-        // than following them.
-        let mut openers = memchr::memchr2_iter(b'[', b'{', line);
-        if openers.nth(MAX_JSON_DEPTH).is_some() {
-            value_length(line)?;
-        }
         if !line.is_empty() {
             documents.push(start..start + line.len());
         }
         at = end;
     }
-    Ok(Framed { documents, end: at })
+    Framed { documents, end: at }
 }
 
 /// Returns the length of the value at the start of `data`, by its brackets and quotes alone, or

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tideload_base::{ColumnType, Error, Result};
 
 use super::document::rows_of;
-use super::frame::Framer;
+use super::frame::{Framer, check_depth};
 use crate::json_object::Entries;
 use crate::records::{Block, RecordFile};
 use crate::spec::{JsonOptions, JsonPath};
@@ -64,6 +64,9 @@ fn names_of_keys(file: RecordFile, options: &JsonOptions) -> Result<Vec<String>>
 /// Returns where the block's documents lie, or `None` if the block is too small a sample.
 fn sample(block: Block, options: &JsonOptions) -> Result<Option<Vec<Range<usize>>>> {
     let documents = Framer::new(options).frame(block)?.documents;
+    for span in &documents {
+        check_depth(&block.data[span.clone()])?;
+    }
     if block.is_last || (block.data.len() >= SAMPLE_BYTES && !documents.is_empty()) {
         return Ok(Some(documents));
     }

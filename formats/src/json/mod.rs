@@ -3,10 +3,12 @@
 
 mod cells;
 mod document;
-mod flat;
 mod frame;
 mod infer;
+mod keys;
+mod scan;
 mod syntax;
+mod tree;
 
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ use tideload_base::{ColumnType, Result, SourceFile};
 pub use self::frame::MAX_JSON_DEPTH;
 use self::syntax::JsonSyntax;
 use crate::reader::{OpenSplit, SourceFormat, Span};
-use crate::records::{RecordFile, RecordReader};
+use crate::records::{RecordFile, open_split};
 use crate::spec::{JsonOptions, ReadSpec};
 
 /// JSON as a source format.
@@ -63,7 +65,6 @@ impl SourceFormat for JsonFormat<'_> {
         span: Span,
     ) -> Result<Box<dyn OpenSplit>> {
         let syntax = Box::new(JsonSyntax::new(spec.clone(), self.options));
-        let reader = RecordReader::open(self.record_file(&*file, &spec), syntax, span)?;
-        Ok(Box::new(reader))
+        open_split(file, spec, syntax, span)
     }
 }

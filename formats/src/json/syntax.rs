@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use tideload_base::Result;
 
 use super::cells::{JsonColumn, ValueSpan};
 use super::document::{explain_invalid, rows_of};
-use super::flat;
-use super::frame::Framer;
+use super::frame::{Framer, check_depth};
+use super::keys::{Keys, Matching};
+use super::scan::Row;
+use super::tree::{Node, Object};
 use crate::convert::ColumnBuilder;
 use crate::decoded::BrokenRecord;
 use crate::excerpt::abridge;
@@ -20,71 +21,74 @@ use crate::json_object::Key;
 use crate::records::{Block, Findings, Syntax, limit_of, offset_after_lines};
 use crate::spec::{JsonOptions, ReadSpec};
 
-/// A split tells the user of at most this many keys that match no field.
-const MAX_UNKNOWN_KEYS: usize = 10;
-
 /// The parser of one split of JSON.
 pub(super) struct JsonSyntax {
     spec: Arc<ReadSpec>,
     options: JsonOptions,
     framer: Framer,
-    /// The index of each field, by its name in lower case.
-    fields: HashMap<String, usize>,
-    /// The keys of the last object. The next one usually has the same.
-    last_keys: Vec<SeenKey>,
-    /// Whether `last_keys` are those of a good row, and need no escapes.
-    are_keys_usual: bool,
-    /// Where each field's value lies, for one row of the block after another.
-    spans: Vec<ValueSpan>,
-    unknown_keys: Vec<String>,
-}
-
-/// A key of an object, and the field that it feeds.
-struct SeenKey {
-    name: String,
-    field: Option<usize>,
+    /// The rows of the block, with one child for each field.
+    rows: Object,
+    /// Where the full parser has found each field's value in the current row.
+    found: Vec<ValueSpan>,
 }
 
 impl JsonSyntax {
     /// Makes a parser that looks for the fields of `spec`.
     pub(super) fn new(spec: Arc<ReadSpec>, options: &JsonOptions) -> Self {
-        let mut fields = HashMap::default();
-        for (index, field) in spec.fields.iter().enumerate() {
-            fields.insert(field.name.to_lowercase(), index);
+        let mut kinds = vec![None; spec.fields.len()];
+        for wanted in &spec.wanted {
+            kinds[wanted.field] = kinds[wanted.field].or(wanted.kind.as_ref());
         }
+        let children = kinds.into_iter().map(|kind| Node::new(kind, 0)).collect();
+        let names = spec.fields.iter().map(|field| field.name.as_str());
         Self {
+            rows: Object::new(Keys::new(names, Matching::Fields), children),
+            found: vec![ValueSpan::MISSING; spec.fields.len()],
             spec,
             options: options.clone(),
             framer: Framer::new(options),
-            fields,
-            last_keys: Vec::new(),
-            are_keys_usual: false,
-            spans: Vec::new(),
-            unknown_keys: Vec::new(),
         }
     }
 
+    /// Returns some bytes as text, unless they are not valid in the file's encoding.
+    fn text_of<'a>(&self, bytes: &'a [u8]) -> Option<&'a str> {
+        let text = simdutf8::basic::from_utf8(bytes).ok()?;
+        // A transcoder marks what it cannot read with U+FFFD.
+        (self.spec.encoding.is_none() || !text.contains('\u{fffd}')).then_some(text)
+    }
+
+    /// Adds a row with the quick reader, and returns whether that could read it.
+    fn add_usual_row(&mut self, data: &[u8], span: Range<usize>, findings: &mut Findings) -> bool {
+        if !self.options.paths.is_empty() || data[span.start] != b'{' {
+            return false;
+        }
+        let count = self.rows.count();
+        let read = self.rows.read(
+            &Row {
+                data,
+                end: span.end,
+            },
+            span.start,
+        );
+        if read.is_some_and(|object| object.end == span.end && object.has_keys) {
+            findings.rows.push(span.start as u32..span.end as u32);
+            return true;
+        }
+        self.rows.truncate(count);
+        false
+    }
+
     /// Adds the rows of the document at `span`, or returns the reason why it has none.
-    #[inline]
     fn add_document(
         &mut self,
         data: &[u8],
         span: Range<usize>,
         findings: &mut Findings,
     ) -> Result<Option<String>> {
-        let is_transcoded = self.spec.encoding.is_some();
-        let Ok(document) = simdutf8::basic::from_utf8(&data[span]) else {
-            return Ok(Some(explain::not_utf8(is_transcoded)));
+        check_depth(&data[span.clone()])?;
+        let Some(document) = self.text_of(&data[span]) else {
+            return Ok(Some(explain::not_utf8(self.spec.encoding.is_some())));
         };
-        // A transcoder marks what it cannot read with U+FFFD.
-        if is_transcoded && document.contains('\u{fffd}') {
-            return Ok(Some(explain::not_utf8(is_transcoded)));
-        }
-        if self.options.root.is_none() {
-            // This is the usual case, and it needs no list of rows.
-            self.add_row(data, document, findings);
-            return Ok(None);
-        }
         let rows = match rows_of(document, &self.options) {
             Ok(rows) => rows,
             Err(reason) => return Ok(Some(reason)),
@@ -96,60 +100,31 @@ impl JsonSyntax {
         Ok(None)
     }
 
-    /// Adds the row's spans, or says why it is not a row.
+    /// Adds a row, or says why it is not one.
     fn add_row(&mut self, data: &[u8], row: &str, findings: &mut Findings) {
-        let first = self.spans.len();
-        self.spans
-            .resize(first + self.spec.fields.len(), ValueSpan::MISSING);
         let ValueSpan { start, end } = ValueSpan::of(row, data);
-        if self.are_keys_usual && self.find_usual_values(row, start, first) {
-            findings.rows.push(start..end);
+        if self.add_usual_row(data, start as usize..end as usize, findings) {
             return;
         }
-        match self.find_values(data, row, first) {
+        match self.find_values(data, row) {
             Ok(()) => {
-                self.are_keys_usual = self.last_keys.iter().all(|key| flat::is_plain(&key.name));
+                self.rows.push_found(&self.found);
                 findings.rows.push(start..end);
             }
-            Err(reason) => {
-                self.are_keys_usual = false;
-                self.spans.truncate(first);
-                findings.broken.push(BrokenRecord {
-                    span: start..end,
-                    reason,
-                });
-            }
+            Err(reason) => findings.broken.push(BrokenRecord {
+                span: start..end,
+                reason,
+            }),
         }
     }
 
-    /// Fills the spans from `first` on with the quick reader, and returns whether that could read
-    /// the row. If not, the spans stay missing.
-    #[inline(always)]
-    fn find_usual_values(&mut self, row: &str, row_start: u32, first: usize) -> bool {
-        let keys = &self.last_keys;
-        let spans = &mut self.spans[first..];
-        let names = keys.iter().map(|key| key.name.as_bytes());
-        let outcome = flat::read(row.as_bytes(), names, |place, value| {
-            if let Some(field) = keys[place].field {
-                spans[field] = ValueSpan {
-                    start: row_start + value.start as u32,
-                    end: row_start + value.end as u32,
-                };
-            }
-        });
-        if outcome.is_none() {
-            spans.fill(ValueSpan::MISSING);
-        }
-        outcome.is_some()
-    }
-
-    /// Fills the spans from `first` on with the full parser. An error is the reason why the row is
-    /// a broken record.
-    fn find_values(&mut self, data: &[u8], row: &str, first: usize) -> Result<(), String> {
+    /// Fills `found` with the full parser. An error is the reason why the row is a broken record.
+    fn find_values(&mut self, data: &[u8], row: &str) -> Result<(), String> {
+        self.found.fill(ValueSpan::MISSING);
         if self.options.paths.is_empty() {
-            self.find_values_by_key(data, row, first)?;
+            self.find_values_by_key(data, row)?;
         }
-        let spans = &mut self.spans[first..];
+        let spans = &mut self.found;
         for (path, span) in self.options.paths.iter().zip(spans.iter_mut()) {
             if let Some(value) = path.find(row).map_err(explain_invalid)? {
                 *span = ValueSpan::of(value, data);
@@ -162,7 +137,7 @@ impl JsonSyntax {
         Ok(())
     }
 
-    fn find_values_by_key(&mut self, data: &[u8], row: &str, first: usize) -> Result<(), String> {
+    fn find_values_by_key(&mut self, data: &[u8], row: &str) -> Result<(), String> {
         if row.starts_with('[') {
             let reason = r#"the record is an array. To load its elements, add PROPERTIES ("strip_outer_array" = "true")"#;
             return Err(reason.into());
@@ -171,11 +146,7 @@ impl JsonSyntax {
             return Err("the record is not a JSON object".into());
         }
         let mut parser = serde_json::Deserializer::from_str(row);
-        let visitor = RowVisitor {
-            syntax: self,
-            data,
-            first,
-        };
+        let visitor = RowVisitor { syntax: self, data };
         let repeated = parser.deserialize_map(visitor).map_err(explain_invalid)?;
         parser.end().map_err(explain_invalid)?;
         if let Some(field) = repeated {
@@ -184,37 +155,12 @@ impl JsonSyntax {
         }
         Ok(())
     }
-
-    /// Returns the field that the object's key number `place` feeds.
-    #[inline]
-    fn field_of(&mut self, place: usize, key: &str) -> Option<usize> {
-        if let Some(last) = self.last_keys.get(place)
-            && last.name == key
-        {
-            return last.field;
-        }
-        let field = self.fields.get(&key.trim().to_lowercase()).copied();
-        if field.is_none()
-            && self.unknown_keys.len() < MAX_UNKNOWN_KEYS
-            && self.unknown_keys.iter().all(|known| known != key)
-        {
-            self.unknown_keys.push(key.to_owned());
-        }
-        self.last_keys.truncate(place);
-        self.last_keys.push(SeenKey {
-            name: key.to_owned(),
-            field,
-        });
-        field
-    }
 }
 
 /// Walks the entries of one object, and records where their values lie.
 struct RowVisitor<'a> {
     syntax: &'a mut JsonSyntax,
     data: &'a [u8],
-    /// The index of the row's first span.
-    first: usize,
 }
 
 impl<'de> Visitor<'de> for RowVisitor<'_> {
@@ -226,12 +172,11 @@ impl<'de> Visitor<'de> for RowVisitor<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Option<usize>, A::Error> {
-        let mut place = 0;
         let mut repeated = None;
         while let Some(Key(key)) = object.next_key()? {
-            if let Some(field) = self.syntax.field_of(place, &key) {
+            if let Some(field) = self.syntax.rows.keys.name_of(&key) {
                 let value: &RawValue = object.next_value()?;
-                let span = &mut self.syntax.spans[self.first + field];
+                let span = &mut self.syntax.found[field];
                 if *span != ValueSpan::MISSING {
                     repeated = Some(field);
                 }
@@ -239,9 +184,7 @@ impl<'de> Visitor<'de> for RowVisitor<'_> {
             } else {
                 object.next_value::<IgnoredAny>()?;
             }
-            place += 1;
         }
-        self.syntax.last_keys.truncate(place);
         Ok(repeated)
     }
 }
@@ -249,6 +192,14 @@ impl<'de> Visitor<'de> for RowVisitor<'_> {
 impl Syntax for JsonSyntax {
     fn terminator(&self) -> &[u8] {
         b"\n"
+    }
+
+    fn can_split(&self) -> bool {
+        self.options.by_line
+    }
+
+    fn fork(&self) -> Box<dyn Syntax> {
+        Box::new(Self::new(self.spec.clone(), &self.options))
     }
 
     fn offset_after(&self, block: Block, rows: usize) -> Option<usize> {
@@ -268,9 +219,15 @@ impl Syntax for JsonSyntax {
     ) -> Result<usize> {
         let data = block.data;
         let framed = self.framer.frame(block)?;
-        let keys_noted = self.unknown_keys.len();
-        self.spans.clear();
+        let keys_noted = self.rows.keys.unknown.len();
+        let text = &data[block.from..framed.end];
+        // In the usual case, each document needs no check but that of the quick reader.
+        let is_usual = self.options.root.is_none() && self.text_of(text).is_some();
+        self.rows.truncate(0);
         for span in framed.documents {
+            if is_usual && self.add_usual_row(data, span.clone(), findings) {
+                continue;
+            }
             if let Some(reason) = self.add_document(data, span.clone(), findings)? {
                 findings.broken.push(BrokenRecord {
                     span: span.start as u32..span.end as u32,
@@ -280,23 +237,17 @@ impl Syntax for JsonSyntax {
         }
         // With a field list no field is optional, and leaving keys out is what the user asked for.
         if self.spec.fields.iter().any(|field| field.optional) {
-            for key in &self.unknown_keys[keys_noted..] {
+            for key in &self.rows.keys.unknown[keys_noted..] {
                 findings.notes.push(format!(
                     "the key {:?} matches no column, and is not loaded",
                     abridge(key.as_bytes())
                 ));
             }
         }
-        let may_have_escapes = memchr::memchr(b'\\', &data[block.from..framed.end]).is_some();
+        let mut column = JsonColumn::of_block(data, memchr::memchr(b'\\', text).is_some());
         for (wanted, builder) in self.spec.wanted.iter().zip(builders) {
-            builder.extend(&JsonColumn {
-                data,
-                spans: &self.spans,
-                field: wanted.field,
-                width: self.spec.fields.len(),
-                default: self.spec.fields[wanted.field].default.as_deref(),
-                may_have_escapes,
-            });
+            column.default = self.spec.fields[wanted.field].default.as_deref();
+            self.rows.children[wanted.field].feed(column, 0..self.rows.count(), builder);
         }
         Ok(framed.end)
     }

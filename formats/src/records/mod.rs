@@ -3,21 +3,26 @@
 //! A [`RecordReader`] decompresses a file, finds where a split starts, and feeds blocks of text to
 //! a [`Syntax`], which is the only part that such a format has to write.
 
+mod parallel;
 mod reader;
 mod source;
+mod unpacked;
 mod window;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use memchr::memmem;
-use tideload_base::{Error, Result};
+use tideload_base::{Error, Result, SourceFile};
 
-pub(crate) use self::reader::RecordReader;
+use self::parallel::{ParallelReader, is_read_in_parallel};
+use self::reader::RecordReader;
 pub use self::source::encoding_named;
 pub(crate) use self::window::RecordFile;
 use crate::convert::ColumnBuilder;
 use crate::decoded::BrokenRecord;
 use crate::limit::BatchLimit;
+use crate::reader::{OpenSplit, Span};
 use crate::spec::ReadSpec;
 
 /// The size of the longest line of text or JSON document that can be read.
@@ -52,6 +57,19 @@ pub(crate) trait Syntax: Send {
     /// Returns the bytes that end a line.
     fn terminator(&self) -> &[u8];
 
+    /// Returns whether a record can be found from the middle of the text.
+    fn can_split(&self) -> bool {
+        true
+    }
+
+    /// Returns whether the file's first bytes are data, whatever they look like.
+    fn is_verbatim(&self) -> bool {
+        false
+    }
+
+    /// Makes a parser for a later part of the same file, which need not see the file's start.
+    fn fork(&self) -> Box<dyn Syntax>;
+
     /// Returns whether every split needs to see the start of the file.
     fn has_header(&self) -> bool {
         false
@@ -84,6 +102,25 @@ pub(crate) trait Syntax: Send {
 
     /// Tells the user why a record might have grown past [`MAX_RECORD_BYTES`].
     fn overlong_cause(&self) -> &'static str;
+}
+
+/// Opens one split of a file of records.
+pub(crate) fn open_split(
+    file: Arc<dyn SourceFile>,
+    spec: Arc<ReadSpec>,
+    syntax: Box<dyn Syntax>,
+    span: Span,
+) -> Result<Box<dyn OpenSplit>> {
+    if is_read_in_parallel(&spec, file.size()) {
+        return Ok(Box::new(ParallelReader::open(file, spec, syntax)?));
+    }
+    let file = RecordFile {
+        file: &*file,
+        spec: &spec,
+        is_splittable: spec.is_plain_utf8() && syntax.can_split(),
+        is_verbatim: syntax.is_verbatim(),
+    };
+    Ok(Box::new(RecordReader::open(file, syntax, span)?))
 }
 
 /// Counts the line terminators in `bytes`.

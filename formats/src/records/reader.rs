@@ -13,7 +13,7 @@ use crate::limit::BatchLimit;
 use crate::reader::{OpenSplit, Span, SplitBounds};
 
 /// A block of this size, its field offsets and its values stay in the second-level cache.
-const BLOCK_BYTES: usize = 128 << 10;
+const BLOCK_BYTES: usize = 96 << 10;
 /// This is a little over the default split, so that such a split is one batch.
 const BATCH_BYTES: usize = 9 << 20;
 /// A header usually fits in this much of a file.
@@ -95,6 +95,10 @@ impl RecordReader {
             reader.guess_start()?;
         }
         Ok(reader)
+    }
+
+    pub(super) fn syntax(&self) -> &dyn Syntax {
+        &*self.syntax
     }
 
     fn stop_in_window(&self) -> usize {
@@ -210,7 +214,7 @@ impl RecordReader {
         let input_bytes = if self.is_splittable {
             bytes.len() as u64
         } else {
-            self.window.take_raw_bytes_read()
+            self.window.stored_bytes.take()
         };
         Decoded {
             rows: findings.rows.len(),

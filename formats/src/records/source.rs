@@ -1,18 +1,113 @@
 //! The bytes of a source file, decompressed and in UTF-8.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use lz4_flex::frame::FrameDecoder;
-use tideload_base::{Error, Result};
+use tideload_base::{Error, Result, SourceFile};
 
 use crate::spec::{Compression, ReadSpec};
 
 type Input = Box<dyn Read + Send>;
 
+/// Inflating from the middle of a file takes about twice the work, so it pays only with this many
+/// threads.
+const MIN_THREADS_TO_SHARE_GZIP: usize = 6;
+/// About what each of those threads holds.
+const GZIP_THREAD_BYTES: usize = 16 << 20;
+
+/// Counts the bytes that a decompressor takes. The count is shared because the decompressor owns
+/// its input.
+#[derive(Clone, Default)]
+pub(super) struct StoredBytes(Arc<AtomicU64>);
+
+impl StoredBytes {
+    /// Returns how many were taken since the last call.
+    pub(super) fn take(&self) -> u64 {
+        self.0.swap(0, Ordering::Relaxed)
+    }
+
+    fn add(&self, count: u64) {
+        self.0.fetch_add(count, Ordering::Relaxed);
+    }
+}
+
+struct CountingReader {
+    input: Input,
+    stored_bytes: StoredBytes,
+}
+
+impl Read for CountingReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.stored_bytes.add(count as u64);
+        Ok(count)
+    }
+}
+
+/// A file that several threads read parts of. It counts the bytes up to the furthest of them.
+struct SharedFile {
+    file: Arc<dyn SourceFile>,
+    furthest: AtomicU64,
+    stored_bytes: StoredBytes,
+}
+
+impl rapidgzip_core::ReadAt for SharedFile {
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.file.size())
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let end = self.file.size().min(offset + buffer.len() as u64);
+        if offset >= end {
+            return Ok(0);
+        }
+        let range = offset..end;
+        let pieces = self.file.ranges(&[range]).map_err(io::Error::other)?;
+        let before = self.furthest.fetch_max(end, Ordering::Relaxed);
+        self.stored_bytes.add(end.saturating_sub(before));
+        (&pieces[0][..]).read(buffer)
+    }
+}
+
+/// Does as [`plain_text`] for a whole file, on several threads if its compression allows.
+pub(super) fn plain_text_in_parallel(
+    file: Arc<dyn SourceFile>,
+    spec: &ReadSpec,
+    stored_bytes: &StoredBytes,
+) -> Result<Input> {
+    if spec.compression != Compression::Gzip || spec.threads < MIN_THREADS_TO_SHARE_GZIP {
+        return plain_text(file.stream(0..file.size())?, spec, stored_bytes);
+    }
+    // The other workers read nothing meanwhile, so a part of their memory is free.
+    let affordable = spec.limit.memory * spec.threads / 4 / GZIP_THREAD_BYTES;
+    let threads = affordable.clamp(1, spec.threads * 2 / 3);
+    let shared = SharedFile {
+        file,
+        furthest: AtomicU64::new(0),
+        stored_bytes: stored_bytes.clone(),
+    };
+    let builder = rapidgzip_core::Decoder::builder().decoder_threads(threads);
+    let decoder = builder.build().map_err(Error::internal)?;
+    transcoded(
+        Box::new(decoder.reader(shared).map_err(Error::reading)?),
+        spec,
+    )
+}
+
 /// Wraps the raw bytes of a text file in its decompressor and its transcoder.
-pub(super) fn plain_text(raw: Input, spec: &ReadSpec) -> Result<Input> {
+pub(super) fn plain_text(
+    input: Input,
+    spec: &ReadSpec,
+    stored_bytes: &StoredBytes,
+) -> Result<Input> {
+    let raw = Box::new(CountingReader {
+        input,
+        stored_bytes: stored_bytes.clone(),
+    });
     let plain: Input = match spec.compression {
         Compression::None => raw,
         Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(raw))),
@@ -21,6 +116,10 @@ pub(super) fn plain_text(raw: Input, spec: &ReadSpec) -> Result<Input> {
         Compression::Zstd => Box::new(zstd::Decoder::new(raw).map_err(Error::reading)?),
         Compression::Lz4 => Box::new(Lz4Frames::new(raw)),
     };
+    transcoded(plain, spec)
+}
+
+fn transcoded(plain: Input, spec: &ReadSpec) -> Result<Input> {
     let Some(label) = &spec.encoding else {
         return Ok(plain);
     };

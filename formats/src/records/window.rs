@@ -1,13 +1,11 @@
 //! A growing view of the text of a file.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use tideload_base::{Error, Result, SourceFile};
 
-use super::source::plain_text;
+use super::source::{StoredBytes, plain_text};
 use super::{Block, MAX_RECORD_BYTES, overlong};
 use crate::explain;
 use crate::spec::ReadSpec;
@@ -41,21 +39,17 @@ pub(crate) struct Examined<T> {
 impl RecordFile<'_> {
     /// Opens an empty window at the start of `likely`, the bytes that will probably be read.
     pub(super) fn window(&self, likely: Range<u64>) -> Result<Window> {
-        let raw_bytes_read = Arc::new(AtomicU64::new(0));
+        let stored_bytes = StoredBytes::default();
         let mut input = self.file.stream(likely)?;
         // A file of no bytes has no rows, even if it should have had a compression header.
         if !self.is_splittable && self.file.size() > 0 {
-            let counted = CountingReader {
-                input,
-                bytes_read: raw_bytes_read.clone(),
-            };
-            input = plain_text(Box::new(counted), self.spec)?;
+            input = plain_text(input, self.spec, &stored_bytes)?;
         }
         Ok(Window {
             input,
             bytes: Vec::new(),
             is_last: false,
-            raw_bytes_read,
+            stored_bytes,
         })
     }
 
@@ -106,7 +100,8 @@ pub(crate) struct Window {
     pub bytes: Vec<u8>,
     /// Whether the file ends where `bytes` do.
     pub is_last: bool,
-    raw_bytes_read: Arc<AtomicU64>,
+    /// They are counted only for a file that cannot be split.
+    pub(super) stored_bytes: StoredBytes,
 }
 
 impl Window {
@@ -119,26 +114,5 @@ impl Window {
             .map_err(Error::reading)?;
         self.is_last = read < count;
         Ok(())
-    }
-
-    /// Returns how many stored bytes were read since the last call. They are counted only for a
-    /// file that cannot be split.
-    pub(super) fn take_raw_bytes_read(&self) -> u64 {
-        self.raw_bytes_read.swap(0, Ordering::Relaxed)
-    }
-}
-
-/// Counts the bytes that a decompressor takes. The count is shared because the decompressor owns
-/// its input.
-struct CountingReader {
-    input: Box<dyn Read + Send>,
-    bytes_read: Arc<AtomicU64>,
-}
-
-impl Read for CountingReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        self.bytes_read.fetch_add(count as u64, Ordering::Relaxed);
-        Ok(count)
     }
 }

@@ -1,8 +1,7 @@
 //! The delimiters, quotes and escapes of delimited text.
 
 use serde::{Deserialize, Serialize};
-
-use super::Instructions;
+use tideload_base::Instructions;
 
 /// Says how the fields and lines of delimited text are written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! What to read from a file, and how: a plain value that travels in the plan.
 
 mod dialect;
-mod instructions;
 mod json_path;
 mod table_field;
 
@@ -10,8 +9,6 @@ use serde::{Deserialize, Serialize};
 use tideload_base::{ColumnType, Result};
 
 pub use self::dialect::Dialect;
-pub(crate) use self::instructions::InstructionSet;
-pub use self::instructions::Instructions;
 pub use self::json_path::JsonPath;
 pub use self::table_field::{Naming, TableField};
 use crate::convert::{Converted, Zone, convert_array};
@@ -38,6 +35,9 @@ pub struct ReadSpec {
     /// How large a batch may be. Each process sets it from its own memory.
     #[serde(skip)]
     pub limit: BatchLimit,
+    /// How many threads may share the work on a compressed file. Each process sets this too.
+    #[serde(skip)]
+    pub threads: usize,
 }
 
 impl ReadSpec {
@@ -52,11 +52,12 @@ impl ReadSpec {
             filters: Vec::new(),
             zone,
             limit: BatchLimit::default(),
+            threads: 1,
         }
     }
 
     /// Returns whether a file's bytes are its text, with nothing to decompress or transcode.
-    pub(crate) fn is_plain_utf8(&self) -> bool {
+    pub fn is_plain_utf8(&self) -> bool {
         self.compression == Compression::None && self.encoding.is_none()
     }
 }

@@ -1,112 +1,14 @@
-//! The value of a field: quotes, escapes and NULL.
+//! The fields of one column in a block of text, as a column builder takes them.
 
 use std::cell::RefCell;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
+use tideload_base::vectorised;
+
 use super::tokenize::Record;
-use crate::convert::{Cells, ColumnBuilder};
-use crate::spec::Dialect;
-
-/// Turns a field, as it is written, into its value.
-pub(super) struct Unquoter {
-    quote: Option<u8>,
-    escape: Option<u8>,
-    trim_double_quotes: bool,
-    empty_is_null: bool,
-    null: Vec<u8>,
-    escapes_line_breaks: bool,
-    /// The first bytes that may make a value differ from its field.
-    is_special: [bool; 256],
-}
-
-/// The quote and the escape, which a value is searched for. With only one, both fields hold it.
-#[derive(Clone, Copy)]
-struct Marks {
-    one: u8,
-    other: u8,
-}
-
-impl Marks {
-    #[inline(always)]
-    fn new(quote: Option<u8>, escape: Option<u8>) -> Option<Self> {
-        let one = quote.or(escape)?;
-        let other = escape.unwrap_or(one);
-        Some(Self { one, other })
-    }
-}
-
-impl Unquoter {
-    /// Makes the unquoter of a dialect.
-    pub(super) fn new(dialect: &Dialect) -> Self {
-        let mut is_special = [false; 256];
-        is_special[usize::from(b'\\')] = true;
-        if let Some(quote) = dialect.quote {
-            is_special[usize::from(quote)] = true;
-        }
-        if dialect.trim_double_quotes {
-            is_special[usize::from(b'"')] = true;
-        }
-        if let Some(&first) = dialect.null.first() {
-            is_special[usize::from(first)] = true;
-        }
-        Self {
-            quote: dialect.quote,
-            escape: dialect.escape,
-            trim_double_quotes: dialect.trim_double_quotes,
-            empty_is_null: dialect.empty_is_null || dialect.null.is_empty(),
-            null: dialect.null.clone(),
-            escapes_line_breaks: dialect.escapes_line_breaks,
-            is_special,
-        }
-    }
-
-    /// Returns the field's value, or `None` for NULL. One that needs unescaping is made in `buffer`.
-    pub(super) fn value<'a>(&self, field: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        if field == self.null || (field.is_empty() && self.empty_is_null) {
-            return None;
-        }
-        let value = match field {
-            [first, inner @ .., last] if first == last && Some(*first) == self.quote => {
-                self.unescape(inner, self.quote, buffer)
-            }
-            [b'"', inner @ .., b'"'] if self.trim_double_quotes => {
-                self.unescape(inner, None, buffer)
-            }
-            _ => self.unescape(field, None, buffer),
-        };
-        Some(value)
-    }
-
-    /// Removes the escapes from a text, and halves each doubled `quote`.
-    #[inline]
-    fn unescape<'a>(&self, text: &'a [u8], quote: Option<u8>, buffer: &'a mut Vec<u8>) -> &'a [u8] {
-        let Some(marks) = Marks::new(quote, self.escape) else {
-            return text;
-        };
-        let mut rest = text;
-        buffer.clear();
-        while let Some(at) = memchr::memchr2(marks.one, marks.other, rest) {
-            buffer.extend_from_slice(&rest[..at]);
-            let mark = rest[at];
-            if let Some(&next) = rest.get(at + 1)
-                && (Some(mark) == self.escape || next == mark)
-            {
-                buffer.push(match next {
-                    b'n' if self.escapes_line_breaks => b'\n',
-                    b'r' if self.escapes_line_breaks => b'\r',
-                    _ => next,
-                });
-                rest = &rest[at + 2..];
-            } else {
-                // A lone quote, or an escape at the very end, is data.
-                buffer.push(mark);
-                rest = &rest[at + 1..];
-            }
-        }
-        buffer.extend_from_slice(rest);
-        buffer
-    }
-}
+use super::unquote::{Marks, Unquoter};
+use crate::convert::{Cell, Cells, ColumnBuilder};
 
 /// One field of each good record in a block.
 pub(super) struct TextColumn<'a> {
@@ -120,7 +22,7 @@ pub(super) struct TextColumn<'a> {
     pub position: usize,
     /// The number of bytes between two fields.
     pub separator_length: usize,
-    /// This is false only if no field holds an escape, or a quote other than its outer two.
+    /// Whether values must be searched for escapes, and for quotes other than their outer two.
     pub may_have_escapes: bool,
     /// The rules that make a value of a field.
     pub unquoter: &'a Unquoter,
@@ -129,36 +31,131 @@ pub(super) struct TextColumn<'a> {
 }
 
 impl TextColumn<'_> {
-    /// Returns where a row's field lies in the block.
-    #[inline(always)]
-    fn span(&self, row: usize) -> Range<usize> {
-        let record = self.records[row];
-        let index = record.first as usize + self.position;
-        let start = if self.position == 0 {
-            record.start as usize
-        } else {
-            self.ends[index - 1] as usize + self.separator_length
+    /// Gives each cell the span of its field, as it is written.
+    fn find_fields(&self, records: &[Record], cells: &mut [Cell]) {
+        let records = &records[..cells.len()];
+        let Some(before) = self.position.checked_sub(1) else {
+            let ends = self.ends;
+            for (cell, record) in cells.iter_mut().zip(records) {
+                *cell = Cell::at(record.start as usize..ends[record.first as usize] as usize);
+            }
+            return;
         };
-        start..self.ends[index] as usize
+        let separator_length = self.separator_length as u32;
+        let ends = &self.ends[before..];
+        // The cells first get the two ends around their field, which is one load and one store.
+        let around = |pair: &[u32]| Cell {
+            start: pair[0],
+            length: pair[1],
+        };
+        let width = records[0].count as usize;
+        let first = records[0].first as usize;
+        let last = records[records.len() - 1].first as usize;
+        if last - first == width * (records.len() - 1) && width >= 2 {
+            // No record has been dropped from among these, so their fields lie evenly apart.
+            for (cell, fields) in cells.iter_mut().zip(ends[first..last].chunks_exact(width)) {
+                *cell = around(fields);
+            }
+            cells[records.len() - 1] = around(&ends[last..]);
+        } else {
+            for (cell, record) in cells.iter_mut().zip(records) {
+                *cell = around(&ends[record.first as usize..]);
+            }
+        }
+        vectorised(
+            #[inline(always)]
+            move || {
+                for cell in cells {
+                    cell.start += separator_length;
+                    cell.length -= cell.start;
+                }
+            },
+        );
     }
 
-    /// Returns whether there is a quote or an escape from `start` to `end`.
+    /// Returns whether some field starts as only a quoted one or a NULL can.
+    fn has_special_field(&self, cells: &[Cell]) -> bool {
+        let data = self.data;
+        let is_special = &self.unquoter.is_special;
+        let first_byte = |cell: &Cell| data.get(cell.start as usize).copied().unwrap_or(0);
+        cells
+            .iter()
+            .any(|cell| is_special[usize::from(first_byte(cell))])
+    }
+
+    /// Returns whether every field is in quotes, as many writers have them.
     #[inline(always)]
-    fn has_marks(&self, start: usize, end: usize) -> bool {
-        let Some(Marks { one, other }) = Marks::new(self.unquoter.quote, self.unquoter.escape)
+    fn are_all_quoted(&self, cells: &[Cell]) -> bool {
+        let data = self.data;
+        let Some(quote) = self
+            .unquoter
+            .quote
+            .filter(|quote| self.unquoter.null.first() != Some(quote))
         else {
             return false;
         };
-        // A short value is searched in a register, with no call.
-        if let Some(bytes) = self.data[start..].first_chunk::<16>()
-            && end - start <= 16
-        {
-            let is_mark = bytes.map(|byte| u8::from(byte == one || byte == other));
-            let first_mark = u128::from_le_bytes(is_mark).trailing_zeros() as usize / 8;
-            return first_mark < end - start;
-        }
-        memchr::memchr2(one, other, &self.data[start..end]).is_some()
+        cells.iter().all(|cell| matches!(data[cell.span()], [first, .., last] if first == quote && last == quote))
     }
+
+    /// Takes the quotes off the fields that have them, and marks those that stand for NULL.
+    #[inline(always)]
+    fn unwrap_fields(&self, cells: &mut [Cell]) {
+        let data = self.data;
+        let unquoter = self.unquoter;
+        let null = &unquoter.null[..];
+        let empty_is_null = unquoter.empty_is_null;
+        // No byte is 256, which stands for the lack of a quote.
+        let quote = unquoter.quote.map_or(256, u16::from);
+        let trimmed = if unquoter.trim_double_quotes {
+            b'"'.into()
+        } else {
+            quote
+        };
+        for cell in cells {
+            let field = &data[cell.span()];
+            if field.len() == null.len() && field.first() == null.first() && field == null {
+                *cell = Cell::NULL;
+            } else if let [first, .., last] = *field {
+                let is_quote = (u16::from(first) == quote) | (u16::from(first) == trimmed);
+                let quotes = u32::from(is_quote & (first == last));
+                cell.start += quotes;
+                cell.length -= 2 * quotes;
+            } else if field.is_empty() && empty_is_null {
+                *cell = Cell::NULL;
+            }
+        }
+    }
+
+    /// Marks the values that hold a quote or an escape.
+    #[inline(always)]
+    fn find_escaped(&self, cells: &mut [Cell], marks: Marks) {
+        let data = self.data;
+        for cell in cells {
+            if cell.is_verbatim() {
+                *cell = select_unpredictable(
+                    has_marks(data, cell.span(), marks),
+                    Cell::INDIRECT,
+                    *cell,
+                );
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn has_marks(data: &[u8], span: Range<usize>, Marks { one, other }: Marks) -> bool {
+    let length = span.end - span.start;
+    // A short value is searched in a register, with no call.
+    if length <= 64
+        && let Some(bytes) = data.get(span.start..span.start + 64)
+    {
+        let mut is_found = false;
+        for (index, byte) in (0..64u8).zip(bytes) {
+            is_found |= ((*byte == one) | (*byte == other)) & (index < length as u8);
+        }
+        return is_found;
+    }
+    memchr::memchr2(one, other, &data[span]).is_some()
 }
 
 impl Cells for TextColumn<'_> {
@@ -166,41 +163,51 @@ impl Cells for TextColumn<'_> {
         self.data
     }
 
-    fn len(&self) -> usize {
-        self.records.len()
+    fn locate(&self, first_row: usize, cells: &mut [Cell]) {
+        self.find_fields(&self.records[first_row..], cells);
+        let is_special = self.has_special_field(cells);
+        // Outside quotes only an escape can change a value.
+        let may_be_escaped =
+            self.may_have_escapes && (is_special || self.unquoter.escape.is_some());
+        vectorised(
+            #[inline(always)]
+            || {
+                if is_special && self.are_all_quoted(cells) {
+                    for cell in &mut *cells {
+                        cell.start += 1;
+                        cell.length -= 2;
+                    }
+                } else if is_special {
+                    self.unwrap_fields(cells);
+                } else if self.unquoter.empty_is_null {
+                    for cell in &mut *cells {
+                        *cell = if cell.length == 0 { Cell::NULL } else { *cell };
+                    }
+                }
+                if may_be_escaped
+                    && let Some(marks) = Marks::new(self.unquoter.quote, self.unquoter.escape)
+                {
+                    self.find_escaped(cells, marks);
+                }
+            },
+        );
     }
 
-    #[inline(always)]
-    fn verbatim(&self, row: usize) -> Option<(usize, usize)> {
-        let Range { start, end } = self.span(row);
-        if start == end {
-            if self.unquoter.empty_is_null {
-                return None;
-            }
-            return Some((start, end));
+    fn locate_roughly(&self, first_row: usize, cells: &mut [Cell]) {
+        if self.unquoter.has_marks_in_numbers() {
+            return self.locate(first_row, cells);
         }
-        let first = self.data[start];
-        if !self.unquoter.is_special[usize::from(first)] {
-            // Outside quotes only an escape can change a value.
-            if self.may_have_escapes && self.unquoter.escape.is_some() && self.has_marks(start, end)
-            {
-                return None;
-            }
-            return Some((start, end));
-        }
-        let is_quote = Some(first) == self.unquoter.quote
-            || (first == b'"' && self.unquoter.trim_double_quotes);
-        let is_quoted = is_quote && end - start >= 2 && self.data[end - 1] == first;
-        if !is_quoted || (self.may_have_escapes && self.has_marks(start + 1, end - 1)) {
-            return None;
-        }
-        Some((start + 1, end - 1))
+        self.find_fields(&self.records[first_row..], cells);
     }
 
     fn push_cell(&self, row: usize, builder: &mut ColumnBuilder) {
-        let field = &self.data[self.span(row)];
+        let mut field = [Cell::NULL];
+        self.find_fields(&self.records[row..], &mut field);
         let mut buffer = self.unescaped.borrow_mut();
-        match self.unquoter.value(field, &mut buffer) {
+        match self
+            .unquoter
+            .value(&self.data[field[0].span()], &mut buffer)
+        {
             Some(value) => builder.push(value),
             None => builder.push_null(),
         }

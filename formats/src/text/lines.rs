@@ -5,8 +5,8 @@ use std::cell::OnceCell;
 use foldhash::HashMap;
 use memchr::memmem;
 
-use super::cells::Unquoter;
 use super::tokenize::Tokens;
+use super::unquote::Unquoter;
 use crate::records::Block;
 use crate::spec::{Dialect, Field};
 

@@ -8,15 +8,17 @@ mod infer;
 mod lines;
 mod syntax;
 mod tokenize;
+mod unquote;
 
 use std::sync::Arc;
 
+pub use tideload_base::Instructions;
 use tideload_base::{ColumnType, Result, SourceFile};
 
 use self::syntax::TextSyntax;
 use crate::reader::{OpenSplit, SourceFormat, Span};
-use crate::records::{RecordFile, RecordReader};
-pub use crate::spec::{Dialect, Instructions};
+use crate::records::{RecordFile, open_split};
+pub use crate::spec::Dialect;
 use crate::spec::{Header, ReadSpec};
 
 /// Delimited text as a source format.
@@ -72,7 +74,6 @@ impl SourceFormat for TextFormat<'_> {
         span: Span,
     ) -> Result<Box<dyn OpenSplit>> {
         let syntax = Box::new(TextSyntax::new(spec.clone(), *self));
-        let reader = RecordReader::open(self.record_file(&*file, &spec), syntax, span)?;
-        Ok(Box::new(reader))
+        open_split(file, spec, syntax, span)
     }
 }

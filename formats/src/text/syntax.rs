@@ -6,8 +6,9 @@ use std::sync::Arc;
 use memchr::memmem;
 use tideload_base::Result;
 
-use super::cells::{TextColumn, Unquoter};
+use super::cells::TextColumn;
 use super::tokenize::{Record, Tokens};
+use super::unquote::Unquoter;
 use super::{TextFormat, header};
 use crate::convert::ColumnBuilder;
 use crate::decoded::BrokenRecord;
@@ -32,8 +33,6 @@ pub(super) struct TextSyntax {
     /// How many fields a record has. A header can change this too.
     width: usize,
     tokens: Tokens,
-    /// The records of the current block that are rows.
-    good: Vec<Record>,
     /// Whether no row or header has been seen since the start of the file.
     is_near_top: bool,
     /// Whether the user may yet be told that fields look quoted.
@@ -53,7 +52,6 @@ impl TextSyntax {
             skip_lines: format.skip_lines,
             unquoter: Unquoter::new(dialect),
             tokens: Tokens::default(),
-            good: Vec::new(),
             is_near_top: false,
             may_note_quotes: dialect.quote.is_none()
                 && !dialect.trim_double_quotes
@@ -89,12 +87,46 @@ impl TextSyntax {
         None
     }
 
+    /// Returns whether each record of a block of valid text is a row, as is usual.
+    fn are_all_rows(&self, data: &[u8]) -> bool {
+        for &record in &self.tokens.records {
+            if record.count as usize != self.width
+                || self.tokens.is_blank(data, record, &self.dialect)
+            {
+                return false;
+            }
+        }
+        !self.tokens.ends_inside_quotes
+    }
+
+    /// Drops the records that are blank, and moves those that are broken to the findings.
+    fn keep_only_rows(&mut self, data: &[u8], is_block_valid: bool, findings: &mut Findings) {
+        let mut rows = Vec::with_capacity(self.tokens.records.len());
+        for (index, &record) in self.tokens.records.iter().enumerate() {
+            let span = self.tokens.span(record);
+            if self.tokens.ends_inside_quotes && index + 1 == self.tokens.records.len() {
+                let reason = "a quote opens a field here and is never closed, so the rest of the file is in it".into();
+                findings.broken.push(BrokenRecord { span, reason });
+            } else if self.tokens.is_blank(data, record, &self.dialect)
+                && !self.dialect.keeps_blank_rows
+            {
+                continue;
+            } else if let Some(reason) = self.fault(data, record, is_block_valid) {
+                findings.broken.push(BrokenRecord { span, reason });
+            } else {
+                rows.push(record);
+                self.is_near_top = false;
+            }
+        }
+        self.tokens.records = rows;
+    }
+
     /// Returns whether a field of the block's first rows starts and ends with a double quote.
     fn looks_quoted(&self, block: Block) -> bool {
         if memchr::memchr(b'"', &block.data[block.from..]).is_none() {
             return false;
         }
-        for record in self.good.iter().take(RECORDS_SEARCHED_FOR_QUOTES) {
+        for record in self.tokens.records.iter().take(RECORDS_SEARCHED_FOR_QUOTES) {
             let mut fields = self.tokens.fields(block.data, *record, &self.dialect);
             if fields.any(|field| matches!(field, [b'"', .., b'"'])) {
                 return true;
@@ -107,6 +139,19 @@ impl TextSyntax {
 impl Syntax for TextSyntax {
     fn terminator(&self) -> &[u8] {
         &self.dialect.terminator
+    }
+
+    fn is_verbatim(&self) -> bool {
+        self.dialect.keeps_blank_rows
+    }
+
+    fn fork(&self) -> Box<dyn Syntax> {
+        let format = TextFormat::new(&self.dialect, Header::None, 0);
+        Box::new(Self {
+            positions: self.positions.clone(),
+            width: self.width,
+            ..Self::new(self.spec.clone(), format)
+        })
     }
 
     fn has_header(&self) -> bool {
@@ -146,24 +191,14 @@ impl Syntax for TextSyntax {
             && self.is_valid_text(&self.dialect.terminator);
         let is_block_valid = are_delimiters_text && self.is_valid_text(&data[block.from..end]);
 
-        self.good.clear();
-        for (index, &record) in self.tokens.records.iter().enumerate() {
-            let span = self.tokens.span(record);
-            if self.tokens.ends_inside_quotes && index + 1 == self.tokens.records.len() {
-                let reason = "a quote opens a field here and is never closed, so the rest of the file is in it".into();
-                findings.broken.push(BrokenRecord { span, reason });
-            } else if self.tokens.is_blank(data, record, &self.dialect)
-                && !self.dialect.keeps_blank_rows
-            {
-                continue;
-            } else if let Some(reason) = self.fault(data, record, is_block_valid) {
-                findings.broken.push(BrokenRecord { span, reason });
-            } else {
-                self.good.push(record);
-                self.is_near_top = false;
-                findings.rows.push(span);
-            }
+        if !is_block_valid || !self.are_all_rows(data) {
+            self.keep_only_rows(data, is_block_valid, findings);
         }
+        let rows = &self.tokens.records;
+        self.is_near_top &= rows.is_empty();
+        findings
+            .rows
+            .extend(rows.iter().map(|row| self.tokens.span(*row)));
         if self.may_note_quotes && self.looks_quoted(block) {
             let note = r#"some fields look quoted, and their quotes are loaded as data. To remove them, add PROPERTIES ("enclose" = "\"")"#;
             findings.notes.push(note.into());
@@ -171,16 +206,20 @@ impl Syntax for TextSyntax {
         }
 
         for (wanted, builder) in self.spec.wanted.iter().zip(builders) {
-            builder.extend(&TextColumn {
+            let kind = builder.kind();
+            let takes_marks =
+                kind.is_text() || kind.is_binary() || self.unquoter.has_marks_in_numbers();
+            let column = TextColumn {
                 data,
-                records: &self.good,
+                records: rows,
                 ends: &self.tokens.ends,
                 position: self.positions[wanted.field],
                 separator_length: self.dialect.separator.len(),
-                may_have_escapes: self.tokens.may_have_escapes,
+                may_have_escapes: self.tokens.may_have_escapes && takes_marks,
                 unquoter: &self.unquoter,
                 unescaped: RefCell::default(),
-            });
+            };
+            builder.extend(&column, 0..rows.len());
         }
         Ok(end)
     }

@@ -3,14 +3,14 @@
 //! Regular text is cut with bit arithmetic alone. Anything else (a delimiter of several bytes, an
 //! escape, a quote in the middle of a field) sends the block to a state machine that visits only
 //! the bytes that matter.
-//!
-//! Both work on chunks of 64 bytes, and on masks in which bit `i` stands for byte `i` of a chunk.
 
 use std::ops::Range;
 
-use super::classify;
+use tideload_base::InstructionSet;
+
+use super::classify::{self, Classifier};
 use crate::records::Block;
-use crate::spec::{Dialect, InstructionSet};
+use crate::spec::Dialect;
 
 /// One record of a block.
 #[derive(Clone, Copy)]
@@ -46,16 +46,21 @@ pub(super) struct Tokens {
     open_start: usize,
     /// The index in `ends` of that record's first field.
     open_first: usize,
+    /// While regular text is cut, this has the number of fields up to the end of each line.
+    fields_by_line: Vec<u32>,
 }
 
 impl Tokens {
     /// Cuts the block's whole records, and returns where the first other one starts.
     pub(super) fn scan(&mut self, block: Block, dialect: &Dialect) -> usize {
         let is_inside_quotes = match dialect.instructions.set() {
-            InstructionSet::Portable => self.scan_with(block, dialect, classify::portable),
+            InstructionSet::Portable => self.scan_with(block, dialect, classify::Portable),
             // SAFETY: `Instructions` holds this set only if the processor has its features.
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => unsafe { self.scan_avx2(block, dialect) },
+            // SAFETY: `Instructions` holds this set only if the processor has its features.
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512 => unsafe { self.scan_avx512(block, dialect) },
             // SAFETY: `Instructions` holds this set only if the processor has its features.
             #[cfg(target_arch = "aarch64")]
             InstructionSet::Neon => unsafe { self.scan_neon(block, dialect) },
@@ -91,32 +96,45 @@ impl Tokens {
     }
 
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,bmi1,popcnt")]
+    #[target_feature(enable = "avx2,bmi1,pclmulqdq,popcnt")]
     fn scan_avx2(&mut self, block: Block, dialect: &Dialect) -> bool {
-        self.scan_with(block, dialect, |chunk, byte| classify::avx2(chunk, byte))
+        self.scan_with(block, dialect, classify::Avx2::new())
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx512bw,avx512vbmi2,bmi1,bmi2,pclmulqdq,popcnt")]
+    fn scan_avx512(&mut self, block: Block, dialect: &Dialect) -> bool {
+        self.scan_with(block, dialect, classify::Avx512::new())
     }
 
     #[cfg(target_arch = "aarch64")]
     #[target_feature(enable = "neon")]
     fn scan_neon(&mut self, block: Block, dialect: &Dialect) -> bool {
-        self.scan_with(block, dialect, |chunk, byte| classify::neon(chunk, byte))
+        self.scan_with(block, dialect, classify::Neon::new())
     }
 
-    /// Cuts the block, and returns whether it ends inside quotes. `find` gives the mask of a byte
-    /// in a chunk. Everything here is inlined, so that it is compiled for each instruction set.
+    /// Cuts the block, and returns whether it ends inside quotes. Everything here is inlined, so
+    /// that it is compiled for each instruction set.
     #[inline(always)]
-    fn scan_with(
-        &mut self,
-        block: Block,
-        dialect: &Dialect,
-        find: impl Fn(&[u8; 64], u8) -> u64 + Copy,
-    ) -> bool {
+    fn scan_with(&mut self, block: Block, dialect: &Dialect, classifier: impl Classifier) -> bool {
         self.reset(block.from);
-        if let Some(is_inside_quotes) = self.scan_regular(block, dialect, find) {
-            return is_inside_quotes;
+        let text = &block.data[block.from..];
+        let is_in_text = |byte: &u8| memchr::memchr(*byte, text).is_some();
+        if let ([separator], [terminator]) = (&dialect.separator[..], &dialect.terminator[..])
+            && dialect.escape.filter(is_in_text).is_none()
+        {
+            let delimiters = [*separator, *terminator];
+            // Text without quotes gets a loop of its own.
+            let outcome = match dialect.quote.filter(is_in_text) {
+                Some(quote) => self.scan_regular(block, delimiters, Some(quote), classifier),
+                None => self.scan_regular(block, delimiters, None, classifier),
+            };
+            if let Some(is_inside_quotes) = outcome {
+                return is_inside_quotes;
+            }
+            self.reset(block.from);
         }
-        self.reset(block.from);
-        self.scan_general(block, dialect, find)
+        self.scan_general(block, dialect, classifier)
     }
 
     fn reset(&mut self, from: usize) {
@@ -147,82 +165,50 @@ impl Tokens {
     fn scan_regular(
         &mut self,
         block: Block,
-        dialect: &Dialect,
-        find: impl Fn(&[u8; 64], u8) -> u64,
+        [separator, terminator]: [u8; 2],
+        quote: Option<u8>,
+        classifier: impl Classifier,
     ) -> Option<bool> {
-        let [separator] = dialect.separator[..] else {
-            return None;
-        };
-        let [terminator] = dialect.terminator[..] else {
-            return None;
-        };
-        if let Some(escape) = dialect.escape
-            && memchr::memchr(escape, &block.data[block.from..]).is_some()
-        {
-            return None;
-        }
-        // These three describe the last byte of the chunk before. All the bits of this one are set
-        // if it was inside quotes.
-        let mut was_inside = 0u64;
-        // This is 1 if it ended a field. The start of the block counts as that.
-        let mut was_end = 1u64;
-        // This is 1 if it was a closing quote.
-        let mut was_closer = 0u64;
+        // Local vectors keep their lengths in registers.
+        let mut ends = std::mem::take(&mut self.ends);
+        let mut fields_by_line = std::mem::take(&mut self.fields_by_line);
+        let mut quoting = Quoting::AT_START;
         let mut chunks = Chunks::new(block);
         while let Some(Chunk { base, bytes, valid }) = chunks.next() {
-            let quotes = match dialect.quote {
-                Some(quote) => find(bytes, quote) & valid,
-                None => 0,
+            let mut line_ends = classifier.find(bytes, terminator) & valid;
+            let mut field_ends = (classifier.find(bytes, separator) & valid) | line_ends;
+            if let Some(quote) = quote {
+                let quotes = classifier.find(bytes, quote) & valid;
+                field_ends = quoting.follow(quotes, classifier.prefix_parity(quotes), field_ends);
+                line_ends &= field_ends;
+            }
+            classifier.push_ranks(
+                &mut fields_by_line,
+                line_ends,
+                field_ends,
+                ends.len() as u32,
+            );
+            classifier.push_positions(&mut ends, field_ends, base as u32);
+        }
+        let mut start = block.from as u32;
+        let mut first = 0;
+        self.records.extend(fields_by_line.drain(..).map(|fields| {
+            let count = fields - first;
+            let record = Record {
+                start,
+                first,
+                count,
             };
-            let inside = prefix_parity(quotes) ^ was_inside;
-            let mut line_ends = find(bytes, terminator) & valid & !inside;
-            let field_ends = (find(bytes, separator) & valid & !inside) | line_ends;
-
-            // Counting quotes is right only if each opening one starts a field or doubles a closing
-            // one.
-            let openers = quotes & inside;
-            let closers = quotes & !inside;
-            let doubled = openers & ((closers << 1) | was_closer);
-            let field_starts = (field_ends << 1) | was_end;
-            if openers & !doubled & !field_starts != 0 {
-                return None;
-            }
-            self.may_have_escapes |= doubled != 0;
-            // A signed shift copies the top bit to all the others.
-            was_inside = ((inside as i64) >> 63) as u64;
-            was_end = field_ends >> 63;
-            was_closer = closers >> 63;
-
-            let fields_before = self.ends.len();
-            self.push_positions(base, field_ends);
-            while line_ends != 0 {
-                let through_line = line_ends ^ (line_ends - 1);
-                let fields = (field_ends & through_line).count_ones() as usize;
-                let next_start = base + line_ends.trailing_zeros() as usize + 1;
-                self.close_record(fields_before + fields, next_start);
-                line_ends &= line_ends - 1;
-            }
-        }
-        Some(was_inside != 0)
-    }
-
-    /// Ends a field at each set bit. It writes twelve positions at a time, needed or not, because a
-    /// loop that stops at the last bit mispredicts on every chunk.
-    #[inline(always)]
-    fn push_positions(&mut self, base: usize, mut bits: u64) {
-        let length = self.ends.len() + bits.count_ones() as usize;
-        loop {
-            let mut group = [0; 12];
-            for position in &mut group {
-                *position = base as u32 + bits.trailing_zeros();
-                bits &= bits.wrapping_sub(1);
-            }
-            self.ends.extend_from_slice(&group);
-            if bits == 0 {
-                break;
-            }
-        }
-        self.ends.truncate(length);
+            start = ends[fields as usize - 1] + 1;
+            first = fields;
+            record
+        }));
+        self.open_start = start as usize;
+        self.open_first = first as usize;
+        self.ends = ends;
+        self.fields_by_line = fields_by_line;
+        self.may_have_escapes = quoting.doubled != 0;
+        (quoting.strays == 0).then_some(quoting.was_inside != 0)
     }
 
     /// Cuts any text, and returns whether it ends inside quotes.
@@ -231,7 +217,7 @@ impl Tokens {
         &mut self,
         block: Block,
         dialect: &Dialect,
-        find: impl Fn(&[u8; 64], u8) -> u64,
+        classifier: impl Classifier,
     ) -> bool {
         let Dialect {
             separator,
@@ -247,12 +233,13 @@ impl Tokens {
         let mut is_inside = false;
         let mut chunks = Chunks::new(block);
         while let Some(Chunk { base, bytes, valid }) = chunks.next() {
-            let mut events = find(bytes, separator[0]) | find(bytes, terminator[0]);
+            let mut events =
+                classifier.find(bytes, separator[0]) | classifier.find(bytes, terminator[0]);
             if let Some(quote) = *quote {
-                events |= find(bytes, quote);
+                events |= classifier.find(bytes, quote);
             }
             if let Some(escape) = *escape {
-                events |= find(bytes, escape);
+                events |= classifier.find(bytes, escape);
             }
             events &= valid;
             while events != 0 {
@@ -315,26 +302,59 @@ impl Tokens {
     }
 
     /// Returns whether the record is nothing but separators and spaces.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_blank(&self, data: &[u8], record: Record, dialect: &Dialect) -> bool {
         let starts_with_value =
             self.ends[record.first as usize] > record.start && data[record.start as usize] > b' ';
-        if starts_with_value {
-            return false;
-        }
+        !starts_with_value && self.has_only_blank_fields(data, record, dialect)
+    }
+
+    fn has_only_blank_fields(&self, data: &[u8], record: Record, dialect: &Dialect) -> bool {
         let mut fields = self.fields(data, record, dialect);
         fields.all(|field| field.trim_ascii().is_empty())
     }
 }
 
-/// Sets each bit that has an odd number of set bits at or below it. For a mask of quotes, those are
-/// the bytes from an opening quote up to its closing one.
-#[inline(always)]
-fn prefix_parity(mut bits: u64) -> u64 {
-    for shift in [1, 2, 4, 8, 16, 32] {
-        bits ^= bits << shift;
+/// Follows the quotes of regular text from chunk to chunk.
+struct Quoting {
+    /// These three describe the last byte of the chunk before. All the bits of this one are set if
+    /// it was inside quotes.
+    was_inside: u64,
+    /// This is 1 if it ended a field.
+    was_end: u64,
+    /// This is 1 if it was a closing quote.
+    was_closer: u64,
+    /// This is not 0 once a quote has been doubled.
+    doubled: u64,
+    /// This is not 0 once a quote has opened in the middle of a field. Counting quotes is then wrong.
+    strays: u64,
+}
+
+impl Quoting {
+    const AT_START: Self = Self {
+        was_inside: 0,
+        was_end: 1,
+        was_closer: 0,
+        doubled: 0,
+        strays: 0,
+    };
+
+    /// Returns those of a chunk's delimiters that are outside quotes.
+    #[inline(always)]
+    fn follow(&mut self, quotes: u64, parity: u64, delimiters: u64) -> u64 {
+        let inside = parity ^ self.was_inside;
+        let field_ends = delimiters & !inside;
+        let closers = quotes & !inside;
+        let field_starts = (field_ends << 1) | self.was_end;
+        let inner_openers = quotes & inside & !field_starts;
+        self.doubled |= inner_openers;
+        self.strays |= inner_openers & !((closers << 1) | self.was_closer);
+        // A signed shift copies the top bit to all the others.
+        self.was_inside = ((inside as i64) >> 63) as u64;
+        self.was_end = field_ends >> 63;
+        self.was_closer = closers >> 63;
+        field_ends
     }
-    bits
 }
 
 /// Returns whether `delimiter` is at `at`. It compares byte by byte, because a delimiter is too
@@ -374,15 +394,16 @@ impl<'a> Chunks<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Chunk<'_>> {
         let base = self.next;
-        let rest = self.data.get(base..)?;
         self.next += 64;
-        if let Some(bytes) = rest.first_chunk() {
+        if let Some(bytes) = self.data.get(base..self.next) {
             return Some(Chunk {
                 base,
-                bytes,
+                bytes: bytes.try_into().expect("there are 64"),
                 valid: u64::MAX,
             });
         }
+        std::hint::cold_path();
+        let rest = self.data.get(base..)?;
         self.tail[..rest.len()].copy_from_slice(rest);
         Some(Chunk {
             base,

@@ -24,6 +24,9 @@ pub(crate) use self::stored::{Meter, Piece, StoredBatch};
 use crate::gather::gather;
 use crate::job::Resources;
 
+/// Past this much, partitions with enough rows are encoded before their row groups are full. Memory that is used
+/// again is quicker than memory that is new.
+pub(crate) const COMFORTABLE_BYTES: usize = 48 << 20;
 /// It is enough for a few partitions to fill row groups.
 const MAX_KEPT_BYTES: usize = 96 << 20;
 /// Pieces that are released are copied into batches of about this size.

@@ -2,7 +2,8 @@
 //!
 //! It gives one batch, and the next only when `send` has answered with room for it. A split in the middle of a file of
 //! text is read from a guessed start: its batches and its errors wait here until `enumerate` confirms the guess, and
-//! after a wrong guess it is read again. Remote files are decoded on an I/O thread.
+//! after a wrong guess it is read again. Remote files, and compressed ones that several threads share, are decoded on
+//! an I/O thread.
 //!
 //! Frontier: it holds an epoch until the last batch of its last split has left.
 
@@ -157,6 +158,8 @@ impl Read {
             .input
             .file()
             .is_some_and(|file| self.job.host.is_remote(&file.location));
+        let spec = reading.split.input.spec(&self.job.plan.sources);
+        let waits_for_helpers = !spec.is_plain_utf8() && self.job.threads_for_each_split() > 1;
         let step = Step {
             split: reading.split.clone(),
             file,
@@ -164,7 +167,7 @@ impl Read {
             reader: reading.pass.reader.take(),
         };
         self.parsing = Some((reading.split.number, reading.epoch));
-        let thread = if is_remote {
+        let thread = if is_remote || waits_for_helpers {
             Thread::Io
         } else {
             Thread::Worker

@@ -56,6 +56,7 @@ impl Parser {
         let new_decoder = || {
             let mut spec = ReadSpec::clone(input.spec(&self.job.plan.sources));
             spec.limit = self.job.batch_limit(input.source);
+            spec.threads = self.job.threads_for_each_split();
             Decoder::new(Arc::new(spec))
         };
         let mut own_decoder;

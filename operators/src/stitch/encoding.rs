@@ -8,7 +8,7 @@ use tideload_routing::{PartitionKey, Rows};
 
 use super::groups::{Encoder, PendingRowGroups};
 use crate::Epoch;
-use crate::buffers::{Meter, kept_budget};
+use crate::buffers::{COMFORTABLE_BYTES, Meter, kept_budget};
 use crate::messages::{Outgoing, Stitching};
 use crate::shell::Turn;
 
@@ -62,9 +62,11 @@ impl Encoding {
     pub(crate) fn shed(&mut self, turn: &mut Turn<Outgoing>) -> Result<()> {
         let budget = kept_budget(&turn.job.resources);
         for ((_, table), pending) in &mut self.pending {
+            let encoder = encoder_of(&mut self.encoders, *table);
             if self.meter.get() > budget {
-                let encoder = encoder_of(&mut self.encoders, *table);
                 pending.shed(|| self.meter.get() > budget / 4 * 3, encoder, turn)?;
+            } else if self.meter.get() > COMFORTABLE_BYTES {
+                pending.encode_largest_if_large(encoder, turn)?;
             }
         }
         Ok(())

@@ -236,6 +236,21 @@ impl PendingRowGroups {
         remainders
     }
 
+    /// Encodes the largest partition early, if it makes a row group that is about as compact as a full one.
+    pub(crate) fn encode_largest_if_large(
+        &mut self,
+        encoder: &mut Encoder,
+        turn: &mut Turn<Outgoing>,
+    ) -> Result<()> {
+        let amount_of = |partition: &usize| self.buffers.partitions[*partition].in_memory;
+        let largest = (0..self.stitchings.len()).max_by_key(|partition| amount_of(partition).bytes);
+        if let Some(largest) = largest.filter(|largest| amount_of(largest).reaches(EARLY_GROUP)) {
+            self.encode(largest, encoder, turn)?;
+            self.buffers.compact()?;
+        }
+        Ok(())
+    }
+
     /// Frees memory while it is short: encodes the largest partitions early, and sends on those too small for that.
     pub(crate) fn shed(
         &mut self,

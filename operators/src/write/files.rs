@@ -57,12 +57,16 @@ impl Files {
             worker,
             table,
         } = place;
+        let mut output = job.host.output(table)?;
+        if job.plan.tables[table].obstacle_to_composing().is_none() {
+            output.allow_slots();
+        }
         Ok(Self {
             job: job.clone(),
             table,
             stem: format!("{}-{epoch}-{worker}", job.plan.tables[table].stem),
             open: HashMap::default(),
-            output: job.host.output(table)?,
+            output,
             written: Vec::new(),
             rows_encoded: 0,
             size: GroupSize::new(job, table),

@@ -15,7 +15,7 @@ use tideload_planner::WrittenFile;
 use super::files::Place;
 use super::table::TableWriter;
 use crate::Epoch;
-use crate::buffers::Meter;
+use crate::buffers::{COMFORTABLE_BYTES, Meter};
 use crate::counts::{Counts, SoleWrite};
 use crate::gather::whole;
 use crate::job::Job;
@@ -23,10 +23,6 @@ use crate::messages::Grant;
 use crate::parcel::{Contents, Item, Parcel};
 use crate::shell::Cancel;
 use crate::tally::Tally;
-
-/// Past this much, partitions with enough rows are encoded before their row groups are full. Memory that is used
-/// again is quicker than memory that is new.
-const COMFORTABLE_BYTES: usize = 48 << 20;
 
 /// Other jobs on this worker get a turn this often while an epoch's last rows are encoded.
 const TURN: Duration = Duration::from_millis(50);

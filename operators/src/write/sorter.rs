@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, RecordBatch, UInt32Array};
-use arrow::compute::{SortOptions, take_record_batch};
+use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, Rows, SortField};
 use tideload_base::Result;
 use tideload_formats::convert::widen;
 use tideload_planner::{SortKey, Table};
-use tideload_routing::{Partitioner, Transform, Value};
+use tideload_routing::{Partitioner, Transform, Value, take_rows};
 
 use super::keyed::consolidate;
 use crate::buffers::{Amount, Partition, Piece, SpillFile, StoredBatch};
@@ -104,10 +104,35 @@ fn sort(table: &Table, batch: RecordBatch) -> Result<RecordBatch> {
     if keys.iter().is_sorted() {
         return Ok(batch);
     }
-    let mut order: Vec<(&[u8], u32)> = keys.iter().map(|key| key.data()).zip(0..).collect();
-    order.sort_by_key(|(key, _)| *key);
-    let rows = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row));
-    Ok(take_record_batch(&batch, &rows)?)
+    let rows = sorted_rows(&keys);
+    let mut columns = Vec::with_capacity(batch.num_columns());
+    for column in batch.columns() {
+        columns.push(take_rows(column, &rows)?);
+    }
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
+}
+
+/// The rows in the order of their keys. Rows with equal keys keep their order.
+fn sorted_rows(keys: &Rows) -> UInt32Array {
+    // The first bytes of a key and its row make one number, which sorts without a call or a pointer.
+    const HEAD_BYTES: usize = 12;
+    let mut entries = Vec::with_capacity(keys.num_rows());
+    let mut has_long_keys = false;
+    for (row, key) in (0u32..).zip(keys) {
+        let key = key.data();
+        let head = &key[..key.len().min(HEAD_BYTES)];
+        let mut bytes = [0; 16];
+        bytes[..head.len()].copy_from_slice(head);
+        entries.push(u128::from_be_bytes(bytes) | u128::from(row));
+        has_long_keys |= key.len() > HEAD_BYTES;
+    }
+    entries.sort_unstable();
+    if has_long_keys {
+        for alike in entries.chunk_by_mut(|one, next| one >> 32 == next >> 32) {
+            alike.sort_by_key(|entry| keys.row(*entry as u32 as usize));
+        }
+    }
+    UInt32Array::from_iter_values(entries.into_iter().map(|entry| entry as u32))
 }
 
 /// The bytes that are sorted at once. A batch is in memory three times while it is sorted.

@@ -1,22 +1,25 @@
 //! The MySQL and Doris functions that DataFusion lacks, or has with other rules. Input that one
 //! cannot read gives NULL.
 
-use std::cell::RefCell;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use chrono::{Datelike, NaiveDateTime, Timelike};
 use datafusion::logical_expr::ScalarUDF;
 use regex::Regex;
 use tideload_base::ColumnType;
 use tideload_formats::JsonPath;
 use tideload_formats::convert::Zone;
-use tideload_formats::convert::temporal::Moment;
+use tideload_formats::convert::temporal::{MICROS_PER_DAY, Moment};
 
-use super::dates::{self, STANDARD_FORMAT, time_of};
+use super::compiled::{self, time_pattern};
+use super::dates::{self, time_of};
 use super::row_function::Takes::{Int, Text, Time};
-use super::row_function::{Gives, Row, RowFunction, RowValue, Takes};
+use super::row_function::{ColumnBody, Gives, Row, RowFunction, RowValue, Takes, Values};
 use super::{Clock, Conversions};
+
+const STANDARD_FORMAT: &str = "%Y-%m-%d %H:%i:%s";
 
 const TEXT: Gives = Gives::Type(ColumnType::String);
 const INT: Gives = Gives::Type(ColumnType::Int);
@@ -39,7 +42,7 @@ impl Registry {
         takes: &'static [Takes],
         arity: RangeInclusive<usize>,
         gives: Gives,
-        body: impl Fn(&Row) -> Option<RowValue> + Send + Sync + 'static,
+        body: impl for<'a> Fn(&Row<'a>) -> Option<RowValue<'a>> + Send + Sync + 'static,
     ) {
         let body = Arc::new(body);
         for name in names.split(' ') {
@@ -49,6 +52,7 @@ impl Registry {
                 arity: arity.clone(),
                 gives: gives.clone(),
                 body: body.clone(),
+                column_body: column_body(name),
                 clock: self.clock,
                 conversions: self.conversions.clone(),
             };
@@ -71,19 +75,36 @@ pub(super) fn all(clock: Clock, conversions: &Conversions) -> Vec<Arc<ScalarUDF>
     registry.functions
 }
 
-/// Reads an argument that counts ticks since 1970, as a time in the statement's zone.
-fn local_time(row: &Row, index: usize, micros_per_tick: i64) -> Option<NaiveDateTime> {
+/// Returns the way to compute a function for a whole column, if it has one.
+fn column_body(name: &str) -> Option<ColumnBody> {
+    fn by_pattern(column: &Values, pattern: &str) -> Option<ArrayRef> {
+        let pattern = time_pattern(pattern)?;
+        match column {
+            Values::Text(texts) => Some(Arc::new(pattern.parse_all(texts))),
+            Values::Time(times) => Some(Arc::new(pattern.print_all(times))),
+            Values::Int(_) => None,
+        }
+    }
+    matches!(name, "str_to_date" | "date_format").then_some(by_pattern)
+}
+
+/// Reads an argument that counts ticks since 1970, as the microseconds of a time in the statement's
+/// zone.
+fn local_time(row: &Row, index: usize, micros_per_tick: i64) -> Option<i64> {
     let ticks = row.int(index)?;
     if ticks < 0 {
         return None;
     }
     let micros = ticks.checked_mul(micros_per_tick)?;
-    time_of(row.clock.zone.wall_clock(micros))
+    within_chrono(row.clock.zone.wall_clock(micros))
 }
 
-/// Returns the microseconds since 1970 at which a clock in `zone` shows `time`.
-fn instant(time: NaiveDateTime, zone: Zone) -> i64 {
-    zone.instant(time.and_utc().timestamp_micros())
+fn within_chrono(micros: i64) -> Option<i64> {
+    time_of(micros).map(|_| micros)
+}
+
+fn printed<'a>(micros: i64, format: &str) -> Option<RowValue<'a>> {
+    time_pattern(format)?.print(micros).map(RowValue::owned)
 }
 
 /// Adds the functions that depend on the present, or on a time zone.
@@ -91,12 +112,12 @@ fn add_clock_functions(all: &mut Registry) {
     let names_of_now = "now current_timestamp localtime localtimestamp";
     all.add(names_of_now, &[Int], 0..=1, TIME, now);
     all.add("curdate current_date", &[], 0..=0, DATE, |row| {
-        Some(RowValue::Time(row.clock.wall_clock()))
+        Some(RowValue::time(row.clock.wall_clock()))
     });
     all.add("unix_timestamp", &[Text], 0..=2, BIGINT, unix_timestamp);
     all.add("from_unixtime", &[Int, Text], 1..=2, TEXT, |row| {
         let format = row.text(1).unwrap_or(STANDARD_FORMAT);
-        dates::format(local_time(row, 0, 1_000_000)?, format).map(RowValue::Text)
+        printed(local_time(row, 0, 1_000_000)?, format)
     });
     for (name, micros) in [
         ("from_second", 1_000_000),
@@ -104,31 +125,34 @@ fn add_clock_functions(all: &mut Registry) {
         ("from_microsecond", 1),
     ] {
         all.add(name, &[Int], 1..=1, TIME, move |row| {
-            local_time(row, 0, micros).map(RowValue::Time)
+            local_time(row, 0, micros).map(RowValue::Micros)
         });
     }
     // Doris ignores the format here.
     all.add("strftime", &[Text, Int], 2..=2, TEXT, |row| {
-        dates::format(local_time(row, 1, 1_000_000)?, STANDARD_FORMAT).map(RowValue::Text)
+        printed(local_time(row, 1, 1_000_000)?, STANDARD_FORMAT)
     });
     all.add("alignment_timestamp", &[Text, Int], 2..=2, BIGINT, |row| {
-        let start = dates::truncate(local_time(row, 1, 1_000_000)?, row.text(0)?)?;
-        Some(RowValue::Int(instant(start, row.clock.zone) / 1_000_000))
+        let time = time_of(local_time(row, 1, 1_000_000)?)?;
+        let start = dates::truncate(time, row.text(0)?)?
+            .and_utc()
+            .timestamp_micros();
+        Some(RowValue::Int(row.clock.zone.instant(start) / 1_000_000))
     });
     all.add("convert_tz", &[Time, Text], 3..=3, TIME, convert_tz);
 }
 
 /// Computes `now([digits])`.
-fn now(row: &Row) -> Option<RowValue> {
+fn now<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let digits = row.int(0).unwrap_or(0).clamp(0, 6) as u32;
     let unit = 10u32.pow(9 - digits);
     let now = row.clock.wall_clock();
     let cut = now.with_nanosecond(now.nanosecond() / unit * unit)?;
-    Some(RowValue::Time(cut))
+    Some(RowValue::time(cut))
 }
 
 /// Computes `unix_timestamp([text[, format]])`.
-fn unix_timestamp(row: &Row) -> Option<RowValue> {
+fn unix_timestamp<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let zone = row.clock.zone;
     let micros = match (row.text(0), row.text(1)) {
         (None, _) => row.clock.micros,
@@ -136,45 +160,47 @@ fn unix_timestamp(row: &Row) -> Option<RowValue> {
             let (micros, _) = Moment::parse(text.trim().as_bytes())?.instant(zone, 6)?;
             micros
         }
-        (Some(text), Some(format)) => instant(dates::parse(text, format)?, zone),
+        (Some(text), Some(format)) => zone.instant(time_pattern(format)?.parse(text)?),
     };
     Some(RowValue::Int(micros.div_euclid(1_000_000)))
 }
 
 /// Computes `convert_tz(time, from, to)`.
-fn convert_tz(row: &Row) -> Option<RowValue> {
-    let from: Zone = row.text(1)?.parse().ok()?;
-    let to: Zone = row.text(2)?.parse().ok()?;
-    let micros = instant(row.time(0)?, from);
-    time_of(to.wall_clock(micros)).map(RowValue::Time)
+fn convert_tz<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
+    let from = compiled::zone(row.text(1)?)?;
+    let to = compiled::zone(row.text(2)?)?;
+    within_chrono(to.wall_clock(from.instant(row.int(0)?))).map(RowValue::Micros)
 }
 
 /// Adds the functions that read, print, take apart and move dates and times.
 fn add_calendar_functions(all: &mut Registry) {
     all.add("str_to_date", &[Text], 2..=2, Gives::ByFormat, |row| {
-        dates::parse(row.text(0)?, row.text(1)?).map(RowValue::Time)
+        time_pattern(row.text(1)?)?
+            .parse(row.text(0)?)
+            .map(RowValue::Micros)
     });
     all.add("date_format", &[Time, Text], 2..=2, TEXT, |row| {
-        dates::format(row.time(0)?, row.text(1)?).map(RowValue::Text)
+        printed(row.int(0)?, row.text(1)?)
     });
     all.add("time_format", &[Text], 3..=3, TEXT, |row| {
-        let time = dates::parse(row.text(2)?, row.text(1)?)?;
-        dates::format(time, row.text(0)?).map(RowValue::Text)
+        let time = time_pattern(row.text(1)?)?.parse(row.text(2)?)?;
+        printed(time, row.text(0)?)
     });
     all.add("date to_date", &[Time], 1..=1, DATE, |row| {
-        row.time(0).map(RowValue::Time)
+        let micros = row.int(0)?;
+        Some(RowValue::Micros(micros - micros.rem_euclid(MICROS_PER_DAY)))
     });
     all.add(
         "date_trunc",
         &[Time, Text],
         2..=2,
         Gives::LikeFirst,
-        |row| dates::truncate(row.time(0)?, row.text(1)?).map(RowValue::Time),
+        |row| dates::truncate(row.time(0)?, row.text(1)?).map(RowValue::time),
     );
     all.add("last_day", &[Time], 1..=1, DATE, |row| {
         let time = row.time(0)?;
         let last_day = time.with_day(time.num_days_in_month().into())?;
-        Some(RowValue::Time(last_day))
+        Some(RowValue::time(last_day))
     });
     all.add("datediff", &[Time], 2..=2, INT, |row| {
         let difference = row.time(0)?.date() - row.time(1)?.date();
@@ -186,7 +212,7 @@ fn add_calendar_functions(all: &mut Registry) {
 }
 
 /// Computes `timestampdiff(unit, from, to)`, the number of whole units between two times.
-fn timestampdiff(row: &Row) -> Option<RowValue> {
+fn timestampdiff<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let unit = row.text(0)?.to_lowercase();
     let from = row.time(1)?;
     let to = row.time(2)?;
@@ -243,40 +269,10 @@ fn add_step_functions(all: &mut Registry) {
             let name = format!("{unit}s_{direction}");
             all.add(&name, &[Time, Int], 2..=2, gives.clone(), move |row| {
                 let count = row.int(1)?.checked_mul(sign)?;
-                dates::add(row.time(0)?, count, unit).map(RowValue::Time)
+                dates::add(row.time(0)?, count, unit).map(RowValue::time)
             });
         }
     }
-}
-
-/// The last text that a thread parsed as a `T`, with the result if it was valid.
-struct LastParsed<T> {
-    text: String,
-    parsed: Option<T>,
-}
-
-/// Calls `then` with `text` parsed. The last result is reused, since the text is nearly always a
-/// constant.
-fn with_parsed<T: std::str::FromStr, R>(
-    cache: &RefCell<Option<LastParsed<T>>>,
-    text: &str,
-    then: impl FnOnce(&T) -> Option<R>,
-) -> Option<R> {
-    let mut cache = cache.borrow_mut();
-    let is_cached = cache.as_ref().is_some_and(|last| last.text == text);
-    if !is_cached {
-        *cache = Some(LastParsed {
-            text: text.to_owned(),
-            parsed: text.parse().ok(),
-        });
-    }
-    let last = cache.as_ref()?;
-    then(last.parsed.as_ref()?)
-}
-
-thread_local! {
-    static PATTERN: RefCell<Option<LastParsed<Regex>>> = const { RefCell::new(None) };
-    static PATH: RefCell<Option<LastParsed<JsonPath>>> = const { RefCell::new(None) };
 }
 
 fn add_text_functions(all: &mut Registry) {
@@ -296,17 +292,17 @@ fn add_text_functions(all: &mut Registry) {
     );
 }
 
-fn concat(row: &Row) -> Option<RowValue> {
+fn concat<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let mut joined = String::new();
     for index in 0..row.count() {
         joined += row.text(index)?;
     }
-    Some(RowValue::Text(joined))
+    Some(RowValue::owned(joined))
 }
 
 /// Computes `substr(text, position[, length])`. Positions count characters from 1, or from the end
 /// if they are negative.
-fn substr(row: &Row) -> Option<RowValue> {
+fn substr<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let value = row.text(0)?;
     let position = row.int(1)?;
     let skipped = if position > 0 {
@@ -321,12 +317,23 @@ fn substr(row: &Row) -> Option<RowValue> {
         Some(length) => length.max(0) as usize,
         None => usize::MAX,
     };
-    let part = value.chars().skip(skipped).take(length).collect();
-    Some(RowValue::Text(part))
+    let rest = &value[bytes_of_first(value, skipped)..];
+    Some(RowValue::Text(rest[..bytes_of_first(rest, length)].into()))
+}
+
+/// Returns how many bytes so many of a text's first characters take.
+fn bytes_of_first(text: &str, characters: usize) -> usize {
+    let if_ascii = characters.min(text.len());
+    if text.as_bytes()[..if_ascii].is_ascii() {
+        return if_ascii;
+    }
+    text.char_indices()
+        .nth(characters)
+        .map_or(text.len(), |(at, _)| at)
 }
 
 /// Computes `locate(part, text)`: the position in characters from 1, or 0 if it is not there.
-fn locate(row: &Row) -> Option<RowValue> {
+fn locate<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let value = row.text(1)?;
     let position = match value.find(row.text(0)?) {
         Some(at) => value[..at].chars().count() as i64 + 1,
@@ -336,7 +343,7 @@ fn locate(row: &Row) -> Option<RowValue> {
 }
 
 /// Computes `split_part(text, separator, number)`. A negative number counts from the end.
-fn split_part(row: &Row) -> Option<RowValue> {
+fn split_part<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let value = row.text(0)?;
     let separator = row.text(1)?;
     let number = row.int(2)?;
@@ -349,20 +356,18 @@ fn split_part(row: &Row) -> Option<RowValue> {
     } else {
         value.rsplit(separator).nth(index)?
     };
-    Some(RowValue::Text(part.to_owned()))
+    Some(RowValue::Text(part.into()))
 }
 
 /// Computes `regexp_extract(text, pattern, group)`, which is empty if nothing matches.
-fn regexp_extract(row: &Row) -> Option<RowValue> {
+fn regexp_extract<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let value = row.text(0)?;
-    let pattern = row.text(1)?;
+    let regex = compiled::regex(row.text(1)?)?;
     let group = usize::try_from(row.int(2)?).ok()?;
-    let extract = |regex: &Regex| {
-        let found = regex.captures(value).and_then(|groups| groups.get(group));
-        let text = found.map_or("", |found| found.as_str());
-        Some(RowValue::Text(text.to_owned()))
-    };
-    PATTERN.with(|cache| with_parsed(cache, pattern, extract))
+    let found = regex.captures(value).and_then(|groups| groups.get(group));
+    Some(RowValue::Text(
+        found.map_or("", |found| found.as_str()).into(),
+    ))
 }
 
 fn add_json_functions(all: &mut Registry) {
@@ -381,16 +386,15 @@ fn add_json_functions(all: &mut Registry) {
 }
 
 /// Finds the value at a path in a JSON document, as text. A string loses its quotes.
-fn json_value(row: &Row) -> Option<RowValue> {
+fn json_value<'a>(row: &Row<'a>) -> Option<RowValue<'a>> {
     let document = row.text(0)?;
-    let path = row.text(1)?;
-    let found = PATH.with(|cache| with_parsed(cache, path, |path| path.find(document).ok()?))?;
+    let found = compiled::json_path(row.text(1)?)?.find(document).ok()??;
     if found == "null" {
         None
     } else if found.starts_with('"') {
-        Some(RowValue::Text(serde_json::from_str(found).ok()?))
+        Some(RowValue::owned(serde_json::from_str(found).ok()?))
     } else {
-        Some(RowValue::Text(found.to_owned()))
+        Some(RowValue::Text(found.into()))
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod chain;
 mod coerce;
+mod compiled;
 mod convert;
 mod dates;
 mod evaluator;

@@ -1,12 +1,15 @@
 //! Runs a function of single values over columns. Arguments are converted as a load converts them,
 //! and a NULL argument gives NULL.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, StringBuilder, TimestampMicrosecondArray,
+    Array, ArrayRef, AsArray, Int64Array, Int64Builder, StringArray, StringBuilder,
+    TimestampMicrosecondArray, new_null_array,
 };
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimestampMicrosecondType};
 use chrono::NaiveDateTime;
 use datafusion::common::{Result, plan_err};
@@ -14,7 +17,8 @@ use datafusion::logical_expr::*;
 use tideload_base::ColumnType;
 use tideload_formats::convert::to_text;
 
-use super::dates::{format_has_time, time_of};
+use super::compiled::time_pattern;
+use super::dates::time_of;
 use super::functions::constant_fault;
 use super::{Clock, Conversions};
 
@@ -39,47 +43,98 @@ pub(super) enum Gives {
 }
 
 /// What a function gives for one row, before it is converted to the type of the result.
-pub(super) enum RowValue {
-    Text(String),
+pub(super) enum RowValue<'a> {
+    Text(Cow<'a, str>),
     Int(i64),
-    Time(NaiveDateTime),
+    /// Microseconds since 1970.
+    Micros(i64),
+}
+
+impl RowValue<'_> {
+    pub(super) fn time(time: NaiveDateTime) -> Self {
+        Self::Micros(time.and_utc().timestamp_micros())
+    }
+
+    pub(super) fn owned(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+/// The values of one argument, for all rows.
+pub(super) struct Argument {
+    pub values: Values,
+    /// A constant has one value, which serves every row.
+    is_constant: bool,
+}
+
+pub(super) enum Values {
+    Text(StringArray),
+    Int(Int64Array),
+    Time(TimestampMicrosecondArray),
+}
+
+impl Argument {
+    fn array(&self) -> &dyn Array {
+        match &self.values {
+            Values::Text(array) => array,
+            Values::Int(array) => array,
+            Values::Time(array) => array,
+        }
+    }
+
+    #[inline(always)]
+    fn index(&self, row: usize) -> usize {
+        if self.is_constant { 0 } else { row }
+    }
 }
 
 /// The arguments of one call.
 pub(super) struct Row<'a> {
-    columns: &'a [ArrayRef],
+    arguments: &'a [Argument],
     row: usize,
     /// The time and the zone of the statement.
     pub clock: Clock,
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
     /// Returns how many arguments the call has.
     pub(super) fn count(&self) -> usize {
-        self.columns.len()
+        self.arguments.len()
     }
 
     /// Returns an argument that is taken as text, or `None` if it was left out.
-    pub(super) fn text(&self, index: usize) -> Option<&str> {
-        Some(self.columns.get(index)?.as_string::<i32>().value(self.row))
+    #[inline(always)]
+    pub(super) fn text(&self, index: usize) -> Option<&'a str> {
+        let argument = self.arguments.get(index)?;
+        match &argument.values {
+            Values::Text(texts) => Some(texts.value(argument.index(self.row))),
+            _ => None,
+        }
     }
 
-    /// Returns an argument that is taken as an integer, or `None` if it was left out.
+    /// Returns an argument that is taken as an integer, or the microseconds of one that is taken as
+    /// a time. Returns `None` if it was left out.
+    #[inline(always)]
     pub(super) fn int(&self, index: usize) -> Option<i64> {
-        let column = self.columns.get(index)?.as_primitive::<Int64Type>();
-        Some(column.value(self.row))
+        let argument = self.arguments.get(index)?;
+        match &argument.values {
+            Values::Int(numbers) => Some(numbers.value(argument.index(self.row))),
+            Values::Time(times) => Some(times.value(argument.index(self.row))),
+            Values::Text(_) => None,
+        }
     }
 
     /// Returns an argument that is taken as a time, or `None` if it was left out.
     pub(super) fn time(&self, index: usize) -> Option<NaiveDateTime> {
-        let column = self.columns.get(index)?;
-        let micros = column.as_primitive::<TimestampMicrosecondType>();
-        time_of(micros.value(self.row))
+        time_of(self.int(index)?)
     }
 }
 
 /// Computes a function for one row. `None` is NULL.
-pub(super) type Body = Arc<dyn Fn(&Row) -> Option<RowValue> + Send + Sync>;
+pub(super) type Body = Arc<dyn for<'a> Fn(&Row<'a>) -> Option<RowValue<'a>> + Send + Sync>;
+
+/// Computes a function of a column and a constant text for all rows at once, if it can.
+pub(super) type ColumnBody = fn(&Values, &str) -> Option<ArrayRef>;
 
 /// A function of single values, in the form in which DataFusion calls it.
 pub(super) struct RowFunction {
@@ -93,6 +148,8 @@ pub(super) struct RowFunction {
     pub gives: Gives,
     /// The code that computes one row.
     pub body: Body,
+    /// A quicker way to the same results.
+    pub column_body: Option<ColumnBody>,
     /// The time and the zone of the statement.
     pub clock: Clock,
     /// The statement's conversions, which count the values made NULL.
@@ -137,8 +194,8 @@ impl ScalarUDFImpl for RowFunction {
                 DataType::Date32 => ColumnType::Date,
                 _ => ColumnType::DateTime(6),
             },
-            Gives::ByFormat => match constant_text(&call, 1) {
-                Some(format) if !format_has_time(format) => ColumnType::Date,
+            Gives::ByFormat => match constant_text(&call, 1).and_then(time_pattern) {
+                Some(pattern) if !pattern.has_time() => ColumnType::Date,
                 _ => ColumnType::DateTime(6),
             },
         };
@@ -146,45 +203,117 @@ impl ScalarUDFImpl for RowFunction {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let mut columns = Vec::with_capacity(call.args.len());
+        let rows = call.number_rows;
+        let mut arguments = Vec::with_capacity(call.args.len());
         for (index, argument) in call.args.iter().enumerate() {
-            let kind = match self.takes[index.min(self.takes.len() - 1)] {
-                Takes::Text => ColumnType::String,
-                Takes::Int => ColumnType::BigInt,
-                Takes::Time => ColumnType::DateTime(6),
-            };
-            let array = argument.to_array(call.number_rows)?;
-            columns.push(self.conversions.convert(&array, &kind)?);
+            arguments.push(self.convert_argument(index, argument, rows)?);
         }
-        let mut values = Vec::with_capacity(call.number_rows);
-        // A row is lost if it has all its arguments and still gives NULL.
-        let mut lost_rows = 0;
-        let mut first_lost = None;
-        for row in 0..call.number_rows {
-            if !columns.iter().all(|column| column.is_valid(row)) {
-                values.push(None);
-                continue;
+        let incomplete = incomplete_rows(&arguments);
+        let results = match self.compute_column(&arguments) {
+            Some(results) => results,
+            None => self.compute_rows(&arguments, incomplete.as_ref(), rows),
+        };
+        self.count_lost(&arguments, incomplete.as_ref(), &results);
+        let kind = ColumnType::holding(call.return_field.data_type());
+        Ok(self.conversions.convert(&results, &kind)?.into())
+    }
+}
+
+impl RowFunction {
+    fn convert_argument(
+        &self,
+        index: usize,
+        given: &ColumnarValue,
+        rows: usize,
+    ) -> Result<Argument> {
+        let takes = self.takes[index.min(self.takes.len() - 1)];
+        let kind = match takes {
+            Takes::Text => ColumnType::String,
+            Takes::Int => ColumnType::BigInt,
+            Takes::Time => ColumnType::DateTime(6),
+        };
+        // Each row counts the loss of a constant, so one that may be lost is converted for each.
+        let is_constant = matches!(given, ColumnarValue::Scalar(value)
+            if !value.is_null() && value.data_type() == kind.arrow_type() && takes != Takes::Time);
+        let array = given.to_array(if is_constant { 1 } else { rows })?;
+        let array = self.conversions.convert(&array, &kind)?;
+        let values = match takes {
+            Takes::Text => Values::Text(array.as_string().clone()),
+            Takes::Int => Values::Int(array.as_primitive::<Int64Type>().clone()),
+            Takes::Time => Values::Time(array.as_primitive::<TimestampMicrosecondType>().clone()),
+        };
+        Ok(Argument {
+            values,
+            is_constant,
+        })
+    }
+
+    fn compute_column(&self, arguments: &[Argument]) -> Option<ArrayRef> {
+        let [column, constant] = arguments else {
+            return None;
+        };
+        match &constant.values {
+            Values::Text(text) if constant.is_constant && !column.is_constant => {
+                self.column_body?(&column.values, text.value(0))
             }
-            let value = (self.body)(&Row {
-                columns: &columns,
-                row,
-                clock: self.clock,
-            });
-            if value.is_none() {
-                lost_rows += 1;
-                first_lost.get_or_insert(row);
-            }
-            values.push(value);
+            _ => None,
         }
-        if let Some(row) = first_lost {
-            self.conversions.count_lost(&self.name, lost_rows, || {
-                let text = first_argument_text(&columns, row, self.clock).unwrap_or_default();
+    }
+
+    fn compute_rows(
+        &self,
+        arguments: &[Argument],
+        incomplete: Option<&NullBuffer>,
+        rows: usize,
+    ) -> ArrayRef {
+        let mut results = Results::Nulls(0);
+        for row in 0..rows {
+            let mut value = None;
+            if incomplete.is_none_or(|incomplete| incomplete.is_valid(row)) {
+                let clock = self.clock;
+                value = (self.body)(&Row {
+                    arguments,
+                    row,
+                    clock,
+                });
+            }
+            results.push(value);
+        }
+        results.finish()
+    }
+
+    /// A row is lost if it has all its arguments and still gives NULL.
+    fn count_lost(
+        &self,
+        arguments: &[Argument],
+        incomplete: Option<&NullBuffer>,
+        results: &ArrayRef,
+    ) {
+        let Some(nulls) = results.nulls() else {
+            return;
+        };
+        let mut lost = !nulls.inner();
+        if let Some(incomplete) = incomplete {
+            lost = &lost & incomplete.inner();
+        }
+        let Some(row) = lost.set_indices().next() else {
+            return;
+        };
+        self.conversions
+            .count_lost(&self.name, lost.count_set_bits(), || {
+                let text = first_argument_text(arguments, row, self.clock).unwrap_or_default();
                 tideload_formats::abridge(text.as_bytes())
             });
-        }
-        let kind = ColumnType::holding(call.return_field.data_type());
-        Ok(self.conversions.convert(&to_array(&values), &kind)?.into())
     }
+}
+
+/// Marks the rows in which some argument is NULL.
+fn incomplete_rows(arguments: &[Argument]) -> Option<NullBuffer> {
+    let mut incomplete = None;
+    for argument in arguments.iter().filter(|argument| !argument.is_constant) {
+        incomplete = NullBuffer::union(incomplete.as_ref(), argument.array().nulls());
+    }
+    incomplete
 }
 
 /// Returns an argument's text, if it is a constant string.
@@ -192,36 +321,62 @@ fn constant_text<'a>(call: &ReturnFieldArgs<'a>, index: usize) -> Option<&'a str
     call.scalar_arguments[index]?.try_as_str()?
 }
 
-fn first_argument_text(columns: &[ArrayRef], row: usize, clock: Clock) -> Option<String> {
-    let value = columns.first()?.slice(row, 1);
+fn first_argument_text(arguments: &[Argument], row: usize, clock: Clock) -> Option<String> {
+    let first = arguments.first()?;
+    let value = first.array().slice(first.index(row), 1);
     to_text(&value, clock.zone).ok()?.pop()?
 }
 
-/// Makes an array of a function's values, which are all of one kind.
-fn to_array(values: &[Option<RowValue>]) -> ArrayRef {
-    let numbers = values.iter().map(as_number);
-    match values.iter().flatten().next() {
-        Some(RowValue::Int(_)) => Arc::new(numbers.collect::<Int64Array>()),
-        Some(RowValue::Time(_)) => Arc::new(numbers.collect::<TimestampMicrosecondArray>()),
-        _ => {
-            let mut texts = StringBuilder::new();
-            for value in values {
-                match value {
-                    Some(RowValue::Text(text)) => texts.append_value(text),
-                    _ => texts.append_null(),
-                }
-            }
-            Arc::new(texts.finish())
-        }
-    }
+/// The values that a function has given so far, which are all of one kind.
+enum Results {
+    /// There have only been so many NULLs.
+    Nulls(usize),
+    Text(StringBuilder),
+    Int(Int64Builder),
+    Micros(Int64Builder),
 }
 
-/// Returns an integer as it is, and a time in microseconds.
-fn as_number(value: &Option<RowValue>) -> Option<i64> {
-    match value.as_ref()? {
-        RowValue::Int(number) => Some(*number),
-        RowValue::Time(time) => Some(time.and_utc().timestamp_micros()),
-        RowValue::Text(_) => None,
+impl Results {
+    #[inline(always)]
+    fn push(&mut self, value: Option<RowValue>) {
+        if let (Self::Nulls(count), Some(first)) = (&*self, &value) {
+            *self = Self::for_kind_of(first, *count);
+        }
+        match (self, value) {
+            (Self::Text(texts), Some(RowValue::Text(text))) => texts.append_value(text),
+            (Self::Int(numbers), Some(RowValue::Int(number)))
+            | (Self::Micros(numbers), Some(RowValue::Micros(number))) => {
+                numbers.append_value(number)
+            }
+            (Self::Nulls(count), _) => *count += 1,
+            (Self::Text(texts), _) => texts.append_null(),
+            (Self::Int(numbers) | Self::Micros(numbers), _) => numbers.append_null(),
+        }
+    }
+
+    fn for_kind_of(value: &RowValue, nulls: usize) -> Self {
+        let mut results = match value {
+            RowValue::Text(_) => Self::Text(StringBuilder::new()),
+            RowValue::Int(_) => Self::Int(Int64Builder::new()),
+            RowValue::Micros(_) => Self::Micros(Int64Builder::new()),
+        };
+        for _ in 0..nulls {
+            results.push(None);
+        }
+        results
+    }
+
+    fn finish(self) -> ArrayRef {
+        match self {
+            Self::Nulls(count) => new_null_array(&DataType::Utf8, count),
+            Self::Text(mut texts) => Arc::new(texts.finish()),
+            Self::Int(mut numbers) => Arc::new(numbers.finish()),
+            Self::Micros(mut times) => Arc::new(
+                times
+                    .finish()
+                    .reinterpret_cast::<TimestampMicrosecondType>(),
+            ),
+        }
     }
 }
 

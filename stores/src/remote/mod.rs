@@ -5,6 +5,8 @@ mod errors;
 mod file;
 mod output;
 mod rename;
+mod staging;
+mod streamed;
 mod upload;
 mod walk;
 

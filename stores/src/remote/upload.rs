@@ -14,7 +14,7 @@ use super::Remote;
 /// The size of a part, unless the file would then have too many.
 pub(super) const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
-const PARTS_IN_FLIGHT: usize = 3;
+pub(super) const PARTS_IN_FLIGHT: usize = 3;
 
 /// Returns the attribute that holds the name under which a file was uploaded.
 pub(super) fn origin_key() -> Attribute {
@@ -91,15 +91,15 @@ async fn send_parts(
 }
 
 /// A local file that is read one part at a time.
-pub(super) struct Parts<'a> {
+struct Parts<'a> {
     path: &'a std::path::Path,
     file: File,
-    pub size: u64,
+    size: u64,
     part_bytes: u64,
 }
 
 impl<'a> Parts<'a> {
-    pub(super) fn open(path: &'a std::path::Path) -> Result<Self> {
+    fn open(path: &'a std::path::Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| unreadable(path, error))?;
         let metadata = file.metadata().map_err(|error| unreadable(path, error))?;
         let size = metadata.len();
@@ -115,22 +115,19 @@ impl<'a> Parts<'a> {
         self.size.div_ceil(self.part_bytes)
     }
 
+    /// Reads the next part, or as much as is left.
     fn read_next(&self) -> Result<PutPayload> {
-        Ok(PutPayload::from(self.read(self.part_bytes)?))
-    }
-
-    /// Reads the next `length` bytes, or as many as are left.
-    pub(super) fn read(&self, length: u64) -> Result<Vec<u8>> {
+        let length = self.part_bytes;
         let mut part = Vec::with_capacity(length.min(self.size) as usize);
         (&self.file)
             .take(length)
             .read_to_end(&mut part)
             .map_err(|error| unreadable(self.path, error))?;
-        Ok(part)
+        Ok(part.into())
     }
 }
 
-fn unreadable(path: &std::path::Path, error: io::Error) -> Error {
+pub(super) fn unreadable(path: &std::path::Path, error: io::Error) -> Error {
     Error::new(
         ErrorKind::Storage,
         format_args!("{}: {error}", path.display()),
