@@ -11,6 +11,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 use tideload_base::ColumnType::{self, *};
+use tideload_base::Member;
 use tideload_formats::convert::{ColumnBuilder, Zone, widen};
 use tideload_formats::encode::{Codec, FileFormat, GroupEncoder, Slice, WriteSpec};
 
@@ -36,9 +37,49 @@ fn value_text(kind: &ColumnType, number: i64) -> std::string::String {
             let padding = "\u{f8}".repeat(number.rem_euclid(80) as usize);
             format!("{padding}{number}")
         }
-        Array(_) => format!("[{number}, null]"),
+        Array(element) => {
+            let count = number.rem_euclid(4);
+            let elements = (0..count).map(|place| inner_json(element, number, place));
+            format!("[{}]", elements.collect::<Vec<_>>().join(","))
+        }
+        Map(_, value) => {
+            let count = number.rem_euclid(3);
+            let entry = |place| format!("\"{place}\":{}", inner_json(value, number, place));
+            format!("{{{}}}", (0..count).map(entry).collect::<Vec<_>>().join(","))
+        }
+        Struct(members) => {
+            let mut entries = Vec::new();
+            for (place, member) in (0..).zip(members) {
+                let value = inner_json(&member.kind, number, place);
+                entries.push(format!("\"{}\":{value}", member.name));
+            }
+            format!("{{{}}}", entries.join(","))
+        }
         _ => number.to_string(),
     }
+}
+
+/// Spells a part of a nested value as JSON. One part in five is NULL.
+fn inner_json(kind: &ColumnType, outer_number: i64, place: i64) -> std::string::String {
+    let number = (outer_number / 3).wrapping_mul(7).wrapping_add(place);
+    if number % 5 == 0 {
+        "null".to_owned()
+    } else if kind.arrow_type().is_nested() {
+        value_text(kind, number)
+    } else {
+        format!("\"{}\"", value_text(kind, number))
+    }
+}
+
+fn struct_of(kinds: &[ColumnType]) -> ColumnType {
+    let mut members = Vec::new();
+    for (index, kind) in kinds.iter().enumerate() {
+        members.push(Member {
+            name: format!("m{index}"),
+            kind: kind.clone(),
+        });
+    }
+    Struct(members)
 }
 
 /// Makes a column with one of several shapes, which between them call for every encoding.
@@ -168,6 +209,10 @@ fn files_read_back() {
         String,
         Binary,
         Array(BigInt.into()),
+        Array(Array(Boolean.into()).into()),
+        Array(struct_of(&[Double, Array(Date.into())]).into()),
+        Map(Int.into(), Decimal(7, 1).into()),
+        struct_of(&[String, struct_of(&[Decimal(30, 2)])]),
     ];
     let fields = kinds
         .iter()
