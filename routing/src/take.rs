@@ -88,8 +88,9 @@ fn inner_rows(offsets: &[i32], rows: &[u32], taken: &[i32]) -> UInt32Array {
         for (index, inner_row) in room[..SHORT_LIST_LENGTH].iter_mut().enumerate() {
             *inner_row = (span.start + index) as u32;
         }
-        for index in SHORT_LIST_LENGTH..span.len() {
-            room[index] = (span.start + index) as u32;
+        let later_rows = span.start + SHORT_LIST_LENGTH..span.end;
+        for (inner_row, place) in later_rows.zip(&mut room[SHORT_LIST_LENGTH..]) {
+            *place = inner_row as u32;
         }
     }
     inner.truncate(total);

@@ -217,7 +217,7 @@ mod tests {
                 for _ in 0..random.usize(..3) {
                     let at = random.usize(..characters.len());
                     let replacement = random
-                        .choice("0123669 -.".chars())
+                        .choice(['0', '1', '2', '3', '6', '9', ' ', '-', '.'])
                         .filter(|_| random.bool());
                     characters.splice(at..at + random.usize(..2), replacement);
                 }
