@@ -45,7 +45,10 @@ fn value_text(kind: &ColumnType, number: i64) -> std::string::String {
         Map(_, value) => {
             let count = number.rem_euclid(3);
             let entry = |place| format!("\"{place}\":{}", inner_json(value, number, place));
-            format!("{{{}}}", (0..count).map(entry).collect::<Vec<_>>().join(","))
+            format!(
+                "{{{}}}",
+                (0..count).map(entry).collect::<Vec<_>>().join(",")
+            )
         }
         Struct(members) => {
             let mut entries = Vec::new();

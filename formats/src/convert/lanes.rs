@@ -40,7 +40,10 @@ pub(super) fn parse(kind: &ColumnType, data: &[u8], cells: &[Cell], numbers: &mu
             #[inline(always)]
             move |[word], length| boolean(word, length),
         ),
-        #[expect(clippy::redundant_closure, reason = "only a closure is sure to be inlined")]
+        #[expect(
+            clippy::redundant_closure,
+            reason = "only a closure is sure to be inlined"
+        )]
         ColumnType::Date => lanes.parse(
             |_| [0, 8],
             #[inline(always)]
