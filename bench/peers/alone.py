@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 
 from entrants import tideload_load, tideload_script
 from inputs import Inputs
-from workloads import WORKLOADS, Model
 from service import measure_service
 from timing import Timed, settle, timed
+from workloads import WORKLOADS, Model
 
 MONTHLY, DAILY = WORKLOADS["csv-month"], WORKLOADS["csv-day"]
 KEYED = replace(MONTHLY, model=Model.UNIQUE, key="l_orderkey, l_linenumber")

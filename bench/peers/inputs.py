@@ -38,7 +38,8 @@ ORDERS = """
     FROM range(2000000) AS rows(row)
 """
 VISITS = """
-    SELECT 'country ' || floor(pow(draw(row, 1), 3) * 150)::INT AS country, floor(draw(row, 2) * 5e7)::BIGINT AS visitor,
+    SELECT 'country ' || floor(pow(draw(row, 1), 3) * 150)::INT AS country,
+        floor(draw(row, 2) * 5e7)::BIGINT AS visitor,
         DATE '2025-01-01' + row::INT // 40000 AS day, floor(-90 * ln(1 - draw(row, 3)))::INT AS seconds
     FROM range(14000000) AS rows(row)
 """
@@ -115,9 +116,11 @@ class Inputs:
         self.export(TRIPS, folder / "trips.parquet", "FORMAT parquet")
 
     def write_trips_gzip(self, folder: Path) -> None:
-        with (self.folder("trips") / "trips.csv").open("rb") as text:
-            with gzip.open(folder / "trips.csv.gz", "wb", compresslevel=6) as compressed:
-                shutil.copyfileobj(text, compressed)
+        with (
+            (self.folder("trips") / "trips.csv").open("rb") as text,
+            gzip.open(folder / "trips.csv.gz", "wb", compresslevel=6) as compressed,
+        ):
+            shutil.copyfileobj(text, compressed)
 
     def write_trips_dates(self, folder: Path) -> None:
         self.export(TRIPS, folder / "trips.csv", "FORMAT csv, TIMESTAMPFORMAT '%d/%m/%Y %H:%M:%S'")

@@ -10,8 +10,8 @@ from typing import Any
 import pymysql
 from entrants import tideload_load, tideload_script
 from inputs import Inputs
-from workloads import WORKLOADS
 from scratch import scratch
+from workloads import WORKLOADS
 
 MONTHLY = WORKLOADS["csv-month"]
 
