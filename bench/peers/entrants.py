@@ -51,7 +51,8 @@ def arrow_schema(columns: Columns) -> Any:
     import duckdb
 
     values = ", ".join(f"NULL::{kind} AS {name}" for name, kind in duckdb_types(columns).items())
-    return duckdb.sql(f"SELECT {values}").to_arrow_table().schema
+    result: Any = duckdb.sql(f"SELECT {values}")
+    return result.to_arrow_table().schema
 
 
 def with_duckdb(workload: Workload, pattern: str, endpoint: str, out: str) -> Callable[[], object]:
