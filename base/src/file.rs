@@ -21,6 +21,14 @@ pub struct FileVersion {
 }
 
 impl FileVersion {
+    /// The version of what was read from a pipe starts with this.
+    pub const PIPED: &str = "piped:";
+
+    /// Returns whether the content came through a pipe, so that only one process has it.
+    pub fn is_piped(&self) -> bool {
+        self.version.starts_with(Self::PIPED)
+    }
+
     /// Returns the name that messages use: the location without any `file://`.
     pub fn name(&self) -> &str {
         self.location

@@ -18,8 +18,9 @@ const SECRET_WORDS: [&str; 6] = [
     "keytab",
 ];
 
-/// A name is suggested only if its Jaro-Winkler similarity to the unknown name is above this.
-const SUGGESTION_THRESHOLD: f64 = 0.75;
+/// A name is suggested only if at most one in so many of its letters must change.
+const LETTERS_PER_SLIP: usize = 3;
+const MAX_SLIPS: usize = 3;
 
 /// A set of properties. Keys keep their spelling, and are looked up in any case.
 ///
@@ -46,18 +47,32 @@ pub fn is_secret(key: &str) -> bool {
 pub fn suggestion<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let unknown = unknown.to_lowercase();
     let mut nearest = None;
-    let mut best_score = 0.0;
+    let mut fewest_slips = usize::MAX;
     for name in known {
-        let score = strsim::jaro_winkler(&unknown, &name.to_lowercase());
-        if score > SUGGESTION_THRESHOLD && score >= best_score {
+        if let Some(slips) = slips_between(&unknown, &name.to_lowercase())
+            && slips <= fewest_slips
+        {
             nearest = Some(name);
-            best_score = score;
+            fewest_slips = slips;
         }
     }
     match nearest {
         Some(name) => format!(". Did you mean {name}?"),
         None => String::new(),
     }
+}
+
+/// Counts the letters that are wrong, missing, added or swapped, if the names are near. A name that
+/// is most of the other is near too.
+fn slips_between(one: &str, other: &str) -> Option<usize> {
+    let shorter = one.len().min(other.len());
+    let longer = one.len().max(other.len());
+    if longer > 2 * shorter {
+        return None;
+    }
+    let slips = strsim::osa_distance(one, other);
+    let is_part = shorter > MAX_SLIPS && (one.contains(other) || other.contains(one));
+    (is_part || slips <= MAX_SLIPS.min(longer / LETTERS_PER_SLIP)).then_some(slips)
 }
 
 /// Parses `true`, `1` or `on`, and `false`, `0` or `off`, in any case.

@@ -58,6 +58,8 @@ pub enum ColumnType {
     Map(Box<ColumnType>, Box<ColumnType>),
     /// A record with these members.
     Struct(Vec<Member>),
+    /// Text that is one valid JSON value.
+    Json,
 }
 
 /// One member of a struct type.
@@ -99,7 +101,9 @@ impl ColumnType {
             }
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
             Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
-            Self::Char(_) | Self::Varchar(_) | Self::String | Self::Uuid => DataType::Utf8,
+            Self::Char(_) | Self::Varchar(_) | Self::String | Self::Uuid | Self::Json => {
+                DataType::Utf8
+            }
             Self::Binary | Self::Fixed(_) => DataType::Binary,
             Self::Array(element) => {
                 DataType::List(Arc::new(Field::new("element", element.arrow_type(), true)))
@@ -152,6 +156,16 @@ impl ColumnType {
                 Self::Struct(replaced)
             }
             leaf => replace(leaf),
+        }
+    }
+
+    /// Returns the types of an array's elements, of a map's keys and values, or of a struct's members.
+    pub fn parts(&self) -> Vec<&Self> {
+        match self {
+            Self::Array(element) => vec![element],
+            Self::Map(key, value) => vec![key, value],
+            Self::Struct(members) => members.iter().map(|member| &member.kind).collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -264,9 +278,12 @@ impl ColumnType {
         })
     }
 
-    /// Returns whether the type is `CHAR`, `VARCHAR` or `STRING`.
+    /// Returns whether the type is `CHAR`, `VARCHAR`, `STRING` or `JSON`.
     pub fn is_text(&self) -> bool {
-        matches!(self, Self::Char(_) | Self::Varchar(_) | Self::String)
+        matches!(
+            self,
+            Self::Char(_) | Self::Varchar(_) | Self::String | Self::Json
+        )
     }
 
     /// Returns whether the type is `FLOAT` or `DOUBLE`.

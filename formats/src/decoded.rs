@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 use tideload_base::{Error, Result};
 
-use crate::convert::Converted;
+use crate::convert::{Change, Converted};
 use crate::spec::ReadSpec;
 
 /// About the memory of a [`BrokenRecord`], with its reason.
@@ -23,6 +23,10 @@ pub struct Decoded {
     pub broken: Vec<BrokenRecord>,
     /// The number of rows that a [`crate::FieldFilter`] ruled out unread.
     pub skipped_rows: u64,
+    /// The number of lines that were skipped because all their fields are empty.
+    pub blank_rows: u64,
+    /// The member of an archive that the rows are from.
+    pub member: Option<String>,
     /// Things about the file that the user should hear of.
     pub notes: Vec<String>,
     /// How many of the file's bytes the batch accounts for.
@@ -36,13 +40,15 @@ impl Decoded {
     pub fn from_batch(batch: &RecordBatch, spec: &ReadSpec, rows_before: u64) -> Result<Self> {
         let mut columns = Vec::with_capacity(spec.wanted.len());
         for wanted in &spec.wanted {
-            columns.push(wanted.convert(batch.column(wanted.field), spec.zone)?);
+            columns.push(spec.convert(wanted, batch.column(wanted.field), spec.zone)?);
         }
         Ok(Self {
             rows: batch.num_rows(),
             columns,
             broken: Vec::new(),
             skipped_rows: 0,
+            blank_rows: 0,
+            member: None,
             notes: Vec::new(),
             input_bytes: 0,
             origin: Origin::Rows(RowPositions::after(rows_before)),
@@ -64,7 +70,10 @@ impl Decoded {
     /// Fails if a value was changed to fit the type that it was wanted in.
     pub fn require_exact(&self, spec: &ReadSpec) -> Result<()> {
         for (wanted, converted) in spec.wanted.iter().zip(&self.columns) {
-            if let Some(issue) = converted.issues.first()
+            if let Some(issue) = converted
+                .issues
+                .iter()
+                .find(|issue| issue.change != Change::MemberDropped)
                 && let Some(kind) = &wanted.kind
             {
                 let field = &spec.fields[wanted.field].name;

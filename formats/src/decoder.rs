@@ -16,6 +16,8 @@ pub struct Decoder {
     spec: Arc<ReadSpec>,
     builders: Vec<ColumnBuilder>,
     deleted_keys: KeyCache,
+    /// The notes about the spec, which go out with the first batch.
+    notes: Vec<String>,
 }
 
 impl Decoder {
@@ -23,6 +25,7 @@ impl Decoder {
     pub fn new(spec: Arc<ReadSpec>) -> Self {
         Self {
             builders: column_builders(&spec),
+            notes: spec.unused_spellings(),
             spec,
             deleted_keys: KeyCache::default(),
         }
@@ -30,7 +33,7 @@ impl Decoder {
 
     /// Opens one split of a source file.
     pub fn open(&self, file: Arc<dyn SourceFile>, span: Span) -> Result<SplitReader> {
-        let format = source_format(&self.spec.format);
+        let format = source_format(&self.spec);
         let split = guarded(|| format.open(file, self.spec.clone(), span))?;
         Ok(SplitReader { split })
     }
@@ -43,7 +46,7 @@ impl Decoder {
         span: Span,
         table: InTable,
     ) -> Result<SplitReader> {
-        let format = source_format(&self.spec.format);
+        let format = source_format(&self.spec);
         let spec = self.spec.clone();
         let mut deletes = || read_deletes(table, &mut self.deleted_keys);
         let split = guarded(|| format.open_in_table(file, spec, span, table.entry, &mut deletes))?;
@@ -53,10 +56,12 @@ impl Decoder {
     /// Returns the next batch of a split, or `None` after the last one. Read one split to its end,
     /// or to an error, before another.
     pub fn next(&mut self, reader: &mut SplitReader) -> Result<Option<Decoded>> {
-        let outcome = guarded(|| reader.split.next(&mut self.builders));
-        if outcome.is_err() {
+        let mut outcome = guarded(|| reader.split.next(&mut self.builders));
+        match &mut outcome {
+            Ok(Some(batch)) => batch.notes.append(&mut self.notes),
+            Ok(None) => {}
             // The builders may hold part of a batch.
-            *self = Self::new(self.spec.clone());
+            Err(_) => *self = Self::new(self.spec.clone()),
         }
         outcome
     }
@@ -88,7 +93,7 @@ pub fn infer_fields(
     file: Arc<dyn SourceFile>,
     spec: &ReadSpec,
 ) -> Result<Vec<(String, ColumnType)>> {
-    guarded(|| source_format(&spec.format).infer_fields(file, spec))
+    guarded(|| source_format(spec).infer_fields(file, spec))
 }
 
 #[cfg(test)]

@@ -102,13 +102,14 @@ pub(crate) fn column_builders(spec: &ReadSpec) -> Vec<ColumnBuilder> {
     let mut builders = Vec::with_capacity(spec.wanted.len());
     let mut text_columns = 0;
     for wanted in &spec.wanted {
-        let kind = wanted.kind.as_ref().unwrap_or(&ColumnType::String);
+        let kind = spec.kind_of(wanted).unwrap_or(ColumnType::String);
+        let spelling = spec.spelling_of(wanted.field);
+        let mut builder = ColumnBuilder::spelled(&kind, spec.zone, &spelling);
         text_columns += usize::from(kind.is_text());
         if text_columns <= MAX_CODED_COLUMNS && !spec.is_columnar() {
-            builders.push(ColumnBuilder::with_dictionary(kind, spec.zone));
-        } else {
-            builders.push(ColumnBuilder::new(kind, spec.zone));
+            builder = builder.with_dictionary();
         }
+        builders.push(builder);
     }
     builders
 }

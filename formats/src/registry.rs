@@ -6,17 +6,26 @@
 //!    batches to `records`, as `json` does. A columnar one needs only the smaller trait of
 //!    `columnar`, as `columnar::orc` does.
 //! 2. Give it a variant of [`Format`], which holds its options.
-//! 3. Add its line to [`source_format`].
+//! 3. Add its line to [`unpacked_format`].
 
-use crate::columnar::{orc, parquet};
+use crate::archive::ZipFormat;
+use crate::columnar::{avro, ipc, orc, parquet};
 use crate::json::JsonFormat;
 use crate::reader::SourceFormat;
-use crate::spec::{Format, ReadSpec};
+use crate::spec::{Compression, Format, ReadSpec};
 use crate::text::TextFormat;
 
-/// Returns the code that reads a format.
-pub(crate) fn source_format(format: &Format) -> Box<dyn SourceFormat + '_> {
-    match format {
+/// Returns the code that reads the files of a spec.
+pub(crate) fn source_format(spec: &ReadSpec) -> Box<dyn SourceFormat + '_> {
+    if spec.compression == Compression::Zip {
+        return Box::new(ZipFormat(unpacked_format));
+    }
+    unpacked_format(spec)
+}
+
+/// Returns the code that reads one file, or one member of an archive.
+fn unpacked_format(spec: &ReadSpec) -> Box<dyn SourceFormat + '_> {
+    match &spec.format {
         Format::Text {
             dialect,
             header,
@@ -25,6 +34,8 @@ pub(crate) fn source_format(format: &Format) -> Box<dyn SourceFormat + '_> {
         Format::Json(options) => Box::new(JsonFormat::new(options)),
         Format::Parquet => Box::new(parquet::FORMAT),
         Format::Orc => Box::new(orc::FORMAT),
+        Format::Avro => Box::new(avro::FORMAT),
+        Format::Arrow => Box::new(ipc::FORMAT),
     }
 }
 
@@ -32,11 +43,11 @@ pub(crate) fn source_format(format: &Format) -> Box<dyn SourceFormat + '_> {
 impl ReadSpec {
     /// Returns whether a reader can start in the middle of a file.
     pub fn is_splittable(&self) -> bool {
-        source_format(&self.format).is_splittable(self)
+        source_format(self).is_splittable(self)
     }
 
     /// Returns whether files store typed columns, as Parquet does, rather than records of text.
     pub fn is_columnar(&self) -> bool {
-        source_format(&self.format).is_columnar()
+        source_format(self).is_columnar()
     }
 }

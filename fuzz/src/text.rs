@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tideload_base::ColumnType;
-use tideload_formats::convert::{ColumnBuilder, Converted, Zone, to_text};
+use tideload_formats::convert::{Change, ColumnBuilder, Converted, Zone, to_text};
 use tideload_formats::text::{Dialect, Instructions};
 use tideload_formats::{
-    Decoded, Decoder, Field, Format, Header, Origin, ReadSpec, Span, SplitBounds, Wanted,
-    count_lines,
+    Decoded, Decoder, Field, Format, Header, Origin, ReadSpec, Span, Spellings, SplitBounds,
+    Wanted, count_lines,
 };
 
 use crate::reference::{self, Record};
 
 /// How many of an input's first bytes choose the options.
-const OPTION_BYTES: usize = 6;
+const OPTION_BYTES: usize = 7;
 
 const KINDS: [ColumnType; 10] = [
     ColumnType::Int,
@@ -47,13 +47,33 @@ impl Options {
         const TERMINATORS: [&[u8]; 5] = [b"\n", b"\n", b"\r\n", b"~", b"#$"];
         const QUOTES: [Option<u8>; 4] = [None, Some(b'"'), Some(b'"'), Some(b'\'')];
 
-        let [separator, terminator, flags, width, split_bytes, kind] = *head;
+        let [
+            separator,
+            terminator,
+            flags,
+            width,
+            split_bytes,
+            kind,
+            named,
+        ] = *head;
         let mut dialect = Dialect::new(pick(&SEPARATORS, separator));
         dialect.terminator = pick(&TERMINATORS, terminator).to_vec();
         dialect.quote = pick(&QUOTES, flags & 3);
         if flags & 4 != 0 {
             dialect.escape = Some(b'\\');
         }
+        if let Some(named) = Dialect::NAMES
+            .get(usize::from(named % 8))
+            .and_then(|name| Dialect::named(name))
+        {
+            dialect = Dialect {
+                separator: dialect.separator,
+                terminator: dialect.terminator,
+                ..named
+            };
+        }
+        dialect.fills_missing_fields = named & 8 != 0;
+        dialect.quotes_after_spaces = named & 48 == 48;
         dialect.trim_double_quotes = flags & 8 != 0;
         dialect.empty_is_null = flags & 16 != 0;
         Self {
@@ -66,12 +86,17 @@ impl Options {
 
     /// Returns a spec that wants every field as text, and then the last field as `self.kind`.
     fn spec(&self, dialect: Dialect) -> ReadSpec {
+        let trims = [(
+            "trim_spaces".to_owned(),
+            dialect.quotes_after_spaces.to_string(),
+        )];
         let format = Format::Text {
             dialect,
             header: Header::None,
             skip_lines: 0,
         };
         let mut spec = ReadSpec::new(format, Zone::UTC);
+        spec.spellings = Spellings::new(&trims.into()).ok();
         for field in 0..self.width {
             spec.fields.push(Field::named(field.to_string()));
             spec.wanted.push(Wanted { field, kind: None });
@@ -224,6 +249,12 @@ fn check_typed_column(typed: &Converted, texts: &[Option<String>], kind: &Column
     for (row, text) in texts.iter().enumerate() {
         let issue = typed.issues.iter().find(|issue| issue.row == row);
         let change = issue.map(|issue| issue.change);
+        // An escape may spell bytes that are no text, and MySQL has booleans of one byte.
+        if (text.is_none() && change == Some(Change::Invalid))
+            || matches!(text.as_deref().map(str::trim_ascii), Some("\0" | "\x01"))
+        {
+            continue;
+        }
 
         let alone = ColumnBuilder::single(kind, Zone::UTC, text.as_deref());
         let expected_change = alone.issues.first().map(|issue| issue.change);
@@ -269,7 +300,11 @@ mod tests {
     fn field(random: &mut Rng, dialect: &Dialect, is_messy: bool) -> Vec<u8> {
         let quote = dialect.quote.unwrap_or(b'"');
         let sign = ["", "", "-", "+", " "][random.usize(..5)];
-        let atoms: [&[u8]; 12] = [
+        let atoms: [&[u8]; 16] = [
+            br"\n",
+            br"\0",
+            br"\x4\303",
+            br"\.",
             b"a",
             b"xyz",
             "\u{f8}".as_bytes(),
@@ -283,8 +318,8 @@ mod tests {
             b"\r",
             b"\xff",
         ];
-        let safe_anywhere = &atoms[..5];
-        let safe_in_quotes = &atoms[..8];
+        let safe_anywhere = &atoms[..9];
+        let safe_in_quotes = &atoms[..12];
         match random.u8(..7) {
             0 => format!("{sign}{}", digits(random, 22)).into(),
             1 => format!("{sign}{}.{}", digits(random, 10), digits(random, 6)).into(),
@@ -303,7 +338,7 @@ mod tests {
 
     #[test]
     fn the_vector_decoder_agrees_with_the_reference() {
-        for seed in 0..400 {
+        for seed in 0..800 {
             let mut random = Rng::with_seed(seed);
             let head: [u8; OPTION_BYTES] = std::array::from_fn(|_| random.u8(..));
             let Options { dialect, width, .. } = Options::new(&head);

@@ -35,6 +35,9 @@ fn add_counts(sums: &mut BTreeMap<usize, u64>, counts: BTreeMap<usize, u64>) {
 pub struct Reject {
     /// The number of its input, in source order.
     pub input: usize,
+    /// The member that it is in, if its input is an archive.
+    #[serde(default)]
+    pub member: Option<String>,
     /// Its line in a file of text, or else its row. Both count from 1.
     pub line: u64,
     /// Whether its input is a file of text.
@@ -66,6 +69,8 @@ pub struct Tally {
     pub filtered: u64,
     /// The rows that a filter left out.
     pub unselected: u64,
+    /// The lines that were skipped because all their fields are empty.
+    pub blank_rows: u64,
     /// The first bad rows, in source order.
     pub rejects: Vec<Reject>,
     /// The values of loaded rows that are not as the source had them, by column.
@@ -189,6 +194,7 @@ impl Tally {
         self.loaded += other.loaded;
         self.filtered += other.filtered;
         self.unselected += other.unselected;
+        self.blank_rows += other.blank_rows;
         self.add_rejects(other.rejects);
         for (column, changes) in other.changes {
             for (change, changed) in changes {

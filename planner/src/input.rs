@@ -264,6 +264,15 @@ impl Scan {
                 .map(|input| input.split_count(first.sources, split_bytes));
             splits = Some(counts.sum::<u64>() as usize);
         }
+        // Only process 0 has what came through a pipe.
+        if first
+            .inputs
+            .iter()
+            .filter_map(Input::file)
+            .any(FileVersion::is_piped)
+        {
+            scanners = 1;
+        }
         let scanners = scanners.max(1);
         let dealing = if settings.strategy()?.reads_whole_files {
             Dealing::ByStretch

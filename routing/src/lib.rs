@@ -16,4 +16,4 @@ pub use key::{PartitionKey, Value};
 pub use partitioner::{PartitionField, Partitioner};
 pub use scatter::{Rows, Run, Tallied, count_partitions};
 pub use take::take_rows;
-pub use transform::{Transform, murmur3};
+pub use transform::{Transform, murmur3, murmur3_with};

@@ -54,7 +54,7 @@ pub fn murmur3(bytes: &[u8]) -> u32 {
 
 /// Returns the MurmurHash3 of some bytes. `widen` reads each byte after the last whole word.
 #[inline(always)]
-pub(crate) fn murmur3_with(bytes: &[u8], seed: u32, widen: impl Fn(u8) -> u32) -> u32 {
+pub fn murmur3_with(bytes: &[u8], seed: u32, widen: impl Fn(u8) -> u32) -> u32 {
     let (words, rest) = bytes.as_chunks::<4>();
     let mut hash = seed;
     for word in words {

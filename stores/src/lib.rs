@@ -23,6 +23,7 @@ mod tests;
 
 pub use self::confinement::{Confinement, check_path};
 pub use self::errors::write_error;
+pub use self::local::piped::{Pipe, Piped};
 pub use self::location::{is_remote, local_path};
 pub use self::merge::merge_sorted;
 pub use self::mount::{Mount, mount};

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field as ArrowField, Schema};
+use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Schema};
 use rusqlite::Connection;
 use tideload_base::{ColumnType, FileVersion, Result, TableName};
 use tideload_formats::Field;
 use tideload_formats::encode::{FileFormat, WriteSpec};
-use tideload_planner::bind::WriteOptions;
+use tideload_planner::bind::{WriteOptions, orc_codec};
 use tideload_planner::{Column, StoredAs, Table, TablePlan};
 use tideload_stores::Stores;
 
@@ -29,12 +29,36 @@ fn stored_columns(definition: &Table) -> &[Column] {
 }
 
 fn written_field(column: &Column, stored_as: StoredAs) -> ArrowField {
-    let data_type = match (stored_as, &column.kind) {
-        (StoredAs::Orc, ColumnType::TinyInt) => DataType::Int8,
-        (StoredAs::Orc, ColumnType::SmallInt) => DataType::Int16,
-        (_, kind) => kind.arrow_type(),
+    let data_type = match stored_as {
+        StoredAs::Orc => with_narrow_integers(&column.kind),
+        StoredAs::TextFile | StoredAs::Parquet => column.kind.arrow_type(),
     };
     ArrowField::new(&column.name, data_type, true)
+}
+
+/// Batches carry the two smallest integer types in 32 bits, but ORC has types for them.
+fn with_narrow_integers(kind: &ColumnType) -> DataType {
+    let mut parts = kind.parts().into_iter().map(with_narrow_integers);
+    let mut narrow = |field: &FieldRef| {
+        let data_type = parts.next().unwrap_or(field.data_type().clone());
+        Arc::new(ArrowField::clone(field).with_data_type(data_type))
+    };
+    match (kind, &kind.arrow_type()) {
+        (ColumnType::TinyInt, _) => DataType::Int8,
+        (ColumnType::SmallInt, _) => DataType::Int16,
+        (_, DataType::List(element)) => DataType::List(narrow(element)),
+        (_, DataType::Struct(members)) => DataType::Struct(members.iter().map(narrow).collect()),
+        (_, DataType::Map(entries, is_sorted))
+            if let DataType::Struct(pair) = entries.data_type() =>
+        {
+            let pair = DataType::Struct(pair.iter().map(narrow).collect());
+            DataType::Map(
+                Arc::new(ArrowField::clone(entries).with_data_type(pair)),
+                *is_sorted,
+            )
+        }
+        (_, plain) => plain.clone(),
+    }
 }
 
 /// Returns the lines that start each text file, for the table's readers to skip.
@@ -94,7 +118,7 @@ impl TableFormat for HiveTable {
                 FileFormat::Text(hive.text.clone(), header)
             }
             StoredAs::Parquet => FileFormat::Parquet,
-            StoredAs::Orc => FileFormat::Orc,
+            StoredAs::Orc => FileFormat::Orc(orc_codec(definition)?),
         };
         let mut fields = Vec::new();
         for column in stored_columns(definition) {

@@ -71,8 +71,9 @@ enum Command {
     Adopt(adopt::Arguments),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
-    /// Sample a file, and print CREATE and LOAD statements for it
+    /// Sample some files, and print CREATE and LOAD statements for them
     Inspect {
+        /// A file, a directory or a glob
         file: String,
         /// Partition fields, such as "month(shipped), bucket(8, id)"
         #[arg(long, value_name = "EXPR")]

@@ -8,13 +8,15 @@ mod interruption;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use tideload_base::{DatabaseName, INTERNAL, Properties, Result, TableName};
+use tideload_base::{DatabaseName, FileVersion, INTERNAL, Properties, Result, TableName};
 use tideload_catalog::{Catalog, StoredTable};
 use tideload_formats::convert::Zone;
 use tideload_planner::Settings;
 use tideload_planner::expr::Clock;
+use tideload_stores::{Pipe, Piped};
 
 pub(crate) use self::admission::{Admission, Place};
 pub(crate) use self::engine::Engine;
@@ -36,6 +38,8 @@ pub(crate) struct Context {
     connected: RefCell<HashMap<String, Arc<Catalog>>>,
     /// The running statement's place, once it has one.
     place: RefCell<Option<Place>>,
+    /// What the running statement has read from pipes. It may be planned more than once.
+    piped: RefCell<HashMap<Pipe, Piped>>,
 }
 
 impl Context {
@@ -49,6 +53,7 @@ impl Context {
             lent: RefCell::default(),
             connected: RefCell::default(),
             place: RefCell::default(),
+            piped: RefCell::default(),
         }
     }
 
@@ -74,6 +79,25 @@ impl Context {
     /// Takes out the statement's place, if it has one. Dropping that lets another statement run.
     pub(crate) fn leave_place(&self) -> Option<Place> {
         self.place.take()
+    }
+
+    /// Returns the file that stands for what came through a pipe, which a statement reads once.
+    pub(crate) fn drain(&self, pipe: Pipe) -> Result<FileVersion> {
+        let mut piped = self.piped.borrow_mut();
+        let content = match piped.entry(pipe) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let scratch = self.engine.cluster().resources().scratch.clone();
+                let content = new.key().drain(&scratch, &|| self.interruption.check())?;
+                new.insert(content)
+            }
+        };
+        Ok(content.file.clone())
+    }
+
+    /// Frees what the statement that has ended read from pipes.
+    pub(crate) fn forget_pipes(&self) {
+        self.piped.take();
     }
 
     /// Returns the time zone in which times are read and shown.

@@ -1,15 +1,13 @@
 //! Finds the type of a column from its values. Where two readings fit, the column stays text and
 //! says why.
 
+use std::collections::BTreeSet;
+
 use tideload_base::ColumnType;
-use tideload_planner::{quote_name, quote_text};
+use tideload_formats::{Candidate, NULL_WORDS};
+use tideload_planner::quote_name;
 
 use super::readings::{Reading, may_group_with_full_stops, plain_type, readings};
-
-/// The words that files use for a missing value.
-const NULL_WORDS: [&str; 9] = [
-    "NULL", "null", "NA", "N/A", "n/a", "#N/A", "None", "nan", "-",
-];
 
 /// What a column of a file seems to be.
 pub(super) struct Guess {
@@ -17,10 +15,20 @@ pub(super) struct Guess {
     pub name: String,
     /// The type that the table gives it.
     pub kind: ColumnType,
-    /// The expression for the load's SET clause, if the field cannot be loaded as it is.
-    pub expression: Option<String>,
+    /// The properties with which the field is read.
+    pub properties: Candidate,
     /// A sentence for the user, if the guess may be wrong.
     pub doubt: Option<String>,
+    /// The values that the guess was made from.
+    sample: Vec<Option<String>>,
+}
+
+/// Whether a value is missing, in a column that is not text.
+pub(super) fn means_null(value: &str) -> bool {
+    value.is_empty()
+        || NULL_WORDS
+            .iter()
+            .any(|word| value.eq_ignore_ascii_case(word))
 }
 
 impl Guess {
@@ -29,8 +37,9 @@ impl Guess {
         Self {
             name,
             kind,
-            expression: None,
+            properties: Candidate::default(),
             doubt: None,
+            sample: Vec::new(),
         }
     }
 
@@ -38,15 +47,15 @@ impl Guess {
     pub(super) fn of(name: String, sample: &[Option<String>]) -> Self {
         let column = quote_name(&name);
         let mut guess = Self::certain(name, ColumnType::String);
+        guess.sample = sample.to_vec();
 
-        let mut null_words = Vec::new();
+        let mut null_words = BTreeSet::new();
         let mut values = Vec::new();
-        for value in sample.iter().flatten() {
-            let value = value.trim();
-            if NULL_WORDS.contains(&value) {
-                null_words.push(value);
-            } else if !value.is_empty() {
+        for value in sample.iter().flatten().map(|value| value.trim()) {
+            if !means_null(value) {
                 values.push(value);
+            } else if !value.is_empty() {
+                null_words.insert(value);
             }
         }
         let Some(example) = values.first() else {
@@ -55,26 +64,39 @@ impl Guess {
             ));
             return guess;
         };
-
-        let mut field = column.clone();
-        for word in NULL_WORDS {
-            if null_words.contains(&word) {
-                field = format!("nullif({field}, {})", quote_text(word));
-            }
-        }
-        match &readings(&values, &field)[..] {
+        match &readings(&values)[..] {
             [] => guess.doubt = doubt_of_text(&column, &values),
             [reading] => {
                 guess.kind = reading.kind.clone();
-                if reading.expression == column {
-                    guess.doubt = doubt_of_point(&column, &reading.kind, &values);
-                } else {
-                    guess.expression = Some(reading.expression.clone());
+                guess.properties = reading.properties.clone();
+                if reading.properties.0.is_empty() {
+                    guess.doubt = doubt_of_point(&guess.name, &reading.kind, &values);
                 }
+                guess
+                    .properties
+                    .0
+                    .extend(Candidate::of_nulls(&Vec::from_iter(null_words)).0);
             }
-            several => guess.doubt = Some(doubt_between(&column, example, several)),
+            several => guess.doubt = Some(doubt_between(&guess.name, example, several)),
         }
         guess
+    }
+
+    /// Guesses again, with values that did not fit. Without `may_have_type` the column becomes text.
+    pub(super) fn revise(&mut self, misfits: Vec<String>, may_have_type: bool) {
+        let name = std::mem::take(&mut self.name);
+        if may_have_type {
+            self.sample.extend(misfits.into_iter().map(Some));
+            *self = Self::of(name, &self.sample);
+            return;
+        }
+        let doubt = format!(
+            "{} stays text because of values such as {:?}.",
+            quote_name(&name),
+            misfits[0]
+        );
+        *self = Self::certain(name, ColumnType::String);
+        self.doubt = Some(doubt);
     }
 }
 
@@ -98,24 +120,26 @@ fn looks_typed(value: &str) -> bool {
 }
 
 /// Warns of numbers such as `1.234`, whose point may group thousands.
-fn doubt_of_point(column: &str, kind: &ColumnType, values: &[&str]) -> Option<String> {
+fn doubt_of_point(name: &str, kind: &ColumnType, values: &[&str]) -> Option<String> {
     if !matches!(kind, ColumnType::Decimal(_, 3)) || !may_group_with_full_stops(values) {
         return None;
     }
+    let mend = Candidate(vec![("thousands_separator", ".".into())]).clause_for(name);
     Some(format!(
-        "{column} is read with a decimal point. \
-         If that groups thousands, add SET ({column} = replace({column}, '.', ''))."
+        "{} is read with a decimal point. If that groups thousands, add {mend}.",
+        quote_name(name)
     ))
 }
 
 /// Lists the readings that all fit, for the user to choose from.
-fn doubt_between(column: &str, example: &str, readings: &[Reading]) -> String {
+fn doubt_between(name: &str, example: &str, readings: &[Reading]) -> String {
     let mut ways = Vec::new();
-    for Reading { kind, expression } in readings {
-        ways.push(format!("{kind} with SET ({column} = {expression})"));
+    for Reading { kind, properties } in readings {
+        ways.push(format!("{kind} with {}", properties.clause_for(name)));
     }
     format!(
-        "{column} stays text, since {example:?} can be read in two ways: {}.",
+        "{} stays text, since {example:?} can be read in two ways: {}.",
+        quote_name(name),
         ways.join(", or ")
     )
 }

@@ -1,125 +1,109 @@
 //! The ways in which a column of text can be read as numbers, booleans, dates or times.
 
-use chrono::format::{Parsed, StrftimeItems};
 use tideload_base::ColumnType;
-use tideload_formats::convert::{ColumnBuilder, Zone};
+use tideload_formats::convert::{Change, ColumnBuilder, Converted, Spelling, Zone};
+use tideload_formats::{Candidate, number_candidates, time_candidates};
 
-/// The formats of dates that are tried, as MySQL spells them.
-const DATES: [&str; 12] = [
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d.%m.%Y",
-    "%d-%m-%Y",
-    "%m-%d-%Y",
-    "%d %b %Y",
-    "%d-%b-%Y",
-    "%b %d, %Y",
-    "%b %d %Y",
-    "%d %M %Y",
-    "%M %d, %Y",
-    "%Y-%m-%d",
-];
-/// The formats of the times that may follow a date.
-const TIMES: [&str; 5] = ["", " %H:%i:%s", " %H:%i", " %h:%i:%s %p", " %h:%i %p"];
-
-/// The marks that a number is written with.
-#[derive(Clone, Copy)]
-struct NumberStyle {
-    /// The mark between groups of three digits.
-    group: char,
-    /// The mark before the fraction.
-    point: char,
-}
-
-/// The style of `1,234.5`.
-const DECIMAL_POINT: NumberStyle = NumberStyle {
-    group: ',',
-    point: '.',
-};
-/// The style of `1.234,5`.
-const DECIMAL_COMMA: NumberStyle = NumberStyle {
-    group: '.',
-    point: ',',
-};
+/// So many values lend their shapes to the formats that are tried.
+const VALUES_TRIED: usize = 20;
 
 /// One way to read a column that fits all its values.
 pub(super) struct Reading {
     /// The type that the column gets.
     pub kind: ColumnType,
-    /// The SQL that makes a value of that type from the field.
-    pub expression: String,
+    /// The properties that it needs.
+    pub properties: Candidate,
 }
 
-/// Returns the readings that fit all the values, of which there must be at least one. `field` is
-/// the SQL for the field's text.
-pub(super) fn readings(values: &[&str], field: &str) -> Vec<Reading> {
+/// Returns the readings that fit all the values and give different results.
+pub(super) fn readings(values: &[&str]) -> Vec<Reading> {
     if let Some(kind) = plain_type(values) {
-        return vec![Reading {
-            kind,
-            expression: field.to_owned(),
-        }];
+        let properties = Candidate::default();
+        return vec![Reading { kind, properties }];
     }
     let mut readings = Vec::new();
-    for style in [DECIMAL_POINT, DECIMAL_COMMA] {
-        if let Some(reading) = grouped_number(values, field, style) {
+    let mut results = Vec::new();
+    for reading in number_readings(values)
+        .into_iter()
+        .chain(time_readings(values))
+    {
+        if let Some(converted) = convert(values, &reading.kind, &reading.properties)
+            && !results.contains(&converted.array)
+        {
+            results.push(converted.array);
             readings.push(reading);
         }
     }
-    let mut dates = Vec::new();
-    for date in DATES {
-        for time in TIMES {
-            if let Some(reading) = formatted_date(values, field, date, time) {
-                dates.push(reading);
-            }
-        }
-    }
-    // A month's name leaves no doubt, though both its long and its short form may fit. The letters
-    // of AM and PM are not a month's name.
-    let has_month_name = values[0].contains(char::is_alphabetic) && !values[0].ends_with('M');
-    dates.truncate(if has_month_name { 1 } else { 2 });
-    readings.append(&mut dates);
     readings
 }
 
 /// Whether the values are all numbers if a full stop is taken to group thousands.
 pub(super) fn may_group_with_full_stops(values: &[&str]) -> bool {
-    grouped_number(values, "", DECIMAL_COMMA).is_some()
+    convert(
+        values,
+        &ColumnType::BigInt,
+        &Candidate(vec![("thousands_separator", ".".into())]),
+    )
+    .is_some()
 }
 
-/// Returns the type that a load can convert all the values to without an expression.
+/// Converts the values as a load would, unless that changes one. A century may be assumed.
+fn convert(values: &[&str], kind: &ColumnType, properties: &Candidate) -> Option<Converted> {
+    let mut builder =
+        ColumnBuilder::spelled(kind, Zone::UTC, &properties.added_to(Spelling::PLAIN)?);
+    // Most readings fail at once.
+    for tried in [&values[..values.len().min(VALUES_TRIED)], values] {
+        for value in tried {
+            builder.push_option(Some(value));
+        }
+        let converted = builder.finish();
+        if converted
+            .issues
+            .iter()
+            .any(|issue| issue.change != Change::CenturyAssumed)
+        {
+            return None;
+        }
+        if tried.len() == values.len() {
+            return Some(converted);
+        }
+    }
+    None
+}
+
+fn all_convert(values: &[&str], kind: &ColumnType) -> bool {
+    convert(values, kind, &Candidate::default())
+        .is_some_and(|converted| converted.issues.is_empty())
+}
+
+/// Returns the type that a load can convert all the values to without a property.
 pub(super) fn plain_type(values: &[&str]) -> Option<ColumnType> {
     if let Some(kind) = number_type(values) {
         return Some(kind);
     }
-    if values.iter().all(|value| is_boolean(value)) {
+    let are_all = |words: [&str; 2]| {
+        values
+            .iter()
+            .all(|value| words.iter().any(|word| value.eq_ignore_ascii_case(word)))
+    };
+    // A column of only `f`, or of `F` and `T`, is as likely to hold codes.
+    if are_all(["true", "false"])
+        || (are_all(["t", "f"]) && values.contains(&"t") && values.contains(&"f"))
+    {
         return Some(ColumnType::Boolean);
     }
     time_type(values)
-}
-
-fn is_boolean(text: &str) -> bool {
-    text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")
 }
 
 fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether a load would convert every value to this type without changing it.
-fn all_convert(values: &[impl AsRef<str>], kind: &ColumnType) -> bool {
-    let mut builder = ColumnBuilder::new(kind, Zone::UTC);
-    for value in values {
-        builder.push_option(Some(value.as_ref()));
-    }
-    builder.finish().issues.is_empty()
-}
-
-fn number_type(values: &[impl AsRef<str>]) -> Option<ColumnType> {
+fn number_type(values: &[&str]) -> Option<ColumnType> {
     let mut whole_digits = 0;
     let mut scale = 0;
     let mut has_only_digits = true;
     for value in values {
-        let value = value.as_ref();
         let unsigned = value.strip_prefix('-').unwrap_or(value);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         // Digits that start with a zero or a plus are codes, and would lose that as a number.
@@ -130,6 +114,13 @@ fn number_type(values: &[impl AsRef<str>]) -> Option<ColumnType> {
         whole_digits = whole.len().max(whole_digits);
         scale = fraction.len().max(scale);
         has_only_digits &= is_digits(whole) && is_digits(fraction);
+    }
+    // The words for infinity and NaN are no sign of numbers by themselves.
+    if !values
+        .iter()
+        .any(|value| value.contains(|letter: char| letter.is_ascii_digit()))
+    {
+        return None;
     }
     let precision = whole_digits + scale;
     let looks_like_floats = !has_only_digits || (scale >= 10 && precision <= 18);
@@ -170,63 +161,66 @@ fn has_zone(time: &str) -> bool {
     after_minutes.is_some_and(|rest| rest.contains(['Z', '+', '-']))
 }
 
-/// Reads the values as numbers that are written in this style.
-fn grouped_number(values: &[&str], field: &str, style: NumberStyle) -> Option<Reading> {
-    let mut numbers = Vec::new();
-    for value in values {
-        numbers.push(ungroup(value, style)?);
-    }
-    let kind = number_type(&numbers)?;
-    let mut expression = format!("replace({field}, '{}', '')", style.group);
-    if style.point != '.' {
-        expression = format!("replace({expression}, '{}', '.')", style.point);
-    }
-    Some(Reading { kind, expression })
-}
-
-/// Rewrites a number as `1234.5`, unless its marks are misplaced for this style.
-fn ungroup(value: &str, style: NumberStyle) -> Option<String> {
-    let (whole, fraction) = value.split_once(style.point).unwrap_or((value, ""));
-    if !is_digits(fraction) {
-        return None;
-    }
-    if whole.contains(style.group) {
-        let mut groups = whole.trim_start_matches('-').split(style.group);
-        let first = groups.next()?;
-        if first.len() > 3 || groups.any(|group| group.len() != 3) {
-            return None;
+/// Returns the readings as numbers with other marks. The marks have yet to be checked.
+fn number_readings(values: &[&str]) -> Vec<Reading> {
+    let mut marks: Vec<char> = values
+        .iter()
+        .flat_map(|value| value.chars())
+        .filter(|letter| !letter.is_ascii_digit())
+        .collect();
+    marks.sort_unstable();
+    marks.dedup();
+    let mut readings = Vec::new();
+    for properties in number_candidates(&String::from_iter(marks)) {
+        let mut plain = Vec::with_capacity(values.len());
+        for value in values {
+            let mut number = (*value).to_owned();
+            for (name, mark) in properties.0.iter().rev() {
+                number = number.replace(
+                    mark,
+                    if *name == "decimal_separator" {
+                        "."
+                    } else {
+                        ""
+                    },
+                );
+            }
+            plain.push(number);
+        }
+        if let Some(kind) = number_type(&plain.iter().map(String::as_str).collect::<Vec<_>>()) {
+            readings.push(Reading { kind, properties });
         }
     }
-    Some(value.replace(style.group, "").replace(style.point, "."))
+    readings
 }
 
-/// Reads the values with one of [`DATES`] followed by one of [`TIMES`].
-fn formatted_date(values: &[&str], field: &str, date: &str, time: &str) -> Option<Reading> {
-    let format = format!("{date}{time}");
-    // To MySQL `%M` is the month and to chrono the minute, so it has to be replaced first.
-    let chrono_format = format
-        .replace("%M", "%B")
-        .replace("%i", "%M")
-        .replace("%s", "%S")
-        .replace("%h", "%I");
-    if !values.iter().all(|value| is_date(value, &chrono_format)) {
-        return None;
+/// Returns the readings by a pattern with a day that has the shape of one of the first values.
+fn time_readings(values: &[&str]) -> Vec<Reading> {
+    let mut readings: Vec<Reading> = Vec::new();
+    for value in values
+        .iter()
+        .take(VALUES_TRIED)
+        .filter(|value| !is_digits(value))
+    {
+        let (kind, property) = match value.split_once(':') {
+            None => (ColumnType::Date, "date_format"),
+            Some((_, time)) if time.contains(['+', '-']) || time.ends_with(['Z', 'T', 'C']) => {
+                (ColumnType::TimestampTz, "timestamp_format")
+            }
+            Some(_) => (ColumnType::DateTime(6), "timestamp_format"),
+        };
+        for properties in time_candidates(value, property) {
+            let pattern = &properties.0[0].1;
+            // Three short numbers with points are more often a version than a date.
+            let is_likely =
+                pattern.contains("%d") && !pattern.contains(".%y") && !pattern.starts_with("%y");
+            if is_likely && readings.iter().all(|known| known.properties != properties) {
+                readings.push(Reading {
+                    kind: kind.clone(),
+                    properties,
+                });
+            }
+        }
     }
-    let kind = if time.is_empty() {
-        ColumnType::Date
-    } else {
-        ColumnType::DateTime(6)
-    };
-    Some(Reading {
-        kind,
-        expression: format!("str_to_date({field}, '{format}')"),
-    })
-}
-
-/// Whether the value is a real date in this format, with a year of at least four digits.
-fn is_date(value: &str, chrono_format: &str) -> bool {
-    let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, value, StrftimeItems::new(chrono_format)).is_ok()
-        && parsed.to_naive_date().is_ok()
-        && parsed.year() >= Some(1000)
+    readings
 }

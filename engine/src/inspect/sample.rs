@@ -1,19 +1,24 @@
-//! Reads the start of a file in each likely way, with the decoder that a load uses.
+//! Reads the start or the end of a file, with the decoder that a load uses.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tideload_base::{Error, Properties, Result, SourceFile};
 use tideload_formats::convert::{Zone, to_text};
-use tideload_formats::{Decoder, Field, ReadSpec, Span, Wanted, infer_fields};
+use tideload_formats::{
+    BatchLimit, Decoded, Decoder, Field, Origin, ReadSpec, Span, Wanted, abridge, count_lines,
+    infer_fields,
+};
 use tideload_planner::bind::FormatOptions;
 
-/// How much of a file its types are found from.
-const SAMPLE_BYTES: u64 = 1 << 20;
+/// How much of a file its types are first found from.
+pub(super) const SAMPLE_BYTES: u64 = 1 << 20;
 const SAMPLE_ROWS: usize = 20_000;
-/// How much of a file is read for each separator and title that is tried.
-const TRIAL_BYTES: u64 = 64 << 10;
-const MAX_TITLE_LINES: usize = 8;
-const SEPARATORS: [&str; 5] = [",", "\t", ";", "|", "\\x01"];
+/// How much of the end of a file is searched for a footer, and how many records of that.
+const END_BYTES: u64 = 64 << 10;
+const END_RECORDS: usize = 30;
+/// A larger file that can only be read from its start is not searched for a footer.
+const MAX_UNSPLIT_BYTES: u64 = 32 << 20;
 
 /// The first rows of a file, as one set of options reads them.
 pub(super) struct Sample {
@@ -23,22 +28,14 @@ pub(super) struct Sample {
     pub names: Vec<String>,
     /// The values of each column, as text.
     pub columns: Vec<Vec<Option<String>>>,
+    /// The text that was read.
+    pub text: Vec<u8>,
     /// The number of records that could not be made into a row.
     pub broken: usize,
+    /// The number of those that a row follows.
+    pub broken_inside: usize,
     /// What is wrong with the first of those records.
     pub first_fault: Option<String>,
-}
-
-/// How well a way of reading text fits a file. Fits are compared field by field, from the first.
-#[derive(PartialEq, PartialOrd)]
-struct Fit {
-    /// Whether there are several columns, and several rows of which most are whole.
-    is_table: bool,
-    /// Whether the first row looks like the others, and not like a title.
-    is_past_title: bool,
-    /// The part of the records that are whole, in tenths.
-    whole_tenths: usize,
-    columns: usize,
 }
 
 impl Sample {
@@ -46,32 +43,18 @@ impl Sample {
     pub(super) fn rows(&self) -> usize {
         self.columns[0].len()
     }
+}
 
-    fn fit(&self) -> Fit {
-        let rows = self.rows();
-        let columns = self.names.len();
-        let mut filled_in_first_row = 0;
-        for column in &self.columns {
-            if let Some(Some(text)) = column.first()
-                && !text.is_empty()
-            {
-                filled_in_first_row += 1;
-            }
-        }
-        let starts_with_title = columns > 2 && filled_in_first_row == 1;
-        Fit {
-            is_table: columns > 1 && rows > self.broken && rows > 1,
-            is_past_title: !starts_with_title,
-            whole_tenths: rows * 10 / (rows + self.broken).max(1),
-            columns,
-        }
-    }
-
-    /// Whether the file was read as one record because its lines end in a bare carriage return.
-    fn has_only_returns(&self) -> bool {
-        let mut texts = self.columns.iter().flatten().flatten();
-        self.rows() + self.broken == 1 && texts.any(|text| text.contains('\r'))
-    }
+/// One of the last records of a file.
+pub(super) struct Record {
+    /// The record as a message shows it.
+    pub text: String,
+    /// Its values, unless it could not be made into a row.
+    pub values: Option<Vec<Option<String>>>,
+    /// Whether it is one line, in which no separator comes without a space after it.
+    pub is_prose: bool,
+    /// How many lines there are from its start to the end of the file.
+    pub lines_to_end: u64,
 }
 
 /// Takes samples of one file.
@@ -89,90 +72,117 @@ impl Sampler<'_> {
         options.spec(self.location, Zone::UTC, &mut Vec::new())
     }
 
-    /// Samples the file as JSON, in the form that breaks the fewest records. Returns `None` if no
-    /// form makes most of the records into rows.
-    pub(super) fn best_json(&self, base: &Properties) -> Option<Sample> {
-        let by_line = with_option(base, "format", "json");
-        let across_lines = with_option(&by_line, "read_json_by_line", "false");
-        let in_array = with_option(&by_line, "strip_outer_array", "true");
-        let mut samples = Vec::new();
-        for options in [by_line, across_lines, in_array] {
-            if let Ok(sample) = self.read(options, SAMPLE_BYTES)
-                && sample.rows() > sample.broken
-            {
-                samples.push(sample);
-            }
-        }
-        samples.into_iter().min_by_key(|sample| sample.broken)
-    }
-
-    /// Samples the file as delimited text, with the separator that fits best, and skipping as few
-    /// lines as that needs.
-    pub(super) fn best_text(&self, base: &Properties) -> Result<Sample> {
-        let mut text = with_option(base, "format", "csv");
-        text = with_option(&text, "enclose", "\"");
-        let mut best = self.read(with_option(&text, "column_separator", ","), TRIAL_BYTES)?;
-        if best.has_only_returns() {
-            text = with_option(&text, "line_delimiter", "\r");
-        }
-        for separator in SEPARATORS {
-            for skipped_lines in 0..=MAX_TITLE_LINES {
-                let mut options = with_option(&text, "column_separator", separator);
-                if skipped_lines > 0 {
-                    options = with_option(&options, "skip_lines", &skipped_lines.to_string());
-                }
-                let Ok(sample) = self.read(options, TRIAL_BYTES) else {
-                    break;
-                };
-                let fit = sample.fit();
-                let has_skipped_enough = sample.broken == 0 && fit.is_past_title;
-                // Lines are worth skipping only if a table follows them.
-                if fit > best.fit() && (fit.is_table || skipped_lines == 0) {
-                    best = sample;
-                }
-                if has_skipped_enough {
-                    break;
-                }
-            }
-        }
-        self.read(best.options, SAMPLE_BYTES)
-    }
-
     /// Reads the first batch from the first `bytes` of the file.
-    fn read(&self, options: Properties, bytes: u64) -> Result<Sample> {
-        let mut spec = self.spec(&options)?;
+    pub(super) fn read(&self, options: Properties, bytes: u64) -> Result<Sample> {
+        let spec = self.spec(&options)?;
         let fields = infer_fields(self.file.clone(), &spec)?;
         let names: Vec<String> = fields.into_iter().map(|(name, _)| name).collect();
+        let no_rows = || Error::source("the file holds no rows");
         if names.is_empty() {
-            return Err(Error::source("the file holds no rows"));
+            return Err(no_rows());
         }
-        spec.fields = names.iter().map(Field::named).collect();
-        spec.wanted = (0..names.len())
-            .map(|field| Wanted { field, kind: None })
-            .collect();
-
+        let mut spec = with_text_fields(spec, &names);
+        // A file that cannot be split is read a batch at a time.
+        spec.limit = BatchLimit::within(64 * bytes as usize);
         let mut decoder = Decoder::new(Arc::new(spec));
-        let span = Span {
-            range: 0..bytes.min(self.file.size()),
-            starts_on_record: true,
+        let mut reader =
+            decoder.open(self.file.clone(), Span::whole(bytes.min(self.file.size())))?;
+        let decoded = decoder.next(&mut reader)?.ok_or_else(no_rows)?;
+        let columns = texts_of(&decoded, 0..decoded.rows.min(SAMPLE_ROWS))?;
+        let Origin::Text {
+            bytes: text, rows, ..
+        } = decoded.origin
+        else {
+            return Err(Error::internal("a sample is text"));
         };
-        let mut reader = decoder.open(self.file.clone(), span)?;
-        let Some(decoded) = decoder.next(&mut reader)? else {
-            return Err(Error::source("the file holds no rows"));
-        };
-        let rows = decoded.rows.min(SAMPLE_ROWS);
-        let mut columns = Vec::new();
-        for column in &decoded.columns {
-            columns.push(to_text(&column.array.slice(0, rows), Zone::UTC)?);
-        }
+        let last_row = rows.last().map_or(u32::MAX, |row| row.start);
         Ok(Sample {
             options,
             names,
             columns,
+            text,
             broken: decoded.broken.len(),
+            broken_inside: decoded
+                .broken
+                .iter()
+                .filter(|record| record.span.start < last_row)
+                .count(),
             first_fault: decoded.broken.first().map(|record| record.reason.clone()),
         })
     }
+
+    /// Reads the last records of delimited text, in the way that a sample was read.
+    pub(super) fn last_records(&self, sample: &Sample) -> Result<Vec<Record>> {
+        let spec = with_text_fields(self.spec(&sample.options)?, &sample.names);
+        let separator = spec
+            .dialect()
+            .map(|dialect| dialect.separator.clone())
+            .unwrap_or_default();
+        let size = self.file.size();
+        let mut span = Span::whole(size);
+        if spec.is_splittable() && size > END_BYTES {
+            span.range.start = size - END_BYTES;
+            span.starts_on_record = false;
+        } else if size > MAX_UNSPLIT_BYTES {
+            return Ok(Vec::new());
+        }
+        let mut decoder = Decoder::new(Arc::new(spec));
+        let mut reader = decoder.open(self.file.clone(), span)?;
+        let mut records = Vec::new();
+        while let Some(batch) = decoder.next(&mut reader)? {
+            records = last_records_of(&batch, &separator)?;
+        }
+        Ok(records)
+    }
+}
+
+fn with_text_fields(mut spec: ReadSpec, names: &[String]) -> ReadSpec {
+    spec.fields = names.iter().map(Field::named).collect();
+    spec.wanted = (0..names.len())
+        .map(|field| Wanted { field, kind: None })
+        .collect();
+    spec
+}
+
+fn texts_of(batch: &Decoded, rows: Range<usize>) -> Result<Vec<Vec<Option<String>>>> {
+    let columns = batch.columns.iter();
+    columns
+        .map(|column| to_text(&column.array.slice(rows.start, rows.len()), Zone::UTC))
+        .collect()
+}
+
+fn last_records_of(batch: &Decoded, separator: &[u8]) -> Result<Vec<Record>> {
+    let Origin::Text {
+        bytes,
+        rows,
+        terminator,
+        ..
+    } = &batch.origin
+    else {
+        return Ok(Vec::new());
+    };
+    let mut spans: Vec<(&Range<u32>, Option<usize>)> = rows.iter().zip((0..).map(Some)).collect();
+    spans.extend(batch.broken.iter().map(|record| (&record.span, None)));
+    spans.sort_by_key(|(span, _)| span.start);
+    let mut records = Vec::new();
+    for (span, row) in &spans[spans.len().saturating_sub(END_RECORDS)..] {
+        let text = &bytes[span.start as usize..span.end as usize];
+        let mut values = None;
+        if let Some(row) = *row {
+            values = Some(texts_of(batch, row..row + 1)?.concat());
+        }
+        let spaced = [separator, b" "].concat();
+        let inner = text.trim_ascii_end();
+        records.push(Record {
+            text: abridge(inner),
+            values,
+            is_prose: count_lines(inner, terminator) == 0
+                && count_lines(inner, separator) == count_lines(inner, &spaced),
+            lines_to_end: count_lines(&bytes[span.start as usize..], terminator)
+                + u64::from(!bytes.ends_with(terminator)),
+        });
+    }
+    Ok(records)
 }
 
 /// Returns a copy of the options in which `key` has this value.

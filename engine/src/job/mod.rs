@@ -17,6 +17,7 @@ use tideload_catalog::{Claim, LoadRecord, State};
 use tideload_planner::shape;
 
 pub(crate) use self::listener::{Listener, Status, with_notes};
+pub(crate) use self::prepare::bind_clause;
 use self::prepare::{Draft, Feed};
 pub(crate) use self::queued::{run_queued, submit};
 pub use self::report::{
@@ -57,6 +58,7 @@ pub(crate) fn execute(
                     turns: Vec::new(),
                     began,
                     waited: Duration::ZERO,
+                    warned: Vec::new(),
                 };
                 return run::finish(job, &[]);
             }
@@ -121,19 +123,21 @@ fn replay(
 ) -> Result<Report> {
     let digest =
         Draft::new(request, context, &mut Vec::new()).and_then(|draft| draft.sources.digest());
+    let mut report: Report =
+        serde_json::from_value(first.details.report.clone()).map_err(Error::internal)?;
     if digest.as_ref() != Ok(&first.details.sources) {
         let how = if digest.is_ok() {
             "have changed"
         } else {
             "have changed, or are gone,"
         };
-        listener.warn(&format!(
+        let warning = format!(
             "the source files {how} since job {} loaded them. To load them again, use a new label",
             first.id
-        ));
+        );
+        listener.warn(&warning);
+        report.warnings.push(warning);
     }
-    let mut report: Report =
-        serde_json::from_value(first.details.report.clone()).map_err(Error::internal)?;
     report.replayed = true;
     listener.report(&report)?;
     Ok(report)

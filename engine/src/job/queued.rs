@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tideload_base::{ErrorKind, Result};
 use tideload_catalog::{LoadRecord, Submission};
-use tideload_stores::Stores;
+use tideload_stores::{Pipe, Stores};
 
 use super::listener::Listener;
 use super::prepare::bind_clause;
@@ -32,6 +32,7 @@ pub(crate) fn submit(
                 &mut Vec::new(),
             )?;
             for path in &clause.infile.patterns {
+                Pipe::at(path)?;
                 stores.patterns(path)?;
                 if !path.starts_with('/') && !path.contains("://") {
                     submission.directory = std::env::current_dir().ok();
@@ -73,6 +74,7 @@ pub(crate) fn run_queued(
         listener,
         lease,
         turns: Vec::new(),
+        warned: Vec::new(),
         began: Instant::now(),
         waited,
     };

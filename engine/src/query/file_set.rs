@@ -14,12 +14,13 @@ use tideload_stores::Stores;
 use super::prune::Pruner;
 
 /// The ways in which a file of a Hive text table may be compressed.
-const TEXT_COMPRESSIONS: [Compression; 6] = [
+const TEXT_COMPRESSIONS: [Compression; 7] = [
     Compression::None,
     Compression::Gzip,
     Compression::Bzip2,
     Compression::Zstd,
     Compression::Lz4,
+    Compression::Snappy,
     Compression::Deflate,
 ];
 

@@ -1,8 +1,9 @@
 //! The table functions: `s3()`, `hdfs()`, `local()`, `numbers()` and `iceberg_meta()`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use tideload_base::{ColumnType, Error, Properties, Result, suggestion};
+use tideload_base::{ColumnType, Error, ErrorKind, Properties, Result, suggestion};
 use tideload_formats::{Field, Format, ReadSpec, infer_fields};
 use tideload_planner::bind::{FORMAT_PROPERTIES, FormatOptions};
 use tideload_planner::{parse_table_name, parse_type};
@@ -15,7 +16,7 @@ use crate::context::Context;
 
 const FUNCTIONS: [&str; 5] = ["s3", "hdfs", "local", "numbers", "iceberg_meta"];
 const MAX_NUMBERS: u64 = 1 << 50;
-/// How many columnar files are looked at for their types.
+/// How many files are looked at for their columns, unless they are delimited text.
 const SAMPLED_FILES: usize = 32;
 
 /// Calls the table function that has this name.
@@ -103,10 +104,17 @@ fn file_set(
     arguments.refuse_rest(&format!("an argument of {function}()"), &known)?;
 
     let globs = std::slice::from_ref(&path);
-    let mut listing =
-        FileListing::start(&stores, globs, options, &path_keys, context.zone(), notes)?;
+    let mut listing = FileListing::start(
+        &stores,
+        globs,
+        options,
+        &path_keys,
+        context.zone(),
+        context,
+        notes,
+    )?;
     let files = listing.take_files(usize::MAX, notes)?;
-    let specs = listing.specs;
+    let mut specs = listing.specs;
     let is_declared = declared.is_some();
     let columns = match declared {
         Some(columns) => columns,
@@ -118,6 +126,18 @@ fn file_set(
         )));
     }
 
+    if let Some(spellings) = &specs[0].spellings {
+        let names: Vec<&str> = columns.iter().map(|(name, _)| name.as_str()).collect();
+        spellings.check_names(&names)?;
+    }
+    if !is_declared {
+        for spec in &mut specs {
+            spec.inferred_columns = Some(columns.iter().map(|(name, _)| name.clone()).collect());
+        }
+    }
+    // With this, a JSON key that is no column draws a warning, which a declared schema does not need.
+    let is_optional = !is_declared || specs.iter().all(ReadSpec::is_columnar);
+
     // A column that repeats a path key is taken from the path. Text is the exception, because
     // leaving out one of its fields would shift the others.
     let has_text = specs
@@ -128,7 +148,10 @@ fn file_set(
     for (name, kind) in columns {
         let is_path_key = path_keys.iter().any(|key| key.eq_ignore_ascii_case(&name));
         if has_text || !is_path_key {
-            fields.push(Field::named(name));
+            fields.push(Field {
+                optional: is_optional,
+                ..Field::named(name)
+            });
             kinds.push(kind);
         }
     }
@@ -173,8 +196,8 @@ fn parse_schema(text: &str) -> Result<Vec<(String, ColumnType)>> {
     Ok(columns)
 }
 
-/// Takes the columns from the first file that has any. Columnar files are cheap to look at, so
-/// each type is then widened to hold what the next few have.
+/// Takes the columns that any of the first files has, each in a type that holds what they all have.
+/// Those of delimited text have places, so they come from one file.
 fn infer_columns(
     stores: &Stores,
     specs: &[ReadSpec],
@@ -185,31 +208,52 @@ fn infer_columns(
     for file in with_bytes.take(SAMPLED_FILES) {
         let spec = &specs[file.spec];
         let store = stores.at(&file.file.location)?;
-        let found = store
+        let found = match store
             .open(&file.file, 0..0)
             .and_then(|opened| infer_fields(opened, spec))
-            .map_err(|error| error.at(file.file.name()))?;
+        {
+            Ok(found) => found,
+            // Bad records of JSON are for the load to count.
+            Err(error)
+                if error.kind == ErrorKind::Source
+                    && !spec.is_columnar()
+                    && !columns.is_empty() =>
+            {
+                continue;
+            }
+            Err(error) => return Err(error.at(file.file.name())),
+        };
         if columns.is_empty() {
             columns = found;
         } else {
-            widen_columns(&mut columns, &found);
+            add_columns(&mut columns, found);
         }
-        if !spec.is_columnar() && !columns.is_empty() {
+        if spec.dialect().is_some() && !columns.is_empty() {
             break;
+        }
+    }
+    if let Some(spellings) = &specs[0].spellings {
+        for (name, kind) in &mut columns {
+            if let Some(implied) = spellings.implied_kind(name)
+                && !kind.is_nested()
+            {
+                *kind = implied;
+            }
         }
     }
     Ok(columns)
 }
 
-/// Widens each column's type to hold that of the column with the same name in `others`.
-fn widen_columns(columns: &mut [(String, ColumnType)], others: &[(String, ColumnType)]) {
-    for (name, kind) in columns {
-        let name = name.to_lowercase();
-        let namesake = others
-            .iter()
-            .find(|(other, _)| other.to_lowercase() == name);
-        if let Some((_, other_kind)) = namesake {
-            *kind = kind.widest(other_kind);
+/// Adds the columns whose names are new, and widens the types of the others.
+fn add_columns(columns: &mut Vec<(String, ColumnType)>, others: Vec<(String, ColumnType)>) {
+    let mut places = HashMap::new();
+    for (place, (name, _)) in columns.iter().enumerate() {
+        places.entry(name.to_lowercase()).or_insert(place);
+    }
+    for (name, kind) in others {
+        match places.get(&name.to_lowercase()) {
+            Some(place) => columns[*place].1 = columns[*place].1.widest(&kind),
+            None => columns.push((name, kind)),
         }
     }
 }

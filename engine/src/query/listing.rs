@@ -8,9 +8,10 @@ use tideload_formats::ReadSpec;
 use tideload_formats::convert::Zone;
 use tideload_formats::table::Entry;
 use tideload_planner::bind::FormatOptions;
-use tideload_stores::{FileStream, Stores, merge_sorted};
+use tideload_stores::{FileStream, Pipe, Stores, merge_sorted};
 
 use super::file_set::ScanFile;
+use crate::context::Context;
 
 /// Finds each file that any of some globs matches once, in order of location, as it is asked for.
 pub(crate) struct FileListing {
@@ -30,11 +31,16 @@ impl FileListing {
         options: FormatOptions,
         path_keys: &[String],
         zone: Zone,
+        context: &Context,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         let mut streams: Vec<FileStream> = Vec::new();
         let mut unmatched = Vec::new();
         for glob in globs {
+            if let Some(pipe) = Pipe::at(glob)? {
+                streams.push(Box::new(std::iter::once(context.drain(pipe))));
+                continue;
+            }
             let mut files = stores.walk(glob)?;
             match files.next().transpose()? {
                 Some(first) => streams.push(Box::new(std::iter::once(Ok(first)).chain(files))),

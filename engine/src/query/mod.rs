@@ -18,6 +18,7 @@ mod relation;
 mod runtime;
 mod share;
 mod sizes;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +39,7 @@ pub(crate) use self::planning::plan;
 use self::provider::Provider;
 pub(crate) use self::relation::Resolved;
 pub(crate) use self::runtime::runtime;
+pub(crate) use self::warnings::{EmptyFiles, describe_blank_rows, describe_dropped_member};
 use crate::context::Interruption;
 
 /// How long a query waits for a batch before it looks for an interruption again.

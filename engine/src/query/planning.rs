@@ -14,7 +14,7 @@ use tideload_base::Result;
 use tideload_formats::BatchLimit;
 use tideload_operators::Resources;
 use tideload_planner::Query;
-use tideload_planner::expr::{Arithmetic, Clock, Conversions, query_error, session};
+use tideload_planner::expr::{Arithmetic, Clock, Conversions, Losses, query_error, session};
 
 use super::bounded::bounded;
 use super::memory::{QueryMemory, operator_bytes, scan_memory};
@@ -40,13 +40,14 @@ pub(crate) fn plan(
     query: &Query,
     relations: Vec<Resolved>,
     clock: Clock,
+    losses: Losses,
     engine: &Engine,
 ) -> Result<Planned> {
     if query.is_plain_count()
         && let [Resolved::Files(set)] = &relations[..]
         && let Some(count) = set.count_rows()?
     {
-        let mut planned = plan(&query.with_count(count), Vec::new(), clock, engine)?;
+        let mut planned = plan(&query.with_count(count), Vec::new(), clock, losses, engine)?;
         planned.counted = Some(set.name.clone());
         return Ok(planned);
     }
@@ -79,7 +80,7 @@ pub(crate) fn plan(
     }
     spellings.extend(query.spellings.clone());
 
-    let conversions = Conversions::new(clock.zone);
+    let conversions = Conversions::new(clock.zone, losses);
     let planner = Planner {
         query,
         providers: &providers,

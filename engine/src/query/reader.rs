@@ -10,13 +10,13 @@ use tideload_base::{ColumnType, Error, FileVersion, Result};
 use tideload_formats::convert::{Change, ColumnBuilder, Zone, widen};
 use tideload_formats::table::InTable;
 use tideload_formats::{
-    BatchLimit, Decoded, Decoder, FieldFilter, Origin, ReadSpec, Span, Wanted, count_lines,
-    explain_value,
+    BatchLimit, Decoded, Decoder, FieldFilter, Misfit, Origin, ReadSpec, Span, Wanted, count_lines,
 };
 use tideload_planner::bind::PATH_VALUE_BYTES;
 use tideload_stores::Stores;
 
-use super::file_set::{FileSet, Sample, ScanFile};
+use super::file_set::{FileSet, Files, Sample, ScanFile};
+use super::warnings::{EmptyFiles, describe_blank_rows, describe_dropped_member};
 
 /// A file that is smaller than this is fetched whole as it is opened.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
@@ -94,6 +94,9 @@ impl Reader {
                 ..spec.clone()
             }));
         }
+        if let Ok(mut notes) = notes.lock() {
+            notes.extend(warnings_about(set, &wanted));
+        }
         Self {
             stores: set.stores.clone(),
             specs,
@@ -134,18 +137,35 @@ impl Reader {
             starts_on_record: true,
         };
         let mut input = decoder.open_in_table(opened, span, table)?;
+        let mut blank_rows = 0;
         while let Some(decoded) = decoder.next(&mut input)? {
-            refuse_bad_rows(&decoded, spec)?;
-            if let Ok(mut notes) = self.notes.lock() {
-                for note in &decoded.notes {
-                    notes.insert(format!("{}: {note}", version.name()));
-                }
+            refuse_bad_rows(&decoded, spec).map_err(|error| match &decoded.member {
+                Some(member) => error.at(member),
+                None => error,
+            })?;
+            blank_rows += decoded.blank_rows;
+            for note in decoded
+                .notes
+                .iter()
+                .cloned()
+                .chain(notes_on_values(&decoded, spec))
+            {
+                self.note(version, &note);
             }
             if send(self.rows_of(&decoded, file, spec.zone)?)? == Demand::Enough {
                 return Ok(Demand::Enough);
             }
         }
+        if blank_rows > 0 {
+            self.note(version, &describe_blank_rows(blank_rows));
+        }
         Ok(Demand::More)
+    }
+
+    fn note(&self, file: &FileVersion, text: &str) {
+        if let Ok(mut notes) = self.notes.lock() {
+            notes.insert(format!("{}: {text}", file.name()));
+        }
     }
 
     /// Makes the scan's columns from a decoded batch, and leaves out rows that are not sampled.
@@ -238,7 +258,12 @@ fn refuse_bad_rows(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {
         };
         let name = &spec.fields[wanted.field].name;
         let cause = if issue.change.is_fault() {
-            explain_value(&issue.value, issue.change, kind, name)
+            let misfit = Misfit {
+                column: name,
+                kind,
+                read_as: Some((spec, wanted.field)),
+            };
+            misfit.explain(issue)
         } else {
             format!(
                 "{:?} would be changed to fit {kind}: give a wider type in csv_schema",
@@ -252,10 +277,58 @@ fn refuse_bad_rows(decoded: &Decoded, spec: &ReadSpec) -> Result<()> {
     Ok(())
 }
 
+/// Names the members of structs that a batch has left out.
+fn notes_on_values(decoded: &Decoded, spec: &ReadSpec) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (wanted, converted) in spec.wanted.iter().zip(&decoded.columns) {
+        if let Some(issue) = converted
+            .issues
+            .iter()
+            .find(|issue| issue.change == Change::MemberDropped)
+        {
+            notes.push(describe_dropped_member(
+                &spec.fields[wanted.field].name,
+                &issue.value,
+            ));
+        }
+    }
+    notes
+}
+
+/// Returns the warnings that are known before any file is read.
+fn warnings_about(set: &FileSet, wanted: &[Wanted]) -> Vec<String> {
+    let Files::Listed(files) = &set.files else {
+        return Vec::new();
+    };
+    let mut empty_files = EmptyFiles::default();
+    for file in files {
+        empty_files.add(&file.file, &set.specs[file.spec]);
+    }
+    let mut as_text = Vec::new();
+    for wanted in wanted {
+        if !set.is_declared && wanted.kind == Some(ColumnType::String) {
+            as_text.push(set.fields[wanted.field].name.as_str());
+        }
+    }
+    let of_spellings = set.specs[0]
+        .spellings
+        .as_ref()
+        .and_then(|spellings| spellings.warning_for_text(&as_text));
+    empty_files
+        .warning()
+        .into_iter()
+        .chain(of_spellings)
+        .collect()
+}
+
 /// Whether a query may change a value in this way. A source's nanoseconds are shown as
 /// microseconds, unless its column is declared with more digits.
 fn is_allowed(change: Change, kind: &ColumnType) -> bool {
-    change == Change::Rounded && matches!(kind, ColumnType::DateTime(6) | ColumnType::TimestampTz)
+    match change {
+        Change::Rounded => matches!(kind, ColumnType::DateTime(6) | ColumnType::TimestampTz),
+        Change::MemberDropped => true,
+        _ => false,
+    }
 }
 
 /// Names the line that holds the byte at `offset` of a batch. A columnar file has no lines.

@@ -63,6 +63,7 @@ impl Session {
         }
         let outcome = self.dispatch(statement, listener);
         self.context.leave_place();
+        self.context.forget_pipes();
         outcome
     }
 

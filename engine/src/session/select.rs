@@ -36,7 +36,13 @@ impl Session {
         })?;
         let query = query.with_session_values(|name| self.value_of(name))?;
         let clock = Context::clock(self.context.zone());
-        query::plan(&query, relations, clock, &self.context.engine)
+        query::plan(
+            &query,
+            relations,
+            clock,
+            self.context.settings.losses(),
+            &self.context.engine,
+        )
     }
 
     /// Looks up what a query reads. Only a session can list its loads and its variables.

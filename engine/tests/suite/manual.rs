@@ -6,8 +6,10 @@ use std::path::Path;
 use crate::sandbox::{Sandbox, repository};
 
 /// The pages that hold SQL, in the order in which they make the tables that later ones use.
-const PAGES_WITH_SQL: [&str; 5] = [
+const PAGES_WITH_SQL: [&str; 7] = [
     "loading.md",
+    "sources.md",
+    "functions.md",
     "tables.md",
     "stores.md",
     "exchange.md",
@@ -61,6 +63,7 @@ fn the_sql_of_the_manual_runs() {
     let sandbox = Sandbox::new();
     sandbox.write("in/city=oslo/a.csv", "1,06/05/2031,1250\n");
     sandbox.write("changes.tsv", "2031-05-06\t1\t5\t1\t0\n");
+    sandbox.write("orders.csv", "7;31.01.2031;1.234,50;NA\n");
     sandbox.write("visits.txt", "2,about\n");
     for name in pages() {
         assert_eq!(

@@ -1,7 +1,7 @@
 //! Matches the fields of a statement to the columns of a source file, by their names.
 
 use arrow::datatypes::Fields;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tideload_base::{Error, Result};
 
 use crate::excerpt::abridge;
@@ -43,6 +43,20 @@ pub(super) fn match_fields(
         && names.iter().all(|name| name.starts_with("_col"))
     {
         return Ok((0..names.len()).map(Some).collect());
+    }
+    if let Some(known) = &spec.inferred_columns {
+        let known: HashSet<String> = known.iter().map(|name| name.to_lowercase()).collect();
+        let others: Vec<&str> = names
+            .iter()
+            .map(String::as_str)
+            .filter(|name| !known.contains(*name))
+            .collect();
+        if !others.is_empty() {
+            notes.push(format!(
+                "the first files lack {}, which is not read. To read it, list all the columns in csv_schema",
+                abridge(others.join(", ").as_bytes())
+            ));
+        }
     }
     for wanted in &spec.wanted {
         let field = &spec.fields[wanted.field];

@@ -1,8 +1,9 @@
 //! Serves a columnar reader's many small reads from a few large ones.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use tideload_base::{Error, Result, SourceFile};
@@ -114,7 +115,7 @@ fn check_range(file: &dyn SourceFile, range: &Range<u64>) -> Result<()> {
 }
 
 /// Reads [`Chunks`] as a stream.
-pub(super) struct ChunkCursor {
+pub(crate) struct ChunkCursor {
     chunks: Chunks,
     position: u64,
 }
@@ -130,6 +131,52 @@ impl Read for ChunkCursor {
         buffer[..bytes.len()].copy_from_slice(&bytes);
         self.position += bytes.len() as u64;
         Ok(bytes.len())
+    }
+}
+
+impl Seek for ChunkCursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(offset) => self.chunks.file.size().checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
+/// Opens a file for a reader that starts at its end.
+pub(crate) fn seekable(file: Arc<dyn SourceFile>) -> Result<BufReader<ChunkCursor>> {
+    Ok(Chunks::tail(file)?.reader(0))
+}
+
+/// Reads a file in order, and counts how far it has come.
+pub(super) struct Counted {
+    input: Box<dyn Read + Send>,
+    position: Arc<AtomicU64>,
+}
+
+impl Counted {
+    pub(super) fn open(
+        file: &dyn SourceFile,
+        start: u64,
+        position: &Arc<AtomicU64>,
+    ) -> Result<BufReader<Self>> {
+        position.store(start, Ordering::Relaxed);
+        let counted = Self {
+            input: file.stream(start..file.size())?,
+            position: position.clone(),
+        };
+        Ok(BufReader::with_capacity(64 << 10, counted))
+    }
+}
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.position.fetch_add(count as u64, Ordering::Relaxed);
+        Ok(count)
     }
 }
 

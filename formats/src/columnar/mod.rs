@@ -1,16 +1,23 @@
-//! The columnar formats, Parquet and ORC.
+//! The formats whose files hold typed values: Parquet, ORC, Avro and Arrow IPC.
 //!
 //! Each implements [`ColumnarFile`], which only lists and reads sections. Splits, pruning, deletes
-//! and conversion are the same for both, and [`ColumnarFormat`] adds them.
+//! and conversion are the same for all, and [`ColumnarFormat`] adds them.
 
+pub(crate) mod avro;
 mod by_name;
+mod calendar;
 mod chunks;
+pub(crate) mod ipc;
+mod leaves;
+mod marks;
 pub(crate) mod orc;
-mod orc_ids;
+mod orc_footer;
+mod orc_times;
 pub(crate) mod parquet;
 mod parquet_sizes;
 mod prune;
 mod reader;
+mod uuids;
 
 use std::sync::Arc;
 
@@ -18,8 +25,10 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Fields;
 use tideload_base::{ColumnType, Error, Result, SourceFile};
 
+pub(crate) use self::chunks::seekable;
 pub use self::prune::rules_out;
 use self::reader::ColumnarReader;
+use crate::convert::Zone;
 use crate::data_file::{Deletes, Entry};
 use crate::limit::BatchLimit;
 use crate::reader::{OpenSplit, SourceFormat, Span};
@@ -46,6 +55,22 @@ struct Section {
     rows_before: u64,
 }
 
+impl Section {
+    /// Stands for the rows of a file that must be read in order to count them.
+    const UNCOUNTED: u64 = u64::MAX;
+
+    /// Returns the one section of such a file.
+    fn whole(file: &dyn SourceFile) -> Self {
+        Self {
+            index: 0,
+            offset: 0,
+            bytes: file.size(),
+            rows: Self::UNCOUNTED,
+            rows_before: 0,
+        }
+    }
+}
+
 /// The least and the greatest value of a column in one section, each as an array of one value.
 struct Bounds {
     least: ArrayRef,
@@ -63,7 +88,26 @@ trait ColumnarFile: Send {
     fn sections(&self) -> Vec<Section>;
 
     /// Returns the bounds of a column, if the file records them.
-    fn bounds(&self, section: &Section, column: usize) -> Option<Bounds>;
+    fn bounds(&self, _section: &Section, _column: usize) -> Option<Bounds> {
+        None
+    }
+
+    /// Returns the values of a column as its writer meant them, in today's calendar. `zone` is the
+    /// writer's, unless the file names that.
+    fn as_meant(&self, _column: usize, array: ArrayRef, _zone: Zone) -> Result<ArrayRef> {
+        Ok(array)
+    }
+
+    /// Returns the zone in which the writer related a column's instants to wall-clock times, if
+    /// the file names one.
+    fn writer_zone(&self, _column: usize) -> Option<Zone> {
+        None
+    }
+
+    /// Returns how many of the file's bytes have been read, if its rows are uncounted.
+    fn bytes_read(&self) -> u64 {
+        0
+    }
 
     /// Reads `columns`, which ascend. The times in `in_nanoseconds`, which are some of those
     /// columns, must keep all nine digits. Batches should be about within the limit.
@@ -82,6 +126,8 @@ type ReadFooter = fn(Arc<dyn SourceFile>) -> Result<Box<dyn ColumnarFile>>;
 /// Makes a source format of a [`ColumnarFile`].
 pub(crate) struct ColumnarFormat {
     read_footer: ReadFooter,
+    /// Whether a file has several sections, which can be read apart.
+    has_sections: bool,
 }
 
 impl ColumnarFormat {
@@ -100,7 +146,7 @@ impl SourceFormat for ColumnarFormat {
     }
 
     fn is_splittable(&self, _spec: &ReadSpec) -> bool {
-        true
+        self.has_sections
     }
 
     fn infer_fields(
@@ -111,7 +157,7 @@ impl SourceFormat for ColumnarFormat {
         let mut fields = Vec::new();
         if let Some(file) = self.open_file(file)? {
             for column in file.columns() {
-                let kind = ColumnType::holding(column.data_type());
+                let kind = uuids::shown_kind(column);
                 fields.push((column.name().clone(), kind));
             }
         }
@@ -142,6 +188,19 @@ impl SourceFormat for ColumnarFormat {
         }
         Ok(Box::new(reader))
     }
+}
+
+/// Returns the most that a part of a file may take if it can only be decoded whole.
+fn largest_block(limit: BatchLimit) -> u64 {
+    (limit.memory / 4).max(limit.bytes()) as u64
+}
+
+fn too_large(what: &str, limit: BatchLimit) -> Error {
+    Error::source(format_args!(
+        "{what} takes more than the {} MiB that a worker has for one: raise --memory, or write smaller ones. \
+         If the file has none so large, it is corrupt",
+        largest_block(limit).div_ceil(1 << 20)
+    ))
 }
 
 /// Explains why a footer could not be read. An error of the store is passed on as it is.

@@ -3,31 +3,34 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, Date32Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
-};
-use arrow::datatypes::{
-    DataType, Decimal128Type, Field, Fields, Schema, SchemaRef, TimestampMicrosecondType,
-    TimestampNanosecondType,
-};
+use arrow::array::{ArrayRef, Date32Array, Int64Array, StringArray};
+use arrow::datatypes::{DataType, Fields, SchemaRef};
 use orc_rust::ArrowReaderBuilder;
 use orc_rust::projection::ProjectionMask;
+use orc_rust::proto::CalendarKind;
 use orc_rust::reader::metadata::FileMetadata;
+use orc_rust::schema::DataType as OrcType;
 use orc_rust::statistics::TypeStatistics;
 use tideload_base::{Error, Result, SourceFile};
 
+use super::calendar::OldCounting;
 use super::chunks::{Chunks, tail_of};
-use super::orc_ids::with_field_ids;
+use super::leaves::{has_leaf, map_arrays};
+use super::orc_footer::{read_footer, with_field_ids, writer_zone};
+use super::orc_times::{Clocks, StripeTimes, with_times_as_decimals};
 use super::{Batches, Bounds, ColumnarFile, ColumnarFormat, Section, batch_rows, footer_error};
+use crate::convert::Zone;
 use crate::limit::BatchLimit;
 
 const MILLIS_PER_DAY: i128 = 86_400_000;
 const NANOS_PER_MILLI: i128 = 1_000_000;
-const NANOS_PER_SECOND: i128 = 1_000_000_000;
+/// The number by which ORC's Java library names itself as a file's writer.
+const JAVA_WRITER: u32 = 0;
 
 /// ORC as a source format.
 pub(crate) const FORMAT: ColumnarFormat = ColumnarFormat {
     read_footer: |file| Ok(Box::new(OrcFile::open(file)?)),
+    has_sections: true,
 };
 
 struct OrcFile {
@@ -36,6 +39,31 @@ struct OrcFile {
     schema: SchemaRef,
     /// The fields of `schema`, with their ids.
     columns: Fields,
+    is_from_java: bool,
+    is_julian: bool,
+    /// The zone in which Spark made wall-clock times of its instants, if Spark wrote the file.
+    spark_zone: Option<Zone>,
+}
+
+fn has_times(data_type: &DataType) -> bool {
+    has_leaf(data_type, |leaf| matches!(leaf, DataType::Timestamp(..)))
+}
+
+/// Appends ORC's number for each leaf of a column, in order.
+fn add_leaf_ids(column: &OrcType, ids: &mut Vec<usize>) {
+    match column {
+        OrcType::Struct { children, .. } if !children.is_empty() => {
+            for child in children {
+                add_leaf_ids(child.data_type(), ids);
+            }
+        }
+        OrcType::List { child, .. } => add_leaf_ids(child, ids),
+        OrcType::Map { key, value, .. } => {
+            add_leaf_ids(key, ids);
+            add_leaf_ids(value, ids);
+        }
+        leaf => ids.push(leaf.column_index()),
+    }
 }
 
 impl OrcFile {
@@ -45,12 +73,35 @@ impl OrcFile {
             .map_err(|error| footer_error("ORC", &error))?;
         let metadata = builder.file_metadata().clone();
         let schema = builder.schema();
-        let columns = with_field_ids(schema.fields(), &tail, &metadata)?;
+        let footer = read_footer(&tail, &metadata)?;
+        let columns = with_field_ids(schema.fields(), &footer);
+        let is_from_java = footer.writer.unwrap_or(JAVA_WRITER) == JAVA_WRITER;
+        // Iceberg stores days as they are, whichever calendar the library notes.
+        let is_of_iceberg = columns.iter().any(|column| !column.metadata().is_empty());
+        let is_julian = match footer.calendar() {
+            CalendarKind::UnknownCalendar => is_from_java,
+            calendar => calendar == CalendarKind::JulianGregorian,
+        };
+        let mut spark_zone = None;
+        if metadata
+            .user_custom_metadata()
+            .contains_key("org.apache.spark.version")
+            && !metadata.stripe_metadatas().is_empty()
+            && schema
+                .fields()
+                .iter()
+                .any(|field| has_times(field.data_type()))
+        {
+            spark_zone = writer_zone(&tail, &metadata, 0)?.and_then(|name| name.parse().ok());
+        }
         Ok(Self {
             tail,
             metadata,
             schema,
             columns,
+            is_from_java,
+            is_julian: is_julian && !is_of_iceberg,
+            spark_zone,
         })
     }
 
@@ -60,9 +111,9 @@ impl OrcFile {
         columns[column].data_type().column_index()
     }
 
-    fn statistics(&self, section: &Section, column: usize) -> Option<&TypeStatistics> {
+    fn statistics(&self, section: &Section, id: usize) -> Option<&TypeStatistics> {
         let stripe = &self.metadata.stripe_metadatas()[section.index];
-        let statistics = stripe.column_statistics().get(self.column_id(column))?;
+        let statistics = stripe.column_statistics().get(id)?;
         statistics.type_statistics()
     }
 
@@ -91,10 +142,10 @@ impl OrcFile {
     }
 
     /// Returns the nanoseconds within which a column's times lie, with a day to spare for zones.
-    fn time_span(&self, section: &Section, column: usize) -> Option<Range<i128>> {
+    fn time_span(&self, section: &Section, id: usize) -> Option<Range<i128>> {
         let TypeStatistics::Timestamp {
             min_utc, max_utc, ..
-        } = self.statistics(section, column)?
+        } = self.statistics(section, id)?
         else {
             return None;
         };
@@ -107,6 +158,22 @@ impl OrcFile {
 impl ColumnarFile for OrcFile {
     fn columns(&self) -> &Fields {
         &self.columns
+    }
+
+    fn as_meant(&self, _column: usize, array: ArrayRef, zone: Zone) -> Result<ArrayRef> {
+        if !self.is_julian || !has_leaf(array.data_type(), |leaf| *leaf == DataType::Date32) {
+            return Ok(array);
+        }
+        // Times were mended as they were read.
+        map_arrays(array, &mut |values| match values.data_type() {
+            DataType::Date32 => OldCounting::IN_ALL.modernise(values, zone),
+            _ => values,
+        })
+    }
+
+    fn writer_zone(&self, column: usize) -> Option<Zone> {
+        self.spark_zone
+            .filter(|_| has_times(self.schema.field(column).data_type()))
     }
 
     fn sections(&self) -> Vec<Section> {
@@ -124,8 +191,10 @@ impl ColumnarFile for OrcFile {
     }
 
     fn bounds(&self, section: &Section, column: usize) -> Option<Bounds> {
-        let both: ArrayRef = match self.statistics(section, column)? {
-            TypeStatistics::Integer { min, max, .. } => {
+        let both: ArrayRef = match self.statistics(section, self.column_id(column))? {
+            TypeStatistics::Integer { min, max, .. }
+                if self.columns[column].data_type().is_integer() =>
+            {
                 Arc::new(Int64Array::from(vec![*min, *max]))
             }
             TypeStatistics::Date { min, max } => Arc::new(Date32Array::from(vec![*min, *max])),
@@ -159,9 +228,21 @@ impl ColumnarFile for OrcFile {
             ranges.push(section.offset..section.offset + section.bytes);
         }
         let chunks = Chunks::fetch(file, &ranges, limit)?;
-        let builder = ArrowReaderBuilder::try_new(chunks).map_err(Error::reading)?;
-
         let wanted = self.schema.project(columns)?;
+        let mut clocks = Clocks {
+            zone: None,
+            is_from_java: self.is_from_java,
+            is_julian: self.is_julian,
+        };
+        if wanted
+            .fields()
+            .iter()
+            .any(|field| has_times(field.data_type()))
+        {
+            let name = writer_zone(&chunks, &self.metadata, section.index)?;
+            clocks.zone = name.and_then(|name| name.parse().ok());
+        }
+        let builder = ArrowReaderBuilder::try_new(chunks).map_err(Error::reading)?;
         let column_ids = columns.iter().map(|column| self.column_id(*column));
         let projection = ProjectionMask::roots(self.metadata.root_data_type(), column_ids);
         let stripe_start = section.offset as usize;
@@ -172,95 +253,21 @@ impl ColumnarFile for OrcFile {
             .with_batch_size(batch_rows(section, self.row_bytes(section, columns), limit))
             .build();
 
-        let spans: Vec<_> = columns
-            .iter()
-            .map(|column| self.time_span(section, *column))
-            .collect();
+        let mut leaf_ids = Vec::new();
+        for column in columns {
+            add_leaf_ids(
+                self.metadata.root_data_type().children()[*column].data_type(),
+                &mut leaf_ids,
+            );
+        }
+        let spans = leaf_ids.into_iter().map(|id| self.time_span(section, id));
+        let times = StripeTimes::new(
+            columns.iter().map(|column| &*self.columns[*column]),
+            spans,
+            clocks,
+        );
         Ok(Box::new(reader.map(move |batch| {
-            restore_times(&batch.map_err(Error::reading)?, &wanted, &spans)
+            times.restore(&batch.map_err(Error::reading)?)
         })))
     }
-}
-
-/// Only as a decimal does orc-rust give every time, whatever its year and its fraction.
-fn with_times_as_decimals(schema: &Schema) -> Schema {
-    let mut fields = Vec::new();
-    for field in schema.fields() {
-        let mut field = Field::clone(field);
-        if let DataType::Timestamp(..) = field.data_type() {
-            field = field.with_data_type(DataType::Decimal128(38, 9));
-        }
-        fields.push(field);
-    }
-    Schema::new(fields)
-}
-
-/// Turns the columns that [`with_times_as_decimals`] changed back into timestamps.
-fn restore_times(
-    batch: &RecordBatch,
-    wanted: &Schema,
-    spans: &[Option<Range<i128>>],
-) -> Result<RecordBatch> {
-    let mut fields = Vec::with_capacity(batch.num_columns());
-    let mut columns = Vec::with_capacity(batch.num_columns());
-    for ((array, field), span) in batch.columns().iter().zip(wanted.fields()).zip(spans) {
-        let array = match field.data_type() {
-            DataType::Timestamp(_, zone) => to_timestamps(array, zone.clone(), span.as_ref()),
-            _ => array.clone(),
-        };
-        fields.push(Field::new("", array.data_type().clone(), true));
-        columns.push(array);
-    }
-    let schema = Arc::new(Schema::new(fields));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(
-        schema, columns, &options,
-    )?)
-}
-
-/// Gives exact timestamps where 64 bits of nanoseconds allow, and microseconds otherwise.
-fn to_timestamps(
-    decimals: &ArrayRef,
-    zone: Option<Arc<str>>,
-    span: Option<&Range<i128>>,
-) -> ArrayRef {
-    let mut nanos = decimals.as_primitive::<Decimal128Type>().clone();
-    if let Some(span) = span
-        && span.start < 0
-    {
-        nanos = nanos.unary(|nanos| undo_wrapping(nanos, span));
-    }
-    if let Ok(exact) = nanos.try_unary::<_, TimestampNanosecondType, _>(i64::try_from) {
-        return Arc::new(exact.with_timezone_opt(zone));
-    }
-    let micros = nanos.unary::<_, TimestampMicrosecondType>(round_to_micros);
-    Arc::new(micros.with_timezone_opt(zone))
-}
-
-fn round_to_micros(nanos: i128) -> i64 {
-    let micros = (nanos + 500).div_euclid(1000);
-    micros.clamp(i64::MIN.into(), i64::MAX.into()) as i64
-}
-
-/// Mends a time before 1970 that Arrow's writer stored.
-///
-/// That writer stores a negative fraction, which orc-rust reads as unsigned: the time comes out
-/// 2^64, 2^63 or 2^61 nanoseconds late. It then lies outside the span of its stripe; or, where the
-/// writer had whole microseconds, it ends in the 616 that 2^64 does.
-fn undo_wrapping(nanos: i128, span: &Range<i128>) -> i128 {
-    for bits in [64, 63, 61] {
-        let is_suspect = !span.contains(&nanos) || (bits == 64 && nanos.rem_euclid(1000) == 616);
-        if !is_suspect {
-            continue;
-        }
-        let mut earlier = nanos - (1i128 << bits);
-        // orc-rust has also taken off a second, unless the time is in the last one of 1969.
-        if earlier < -NANOS_PER_SECOND {
-            earlier += NANOS_PER_SECOND;
-        }
-        if earlier < 0 && span.contains(&earlier) {
-            return earlier;
-        }
-    }
-    nanos
 }

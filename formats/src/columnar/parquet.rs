@@ -3,20 +3,24 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayData, ArrayRef, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::{Encoding, Type};
+use parquet::basic::{Encoding, LogicalType, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
 use tideload_base::{ColumnType, Error, Result, SourceFile};
 
 use super::chunks::Chunks;
+use super::leaves::{map_arrays, map_fields};
+use super::marks::Marks;
 use super::parquet_sizes::ChunkSize;
+use super::uuids;
 use super::{Batches, Bounds, ColumnarFile, ColumnarFormat, Section, batch_rows, footer_error};
+use crate::convert::Zone;
 use crate::limit::{BatchLimit, plain_bytes};
 
 /// Later steps count a coded value as its code, so only short values may stay coded.
@@ -27,6 +31,7 @@ const ROWS_TRIED: usize = 32;
 /// Parquet as a source format.
 pub(crate) const FORMAT: ColumnarFormat = ColumnarFormat {
     read_footer: |file| Ok(Box::new(ParquetFile::open(file)?)),
+    has_sections: true,
 };
 
 struct ParquetFile {
@@ -34,6 +39,9 @@ struct ParquetFile {
     metadata: ArrowReaderMetadata,
     /// The top-level column of each leaf. They ascend.
     roots: Vec<usize>,
+    /// The fields of the schema, with their UUIDs marked.
+    columns: Fields,
+    marks: Marks,
 }
 
 impl ParquetFile {
@@ -49,11 +57,30 @@ impl ParquetFile {
         let roots = leaves
             .map(|leaf| schema.get_column_root_idx(leaf))
             .collect();
+        let mut descriptions = schema.columns().iter();
+        let mut mark =
+            |leaf: Field| match descriptions.next().and_then(|own| own.logical_type_ref()) {
+                Some(LogicalType::Uuid) => uuids::marked(leaf),
+                _ => leaf,
+            };
+        let fields = metadata.schema().fields().iter();
+        let columns = fields.map(|field| map_fields(field, &mut mark)).collect();
+        let pairs = metadata.metadata().file_metadata().key_value_metadata();
+        let marks = Marks::read(|key| {
+            let pair = pairs?.iter().find(|pair| pair.key == key)?;
+            Some(pair.value.as_deref().unwrap_or_default())
+        });
         Ok(Self {
             file,
             metadata,
             roots,
+            columns,
+            marks,
         })
+    }
+
+    fn is_int96(&self, leaf: usize) -> bool {
+        self.metadata.parquet_schema().column(leaf).physical_type() == Type::INT96
     }
 
     /// Returns the leaf columns, which hold the values, under a top-level column.
@@ -72,7 +99,7 @@ impl ParquetFile {
         with_long_values: &[usize],
     ) -> Schema {
         let mut fields = Vec::with_capacity(self.columns().len());
-        for (column, field) in self.columns().iter().enumerate() {
+        for (column, field) in self.metadata.schema().fields().iter().enumerate() {
             let mut field = Field::clone(field);
             let stays_plain = *field.data_type() == DataType::Utf8
                 && with_long_values.binary_search(&column).is_ok();
@@ -99,9 +126,7 @@ impl ParquetFile {
         column: usize,
         limit: BatchLimit,
     ) -> Result<()> {
-        let schema = self.metadata.parquet_schema();
-        let is_int96 = |leaf: usize| schema.column(leaf).physical_type() == Type::INT96;
-        if !self.leaves_of(column).any(is_int96) {
+        if !self.leaves_of(column).any(|leaf| self.is_int96(leaf)) {
             return Ok(());
         }
         for batch in self.read(section, &[column], &[], limit)? {
@@ -184,7 +209,31 @@ fn has_small_dictionary(chunk: &ColumnChunkMetaData) -> bool {
 
 impl ColumnarFile for ParquetFile {
     fn columns(&self) -> &Fields {
-        self.metadata.schema().fields()
+        &self.columns
+    }
+
+    fn as_meant(&self, column: usize, array: ArrayRef, zone: Zone) -> Result<ArrayRef> {
+        let marks = self.marks;
+        if marks.are_modern() {
+            return Ok(array);
+        }
+        let mut leaves = self.leaves_of(column);
+        map_arrays(array, &mut |values| {
+            let is_int96 = leaves.next().is_some_and(|leaf| self.is_int96(leaf));
+            let counting = if is_int96 {
+                marks.of_int96
+            } else {
+                marks.of_numbers
+            };
+            counting.modernise(values, marks.zone.unwrap_or(zone))
+        })
+    }
+
+    fn writer_zone(&self, column: usize) -> Option<Zone> {
+        let has_int96 = self.leaves_of(column).any(|leaf| self.is_int96(leaf));
+        self.marks
+            .zone
+            .filter(|_| has_int96 && self.marks.are_wall_clock)
     }
 
     fn sections(&self) -> Vec<Section> {

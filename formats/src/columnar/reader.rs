@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
-use arrow::datatypes::Fields;
+use arrow::datatypes::{Field, Fields};
 use roaring::RoaringTreemap;
 use tideload_base::{ColumnType, Error, Result, SourceFile};
 
 use super::by_name::match_fields;
-use super::{Batches, ColumnarFile, ColumnarFormat, Section, rules_out};
-use crate::convert::{ColumnBuilder, Converted, convert_array};
+use super::{Batches, ColumnarFile, ColumnarFormat, Section, rules_out, uuids};
+use crate::convert::{ColumnBuilder, Converted, Spelling, Zone, convert_array};
 use crate::data_file::{Deletes, Entry, EqualityDeletes, Projection, Source};
 use crate::decoded::{Decoded, Origin, RowPositions};
 use crate::limit::BatchLimit;
@@ -41,6 +41,8 @@ pub(super) struct ColumnarReader {
     current: Option<OpenSection>,
     /// The position in the file of the next row.
     rows_before: u64,
+    /// The bytes that batches have accounted for, in a file whose rows are uncounted.
+    bytes_before: u64,
     /// The notes about the file's columns, which go out with the first batch.
     notes: Vec<String>,
 }
@@ -106,6 +108,7 @@ impl ColumnarReader {
             sections: VecDeque::new(),
             current: None,
             rows_before: 0,
+            bytes_before: 0,
             notes: Vec::new(),
         };
         let Some(file) = format.open_file(file)? else {
@@ -220,9 +223,15 @@ impl ColumnarReader {
             {
                 continue;
             }
+            // The bounds are those of the values before any property has changed them.
+            if self.spec.spelling_of(filter.field) != *Spelling::PLAIN {
+                continue;
+            }
             if let Some(column) = self.column_of(filter.field)
                 && let Some(bounds) = file.bounds(section, column)
-                && rules_out(filter, &bounds.least, &bounds.greatest, self.spec.zone)
+                && let Ok(least) = self.as_meant(filter.field, bounds.least)
+                && let Ok(greatest) = self.as_meant(filter.field, bounds.greatest)
+                && rules_out(filter, &least, &greatest, self.zone_of(filter.field))
             {
                 return true;
             }
@@ -230,11 +239,44 @@ impl ColumnarReader {
         false
     }
 
+    /// Returns the file and its column for a field, unless the field is a table's. Iceberg says how
+    /// a table's files are read, whatever their writer noted in them.
+    fn marked_column(&self, field: usize) -> Option<(&dyn ColumnarFile, usize)> {
+        if self.spec.fields[field].in_table.is_some() {
+            return None;
+        }
+        Some((self.file.as_deref()?, self.column_of(field)?))
+    }
+
+    fn as_meant(&self, field: usize, array: ArrayRef) -> Result<ArrayRef> {
+        match self.marked_column(field) {
+            Some((file, column)) => file.as_meant(column, array, self.spec.zone),
+            None => Ok(array),
+        }
+    }
+
+    /// Returns the zone in which a field's instants and wall-clock times become each other.
+    fn zone_of(&self, field: usize) -> Zone {
+        let marked = self
+            .marked_column(field)
+            .and_then(|(file, column)| file.writer_zone(column));
+        marked.unwrap_or(self.spec.zone)
+    }
+
     /// Returns the next batch of the section that is being read, and closes that after its last.
     fn next_in_section(&mut self) -> Result<Option<Decoded>> {
         let Some(OpenSection { section, batches }) = &mut self.current else {
             return Ok(None);
         };
+        if section.rows == Section::UNCOUNTED {
+            let Some(batch) = batches.next().transpose()? else {
+                self.current = None;
+                return Ok(None);
+            };
+            let bytes_read = self.file.as_ref().map_or(0, |file| file.bytes_read());
+            let input_bytes = bytes_read - std::mem::replace(&mut self.bytes_before, bytes_read);
+            return self.decode(batch, input_bytes).map(Some);
+        }
         let section_end = section.rows_before + section.rows;
         let Some(batch) = batches.next().transpose()? else {
             if self.rows_before != section_end {
@@ -265,6 +307,8 @@ impl ColumnarReader {
             columns,
             broken: Vec::new(),
             skipped_rows: section.rows,
+            blank_rows: 0,
+            member: None,
             notes: std::mem::take(&mut self.notes),
             input_bytes: section.bytes,
             origin: Origin::Rows(RowPositions::after(self.rows_before)),
@@ -288,6 +332,8 @@ impl ColumnarReader {
             columns,
             broken: Vec::new(),
             skipped_rows: 0,
+            blank_rows: 0,
+            member: None,
             notes: std::mem::take(&mut self.notes),
             input_bytes,
             origin: Origin::Rows(positions),
@@ -336,8 +382,10 @@ impl ColumnarReader {
             return self.stand_in(wanted, rows);
         };
         let Some(field) = &self.spec.fields[wanted.field].in_table else {
-            return match source.index() {
-                Some(column) => wanted.convert(&self.array(batch, column), self.spec.zone),
+            return match self.marked_column(wanted.field) {
+                Some((file, column)) => {
+                    self.convert_by_name(wanted, &file.columns()[column], self.array(batch, column))
+                }
                 None => self.stand_in(wanted, rows),
             };
         };
@@ -350,18 +398,34 @@ impl ColumnarReader {
         if let Some(kind) = &wanted.kind
             && *kind != field.kind
         {
-            let mut converted = convert_array(&column.array, kind, self.spec.zone)?;
-            converted.issues.append(&mut column.issues);
-            converted.issues.sort_by_key(|issue| issue.row);
-            return Ok(converted);
+            return Ok(convert_array(&column.array, kind, self.spec.zone)?.after(column.issues));
         }
         Ok(column)
+    }
+
+    /// Makes a wanted column from the file's column of its name.
+    fn convert_by_name(
+        &self,
+        wanted: &Wanted,
+        stored: &Field,
+        array: ArrayRef,
+    ) -> Result<Converted> {
+        let zone = self.zone_of(wanted.field);
+        let mut column = Converted::from(self.as_meant(wanted.field, array)?);
+        if let Some(kind) = uuids::first_kind(stored, wanted.kind.as_ref()) {
+            column = convert_array(&column.array, &kind, zone)?;
+        }
+        Ok(self
+            .spec
+            .convert(wanted, &column.array, zone)?
+            .after(column.issues))
     }
 
     /// Returns a column that has the field's default in every row.
     fn stand_in(&self, wanted: &Wanted, rows: usize) -> Result<Converted> {
         let field = &self.spec.fields[wanted.field];
-        let kind = if let Some(kind) = &wanted.kind {
+        let wanted_kind = self.spec.kind_of(wanted);
+        let kind = if let Some(kind) = &wanted_kind {
             kind
         } else if let Some(in_table) = &field.in_table {
             &in_table.kind

@@ -12,8 +12,10 @@ use tideload_base::{ColumnType, Result};
 
 use super::nested::convert_nested;
 use super::print::Printer;
+use super::spelling::Spelling;
 use super::temporal::{DAYS, MICROS_PER_DAY, round_time};
 use super::unchanged::convert_unchanged;
+use super::unions::convert_union;
 use super::{Change, ColumnBuilder, Converted, Issue, Parsed, WORKING_DECIMAL, Zone, parsed};
 use crate::abridge;
 
@@ -34,21 +36,43 @@ pub fn widen(array: &ArrayRef) -> Result<ArrayRef> {
 /// Converts a column to the type `kind`, and reports each value that changes. An instant becomes
 /// the wall-clock time in `zone`, and the other way round.
 pub fn convert_array(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<Converted> {
+    convert_spelled(array, kind, zone, Spelling::PLAIN)
+}
+
+/// Does as [`convert_array`], for a source that writes its text and numbers in its own way.
+pub(crate) fn convert_spelled(
+    array: &ArrayRef,
+    kind: &ColumnType,
+    zone: Zone,
+    spelling: &Spelling,
+) -> Result<Converted> {
     use DataType::*;
-    if let Some(same_values) = convert_unchanged(array, kind)? {
+    let own = array.data_type();
+    let is_spelled = own.is_string() || own.is_numeric() || matches!(own, Dictionary(..));
+    let of_values = if is_spelled {
+        spelling
+    } else {
+        Spelling::PLAIN
+    };
+    let mut builder = ColumnBuilder::spelled(kind, zone, of_values);
+    let takes_as_is = match &builder.reading {
+        Some(reading) => own.is_numeric() && !reading.has_nulls(),
+        None => true,
+    };
+    if takes_as_is && let Some(same_values) = convert_unchanged(array, kind)? {
         return Ok(same_values.into());
     }
-    let mut builder = ColumnBuilder::new(kind, zone);
-    match array.data_type() {
-        Dictionary(..) => return convert_array(&widen(array)?, kind, zone),
-        LargeUtf8 | Utf8View => return convert_array(&cast(array, &Utf8)?, kind, zone),
-        LargeBinary | BinaryView | FixedSizeBinary(_) => {
-            return convert_array(&cast(array, &Binary)?, kind, zone);
-        }
+    let again = |array: ArrayRef| convert_spelled(&array, kind, zone, spelling);
+    match own {
+        Dictionary(..) => return again(widen(array)?),
+        RunEndEncoded(_, values) => return again(cast(array, values.data_type())?),
+        LargeUtf8 | Utf8View => return again(cast(array, &Utf8)?),
+        LargeBinary | BinaryView | FixedSizeBinary(_) => return again(cast(array, &Binary)?),
         Timestamp(..) | Date32 | Date64 if kind.is_temporal() => {
             return convert_times(array, kind, zone);
         }
         Boolean if kind.is_number() => return convert_array(&cast(array, &Int32)?, kind, zone),
+        Union(..) => return convert_union(array.as_union(), &again),
         Null => {
             for _ in 0..array.len() {
                 builder.push_null();
@@ -57,7 +81,7 @@ pub fn convert_array(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<
         Utf8 => builder.extend(array.as_string::<i32>(), 0..array.len()),
         Binary => push_binary(&mut builder, array.as_binary::<i32>(), kind),
         _ => {
-            if let Some(nested) = convert_nested(array, kind, zone)? {
+            if let Some(nested) = convert_nested(array, kind, zone, spelling)? {
                 return Ok(nested);
             }
             push_printed(&mut builder, array, zone)?;
@@ -102,7 +126,7 @@ fn push_printed(builder: &mut ColumnBuilder, array: &ArrayRef, zone: Zone) -> Re
         if drops_zeros {
             text = text.trim_end_matches('0').trim_end_matches('.');
         }
-        builder.push(text.as_bytes());
+        builder.push_number(text.as_bytes());
     }
     Ok(())
 }

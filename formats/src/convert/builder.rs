@@ -7,8 +7,10 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::*;
 use tideload_base::ColumnType;
 
-use super::nested::NestedValues;
+use super::nested::{NestedValues, Pushed};
 use super::null_rows::NullRows;
+use super::spelled::Reading;
+use super::spelling::{Spelling, Writer};
 use super::strings::Strings;
 use super::temporal::{Moment, time_of_day};
 use super::{Change, Converted, Issue, Parsed, Zone, number};
@@ -24,6 +26,13 @@ pub(super) enum Values {
     Double(Vec<f64>),
     Strings(Strings),
     Nested(NestedValues),
+}
+
+/// What a text was in its file.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Text,
+    Number,
 }
 
 /// What became of a text that was offered to a column.
@@ -45,11 +54,20 @@ pub struct ColumnBuilder {
     pub(super) values: Values,
     pub(super) nulls: NullRows,
     issues: Vec<Issue>,
+    /// How values are read, unless that is by the usual grammar alone.
+    pub(super) reading: Option<Arc<Reading>>,
+    /// The first member that a struct of this batch had, and its type lacks.
+    dropped_member: Option<String>,
 }
 
 impl ColumnBuilder {
     /// Makes an empty builder. Times that name no zone of their own are in `zone`.
     pub fn new(kind: &ColumnType, zone: Zone) -> Self {
+        Self::spelled(kind, zone, Spelling::PLAIN)
+    }
+
+    /// Makes an empty builder for values that are written in their source's own way.
+    pub fn spelled(kind: &ColumnType, zone: Zone, spelling: &Spelling) -> Self {
         use ColumnType::*;
         let values = match kind {
             Boolean => Values::Boolean(Vec::new()),
@@ -59,10 +77,12 @@ impl ColumnBuilder {
             LargeInt | Decimal(..) => Values::Int128(Vec::new()),
             Float => Values::Float(Vec::new()),
             Double => Values::Double(Vec::new()),
-            Char(_) | Varchar(_) | String | Binary | Uuid | Fixed(_) => {
+            Char(_) | Varchar(_) | String | Json | Binary | Uuid | Fixed(_) => {
                 Values::Strings(Strings::plain())
             }
-            Array(_) | Map(..) | Struct(_) => Values::Nested(NestedValues::new(kind, zone)),
+            Array(_) | Map(..) | Struct(_) => {
+                Values::Nested(NestedValues::new(kind, zone, spelling))
+            }
         };
         Self {
             kind: kind.clone(),
@@ -70,17 +90,17 @@ impl ColumnBuilder {
             values,
             nulls: NullRows::default(),
             issues: Vec::new(),
+            reading: Reading::of(spelling, kind).map(Arc::new),
+            dropped_member: None,
         }
     }
 
-    /// Makes a builder that gives text as a dictionary for as long as there are few distinct
-    /// values.
-    pub(crate) fn with_dictionary(kind: &ColumnType, zone: Zone) -> Self {
-        let mut builder = Self::new(kind, zone);
-        if kind.is_text() {
-            builder.values = Values::Strings(Strings::coded());
+    /// Has an empty builder give text as a dictionary for as long as there are few distinct values.
+    pub(crate) fn with_dictionary(mut self) -> Self {
+        if self.kind.is_text() {
+            self.values = Values::Strings(Strings::coded());
         }
-        builder
+        self
     }
 
     /// Builds a column of one value from its text. `None` stands for NULL.
@@ -90,8 +110,19 @@ impl ColumnBuilder {
         builder.finish()
     }
 
+    /// Pushes one more value, and takes the column.
+    pub(crate) fn finish_with(mut self, text: &str) -> Converted {
+        self.push(text.as_bytes());
+        self.finish()
+    }
+
     pub(crate) fn kind(&self) -> &ColumnType {
         &self.kind
+    }
+
+    /// Returns whether values are read by anything but the usual grammar.
+    pub(crate) fn is_spelled(&self) -> bool {
+        self.reading.is_some()
     }
 
     /// Returns how many values have been changed since the last batch.
@@ -120,6 +151,13 @@ impl ColumnBuilder {
         }
     }
 
+    /// Pushes the default of a column. The table wrote that, so the source's spelling does not apply.
+    pub(crate) fn push_default(&mut self, text: Option<&str>) {
+        let reading = self.reading.take();
+        self.push_option(text);
+        self.reading = reading;
+    }
+
     pub(crate) fn push_null(&mut self) {
         self.nulls.mark(self.len());
         match &mut self.values {
@@ -140,6 +178,13 @@ impl ColumnBuilder {
         self.push_null();
     }
 
+    /// Records that a struct had a member which its type lacks.
+    pub(crate) fn note_dropped_member(&mut self, name: &str) {
+        if self.dropped_member.is_none() {
+            self.dropped_member = Some(abridge(name.as_bytes()));
+        }
+    }
+
     fn record(&mut self, row: usize, change: Change, text: &[u8]) {
         // Only a fault, or the first change of a kind, is ever shown with its value.
         let is_shown =
@@ -154,12 +199,77 @@ impl ColumnBuilder {
 
     /// Parses and pushes a value, which must be UTF-8 if the column is text.
     pub(crate) fn push(&mut self, text: &[u8]) {
+        self.push_as(text, Form::Text);
+    }
+
+    /// Pushes a number that its format had as a number, and so without any separators.
+    pub(crate) fn push_number(&mut self, text: &[u8]) {
+        self.push_as(text, Form::Number);
+    }
+
+    fn push_as(&mut self, text: &[u8], form: Form) {
         let row = self.len();
-        match self.parse_and_store(text) {
+        let outcome = match self.reading.clone() {
+            None => self.parse_and_store(text),
+            Some(reading) => self.read_and_store(text, form, &reading),
+        };
+        match outcome {
             PushOutcome::Exact => {}
             PushOutcome::Changed(change) => self.record(row, change, text),
             PushOutcome::Null => self.push_null(),
             PushOutcome::Invalid => self.push_invalid(text),
+        }
+    }
+
+    fn read_and_store(&mut self, mut text: &[u8], form: Form, reading: &Reading) -> PushOutcome {
+        if reading.trims {
+            text = text.trim_ascii();
+        }
+        if reading.means_null(text) {
+            return PushOutcome::Null;
+        }
+        if let Some(format) = &reading.time_format
+            && !text.is_empty()
+        {
+            let parsed = format
+                .read(text)
+                .and_then(|moment| moment.stored_as(&self.kind, self.zone));
+            return match &mut self.values {
+                Values::Int32(values) => store(values, parsed, |value| value as i32),
+                Values::Int64(values) => store(values, parsed, |value| value),
+                _ => unreachable!("times are stored in 32 or 64 bits"),
+            };
+        }
+        if let Some(separators) = &reading.separators
+            && form == Form::Text
+        {
+            let mut plain = Vec::with_capacity(text.len());
+            return match separators.rewrite(text, &mut plain) {
+                Some(()) => self.parse_and_store(&plain),
+                None => PushOutcome::Invalid,
+            };
+        }
+        if let Some(format) = reading.binary {
+            return match format.decode(text) {
+                Some(bytes) => self.parse_and_store(&bytes),
+                None => PushOutcome::Invalid,
+            };
+        }
+        match (&reading.writer, text) {
+            (Writer::Postgres, [b'\\', b'x', digits @ ..]) if self.kind.is_binary() => {
+                match hex::decode(digits) {
+                    Ok(bytes) => self.parse_and_store(&bytes),
+                    Err(_) => PushOutcome::Invalid,
+                }
+            }
+            // Without its `\x`, a bytea is in the escape format, in which a backslash is never data.
+            (Writer::Postgres, _) if self.kind.is_binary() && text.contains(&b'\\') => {
+                PushOutcome::Invalid
+            }
+            (Writer::MySql, [bit @ (0 | 1)]) if self.kind == ColumnType::Boolean => {
+                self.parse_and_store(&[b'0' + bit])
+            }
+            _ => self.parse_and_store(text),
         }
     }
 
@@ -169,8 +279,18 @@ impl ColumnBuilder {
         match &mut self.values {
             Values::Strings(values) => match self.kind {
                 ColumnType::Uuid => store_uuid(values, trimmed),
+                ColumnType::Json => store_json(values, text),
                 ColumnType::Fixed(length) => store_fixed(values, text, length as usize),
                 _ => store_text(values, text, self.kind.max_bytes()),
+            },
+            Values::Nested(values) => match values.push_text(text) {
+                Pushed::Whole => PushOutcome::Exact,
+                Pushed::Without(member) => {
+                    self.note_dropped_member(&member);
+                    PushOutcome::Exact
+                }
+                Pushed::Nothing if trimmed.is_empty() => PushOutcome::Null,
+                Pushed::Nothing => PushOutcome::Invalid,
             },
             _ if trimmed.is_empty() => PushOutcome::Null,
             Values::Boolean(values) => store(values, number::boolean(trimmed), |value| value),
@@ -179,13 +299,6 @@ impl ColumnBuilder {
             Values::Int128(values) => store(values, integral(), |value| value),
             Values::Float(values) => store(values, number::float(trimmed), |value| value),
             Values::Double(values) => store(values, number::double(trimmed), |value| value),
-            Values::Nested(values) => {
-                if values.push_json(trimmed) {
-                    PushOutcome::Exact
-                } else {
-                    PushOutcome::Invalid
-                }
-            }
         }
     }
 
@@ -229,6 +342,11 @@ impl ColumnBuilder {
             (Values::Strings(values), kind) => values.finish(nulls, !kind.is_binary()),
             (Values::Nested(values), kind) => values.finish(kind, nulls, &mut issues),
         };
+        if let Some(member) = self.dropped_member.take()
+            && !array.is_empty()
+        {
+            issues.insert(0, Issue::of_dropped_member(member));
+        }
         Converted { array, issues }
     }
 }
@@ -237,10 +355,7 @@ impl ColumnBuilder {
 fn parse_integral(text: &[u8], kind: &ColumnType, zone: Zone) -> Parsed<i128> {
     match *kind {
         ColumnType::Decimal(precision, scale) => number::decimal(text, precision, scale),
-        ColumnType::Date => widened(Moment::parse(text)?.date(zone)),
-        ColumnType::DateTime(digits) => widened(Moment::parse(text)?.date_time(zone, digits)),
-        ColumnType::TimestampTz => widened(Moment::parse(text)?.instant(zone, 6)),
-        ColumnType::TimestampTzNanos => widened(Moment::parse(text)?.instant(zone, 9)),
+        _ if kind.is_temporal() => widened(Moment::parse(text)?.stored_as(kind, zone)),
         ColumnType::Time => widened(time_of_day(text)),
         _ => {
             let (least, greatest) = kind.integer_range()?;
@@ -275,6 +390,18 @@ fn store_uuid(values: &mut Strings, text: &[u8]) -> PushOutcome {
     };
     let mut buffer = uuid::Uuid::encode_buffer();
     values.push(uuid.hyphenated().encode_lower(&mut buffer).as_bytes());
+    PushOutcome::Exact
+}
+
+/// Stores a text as it is, if it is JSON.
+fn store_json(values: &mut Strings, text: &[u8]) -> PushOutcome {
+    if text.trim_ascii().is_empty() {
+        return PushOutcome::Null;
+    }
+    if serde_json::from_slice::<serde::de::IgnoredAny>(text).is_err() {
+        return PushOutcome::Invalid;
+    }
+    values.push(text);
     PushOutcome::Exact
 }
 

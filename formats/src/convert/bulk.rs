@@ -23,10 +23,16 @@ struct Group<'a> {
 impl ColumnBuilder {
     /// Pushes the cells of some rows.
     pub(crate) fn extend(&mut self, source: &dyn Cells, rows: Range<usize>) {
+        if self.takes_one_by_one(source) {
+            for row in rows {
+                source.push_cell(row, self);
+            }
+            return;
+        }
         let mut located = [Cell::NULL; GROUP_CELLS];
         let mut numbers = [0; GROUP_CELLS];
         // One group that needs more care is taken as a sign of the others.
-        let mut may_be_bare = !matches!(self.values, Values::Strings(_) | Values::Nested(_));
+        let mut may_be_bare = !matches!(self.values, Values::Strings(_)) && self.reading.is_none();
         for first_row in rows.clone().step_by(GROUP_CELLS) {
             let count = GROUP_CELLS.min(rows.end - first_row);
             may_be_bare = may_be_bare
@@ -40,21 +46,33 @@ impl ColumnBuilder {
                 continue;
             }
             source.locate(first_row, &mut located[..count]);
+            if let Some(reading) = &self.reading {
+                reading.tidy(source.data(), &mut located[..count]);
+            }
             let group = Group {
                 source,
                 first_row,
                 cells: &located[..count],
             };
-            match (&self.values, &self.kind) {
-                (Values::Nested(_), _) | (_, ColumnType::Uuid | ColumnType::Fixed(_)) => {
-                    for row in first_row..first_row + count {
-                        source.push_cell(row, self);
-                    }
-                }
-                (Values::Strings(_), _) => self.push_texts(group),
+            match &self.values {
+                Values::Strings(_) => self.push_texts(group),
                 _ => self.push_numbers(group, &mut numbers[..count]),
             }
         }
+    }
+
+    /// Returns whether only the full grammar can take this column's values.
+    fn takes_one_by_one(&self, source: &dyn Cells) -> bool {
+        if let Some(reading) = &self.reading
+            && (self.kind.is_binary() || (reading.separators.is_some() && source.has_own_numbers()))
+        {
+            return true;
+        }
+        self.kind.is_nested()
+            || matches!(
+                self.kind,
+                ColumnType::Uuid | ColumnType::Fixed(_) | ColumnType::Json
+            )
     }
 
     /// Pushes a group in the quickest way, if all its values are plain numbers or empty.
@@ -73,11 +91,15 @@ impl ColumnBuilder {
     /// Pushes values of a type that is stored as a number.
     fn push_numbers(&mut self, group: Group, numbers: &mut [i64]) {
         let data = group.source.data();
-        lanes::parse(&self.kind, data, group.cells, numbers);
-        if self.push_if_all_parsed(group.cells, numbers) {
-            return;
+        if let Some(reading) = &self.reading {
+            reading.parse(&self.kind, self.zone, data, group.cells, numbers);
+        } else {
+            lanes::parse(&self.kind, data, group.cells, numbers);
+            if self.push_if_all_parsed(group.cells, numbers) {
+                return;
+            }
+            fast::parse_refused(&self.kind, self.zone, data, group.cells, numbers);
         }
-        fast::parse_refused(&self.kind, self.zone, data, group.cells, numbers);
         let mut start = 0;
         while !self.push_if_all_parsed(&group.cells[start..], &numbers[start..]) {
             let parsed = numbers[start..]
@@ -174,9 +196,22 @@ mod tests {
     use tideload_base::ColumnType::*;
 
     use super::*;
-    use crate::convert::{Zone, widen};
+    use crate::convert::{Spelling, Zone, widen};
 
-    const SAMPLES: [&str; 12] = [
+    const SPELLINGS: [(&str, &str); 7] = [
+        ("null_format", r#"["0", "Tr", "12"]"#),
+        ("date_format", "%d.%m.%Y"),
+        ("timestamp_format", "epoch_millis"),
+        ("timestamp_format", "%Y-%m-%d %H:%i:%s.%f"),
+        ("decimal_separator", ","),
+        ("thousands_separator", "."),
+        ("trim_spaces", "true"),
+    ];
+
+    const SAMPLES: [&str; 15] = [
+        "1.234.567,25",
+        " 29.02.2024 ",
+        "t",
         "12345678901234567890",
         "-1234567.891",
         "40.123456789012345678",
@@ -207,9 +242,15 @@ mod tests {
     #[test]
     fn a_block_gives_what_its_values_give_one_by_one() {
         let mut random = fastrand::Rng::with_seed(7);
-        for case in 0..240 {
+        for case in 0..450 {
             let sample = SAMPLES[case % SAMPLES.len()];
             let texts: StringArray = (0..150).map(|_| mangled(&mut random, sample)).collect();
+            let mut spelling = Spelling::default();
+            for (property, value) in SPELLINGS {
+                if case % 2 == 1 && random.u8(..3) == 0 {
+                    spelling.set(property, value).unwrap();
+                }
+            }
             let precision = random.u8(1..=24);
             let decimal = Decimal(precision, random.u8(0..=precision));
             let zone = [Zone::UTC, "Europe/Oslo".parse().unwrap()][random.usize(..2)];
@@ -220,9 +261,9 @@ mod tests {
                 .chain(&numbers)
                 .chain(&[Boolean, String, Varchar(5)])
             {
-                let mut at_once = ColumnBuilder::with_dictionary(kind, zone);
+                let mut at_once = ColumnBuilder::spelled(kind, zone, &spelling).with_dictionary();
                 at_once.extend(&texts, 0..150);
-                let mut singly = ColumnBuilder::new(kind, zone);
+                let mut singly = ColumnBuilder::spelled(kind, zone, &spelling);
                 for text in &texts {
                     singly.push_option(text);
                 }

@@ -44,6 +44,15 @@ impl Cell {
         self.length < Self::INDIRECT.length
     }
 
+    /// Returns a verbatim cell without the spaces around it.
+    #[inline]
+    pub(crate) fn trimmed(self, data: &[u8]) -> Self {
+        let span = self.span();
+        let rest = data[span.clone()].trim_ascii_start();
+        let start = span.end - rest.len();
+        Self::at(start..start + rest.trim_ascii_end().len())
+    }
+
     /// Returns where a verbatim cell lies.
     #[inline(always)]
     pub(crate) fn span(self) -> Range<usize> {
@@ -61,18 +70,23 @@ pub(super) fn longest(cells: &[Cell]) -> usize {
     longest as usize
 }
 
-/// The values of one column, lying in a buffer. Each is valid UTF-8.
+/// The values of one column, lying in a buffer. Each is valid UTF-8, unless the column is binary.
 pub(crate) trait Cells {
     /// Returns the buffer.
     fn data(&self) -> &[u8];
 
-    /// Fills `cells` with those of the rows from `first_row` on.
+    /// Fills `cells` with those of the rows from `first_row` on. There are at most 128.
     fn locate(&self, first_row: usize, cells: &mut [Cell]);
 
     /// Does as `locate`, but may leave a cell with its quotes or its spelling of NULL, if no parser
     /// of numbers and times accepts that.
     fn locate_roughly(&self, first_row: usize, cells: &mut [Cell]) {
         self.locate(first_row, cells);
+    }
+
+    /// Returns whether some values may be numbers by their own syntax, and so have no separators.
+    fn has_own_numbers(&self) -> bool {
+        false
     }
 
     /// Pushes the value of any row, with no concern for speed.

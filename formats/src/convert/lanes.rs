@@ -340,12 +340,15 @@ impl Numeral {
     }
 }
 
-/// Parses `1`, `0`, `true` or `false`, in any case.
+/// Parses `1` or `0`, or `true` or `false` or its first letter, in any case.
 #[inline(always)]
 fn boolean(word: u64, length: u64) -> i64 {
     let lower_case = word | (ONES * 0x20);
-    let is_true = (length == 4) & (lower_case << 32 == u64::from_le_bytes(*b"\0\0\0\0true"));
-    let is_false = (length == 5) & (lower_case << 24 == u64::from_le_bytes(*b"\0\0\0false"));
+    let is_letter = |letter: u8| (length == 1) & (lower_case & 0xff == u64::from(letter));
+    let is_true = is_letter(b't')
+        | ((length == 4) & (lower_case << 32 == u64::from_le_bytes(*b"\0\0\0\0true")));
+    let is_false = is_letter(b'f')
+        | ((length == 5) & (lower_case << 24 == u64::from_le_bytes(*b"\0\0\0false")));
     let is_digit = (length == 1) & (word & 0xfe == u64::from(b'0'));
     let is_one = is_digit & (word & 1 == 1);
     accept_if(is_true | is_false | is_digit, i64::from(is_true | is_one))

@@ -6,29 +6,40 @@ mod builder;
 mod bulk;
 mod cells;
 mod fast;
+mod hive_parts;
 mod json_value;
 mod lanes;
 mod nested;
 mod null_rows;
 mod number;
 mod numeric_pattern;
+mod parts;
 mod pattern;
+mod postgres_parts;
 mod print;
+mod python_parts;
+mod separators;
+mod spelled;
+mod spelling;
 pub(crate) mod strings;
 pub mod temporal;
+mod time_format;
 mod unchanged;
+mod unions;
 mod zone;
 
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use array::convert_spelled;
 pub use array::{convert_array, widen};
 pub use builder::ColumnBuilder;
 pub(crate) use cells::{Cell, Cells};
 pub(crate) use json_value::push_json_value;
 pub(crate) use nested::assemble;
 pub use pattern::TimePattern;
-pub use print::{to_json, to_text};
+pub use print::{decimal_of_bytes, to_json, to_text};
+pub use spelling::{BinaryFormat, HiveNesting, SPELLING_PROPERTIES, Spelling, Writer};
 pub use zone::Zone;
 
 /// The type that text takes in arithmetic, and the type of a quotient. It is exact for any BIGINT,
@@ -48,6 +59,10 @@ pub enum Change {
     TooLong,
     /// The value became NULL. Strict mode filters the row.
     Invalid,
+    /// `CST` was taken for China's time, because the load's zone has none of that name.
+    ZoneAssumed,
+    /// A struct had a member that its type lacks. Only the first of a batch is recorded, by name.
+    MemberDropped,
 }
 
 impl Change {
@@ -69,6 +84,16 @@ pub struct Issue {
     pub value: String,
 }
 
+impl Issue {
+    fn of_dropped_member(name: String) -> Self {
+        Self {
+            row: 0,
+            change: Change::MemberDropped,
+            value: name,
+        }
+    }
+}
+
 /// A converted column, with the changes that were made to its values.
 #[derive(Clone, Debug)]
 pub struct Converted {
@@ -76,6 +101,17 @@ pub struct Converted {
     pub array: ArrayRef,
     /// The changed values, in row order.
     pub issues: Vec<Issue>,
+}
+
+impl Converted {
+    /// Adds the issues of the conversion that came before this one.
+    pub(crate) fn after(mut self, earlier: Vec<Issue>) -> Self {
+        if !earlier.is_empty() {
+            self.issues.extend(earlier);
+            self.issues.sort_by_key(|issue| issue.row);
+        }
+        self
+    }
 }
 
 impl From<ArrayRef> for Converted {

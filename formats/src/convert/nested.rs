@@ -1,4 +1,4 @@
-//! Builds ARRAY, MAP and STRUCT columns, from JSON text and from other nested columns.
+//! Builds ARRAY, MAP and STRUCT columns, from text and from other nested columns.
 
 use std::sync::Arc;
 
@@ -7,39 +7,42 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, filter};
-use arrow::datatypes::{DataType, Field};
-use serde_json::value::RawValue;
+use arrow::datatypes::{DataType, Field, Fields};
 use tideload_base::{ColumnType, Member, Result};
 
-use super::array::{convert_array, widen};
+use super::array::{convert_spelled, widen};
 use super::builder::Values;
-use super::json_value::push_json_value;
+use super::parts::{self, Part, Parts};
+use super::spelling::{Spelling, Writer};
 use super::{Change, ColumnBuilder, Converted, Issue, Zone};
-use crate::json_object::Entries;
 
-/// The values of a nested column that is being built from JSON.
+/// The values of a nested column that is being built from text.
 pub(super) struct NestedValues {
     kind: ColumnType,
+    writer: Writer,
     /// Where each value's children end. A struct has one child row for each value.
     ends: Vec<i32>,
     children: Vec<ColumnBuilder>,
 }
 
+/// What was pushed of a text.
+pub(super) enum Pushed {
+    Whole,
+    /// A struct was pushed, without the member of this name.
+    Without(String),
+    /// The text does not have the shape of the type.
+    Nothing,
+}
+
 impl NestedValues {
-    pub(super) fn new(kind: &ColumnType, zone: Zone) -> Self {
-        let builder = |kind: &ColumnType| ColumnBuilder::new(kind, zone);
-        let children = match kind {
-            ColumnType::Array(element) => vec![builder(element)],
-            ColumnType::Map(key, value) => vec![builder(key), builder(value)],
-            ColumnType::Struct(members) => {
-                members.iter().map(|member| builder(&member.kind)).collect()
-            }
-            _ => Vec::new(),
-        };
+    pub(super) fn new(kind: &ColumnType, zone: Zone, spelling: &Spelling) -> Self {
+        let of_parts = spelling.of_parts(kind);
+        let builder = |kind: &ColumnType| ColumnBuilder::spelled(kind, zone, &of_parts);
         Self {
             kind: kind.clone(),
+            writer: spelling.writer.clone(),
             ends: Vec::new(),
-            children,
+            children: kind.parts().into_iter().map(builder).collect(),
         }
     }
 
@@ -62,18 +65,34 @@ impl NestedValues {
         self.end_value();
     }
 
-    /// Pushes a value. If the text is not JSON of the right shape, it pushes nothing and returns
-    /// false.
-    pub(super) fn push_json(&mut self, text: &[u8]) -> bool {
-        let is_pushed = match &self.kind {
-            ColumnType::Array(_) => push_elements(text, &mut self.children[0]),
-            ColumnType::Struct(members) => push_members(text, members, &mut self.children),
-            _ => push_entries(text, &mut self.children),
-        };
-        if is_pushed {
-            self.end_value();
+    pub(super) fn push_text(&mut self, text: &[u8]) -> Pushed {
+        let mut pushed = Pushed::Whole;
+        match (parts::split(text, &self.kind, &self.writer), &self.kind) {
+            (Some(Parts::Elements(elements)), ColumnType::Array(_)) => {
+                for element in elements {
+                    element.push_to(&mut self.children[0]);
+                }
+            }
+            (Some(Parts::Elements(values)), ColumnType::Struct(members))
+                if values.len() == members.len() =>
+            {
+                for (value, child) in values.iter().zip(&mut self.children) {
+                    value.push_to(child);
+                }
+            }
+            (Some(Parts::Entries(entries)), ColumnType::Struct(members)) => {
+                pushed = push_members(&entries, members, &mut self.children);
+            }
+            (Some(Parts::Entries(entries)), ColumnType::Map(..)) => {
+                for (key, value) in entries {
+                    key.push_to(&mut self.children[0]);
+                    value.push_to(&mut self.children[1]);
+                }
+            }
+            _ => return Pushed::Nothing,
         }
-        is_pushed
+        self.end_value();
+        pushed
     }
 
     /// Takes the column, and adds the issues of its children to `issues`.
@@ -117,52 +136,26 @@ impl ColumnBuilder {
     }
 }
 
-/// Pushes the elements of a JSON array. Returns false if the text is not one.
-fn push_elements(text: &[u8], child: &mut ColumnBuilder) -> bool {
-    let Ok(elements) = serde_json::from_slice::<Vec<&RawValue>>(text) else {
-        return false;
-    };
-    for element in elements {
-        push_json_value(element.get().as_bytes(), child);
-    }
-    true
-}
-
-/// Pushes one value for each member of a struct. Returns false if the text is not a JSON object, or
-/// has keys of which none names a member.
-fn push_members(text: &[u8], members: &[Member], children: &mut [ColumnBuilder]) -> bool {
-    let Ok(Entries(entries)) = serde_json::from_slice(text) else {
-        return false;
-    };
-    let find = |name: &str| {
-        entries
-            .iter()
-            .find(|(key, _)| key.eq_ignore_ascii_case(name))
-    };
-    if !entries.is_empty() && members.iter().all(|member| find(&member.name).is_none()) {
-        return false;
-    }
+/// Pushes the value of each member's name, or NULL where there is none.
+fn push_members(
+    entries: &[(Part, Part)],
+    members: &[Member],
+    children: &mut [ColumnBuilder],
+) -> Pushed {
+    let names =
+        |key: &Part, member: &Member| key.as_name().eq_ignore_ascii_case(member.name.as_bytes());
     for (member, child) in members.iter().zip(children) {
-        let json = match find(&member.name) {
-            Some((_, value)) => value.get(),
-            None => "null",
-        };
-        push_json_value(json.as_bytes(), child);
+        match entries.iter().find(|(key, _)| names(key, member)) {
+            Some((_, value)) => value.push_to(child),
+            None => child.push_null(),
+        }
     }
-    true
-}
-
-/// Pushes the keys of a JSON object to the first child, and its values to the second. Returns false
-/// if the text is not an object.
-fn push_entries(text: &[u8], children: &mut [ColumnBuilder]) -> bool {
-    let Ok(Entries(entries)) = serde_json::from_slice(text) else {
-        return false;
-    };
-    for (key, value) in &entries {
-        children[0].push(key.as_bytes());
-        push_json_value(value.get().as_bytes(), &mut children[1]);
+    for (key, _) in entries {
+        if !members.iter().any(|member| names(key, member)) {
+            return Pushed::Without(String::from_utf8_lossy(key.as_name()).into_owned());
+        }
     }
-    true
+    Pushed::Whole
 }
 
 /// Converts a nested column child by child. Returns `None` if it lacks the shape of `kind`.
@@ -170,20 +163,28 @@ pub(super) fn convert_nested(
     array: &ArrayRef,
     kind: &ColumnType,
     zone: Zone,
+    spelling: &Spelling,
 ) -> Result<Option<Converted>> {
+    let mut issues = Vec::new();
     let offsets;
     let children;
     match (array.data_type(), kind) {
-        (DataType::LargeList(element) | DataType::FixedSizeList(element, _), _) => {
+        (
+            DataType::LargeList(element)
+            | DataType::FixedSizeList(element, _)
+            | DataType::ListView(element)
+            | DataType::LargeListView(element),
+            _,
+        ) => {
             let element = Field::new("element", element.data_type().clone(), true);
             let list = cast(array, &DataType::List(Arc::new(element)))?;
-            return convert_nested(&list, kind, zone);
+            return convert_spelled(&list, kind, zone, spelling).map(Some);
         }
         (DataType::List(_), ColumnType::Array(element)) => {
             let list = array.as_list::<i32>();
             let elements = own_children(list.offsets(), list.values());
             offsets = offsets_from_zero(list.offsets());
-            children = vec![convert_array(&elements, element, zone)?];
+            children = vec![convert_spelled(&elements, element, zone, spelling)?];
         }
         (DataType::Map(..), ColumnType::Map(key, value)) => {
             let map = array.as_map();
@@ -191,20 +192,25 @@ pub(super) fn convert_nested(
             let values = own_children(map.offsets(), map.values());
             offsets = offsets_from_zero(map.offsets());
             children = vec![
-                convert_array(&keys, key, zone)?,
-                convert_array(&values, value, zone)?,
+                convert_spelled(&keys, key, zone, spelling)?,
+                convert_spelled(&values, value, zone, spelling)?,
             ];
         }
         (DataType::Struct(_), ColumnType::Struct(members)) => {
-            let Some(converted) = convert_members(array.as_struct(), members, zone)? else {
-                return Ok(None);
+            let Some(positions) = positions_of(members, array.as_struct().fields()) else {
+                return refuse_all(array, kind, zone).map(Some);
             };
+            let mut fields = array.as_struct().fields().iter().enumerate();
+            if let Some((_, dropped)) = fields.find(|(index, _)| !positions.contains(&Some(*index)))
+                && !array.is_empty()
+            {
+                issues.push(Issue::of_dropped_member(dropped.name().clone()));
+            }
             offsets = OffsetBuffer::from_repeated_length(1, array.len());
-            children = converted;
+            children = convert_members(array.as_struct(), members, &positions, zone, spelling)?;
         }
         _ => return Ok(None),
     }
-    let mut issues = Vec::new();
     let array = assemble(kind, offsets, children, array.logical_nulls(), &mut issues)?;
     Ok(Some(Converted { array, issues }))
 }
@@ -224,14 +230,8 @@ fn offsets_from_zero(offsets: &OffsetBuffer<i32>) -> OffsetBuffer<i32> {
     OffsetBuffer::from_lengths(offsets.lengths())
 }
 
-/// Converts the field of each member's name, or gives NULLs where there is none. Returns `None` if
-/// the fields match the members neither by name nor in number.
-fn convert_members(
-    array: &StructArray,
-    members: &[Member],
-    zone: Zone,
-) -> Result<Option<Vec<Converted>>> {
-    let fields = array.fields();
+/// Returns the field of each member's name, or `None` if no member has one.
+fn positions_of(members: &[Member], fields: &Fields) -> Option<Vec<Option<usize>>> {
     let mut positions = Vec::with_capacity(members.len());
     for member in members {
         positions.push(
@@ -240,22 +240,52 @@ fn convert_members(
                 .position(|field| field.name().eq_ignore_ascii_case(&member.name)),
         );
     }
-    // `struct(1, 'a')` has no names to go by, so its fields are taken in order.
-    if positions.iter().all(Option::is_none) {
-        if fields.len() != members.len() {
-            return Ok(None);
-        }
-        positions = (0..members.len()).map(Some).collect();
+    if positions.iter().any(Option::is_some) {
+        return Some(positions);
     }
+    // `struct(1, 'a')` has no names to go by, so its fields are taken in order.
+    let are_unnamed = fields.iter().all(|field| is_placeholder(field.name()));
+    (are_unnamed && fields.len() == members.len()).then(|| (0..members.len()).map(Some).collect())
+}
+
+/// Returns whether a name is one that engines give to a member that has none, such as `col1`.
+fn is_placeholder(name: &str) -> bool {
+    let prefix = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let is_numbered = prefix.len() < name.len();
+    name.is_empty()
+        || (is_numbered && ["", "_", "c", "f", "col", "_col", "field"].contains(&prefix))
+}
+
+/// Makes each value of a column invalid.
+fn refuse_all(array: &ArrayRef, kind: &ColumnType, zone: Zone) -> Result<Converted> {
+    let mut builder = ColumnBuilder::new(kind, zone);
+    for text in super::to_text(array, zone)? {
+        match text {
+            Some(text) => builder.push_invalid(text.as_bytes()),
+            None => builder.push_null(),
+        }
+    }
+    Ok(builder.finish())
+}
+
+/// Converts the field at each member's position, or gives NULLs where there is none.
+fn convert_members(
+    array: &StructArray,
+    members: &[Member],
+    positions: &[Option<usize>],
+    zone: Zone,
+    spelling: &Spelling,
+) -> Result<Vec<Converted>> {
     let mut children = Vec::with_capacity(members.len());
     for (member, position) in members.iter().zip(positions) {
-        let child = match position {
-            Some(position) => convert_array(array.column(position), &member.kind, zone)?,
+        children.push(match position {
+            Some(position) => {
+                convert_spelled(array.column(*position), &member.kind, zone, spelling)?
+            }
             None => new_null_array(&member.kind.arrow_type(), array.len()).into(),
-        };
-        children.push(child);
+        });
     }
-    Ok(Some(children))
+    Ok(children)
 }
 
 /// Joins children into their parent column, and adds their issues to `issues` under the parent's
@@ -280,7 +310,11 @@ pub(crate) fn assemble(
     }
     // A harmless change inside a value that is NULL anyway is not worth reporting.
     if let Some(nulls) = &nulls {
-        issues.retain(|issue| issue.change.is_fault() || nulls.is_valid(issue.row));
+        issues.retain(|issue| {
+            issue.change.is_fault()
+                || issue.change == Change::MemberDropped
+                || nulls.is_valid(issue.row)
+        });
     }
     issues.sort_by_key(|issue| issue.row);
     Ok(match kind.arrow_type() {

@@ -181,11 +181,16 @@ pub fn float(text: &[u8]) -> Parsed<f32> {
     Some((value, change))
 }
 
-/// Parses `1`, `0`, `true` or `false`, in any case.
+/// Parses `1` or `0`, or `true`, `false`, `yes` or `no` or its first letter, in any case.
 pub fn boolean(text: &[u8]) -> Parsed<bool> {
-    if text == b"1" || text.eq_ignore_ascii_case(b"true") {
+    let is_any = |words: [&str; 5]| {
+        words
+            .iter()
+            .any(|word| text.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    if is_any(["1", "true", "t", "yes", "y"]) {
         Some((true, None))
-    } else if text == b"0" || text.eq_ignore_ascii_case(b"false") {
+    } else if is_any(["0", "false", "f", "no", "n"]) {
         Some((false, None))
     } else {
         None

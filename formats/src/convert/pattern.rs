@@ -7,7 +7,9 @@ use arrow::array::{StringArray, StringBuilder, TimestampMicrosecondArray};
 use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDateTime};
 
+use super::Change;
 use super::numeric_pattern::NumericPattern;
+use super::temporal::Moment;
 
 /// A pattern by which times are read and printed. Times are microseconds since 1970.
 pub struct TimePattern {
@@ -16,27 +18,46 @@ pub struct TimePattern {
     /// A pattern of numbers alone has a quicker form.
     numeric: Option<NumericPattern>,
     has_time: bool,
+    has_short_year: bool,
 }
 
 impl FromStr for TimePattern {
     type Err = Infallible;
 
     fn from_str(format: &str) -> Result<Self, Infallible> {
+        Ok(Self::new(format))
+    }
+}
+
+impl TimePattern {
+    pub(super) fn new(format: &str) -> Self {
         let items = |spelled: &str| StrftimeItems::new(spelled).map(Item::to_owned).collect();
         let for_parsing: Vec<Item> = items(&translate(format, true));
         let spelled = translate(format, false);
         let codes = spelled.replace("%%", "");
         let time_codes = ["%H", "%-H", "%I", "%-I", "%M", "%S", "%T", "%6f"];
-        Ok(Self {
+        Self {
             numeric: NumericPattern::new(&for_parsing),
             for_parsing,
             for_printing: items(&spelled),
             has_time: time_codes.iter().any(|code| codes.contains(code)),
-        })
+            has_short_year: codes.contains("%y"),
+        }
     }
-}
 
-impl TimePattern {
+    /// Returns whether a pattern has one of the codes that MySQL has and we lack.
+    pub fn has_unsupported_code(format: &str) -> bool {
+        let format = format.replace("%%", "");
+        ["%D", "%u", "%V", "%X"]
+            .iter()
+            .any(|code| format.contains(code))
+    }
+
+    /// Returns whether the pattern says enough for any time to be read with it.
+    pub(super) fn reads_what_it_prints(&self) -> bool {
+        self.print(0).and_then(|text| self.parse(&text)).is_some()
+    }
+
     /// Returns whether the pattern has a part for the time of day.
     pub fn has_time(&self) -> bool {
         self.has_time
@@ -53,9 +74,39 @@ impl TimePattern {
         Some(self.parse_any(text)?.and_utc().timestamp_micros())
     }
 
+    /// Reads a time to the nanosecond. A zone may follow it.
+    #[inline]
+    pub(super) fn parse_moment(&self, text: &[u8]) -> Option<Moment> {
+        if let Some(numeric) = &self.numeric
+            && let Some(micros) = numeric.parse(text)
+        {
+            return Some(Moment::from_micros(micros));
+        }
+        let (time, rest) = self.parse_start(str::from_utf8(text).ok()?)?;
+        let time = time.and_utc();
+        let nanos = i128::from(time.timestamp()) * 1_000_000_000
+            + i128::from(time.timestamp_subsec_nanos());
+        let mut moment = Moment::from_nanos(nanos, None)?;
+        if self.has_short_year {
+            moment.note(Change::CenturyAssumed);
+        }
+        if !rest.is_empty() {
+            self.has_time.then_some(())?;
+            moment.add_zone(rest.as_bytes())?;
+        }
+        Some(moment)
+    }
+
     fn parse_any(&self, text: &str) -> Option<NaiveDateTime> {
+        let (time, rest) = self.parse_start(text)?;
+        rest.is_empty().then_some(time)
+    }
+
+    /// Reads the time that a text starts with, and returns the rest of the text too.
+    fn parse_start<'a>(&self, text: &'a str) -> Option<(NaiveDateTime, &'a str)> {
         let mut parsed = Parsed::new();
-        chrono::format::parse(&mut parsed, text.trim(), self.for_parsing.iter()).ok()?;
+        let items = self.for_parsing.iter();
+        let rest = chrono::format::parse_and_remainder(&mut parsed, text.trim(), items).ok()?;
         if parsed.month().is_some() && parsed.day().is_none() {
             parsed.set_day(1).ok()?;
         }
@@ -76,7 +127,7 @@ impl TimePattern {
         {
             return None;
         }
-        parsed.to_naive_datetime_with_offset(0).ok()
+        Some((parsed.to_naive_datetime_with_offset(0).ok()?, rest))
     }
 
     /// Prints a time. Returns `None` for a year that does not have four digits.

@@ -67,6 +67,16 @@ pub fn to_text(array: &dyn Array, zone: Zone) -> Result<Vec<Option<String>>> {
     Ok(texts)
 }
 
+/// Prints a decimal whose digits are a signed integer of any length, with its highest byte first.
+pub fn decimal_of_bytes(bytes: &[u8], scale: i8) -> Option<String> {
+    let (first, rest) = bytes.split_first()?;
+    let mut digits = i128::from(*first as i8);
+    for byte in rest {
+        digits = digits.checked_mul(256)? + i128::from(*byte);
+    }
+    Some(Decimal128Type::format_decimal(digits, 39, scale))
+}
+
 /// Appends one value as JSON. Decimals, dates and floats that JSON cannot spell are strings.
 pub fn to_json(array: &dyn Array, row: usize, zone: Zone, out: &mut String) -> Result<()> {
     if array.is_null(row) || array.data_type().is_null() {

@@ -2,7 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use tideload_base::ColumnType;
+
 use super::number::take_digits;
+use super::zone::WrittenZone;
 use super::{Change, Parsed, Zone, parsed};
 
 /// The number of microseconds in a second.
@@ -152,11 +155,44 @@ pub struct Moment {
     /// The tenth digit of the fraction, if it or any later digit is not zero.
     tenth_digit: Option<u8>,
     /// The zone that the text named, if any.
-    zone: Option<Zone>,
+    zone: Option<WrittenZone>,
     change: Option<Change>,
 }
 
 impl Moment {
+    /// Makes a wall-clock time from the microseconds since 1970.
+    #[inline]
+    pub(super) fn from_micros(micros: i64) -> Self {
+        Self {
+            micros,
+            nanos: 0,
+            tenth_digit: None,
+            zone: None,
+            change: None,
+        }
+    }
+
+    /// Makes a time from the nanoseconds since 1970, on the clocks of a zone if one is given.
+    #[inline]
+    pub(super) fn from_nanos(nanos: i128, zone: Option<Zone>) -> Option<Self> {
+        Some(Self {
+            nanos: nanos.rem_euclid(1000) as u32,
+            zone: zone.map(WrittenZone::Known),
+            ..Self::from_micros(nanos.div_euclid(1000).try_into().ok()?)
+        })
+    }
+
+    /// Records that the text left something to be assumed.
+    pub(super) fn note(&mut self, change: Change) {
+        self.change = Some(change);
+    }
+
+    /// Reads the zone that follows the time.
+    pub(super) fn add_zone(&mut self, name: &[u8]) -> Option<()> {
+        self.zone = Some(WrittenZone::parse(str::from_utf8(name).ok()?.trim_start())?);
+        Some(())
+    }
+
     /// Parses a date, which a time and then a zone may follow. Returns `None` if the text is
     /// impossible or ambiguous.
     pub fn parse(text: &[u8]) -> Option<Self> {
@@ -169,13 +205,8 @@ impl Moment {
             change = Some(Change::CenturyAssumed);
         }
         let days = days_from_civil(year, value(date.month), value(date.day))?;
-        let mut moment = Self {
-            micros: i64::from(days) * MICROS_PER_DAY,
-            nanos: 0,
-            tenth_digit: None,
-            zone: None,
-            change,
-        };
+        let mut moment = Self::from_micros(i64::from(days) * MICROS_PER_DAY);
+        moment.change = change;
         if !rest.is_empty() || !date.packed_time.is_empty() {
             moment.add_time(date.packed_time, rest)?;
         }
@@ -204,8 +235,7 @@ impl Moment {
             self.add_fraction(take_digits(&mut rest));
         }
         if !rest.is_empty() {
-            let zone_name = str::from_utf8(rest).ok()?.trim_start();
-            self.zone = Some(zone_name.parse().ok()?);
+            self.add_zone(rest)?;
         }
         Some(())
     }
@@ -220,22 +250,34 @@ impl Moment {
         }
     }
 
-    fn wall_clock_micros(&self, zone: Zone) -> i64 {
-        match self.zone {
-            Some(written_zone) => zone.wall_clock(written_zone.instant(self.micros)),
-            None => self.micros,
+    /// Returns the zone that the text named, if any, and what had to be assumed about the time.
+    #[inline]
+    fn own_zone(&self, load_zone: Zone) -> Parsed<Option<Zone>> {
+        let Some(written) = self.zone else {
+            return Some((None, self.change));
+        };
+        let (zone, assumed) = written.resolve(self.micros, load_zone)?;
+        Some((Some(zone), assumed.or(self.change)))
+    }
+
+    #[inline]
+    fn wall_clock_micros(&self, zone: Zone) -> Parsed<i64> {
+        match self.own_zone(zone)? {
+            (Some(own), assumed) => Some((zone.wall_clock(own.instant(self.micros)), assumed)),
+            (None, assumed) => Some((self.micros, assumed)),
         }
     }
 
     /// Returns the date in `zone`, in days since 1970. A time of day is cut.
+    #[inline]
     pub fn date(&self, zone: Zone) -> Parsed<i32> {
-        let micros = self.wall_clock_micros(zone);
+        let (micros, assumed) = self.wall_clock_micros(zone)?;
         let days = micros.div_euclid(MICROS_PER_DAY);
         if !DAYS.contains(&days) {
             return None;
         }
-        if self.change.is_some() {
-            return Some((days as i32, self.change));
+        if assumed.is_some() {
+            return Some((days as i32, assumed));
         }
         let has_time =
             micros.rem_euclid(MICROS_PER_DAY) != 0 || self.nanos != 0 || self.tenth_digit.is_some();
@@ -243,21 +285,40 @@ impl Moment {
     }
 
     /// Returns the wall-clock time in `zone`, in the unit that [`round_time`] gives.
+    #[inline]
     pub fn date_time(&self, zone: Zone, digits: u8) -> Parsed<i64> {
-        self.round(self.wall_clock_micros(zone), digits)
+        let (micros, assumed) = self.wall_clock_micros(zone)?;
+        self.round(micros, digits, assumed)
     }
 
     /// Returns the instant, in the unit that [`round_time`] gives. A time without a zone of its own
     /// is in `zone`.
+    #[inline]
     pub fn instant(&self, zone: Zone, digits: u8) -> Parsed<i64> {
-        self.round(self.zone.unwrap_or(zone).instant(self.micros), digits)
+        let (own, assumed) = self.own_zone(zone)?;
+        self.round(own.unwrap_or(zone).instant(self.micros), digits, assumed)
     }
 
-    fn round(&self, micros: i64, digits: u8) -> Parsed<i64> {
+    /// Returns the value as a column of a temporal type stores it.
+    #[inline]
+    pub(crate) fn stored_as(&self, kind: &ColumnType, zone: Zone) -> Parsed<i64> {
+        match *kind {
+            ColumnType::DateTime(digits) => self.date_time(zone, digits),
+            ColumnType::TimestampTz => self.instant(zone, 6),
+            ColumnType::TimestampTzNanos => self.instant(zone, 9),
+            _ => {
+                let (days, change) = self.date(zone)?;
+                Some((days.into(), change))
+            }
+        }
+    }
+
+    #[inline]
+    fn round(&self, micros: i64, digits: u8, assumed: Option<Change>) -> Parsed<i64> {
         let carries = digits == 9 && self.tenth_digit.is_some_and(|digit| digit >= 5);
         let (ticks, rounding) = round_time(micros, self.nanos + u32::from(carries), digits)?;
-        if self.change.is_some() {
-            return Some((ticks, self.change));
+        if assumed.is_some() {
+            return Some((ticks, assumed));
         }
         let is_rounded = rounding.is_some() || self.tenth_digit.is_some();
         parsed(ticks, Change::Rounded, is_rounded)

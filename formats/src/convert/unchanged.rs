@@ -13,7 +13,10 @@ use super::temporal::{DAYS, MICROS_PER_DAY};
 pub(super) fn convert_unchanged(array: &ArrayRef, kind: &ColumnType) -> Result<Option<ArrayRef>> {
     use DataType::*;
     // Each value of these types is checked as it is pushed.
-    if matches!(kind, ColumnType::Uuid | ColumnType::Fixed(_)) {
+    if matches!(
+        kind,
+        ColumnType::Uuid | ColumnType::Fixed(_) | ColumnType::Json
+    ) {
         return Ok(None);
     }
     if is_usable_as_is(array, kind) {

@@ -2,11 +2,16 @@
 
 use std::str::FromStr;
 
-use chrono::{DateTime, Offset, TimeDelta, TimeZone};
-use chrono_tz::Tz;
+use chrono::{DateTime, Datelike, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Timelike};
+use chrono_tz::{OffsetName, Tz};
 use serde::{Deserialize, Serialize};
 
 use super::temporal::MICROS_PER_SECOND;
+use super::{Change, Parsed};
+
+/// chrono-tz lists clock changes up to this year, and knows of none after it.
+const LAST_LISTED_YEAR: i32 = 2099;
+const CHINA: Zone = Zone::Fixed(8 * 3600);
 
 /// A time zone. It is serialised as its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,12 +47,92 @@ impl Zone {
     }
 }
 
+/// A zone as a value names it.
+#[derive(Clone, Copy)]
+pub(super) enum WrittenZone {
+    Known(Zone),
+    /// Letters such as `CST`, which mean different offsets in different places. Zeros pad them.
+    Abbreviation([u8; 5]),
+}
+
+impl WrittenZone {
+    pub(super) fn parse(name: &str) -> Option<Self> {
+        if !name.eq_ignore_ascii_case("CST")
+            && let Ok(zone) = name.parse()
+        {
+            return Some(Self::Known(zone));
+        }
+        if let Some(offset) = parse_historic_offset(name) {
+            return Some(Self::Known(Zone::Fixed(offset)));
+        }
+        if !(3..=5).contains(&name.len()) || !name.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+            return None;
+        }
+        let mut letters = [0; 5];
+        letters[..name.len()].copy_from_slice(name.to_ascii_uppercase().as_bytes());
+        Some(Self::Abbreviation(letters))
+    }
+
+    /// Returns the zone that is meant at a wall-clock time. An abbreviation is one of the load's
+    /// own zone. If that has no `CST`, it is China's, as in Doris.
+    #[inline]
+    pub(super) fn resolve(self, wall_clock: i64, load_zone: Zone) -> Parsed<Zone> {
+        let letters = match self {
+            Self::Known(zone) => return Some((zone, None)),
+            Self::Abbreviation(letters) => letters,
+        };
+        let name = str::from_utf8(&letters).ok()?.trim_end_matches('\0');
+        match load_zone {
+            Zone::Named(zone) => {
+                if let Some(offset) = offset_called(name, zone, wall_clock) {
+                    return Some((Zone::Fixed(offset), None));
+                }
+            }
+            Zone::Fixed(offset) if name == "CST" && (load_zone == CHINA || offset == -6 * 3600) => {
+                return Some((load_zone, None));
+            }
+            Zone::Fixed(_) => {}
+        }
+        (name == "CST").then_some((CHINA, Some(Change::ZoneAssumed)))
+    }
+}
+
+/// Returns the offset that a zone calls by this name, within half a year of a time.
+fn offset_called(name: &str, zone: Tz, around: i64) -> Option<i32> {
+    let time = in_listed_year(DateTime::from_timestamp_micros(around)?.naive_utc());
+    for days in [0, -91, 91, -182, 182] {
+        let offset =
+            zone.offset_from_utc_datetime(&time.checked_add_signed(TimeDelta::days(days))?);
+        if offset.abbreviation() == Some(name) {
+            return Some(offset.fix().local_minus_utc());
+        }
+    }
+    None
+}
+
+/// Moves a time that lies past the listed clock changes to a year with the same calendar.
+fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
+    if time.year() <= LAST_LISTED_YEAR {
+        return time;
+    }
+    // Any 28 years of one century have all the calendars that there are.
+    for year in LAST_LISTED_YEAR - 27..=LAST_LISTED_YEAR {
+        if let Some(moved) = time.with_year(year)
+            && moved.weekday() == time.weekday()
+            && moved.date().leap_year() == time.date().leap_year()
+        {
+            return moved;
+        }
+    }
+    time
+}
+
 /// Returns the zone's offset in seconds at an instant.
 fn offset_at_instant(zone: Tz, instant: i64) -> i32 {
     let Some(time) = DateTime::from_timestamp_micros(instant) else {
         return 0;
     };
-    let offset = zone.offset_from_utc_datetime(&time.naive_utc());
+    let offset = zone.offset_from_utc_datetime(&in_listed_year(time.naive_utc()));
     offset.fix().local_minus_utc()
 }
 
@@ -56,7 +141,7 @@ fn offset_at_wall_clock(zone: Tz, wall_clock: i64) -> i32 {
     let Some(time) = DateTime::from_timestamp_micros(wall_clock) else {
         return 0;
     };
-    let time = time.naive_utc();
+    let time = in_listed_year(time.naive_utc());
     let offset = match zone.offset_from_local_datetime(&time).earliest() {
         Some(offset) => offset,
         None => {
@@ -97,6 +182,18 @@ fn parse_offset(text: &str) -> Option<i32> {
     Some(sign * total_minutes * 60)
 }
 
+/// Parses an offset that no zone has today, such as the `+00:19:32` that PostgreSQL writes for old times.
+fn parse_historic_offset(text: &str) -> Option<i32> {
+    let sign = if text.starts_with('-') { -1 } else { 1 };
+    let digits = text.strip_prefix(['+', '-'])?;
+    let (time, most_hours) = match digits.len() {
+        5 => (NaiveTime::parse_from_str(digits, "%H:%M"), 13),
+        _ => (NaiveTime::parse_from_str(digits, "%H:%M:%S"), 15),
+    };
+    let time = time.ok().filter(|time| time.hour() <= most_hours)?;
+    Some(sign * time.num_seconds_from_midnight() as i32)
+}
+
 impl FromStr for Zone {
     type Err = String;
 
@@ -104,7 +201,7 @@ impl FromStr for Zone {
         match name.to_ascii_uppercase().as_str() {
             "Z" | "UTC" | "GMT" | "ZULU" => return Ok(Self::UTC),
             // This is China Standard Time, as in Doris.
-            "CST" => return Ok(Self::Fixed(8 * 3600)),
+            "CST" => return Ok(CHINA),
             _ => {}
         }
         if let Some(offset) = parse_offset(name) {

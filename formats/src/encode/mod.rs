@@ -21,6 +21,7 @@ mod string_source;
 mod strings;
 mod table;
 mod text;
+mod text_nested;
 mod zstd_frame;
 
 use std::ops::Range;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use bounds::{lower_bound, upper_bound};
 pub use file::{ColumnMetrics, FileMetrics, ParquetFile};
 pub use group::GroupEncoder;
+pub use orc::{OrcCodec, unwritable_in_orc};
 pub use table::{OpenFile, TableEncoder};
 pub use text::DelimitedText;
 
@@ -59,7 +61,7 @@ pub enum FileFormat {
     /// Delimited text, with the header that each file starts with.
     Text(DelimitedText, String),
     /// Apache ORC. The schema has the file's own types, which may be narrower than a batch's.
-    Orc,
+    Orc(OrcCodec),
 }
 
 /// The compression of Parquet pages.

@@ -48,7 +48,7 @@ impl TableEncoder {
         let body = match self.spec.format {
             FileFormat::Parquet => Body::Parquet(self.parquet.new_file()),
             FileFormat::Text(..) => Body::Text,
-            FileFormat::Orc => Body::Orc(Box::new(OrcFile::new(self.spec.schema.clone())?)),
+            FileFormat::Orc(codec) => Body::Orc(Box::new(OrcFile::new(&self.spec.schema, codec)?)),
         };
         Ok(OpenFile {
             body,
@@ -100,7 +100,7 @@ impl OpenFile {
         let end = match self.body {
             Body::Parquet(parquet) => return parquet.finish(),
             Body::Text => Vec::new(),
-            Body::Orc(orc) => orc.finish(),
+            Body::Orc(orc) => orc.finish()?,
         };
         let metrics = FileMetrics {
             bytes: self.metrics.bytes + end.len() as u64,

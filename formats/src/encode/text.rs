@@ -2,12 +2,13 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use serde::{Deserialize, Serialize};
-use tideload_base::{Error, Result};
+use tideload_base::{ColumnType, Error, Result};
 
 use super::Slice;
+use super::text_nested::{self, Written};
 use crate::abridge;
-use crate::convert::{Zone, to_text, widen};
-use crate::text::Dialect;
+use crate::convert::{HiveNesting, Writer, Zone, to_text, widen};
+use crate::text::{BlankRows, Dialect, Escapes};
 
 /// How a Hive table spells its rows as text. The serialised form is part of the warehouse format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,10 @@ pub struct DelimitedText {
     pub null: String,
     /// Whether a line break inside a value is written as the escape and `n` or `r`.
     pub escapes_line_breaks: bool,
+    /// The byte between the parts of a nested value.
+    pub collection_separator: u8,
+    /// The byte between a map's key and its value.
+    pub map_key_separator: u8,
 }
 
 impl Default for DelimitedText {
@@ -30,12 +35,14 @@ impl Default for DelimitedText {
             escape: None,
             null: "\\N".to_owned(),
             escapes_line_breaks: false,
+            collection_separator: 2,
+            map_key_separator: 3,
         }
     }
 }
 
 /// Prints the values as Hive reads them back.
-fn texts(array: &ArrayRef) -> Result<Vec<Option<String>>> {
+pub(super) fn texts(array: &ArrayRef) -> Result<Vec<Option<String>>> {
     let mut texts = to_text(array, Zone::UTC)?;
     if array.data_type().is_floating() {
         for text in texts.iter_mut().flatten() {
@@ -83,14 +90,58 @@ impl DelimitedText {
         Dialect {
             escape: self.escape,
             null: self.null.clone().into_bytes(),
-            escapes_line_breaks: self.escapes_line_breaks,
-            keeps_blank_rows: true,
+            escapes: if self.escapes_line_breaks {
+                Escapes::LineBreaks
+            } else {
+                Escapes::Literal
+            },
+            blank_rows: BlankRows::Verbatim,
+            writer: Writer::Hive(HiveNesting {
+                separators: self.nested_separators(),
+                escape: self.escape,
+                escapes_line_breaks: self.escapes_line_breaks,
+                null: self.null.clone().into_bytes(),
+                takes_json: false,
+            }),
             ..Dialect::new(&[self.separator])
         }
     }
 
-    /// Appends a value, or says why it would not read back as itself.
-    fn push(&self, text: &str, out: &mut Vec<u8>) -> Result<(), &'static str> {
+    /// Returns the separator of each level of nesting.
+    pub(super) fn nested_separators(&self) -> Vec<u8> {
+        HiveNesting::separators_from(self.collection_separator, self.map_key_separator)
+    }
+
+    /// Fails unless each level of a type has a separator of its own.
+    pub fn check_nesting(&self, kind: &ColumnType) -> Result<()> {
+        let separators = self.nested_separators();
+        let Some(used) = separators.get(..text_nested::levels(&kind.arrow_type())) else {
+            return Err(Error::statement(format_args!(
+                "{kind} nests too deeply for a TEXTFILE"
+            )));
+        };
+        for (level, byte) in used.iter().enumerate() {
+            let is_taken = *byte == self.separator
+                || Some(*byte) == self.escape
+                || used[..level].contains(byte);
+            if is_taken || is_line_break(*byte) || self.null.as_bytes().contains(byte) {
+                return Err(Error::statement(format_args!(
+                    "for {kind}, the separators of fields, collection items and map keys must differ from each other, \
+                     from the escape and from a line break"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends a value, or says why it would not read back as itself. `nested` has the separators of
+    /// the value that it is a part of.
+    pub(super) fn push(
+        &self,
+        text: &str,
+        nested: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), &'static str> {
         let start = out.len();
         for byte in text.bytes() {
             match (byte, self.escape) {
@@ -103,10 +154,12 @@ impl DelimitedText {
                         r#"holds a line break. The table needs ESCAPED BY and "serialization.escape.crlf" = "true""#,
                     );
                 }
-                (_, Some(escape)) if byte == escape || byte == self.separator => {
+                (_, Some(escape))
+                    if byte == escape || byte == self.separator || nested.contains(&byte) =>
+                {
                     out.extend([escape, byte])
                 }
-                _ if byte == self.separator => {
+                _ if byte == self.separator || nested.contains(&byte) => {
                     return Err(
                         "holds the table's separator. The table needs ESCAPED BY, or another separator",
                     );
@@ -125,6 +178,16 @@ impl DelimitedText {
     /// text and the cause.
     pub fn unwritable(&self, array: &ArrayRef) -> Result<Vec<(usize, String, &'static str)>> {
         let array = widen(array)?;
+        if array.data_type().is_nested() {
+            let mut found = Vec::new();
+            for (row, written) in text_nested::write(self, &array)?.into_iter().enumerate() {
+                if let Err(cause) = written {
+                    let text = texts(&array.slice(row, 1))?.remove(0).unwrap_or_default();
+                    found.push((row, abridge(text.as_bytes()), cause));
+                }
+            }
+            return Ok(found);
+        }
         if let Some(strings) = array.as_string_opt::<i32>() {
             return Ok(self.find_unwritable(strings.iter()));
         }
@@ -148,7 +211,7 @@ impl DelimitedText {
                 continue;
             };
             scratch.clear();
-            if let Err(cause) = self.push(text, &mut scratch) {
+            if let Err(cause) = self.push(text, &[], &mut scratch) {
                 found.push((row, abridge(text.as_bytes()), cause));
             }
         }
@@ -166,7 +229,7 @@ impl DelimitedText {
         for slice in slices {
             let mut columns = Vec::with_capacity(column_count);
             for index in 0..column_count {
-                columns.push(texts(&slice.column(index))?);
+                columns.push(text_nested::write(self, &slice.column(index))?);
             }
             for row in 0..slice.rows {
                 self.push_row(&columns, row, &mut out)?;
@@ -175,20 +238,11 @@ impl DelimitedText {
         Ok(out)
     }
 
-    fn push_row(
-        &self,
-        columns: &[Vec<Option<String>>],
-        row: usize,
-        out: &mut Vec<u8>,
-    ) -> Result<()> {
+    fn push_row(&self, columns: &[Vec<Written>], row: usize, out: &mut Vec<u8>) -> Result<()> {
         for column in columns {
             match &column[row] {
-                Some(text) => {
-                    if let Err(cause) = self.push(text, out) {
-                        return Err(Error::internal(format_args!("a value {cause}")));
-                    }
-                }
-                None => out.extend(self.null.as_bytes()),
+                Ok(bytes) => out.extend(bytes),
+                Err(cause) => return Err(Error::internal(format_args!("a value {cause}"))),
             }
             out.push(self.separator);
         }

@@ -86,10 +86,14 @@ impl Cells for JsonColumn<'_> {
         }
     }
 
+    fn has_own_numbers(&self) -> bool {
+        true
+    }
+
     fn push_cell(&self, row: usize, builder: &mut ColumnBuilder) {
         let span = self.spans[row];
         if span == ValueSpan::MISSING {
-            builder.push_option(self.default);
+            builder.push_default(self.default);
         } else {
             push_json_value(&self.data[span.range()], builder);
         }

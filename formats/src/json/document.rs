@@ -1,7 +1,6 @@
 //! Finds the rows in one JSON document, and words its syntax errors.
 
-use serde_json::value::RawValue;
-
+use crate::json_object::elements;
 use crate::spec::JsonOptions;
 
 /// Returns the rows of a document: the document itself, or what `json_root` and `strip_outer_array`
@@ -19,12 +18,7 @@ pub(super) fn rows_of<'a>(
     if !options.strip_outer_array {
         return Ok(vec![found]);
     }
-    let Ok(elements) = serde_json::from_str::<Vec<&RawValue>>(found) else {
-        return Err(format!(
-            "strip_outer_array is set, but {root} is not an array"
-        ));
-    };
-    Ok(elements.into_iter().map(RawValue::get).collect())
+    elements(found).map_err(|_| format!("strip_outer_array is set, but {root} is not an array"))
 }
 
 /// Says why a record is not JSON, and how to mend the likely cause.
@@ -36,7 +30,7 @@ pub(super) fn explain_invalid(error: serde_json::Error) -> String {
     } else if message.starts_with("trailing characters") {
         r#". A line holds one document: for lines that end with a carriage return alone, or for several documents a line, set "read_json_by_line" = "false""#
     } else if message.starts_with("expected value") {
-        ". JSON has no NaN, Infinity, None or bare words: write null, or put them in quotes"
+        ". JSON has no None or other bare words: write null, or put them in quotes"
     } else {
         ""
     };

@@ -6,7 +6,7 @@ use tideload_base::{ColumnType, Error, Result};
 
 use super::document::rows_of;
 use super::frame::{Framer, check_depth};
-use crate::json_object::Entries;
+use crate::json_object::entries;
 use crate::records::{Block, RecordFile};
 use crate::spec::{JsonOptions, JsonPath};
 
@@ -80,10 +80,7 @@ fn keys_of(document: &[u8], options: &JsonOptions) -> Vec<String> {
         return keys;
     };
     for row in rows_of(text, options).unwrap_or_default() {
-        let Ok(Entries(entries)) = serde_json::from_str(row) else {
-            continue;
-        };
-        for (key, _) in entries {
+        for (key, _) in entries(row).unwrap_or_default() {
             keys.push(key.trim().to_owned());
         }
     }

@@ -1,4 +1,4 @@
-//! Finds where the tokens of JSON end, eight bytes at a time. It accepts only valid JSON. `None`
+//! Finds where the tokens of JSON end, eight bytes at a time. It accepts only valid JSON, and NaN. `None`
 //! means only that the full parser must decide.
 
 const ONES: u64 = u64::from_ne_bytes([1; 8]);
@@ -107,6 +107,7 @@ impl Row<'_> {
         };
         match self.byte(start) {
             b'n' => literal_end(b"null"),
+            b'N' => literal_end(b"NaN"),
             b't' => literal_end(b"true"),
             b'f' => literal_end(b"false"),
             b'"' | b'-' | b'0'..=b'9' => self.value_end(start),

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
 use tideload_base::Result;
 
 use super::cells::{JsonColumn, ValueSpan};
@@ -17,7 +15,7 @@ use crate::convert::ColumnBuilder;
 use crate::decoded::BrokenRecord;
 use crate::excerpt::abridge;
 use crate::explain;
-use crate::json_object::Key;
+use crate::json_object::entries;
 use crate::records::{Block, Findings, Syntax, limit_of, offset_after_lines};
 use crate::spec::{JsonOptions, ReadSpec};
 
@@ -70,7 +68,7 @@ impl JsonSyntax {
             },
             span.start,
         );
-        if read.is_some_and(|object| object.end == span.end && object.has_keys) {
+        if read.is_some_and(|object| object.end == span.end && object.has_names) {
             findings.rows.push(span.start as u32..span.end as u32);
             return true;
         }
@@ -145,47 +143,17 @@ impl JsonSyntax {
         if !row.starts_with('{') {
             return Err("the record is not a JSON object".into());
         }
-        let mut parser = serde_json::Deserializer::from_str(row);
-        let visitor = RowVisitor { syntax: self, data };
-        let repeated = parser.deserialize_map(visitor).map_err(explain_invalid)?;
-        parser.end().map_err(explain_invalid)?;
-        if let Some(field) = repeated {
-            let name = &self.spec.fields[field].name;
-            return Err(format!("the object has the key {name} twice"));
+        for (key, value) in entries(row).map_err(explain_invalid)? {
+            let Some(field) = self.rows.keys.name_of(&key) else {
+                continue;
+            };
+            if self.found[field] != ValueSpan::MISSING {
+                let name = &self.spec.fields[field].name;
+                return Err(format!("the object has the key {name} twice"));
+            }
+            self.found[field] = ValueSpan::of(value, data);
         }
         Ok(())
-    }
-}
-
-/// Walks the entries of one object, and records where their values lie.
-struct RowVisitor<'a> {
-    syntax: &'a mut JsonSyntax,
-    data: &'a [u8],
-}
-
-impl<'de> Visitor<'de> for RowVisitor<'_> {
-    /// The result is a field that two keys feed, if there is one.
-    type Value = Option<usize>;
-
-    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Option<usize>, A::Error> {
-        let mut repeated = None;
-        while let Some(Key(key)) = object.next_key()? {
-            if let Some(field) = self.syntax.rows.keys.name_of(&key) {
-                let value: &RawValue = object.next_value()?;
-                let span = &mut self.syntax.found[field];
-                if *span != ValueSpan::MISSING {
-                    repeated = Some(field);
-                }
-                *span = ValueSpan::of(value.get(), self.data);
-            } else {
-                object.next_value::<IgnoredAny>()?;
-            }
-        }
-        Ok(repeated)
     }
 }
 

@@ -63,7 +63,8 @@ pub(super) struct Object {
 /// An object that was read.
 pub(super) struct ReadObject {
     pub end: usize,
-    pub has_keys: bool,
+    /// Whether some key of it matched a name.
+    pub has_names: bool,
 }
 
 impl Node {
@@ -201,6 +202,11 @@ impl Nested {
             Parts::Entries(pair) => pair,
             Parts::Members(object) => &object.children[..],
         };
+        if let Parts::Members(object) = &self.parts
+            && let Some(name) = object.keys.unknown.first()
+        {
+            builder.note_dropped_member(name);
+        }
         let mut row = rows.start;
         let have_parts =
             |one: &Mark, next: &Mark| one.form != Form::Whole && next.form != Form::Whole;
@@ -262,12 +268,10 @@ impl Object {
         self.count
     }
 
-    /// Adds the object whose bracket is at `start`. It gives up on one that has a name twice, or
-    /// whose keys match no name.
+    /// Adds the object whose bracket is at `start`. It gives up on one that has a name twice.
     #[inline(always)]
     pub(super) fn read(&mut self, row: &Row, start: usize) -> Option<ReadObject> {
         let mut next = row.first_item(start, b'}');
-        let has_keys = matches!(next, Next::Item(_));
         let mut previous_key = BEFORE_FIRST;
         let mut matches = 0;
         let end = loop {
@@ -288,12 +292,13 @@ impl Object {
         };
         if matches == self.children.len() {
             self.count += 1;
-        } else if matches > 0 || !has_keys {
-            self.end_with_missing();
         } else {
-            return None;
+            self.end_with_missing();
         }
-        Some(ReadObject { end, has_keys })
+        Some(ReadObject {
+            end,
+            has_names: matches > 0,
+        })
     }
 
     /// Ends an object that lacks the names which have not been read.
@@ -329,7 +334,7 @@ mod tests {
     use tideload_base::Member;
 
     use super::*;
-    use crate::convert::{Zone, push_json_value};
+    use crate::convert::{Change, Issue, Zone, push_json_value};
 
     const DOCUMENT: &str = r#"{"a": -10.25e1,"Bc":"some \"longer\" \u00e5 text", "d":[{"e":1,"f":{"k":[true]}},null,{"f":{}} ,7],"x":[{"y":0}]}"#;
 
@@ -385,6 +390,10 @@ mod tests {
         let at_once = at_once.finish();
         let one_by_one = one_by_one.finish();
         assert!(*at_once.array == *one_by_one.array);
-        assert!(at_once.issues == one_by_one.issues);
+        let of_values = |mut issues: Vec<Issue>| {
+            issues.retain(|issue| issue.change != Change::MemberDropped);
+            issues
+        };
+        assert!(of_values(at_once.issues) == of_values(one_by_one.issues));
     }
 }

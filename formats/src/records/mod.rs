@@ -3,6 +3,9 @@
 //! A [`RecordReader`] decompresses a file, finds where a split starts, and feeds blocks of text to
 //! a [`Syntax`], which is the only part that such a format has to write.
 
+mod decompress;
+mod footer;
+mod hadoop;
 mod parallel;
 mod reader;
 mod source;
@@ -48,6 +51,8 @@ pub(crate) struct Findings {
     pub rows: Vec<Range<u32>>,
     /// The records that are not rows.
     pub broken: Vec<BrokenRecord>,
+    /// The number of lines that were skipped because all their fields are empty.
+    pub blank_rows: u64,
     /// Things about the file that the user should hear of.
     pub notes: Vec<String>,
 }

@@ -221,6 +221,8 @@ impl RecordReader {
             columns: builders.iter_mut().map(ColumnBuilder::finish).collect(),
             broken: findings.broken,
             skipped_rows: 0,
+            blank_rows: findings.blank_rows,
+            member: None,
             notes: findings.notes,
             input_bytes,
             origin: Origin::Text {

@@ -1,17 +1,16 @@
 //! The bytes of a source file, decompressed and in UTF-8.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use lz4_flex::frame::FrameDecoder;
 use tideload_base::{Error, Result, SourceFile};
 
+use super::decompress::{Input, decompressed};
+use super::footer::WithoutFooter;
 use crate::spec::{Compression, ReadSpec};
-
-type Input = Box<dyn Read + Send>;
 
 /// Inflating from the middle of a file takes about twice the work, so it pays only with this many
 /// threads.
@@ -108,30 +107,27 @@ pub(super) fn plain_text(
         input,
         stored_bytes: stored_bytes.clone(),
     });
-    let plain: Input = match spec.compression {
-        Compression::None => raw,
-        Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(buffered(raw))),
-        Compression::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(buffered(raw))),
-        Compression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(buffered(raw))),
-        Compression::Zstd => Box::new(zstd::Decoder::new(raw).map_err(Error::reading)?),
-        Compression::Lz4 => Box::new(Lz4Frames::new(raw)),
-    };
-    transcoded(plain, spec)
+    transcoded(
+        decompressed(raw, spec.compression).map_err(Error::reading)?,
+        spec,
+    )
 }
 
-fn transcoded(plain: Input, spec: &ReadSpec) -> Result<Input> {
-    let Some(label) = &spec.encoding else {
-        return Ok(plain);
-    };
-    let transcoder = DecodeReaderBytesBuilder::new()
-        .encoding(Some(find_encoding(label)?))
-        .bom_override(true)
-        .build(plain);
-    Ok(Box::new(transcoder))
-}
-
-fn buffered(raw: Input) -> BufReader<Input> {
-    BufReader::with_capacity(64 << 10, raw)
+/// Gives decompressed bytes as UTF-8, without the file's footer.
+fn transcoded(mut text: Input, spec: &ReadSpec) -> Result<Input> {
+    if let Some(label) = &spec.encoding {
+        let transcoder = DecodeReaderBytesBuilder::new()
+            .encoding(Some(find_encoding(label)?))
+            .bom_override(true)
+            .build(text);
+        text = Box::new(transcoder);
+    }
+    if let Some(dialect) = spec.dialect()
+        && dialect.footer_lines > 0
+    {
+        text = Box::new(WithoutFooter::new(text, dialect));
+    }
+    Ok(text)
 }
 
 fn find_encoding(label: &str) -> Result<&'static Encoding> {
@@ -149,58 +145,4 @@ pub fn encoding_named(label: &str) -> Result<Option<String>> {
         return Ok(None);
     }
     Ok(Some(encoding.name().to_owned()))
-}
-
-/// Reads every frame of an LZ4 file.
-///
-/// lz4_flex reports the end of the data at the end of each frame, and also where a frame is cut
-/// between blocks. Either would lose rows without a word.
-struct Lz4Frames {
-    decoder: FrameDecoder<WatchedInput>,
-}
-
-impl Lz4Frames {
-    fn new(raw: Input) -> Self {
-        let watched = WatchedInput {
-            input: buffered(raw),
-            hit_end: false,
-        };
-        Self {
-            decoder: FrameDecoder::new(watched),
-        }
-    }
-}
-
-impl Read for Lz4Frames {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.decoder.read(buffer)?;
-            let source = self.decoder.get_mut();
-            if source.hit_end {
-                return Err(io::Error::new(
-                    io::ErrorKind::UnexpectedEof,
-                    "an lz4 frame has no end mark",
-                ));
-            }
-            if count > 0 || source.input.fill_buf()?.is_empty() {
-                return Ok(count);
-            }
-        }
-    }
-}
-
-/// Remembers whether its reader asked for more bytes than there are.
-struct WatchedInput {
-    input: BufReader<Input>,
-    hit_end: bool,
-}
-
-impl Read for WatchedInput {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        if count == 0 && !buffer.is_empty() {
-            self.hit_end = true;
-        }
-        Ok(count)
-    }
 }

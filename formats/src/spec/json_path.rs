@@ -3,11 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use crate::json_object::Entries;
+use crate::json_object::{check_syntax, elements, entries};
 
 /// A path of keys and indexes that leads to one value of a JSON document.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +28,7 @@ impl JsonPath {
             let Some(found) = step.follow(value)? else {
                 return Ok(None);
             };
-            value = found.get();
+            value = found;
         }
         if self.steps.is_empty() {
             check_syntax(value)?;
@@ -51,16 +49,14 @@ impl JsonPath {
 
 impl Step {
     /// Returns the part of `value` that this step leads to, if it has one.
-    fn follow<'a>(&self, value: &'a str) -> serde_json::Result<Option<&'a RawValue>> {
+    fn follow<'a>(&self, value: &'a str) -> serde_json::Result<Option<&'a str>> {
         match self {
             Self::Key(key) if value.starts_with('{') => {
-                let Entries(entries) = serde_json::from_str(value)?;
-                let entry = entries.into_iter().find(|(name, _)| name == key);
+                let entry = entries(value)?.into_iter().find(|(name, _)| name == key);
                 Ok(entry.map(|(_, value)| value))
             }
             Self::Index(index) if value.starts_with('[') => {
-                let elements: Vec<&RawValue> = serde_json::from_str(value)?;
-                Ok(elements.get(*index).copied())
+                Ok(elements(value)?.get(*index).copied())
             }
             _ => {
                 check_syntax(value)?;
@@ -68,11 +64,6 @@ impl Step {
             }
         }
     }
-}
-
-fn check_syntax(value: &str) -> serde_json::Result<()> {
-    serde_json::from_str::<IgnoredAny>(value)?;
-    Ok(())
 }
 
 impl FromStr for JsonPath {

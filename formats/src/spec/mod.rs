@@ -2,16 +2,17 @@
 
 mod dialect;
 mod json_path;
+mod spellings;
 mod table_field;
 
-use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
-use tideload_base::{ColumnType, Result};
+use tideload_base::ColumnType;
 
-pub use self::dialect::Dialect;
+pub use self::dialect::{BlankRows, Dialect, Escapes, HeaderMatch};
 pub use self::json_path::JsonPath;
+pub use self::spellings::Spellings;
 pub use self::table_field::{Naming, TableField};
-use crate::convert::{Converted, Zone, convert_array};
+use crate::convert::Zone;
 use crate::limit::BatchLimit;
 
 /// Describes the files of a source, and the columns to read from them.
@@ -23,6 +24,12 @@ pub struct ReadSpec {
     pub compression: Compression,
     /// The WHATWG label of the encoding of text or JSON, unless that is UTF-8.
     pub encoding: Option<String>,
+    /// The glob that picks the members of a zip archive, unless all are read.
+    pub zip_members: Option<String>,
+    /// How values are written. It is `None` for a source that takes no properties, such as a table.
+    pub spellings: Option<Spellings>,
+    /// The columns that the first files had, if the fields were taken from those.
+    pub inferred_columns: Option<Vec<String>>,
     /// The fields of a record. Delimited text has them by position, and other formats by name.
     pub fields: Vec<Field>,
     /// The columns to produce. A field that none of them names is skipped.
@@ -47,6 +54,9 @@ impl ReadSpec {
             format,
             compression: Compression::None,
             encoding: None,
+            zip_members: None,
+            spellings: None,
+            inferred_columns: None,
             fields: Vec::new(),
             wanted: Vec::new(),
             filters: Vec::new(),
@@ -56,9 +66,21 @@ impl ReadSpec {
         }
     }
 
-    /// Returns whether a file's bytes are its text, with nothing to decompress or transcode.
+    /// Returns whether a file's bytes are its text, with nothing to decompress, transcode or cut off.
     pub fn is_plain_utf8(&self) -> bool {
-        self.compression == Compression::None && self.encoding.is_none()
+        self.compression == Compression::None && self.encoding.is_none() && self.footer_lines() == 0
+    }
+
+    /// Returns the dialect, if the format is delimited text.
+    pub fn dialect(&self) -> Option<&Dialect> {
+        match &self.format {
+            Format::Text { dialect, .. } => Some(dialect),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn footer_lines(&self) -> usize {
+        self.dialect().map_or(0, |dialect| dialect.footer_lines)
     }
 }
 
@@ -80,6 +102,10 @@ pub enum Format {
     Parquet,
     /// The file is Apache ORC.
     Orc,
+    /// The file is an Avro container.
+    Avro,
+    /// The file is Arrow IPC, as a file or as a stream.
+    Arrow,
 }
 
 /// The lines at the top of delimited text that describe its fields.
@@ -129,10 +155,14 @@ pub enum Compression {
     Bzip2,
     /// The file is one or more Zstandard frames.
     Zstd,
-    /// The file is one or more LZ4 frames.
+    /// The file is LZ4 frames, or Hadoop's blocks of LZ4.
     Lz4,
-    /// The file is a zlib stream.
+    /// The file is Snappy's frames, or Hadoop's blocks of Snappy.
+    Snappy,
+    /// The file is one or more zlib streams.
     Deflate,
+    /// The file is a zip archive, whose members are each read as a file.
+    Zip,
 }
 
 /// A field that the records of a source have.
@@ -167,16 +197,6 @@ pub struct Wanted {
     /// The type to convert to. Without one the column comes as the file has it, which for text and
     /// JSON is as text.
     pub kind: Option<ColumnType>,
-}
-
-impl Wanted {
-    /// Converts the field's values to the wanted type.
-    pub(crate) fn convert(&self, array: &ArrayRef, zone: Zone) -> Result<Converted> {
-        match &self.kind {
-            Some(kind) => convert_array(array, kind, zone),
-            None => convert_array(array, &ColumnType::holding(array.data_type()), zone),
-        }
-    }
 }
 
 /// A condition of the form `field <comparison> literal`.

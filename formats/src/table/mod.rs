@@ -55,7 +55,7 @@ fn read_batches(
 ) -> Result<()> {
     let spec = Arc::new(spec);
     let mut builders = column_builders(&spec);
-    let mut split = guarded(|| source_format(&spec.format).open(file, spec.clone(), span))?;
+    let mut split = guarded(|| source_format(&spec).open(file, spec.clone(), span))?;
     while let Some(batch) = guarded(|| split.next(&mut builders))? {
         take(batch)?;
     }

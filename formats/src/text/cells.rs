@@ -9,6 +9,7 @@ use tideload_base::vectorised;
 use super::tokenize::Record;
 use super::unquote::{Marks, Unquoter};
 use crate::convert::{Cell, Cells, ColumnBuilder};
+use crate::spec::Escapes;
 
 /// One field of each good record in a block.
 pub(super) struct TextColumn<'a> {
@@ -24,6 +25,8 @@ pub(super) struct TextColumn<'a> {
     pub separator_length: usize,
     /// Whether values must be searched for escapes, and for quotes other than their outer two.
     pub may_have_escapes: bool,
+    /// Whether some records lack their last fields.
+    pub is_ragged: bool,
     /// The rules that make a value of a field.
     pub unquoter: &'a Unquoter,
     /// The buffer in which a value is unescaped.
@@ -51,7 +54,7 @@ impl TextColumn<'_> {
         let width = records[0].count as usize;
         let first = records[0].first as usize;
         let last = records[records.len() - 1].first as usize;
-        if last - first == width * (records.len() - 1) && width >= 2 {
+        if last - first == width * (records.len() - 1) && width >= 2 && !self.is_ragged {
             // No record has been dropped from among these, so their fields lie evenly apart.
             for (cell, fields) in cells.iter_mut().zip(ends[first..last].chunks_exact(width)) {
                 *cell = around(fields);
@@ -165,6 +168,18 @@ impl Cells for TextColumn<'_> {
 
     fn locate(&self, first_row: usize, cells: &mut [Cell]) {
         self.find_fields(&self.records[first_row..], cells);
+        if self.unquoter.trims {
+            for cell in &mut *cells {
+                *cell = cell.trimmed(self.data);
+            }
+        }
+        let mut other_nulls = 0u128;
+        if !self.unquoter.other_nulls.is_empty() {
+            for (index, cell) in cells.iter().enumerate() {
+                other_nulls |=
+                    u128::from(self.unquoter.is_other_null(&self.data[cell.span()])) << index;
+            }
+        }
         let is_special = self.has_special_field(cells);
         // Outside quotes only an escape can change a value.
         let may_be_escaped =
@@ -191,6 +206,10 @@ impl Cells for TextColumn<'_> {
                 }
             },
         );
+        while other_nulls != 0 {
+            cells[other_nulls.trailing_zeros() as usize] = Cell::NULL;
+            other_nulls &= other_nulls - 1;
+        }
     }
 
     fn locate_roughly(&self, first_row: usize, cells: &mut [Cell]) {
@@ -208,6 +227,14 @@ impl Cells for TextColumn<'_> {
             .unquoter
             .value(&self.data[field[0].span()], &mut buffer)
         {
+            // An escape can spell any byte.
+            Some(value)
+                if self.unquoter.escapes == Escapes::Postgres
+                    && !builder.kind().is_binary()
+                    && str::from_utf8(value).is_err() =>
+            {
+                builder.push_invalid(value)
+            }
             Some(value) => builder.push(value),
             None => builder.push_null(),
         }

@@ -4,11 +4,12 @@ use foldhash::HashSet;
 use tideload_base::{Error, Result};
 
 use super::TextFormat;
+use super::field_count::WrongCount;
 use super::lines::{Line, first_lines, skip};
 use crate::excerpt::abridge;
 use crate::explain;
 use crate::records::{Block, count_lines};
-use crate::spec::{Dialect, Field, Header};
+use crate::spec::{Dialect, Field, Header, HeaderMatch};
 
 /// How the records of a file hold the fields of a spec.
 pub(super) struct Layout {
@@ -56,7 +57,11 @@ pub(super) fn read_layout(
 
     // Doris ignores skip_lines before a header. Here it counts if it leads to the names, so that no
     // row is lost either way.
-    if format.skip_lines > 0 && !lines.first().is_some_and(|line| line.names_all(fields)) {
+    let is_by_position = dialect.header_match == HeaderMatch::Position;
+    if format.skip_lines > 0
+        && !is_by_position
+        && !lines.first().is_some_and(|line| line.names_all(fields))
+    {
         let Some(from_top) = first_lines(block, dialect, needed) else {
             return Ok(None);
         };
@@ -75,6 +80,9 @@ pub(super) fn read_layout(
     let first_record = lines[needed.min(lines.len()) - 1].end;
 
     header.check_terminator()?;
+    if is_by_position {
+        return Ok(Some(Layout::in_order(fields, first_record)));
+    }
     if let Some(positions) = names.positions(fields) {
         header.check_other_names(&positions, notes)?;
         return Ok(Some(Layout {
@@ -174,14 +182,23 @@ impl HeaderLine<'_> {
         let names_some = missing.len() < fields.len();
         let has_other_width = values.len() != fields.len();
         let missing = abridge(missing.join(", ").as_bytes());
+        if self.dialect.header_match == HeaderMatch::Name && (names_some || !has_other_width) {
+            return Err(self.error(&format!("it lacks {missing}, and match_header is name")));
+        }
         if is_misplaced || (has_other_width && names_some) {
             return Err(self.error(&format!(
                 "it lacks {missing}, and cannot be matched by position. List the file's own names as the fields, and map them with SET"
             )));
         }
         if has_other_width {
-            let cause = explain::field_count(text, self.dialect, values.len(), fields.len(), true);
-            return Err(self.error(&cause));
+            let count = WrongCount {
+                line: text,
+                dialect: self.dialect,
+                found: values.len(),
+                expected: fields.len(),
+                is_near_top: true,
+            };
+            return Err(self.error(&count.explain()));
         }
         notes.push(format!(
             "the header {:?} lacks {missing}, so fields are matched by position",

@@ -3,9 +3,12 @@
 
 mod cells;
 mod classify;
+mod escapes;
+mod field_count;
 mod header;
 mod infer;
 mod lines;
+mod signs;
 mod syntax;
 mod tokenize;
 mod unquote;
@@ -15,10 +18,11 @@ use std::sync::Arc;
 pub use tideload_base::Instructions;
 use tideload_base::{ColumnType, Result, SourceFile};
 
+pub use self::signs::dialects_with_signs;
 use self::syntax::TextSyntax;
 use crate::reader::{OpenSplit, SourceFormat, Span};
 use crate::records::{RecordFile, open_split};
-pub use crate::spec::Dialect;
+pub use crate::spec::{BlankRows, Dialect, Escapes, HeaderMatch};
 use crate::spec::{Header, ReadSpec};
 
 /// Delimited text as a source format.
@@ -45,7 +49,7 @@ impl<'a> TextFormat<'a> {
             spec,
             is_splittable: self.is_splittable(spec),
             // A Hive table's own file starts with whatever its first value does.
-            is_verbatim: self.dialect.keeps_blank_rows,
+            is_verbatim: self.dialect.is_verbatim(),
         }
     }
 }

@@ -10,7 +10,7 @@ use tideload_base::InstructionSet;
 
 use super::classify::{self, Classifier};
 use crate::records::Block;
-use crate::spec::Dialect;
+use crate::spec::{Dialect, Escapes};
 
 /// One record of a block.
 #[derive(Clone, Copy)]
@@ -80,7 +80,10 @@ impl Tokens {
             self.ends_inside_quotes = false;
             self.records.truncate(owned);
         }
-        if dialect.terminator == b"\n" && !dialect.separator.ends_with(b"\r") {
+        if dialect.terminator == b"\n"
+            && !dialect.keeps_returns
+            && !dialect.separator.ends_with(b"\r")
+        {
             self.drop_carriage_returns(block.data);
         }
         end
@@ -249,6 +252,9 @@ impl Tokens {
                     continue;
                 }
                 let byte = Some(data[at]);
+                if byte == *escape && !is_inside && dialect.escapes == Escapes::InQuotes {
+                    continue;
+                }
                 if byte == *escape
                     || (is_inside && byte == *quote && data.get(at + 1).copied() == *quote)
                 {
@@ -256,8 +262,14 @@ impl Tokens {
                     resume_at = at + 2;
                 } else if byte == *quote {
                     // A quote opens only at the start of a field. Elsewhere it closes, or is data.
-                    self.may_have_escapes |= !is_inside && at != field_start;
-                    is_inside = !is_inside && at == field_start;
+                    let is_at_start = at == field_start
+                        || (dialect.quotes_after_spaces
+                            && data[field_start..at]
+                                .iter()
+                                .rev()
+                                .all(u8::is_ascii_whitespace));
+                    self.may_have_escapes |= !is_inside && !is_at_start;
+                    is_inside = !is_inside && is_at_start;
                 } else if is_inside {
                     continue;
                 } else if is_at(data, at, terminator) {

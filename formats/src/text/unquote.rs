@@ -1,8 +1,10 @@
 //! The value of a field: quotes, escapes and NULL.
 
-use tideload_base::vectorised;
+use tideload_base::{ColumnType, vectorised};
 
-use crate::spec::Dialect;
+use super::escapes::unescape;
+use crate::convert::{HiveNesting, Spelling, Writer};
+use crate::spec::{Dialect, Escapes};
 
 /// The quotes of a value of up to this length are all found at once.
 const SHORT_VALUE_BYTES: usize = 64;
@@ -14,7 +16,13 @@ pub(super) struct Unquoter {
     pub trim_double_quotes: bool,
     pub empty_is_null: bool,
     pub null: Vec<u8>,
-    escapes_line_breaks: bool,
+    /// The other fields that mean NULL.
+    pub other_nulls: Vec<Vec<u8>>,
+    /// Whether the spaces around a field are dropped, before its quotes are.
+    pub trims: bool,
+    pub escapes: Escapes,
+    /// This is set for a nested column of Hive text.
+    nesting: Option<HiveNesting>,
     /// The first bytes that may make a value differ from its field.
     pub is_special: [bool; 256],
 }
@@ -54,8 +62,32 @@ impl Unquoter {
             trim_double_quotes: dialect.trim_double_quotes,
             empty_is_null: dialect.empty_is_null || dialect.null.is_empty(),
             null: dialect.null.clone(),
-            escapes_line_breaks: dialect.escapes_line_breaks,
+            other_nulls: Vec::new(),
+            trims: dialect.quotes_after_spaces,
+            escapes: dialect.escapes,
+            nesting: None,
             is_special,
+        }
+    }
+
+    /// Makes the unquoter of a column. In text, the column's own NULLs replace the dialect's, which
+    /// could be data there. The builder of any other column knows its NULLs, quoted or not.
+    pub(super) fn of_column(dialect: &Dialect, spelling: &Spelling, kind: &ColumnType) -> Self {
+        let mut own = dialect.clone();
+        let mut other_nulls = Vec::new();
+        if kind.is_text() || kind.is_binary() {
+            other_nulls.extend(spelling.nulls.iter().map(|text| text.clone().into_bytes()));
+            own.empty_is_null |= spelling.nulls.iter().any(String::is_empty);
+            own.null = other_nulls.pop().unwrap_or(own.null);
+        }
+        Self {
+            other_nulls,
+            trims: spelling.trims_spaces,
+            nesting: match &dialect.writer {
+                Writer::Hive(nesting) if kind.is_nested() => Some(nesting.clone()),
+                _ => None,
+            },
+            ..Self::new(&own)
         }
     }
 
@@ -73,8 +105,18 @@ impl Unquoter {
     }
 
     /// Returns the field's value, or `None` for NULL. One that needs unescaping is made in `buffer`.
-    pub(super) fn value<'a>(&self, field: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        if field == self.null || (field.is_empty() && self.empty_is_null) {
+    pub(super) fn value<'a>(
+        &self,
+        mut field: &'a [u8],
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
+        if self.trims {
+            field = field.trim_ascii();
+        }
+        if field == self.null
+            || (field.is_empty() && self.empty_is_null)
+            || self.is_other_null(field)
+        {
             return None;
         }
         let value = match field {
@@ -84,9 +126,24 @@ impl Unquoter {
             [b'"', inner @ .., b'"'] if self.trim_double_quotes => {
                 self.unescape(inner, None, buffer)
             }
+            _ if self.escapes == Escapes::InQuotes || self.has_escapes_in_parts(field) => field,
             _ => self.unescape(field, None, buffer),
         };
         Some(value)
+    }
+
+    /// Returns whether a field's escapes protect the separators inside it, and so must stay until
+    /// it is taken apart.
+    fn has_escapes_in_parts(&self, field: &[u8]) -> bool {
+        let is_json = matches!(field, [b'[' | b'{', ..]);
+        self.nesting
+            .as_ref()
+            .is_some_and(|nesting| !(nesting.takes_json && is_json))
+    }
+
+    #[inline]
+    pub(super) fn is_other_null(&self, field: &[u8]) -> bool {
+        self.other_nulls.iter().any(|null| null == field)
     }
 
     /// Removes the escapes from a text, and halves each doubled `quote`.
@@ -106,20 +163,17 @@ impl Unquoter {
         while let Some(at) = memchr::memchr2(marks.one, marks.other, rest) {
             buffer.extend_from_slice(&rest[..at]);
             let mark = rest[at];
-            if let Some(&next) = rest.get(at + 1)
-                && (Some(mark) == self.escape || next == mark)
-            {
-                buffer.push(match next {
-                    b'n' if self.escapes_line_breaks => b'\n',
-                    b'r' if self.escapes_line_breaks => b'\r',
-                    _ => next,
-                });
-                rest = &rest[at + 2..];
+            let after = &rest[at + 1..];
+            let next = after.first().copied();
+            let meant = if Some(mark) == self.escape {
+                unescape(self.escapes, after, next == quote || next == self.escape)
             } else {
-                // A lone quote, or an escape at the very end, is data.
-                buffer.push(mark);
-                rest = &rest[at + 1..];
-            }
+                (next == Some(mark)).then_some((mark, 1))
+            };
+            // A lone quote is data, and so is an escape that escapes nothing.
+            let (byte, length) = meant.unwrap_or((mark, 0));
+            buffer.push(byte);
+            rest = &after[length..];
         }
         buffer.extend_from_slice(rest);
         buffer

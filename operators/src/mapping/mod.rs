@@ -15,7 +15,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter_record_batch, take};
 use tideload_base::{ColumnType, Result};
 use tideload_formats::convert::{Change, ColumnBuilder, Issue, convert_array};
-use tideload_formats::{Decoded, ReadSpec, explain_value};
+use tideload_formats::{Decoded, Misfit, ReadSpec};
 use tideload_planner::ast::Action;
 use tideload_planner::expr::Evaluator;
 use tideload_planner::{Feed, LoadPlan, Mapping, Step, Table};
@@ -46,20 +46,10 @@ struct BatchState<'a> {
     noted: Vec<ColumnIssues<'a>>,
 }
 
-/// The conversion of a field to the type of a column, as a message describes it.
-struct Conversion<'a> {
-    column: &'a str,
-    field: &'a str,
-    kind: &'a ColumnType,
-    /// Whether the value is a field as it was read. An expression may instead give NULL for what it
-    /// cannot convert.
-    is_direct: bool,
-}
-
 impl Mapper {
     pub(crate) fn new(plan: Arc<LoadPlan>) -> Self {
         Self {
-            evaluator: Evaluator::new(plan.clock),
+            evaluator: Evaluator::new(plan.clock, plan.settings.losses()),
             plan,
             placer: Placer::default(),
         }
@@ -176,36 +166,16 @@ impl Mapper {
                 Some(kind) => kind.clone(),
                 None => ColumnType::exactly(converted.array.data_type()),
             };
-            let conversion = Conversion {
+            let misfit = Misfit {
                 column,
-                field,
                 kind: &kind,
-                is_direct: true,
+                read_as: Some((spec, wanted.field)),
             };
             let issues = std::mem::take(&mut converted.issues);
-            self.judge(&issues, conversion, &mut state.verdicts);
-            state.noted.push(ColumnIssues { column, issues });
-        }
-    }
-
-    /// Rejects the rows whose values did not fit, if the mode is strict.
-    fn judge(&self, issues: &[Issue], conversion: Conversion, verdicts: &mut Verdicts) {
-        if !self.plan.settings.strict_mode {
-            return;
-        }
-        for issue in issues {
-            let is_fault = issue.change == Change::TooLong
-                || (conversion.is_direct && issue.change.is_fault());
-            if is_fault {
-                verdicts.reject(issue.row, Some(conversion.column), || {
-                    explain_value(
-                        &issue.value,
-                        issue.change,
-                        conversion.kind,
-                        conversion.field,
-                    )
-                });
+            if self.plan.settings.strict_mode {
+                judge(&issues, Change::is_fault, misfit, &mut state.verdicts);
             }
+            state.noted.push(ColumnIssues { column, issues });
         }
     }
 
@@ -273,13 +243,19 @@ impl Mapper {
             return Ok(value);
         };
         let converted = convert_array(&value, &column.kind, zone)?;
-        let conversion = Conversion {
+        let misfit = Misfit {
             column: name,
-            field: expression.as_column().unwrap_or(name),
             kind: &column.kind,
-            is_direct: step.is_strict,
+            read_as: None,
         };
-        self.judge(&converted.issues, conversion, &mut state.verdicts);
+        let settings = &self.plan.settings;
+        let is_fault = |change: Change| match change {
+            Change::Invalid => {
+                settings.strict_expressions || (settings.strict_mode && step.is_strict)
+            }
+            _ => settings.strict_mode && change.is_fault(),
+        };
+        judge(&converted.issues, is_fault, misfit, &mut state.verdicts);
         state.noted.push(ColumnIssues {
             column: name,
             issues: converted.issues,
@@ -307,6 +283,18 @@ impl Mapper {
     }
 }
 
+/// Rejects the rows whose values had a change that is a fault.
+fn judge(
+    issues: &[Issue],
+    is_fault: impl Fn(Change) -> bool,
+    misfit: Misfit,
+    verdicts: &mut Verdicts,
+) {
+    for issue in issues.iter().filter(|issue| is_fault(issue.change)) {
+        verdicts.reject(issue.row, Some(misfit.column), || misfit.explain(issue));
+    }
+}
+
 /// Returns each row's place in source order, given that of the batch's first row.
 fn source_positions(mapping: &Mapping, decoded: &Decoded, first: u64) -> ArrayRef {
     if mapping.is_staged {
@@ -321,7 +309,7 @@ fn source_positions(mapping: &Mapping, decoded: &Decoded, first: u64) -> ArrayRe
 fn count_changes(noted: &[ColumnIssues], verdicts: &Verdicts, tally: &mut Tally) {
     for ColumnIssues { column, issues } in noted {
         for issue in issues {
-            if verdicts.is_kept(issue.row) {
+            if verdicts.is_kept(issue.row) || issue.change == Change::MemberDropped {
                 tally.count_change(column, issue.change, 1, &issue.value);
             }
         }

@@ -68,7 +68,7 @@ impl Placer {
         verdicts: &mut Verdicts,
     ) -> Result<Option<ArrayRef>> {
         let table = &plan.tables[source.table].table;
-        refuse_unwritable_text(table, columns, verdicts)?;
+        refuse_unwritable(table, columns, verdicts)?;
         if let Some(bucketing) = table.bucketing() {
             let buckets = bucketing.assign(table, &pick(columns, &bucketing.columns))?;
             let buckets = buckets.into_iter().map(|bucket| bucket as i32);
@@ -99,21 +99,19 @@ impl Placer {
     }
 }
 
-/// Rejects the rows with a value that a Hive table's text files cannot hold.
-fn refuse_unwritable_text(
-    table: &Table,
-    columns: &[ArrayRef],
-    verdicts: &mut Verdicts,
-) -> Result<()> {
+/// Rejects the rows with a value that a Hive table's files cannot hold.
+fn refuse_unwritable(table: &Table, columns: &[ArrayRef], verdicts: &mut Verdicts) -> Result<()> {
     let Some(hive) = &table.hive else {
         return Ok(());
     };
-    if hive.stored_as != StoredAs::TextFile {
-        return Ok(());
-    }
     let all_columns = table.columns.iter().zip(columns);
     for (column, array) in all_columns.take(table.stored_columns()) {
-        for (row, value, cause) in hive.text.unwritable(array)? {
+        let unwritable = match hive.stored_as {
+            StoredAs::TextFile => hive.text.unwritable(array)?,
+            StoredAs::Orc => tideload_formats::encode::unwritable_in_orc(array)?,
+            StoredAs::Parquet => Vec::new(),
+        };
+        for (row, value, cause) in unwritable {
             verdicts.reject(row, Some(&column.name), || format!("{value:?} {cause}"));
         }
     }

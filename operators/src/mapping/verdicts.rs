@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use tideload_formats::convert::{Converted, Issue, Zone, to_text};
+use tideload_formats::convert::{Change, Converted, Issue, Zone, to_text};
 use tideload_formats::{BrokenRecord, Decoded, Origin, abridge, count_lines};
 
 use crate::{MAX_REJECTS, Reject, Tally};
@@ -133,8 +133,12 @@ impl Verdicts {
         tally.loaded += self.rows as u64 - self.filtered - self.unselected;
         tally.filtered += filtered;
         tally.unselected += self.unselected + decoded.skipped_rows;
+        tally.blank_rows += decoded.blank_rows;
         for note in decoded.notes {
-            tally.note(note, input);
+            match &decoded.member {
+                Some(member) => tally.note(format!("{member}: {note}"), input),
+                None => tally.note(note, input),
+            }
         }
         let lines_before = match &decoded.origin {
             Origin::Text { lines_before, .. } => *lines_before,
@@ -159,6 +163,7 @@ impl Verdicts {
                     counted = start;
                     rejects.push(Reject {
                         input,
+                        member: decoded.member.clone(),
                         line,
                         is_text: true,
                         column: record.fault.column,
@@ -171,6 +176,7 @@ impl Verdicts {
                 for (row, fault) in self.faults {
                     rejects.push(Reject {
                         input,
+                        member: decoded.member.clone(),
                         line: positions.of(row) + 1,
                         is_text: false,
                         column: fault.column,
@@ -226,7 +232,11 @@ fn raw_record(bytes: &[u8], span: Range<u32>) -> String {
 fn raw_row(columns: &[Converted], row: usize, zone: Zone) -> String {
     let mut values = Vec::with_capacity(columns.len());
     for column in columns {
-        let text = match column.issues.iter().find(|issue| issue.row == row) {
+        let text = match column
+            .issues
+            .iter()
+            .find(|issue| issue.row == row && issue.change != Change::MemberDropped)
+        {
             Some(issue) => Some(issue.value.clone()),
             None => show(&column.array, row, zone),
         };

@@ -10,7 +10,7 @@ use tideload_formats::Field;
 
 use super::Bound;
 use crate::Table;
-use crate::expr::{Clock, Evaluator, Expression, visit_each};
+use crate::expr::{Clock, Evaluator, Expression, Losses, visit_each};
 
 /// Compiles every expression, so that a wrong one fails the statement before a row is read.
 /// `kind_of` gives the type of a field that comes as its file has it.
@@ -23,7 +23,7 @@ pub fn check_mapping(
     let mapping = &bound.mapping;
     let mut scope = Scope {
         types: HashMap::new(),
-        evaluator: Evaluator::new(clock),
+        evaluator: Evaluator::new(clock, Losses::Counted),
     };
     for (name, index) in &mapping.named {
         let wanted = &bound.wanted[*index];

@@ -1,11 +1,12 @@
 //! From the format options of a source to the way each of its files is read.
 
 use tideload_base::{Error, Properties, Result, suggestion};
-use tideload_formats::convert::Zone;
-use tideload_formats::text::Dialect;
+use tideload_formats::convert::{SPELLING_PROPERTIES, Zone};
 use tideload_formats::{
-    Compression, Format, Header, JsonOptions, JsonPath, ReadSpec, encoding_named,
+    Compression, Format, JsonOptions, JsonPath, ReadSpec, Spellings, encoding_named, member_glob,
 };
+
+use super::dialect::text_format;
 
 /// These are the names of all the properties that describe a file's format.
 pub const FORMAT_PROPERTIES: &[&str] = &[
@@ -25,6 +26,21 @@ pub const FORMAT_PROPERTIES: &[&str] = &[
     "read_json_by_line",
     "num_as_string",
     "fuzzy_parse",
+    "dialect",
+    "keep_blank_rows",
+    "fill_missing_fields",
+    "skip_footer_lines",
+    "match_header",
+    "collection_separator",
+    "map_key_separator",
+    "zip_members",
+    "null_format",
+    "binary_format",
+    "date_format",
+    "timestamp_format",
+    "decimal_separator",
+    "thousands_separator",
+    "trim_spaces",
 ];
 
 const FORMATS: &[&str] = &[
@@ -35,6 +51,8 @@ const FORMATS: &[&str] = &[
     "json",
     "parquet",
     "orc",
+    "avro",
+    "arrow",
 ];
 
 /// Names for COMPRESS_TYPE, which are also the suffixes of files.
@@ -48,6 +66,11 @@ const COMPRESSIONS: &[(&str, Compression)] = &[
     ("zst", Compression::Zstd),
     ("lz4", Compression::Lz4),
     ("lz4frame", Compression::Lz4),
+    ("lz4block", Compression::Lz4),
+    ("snappy", Compression::Snappy),
+    ("snappyblock", Compression::Snappy),
+    ("sz", Compression::Snappy),
+    ("zip", Compression::Zip),
     ("deflate", Compression::Deflate),
 ];
 
@@ -80,6 +103,8 @@ impl Implied {
         let format = match suffixes.pop() {
             Some("parquet") => "parquet",
             Some("orc") => "orc",
+            Some("avro") => "avro",
+            Some("arrow" | "arrows" | "feather" | "ipc") => "arrow",
             Some("json" | "jsonl" | "ndjson") => "json",
             _ => "csv",
         };
@@ -103,7 +128,8 @@ pub struct FormatOptions(Properties);
 impl FormatOptions {
     /// Takes the format's properties out of `properties`, and checks them.
     pub fn take(properties: &mut Properties) -> Result<Self> {
-        let options = Self(properties.take_if(|key| FORMAT_PROPERTIES.contains(&key)));
+        let options =
+            Self(properties.take_if(|key| FORMAT_PROPERTIES.contains(&key) || is_spelling(key)));
         options.spec("", Zone::UTC, &mut Vec::new())?;
         Ok(options)
     }
@@ -120,8 +146,10 @@ impl FormatOptions {
         let format = match name.as_str() {
             "parquet" => Format::Parquet,
             "orc" => Format::Orc,
+            "avro" => Format::Avro,
+            "arrow" => Format::Arrow,
             "json" => json(&mut options)?,
-            name if FORMATS.contains(&name) => text(name, &mut options)?,
+            name if FORMATS.contains(&name) => text_format(name, &mut options)?,
             _ => {
                 return Err(Error::statement(format_args!(
                     "unknown format {name}: there are {}{}",
@@ -138,11 +166,26 @@ impl FormatOptions {
                 None => None,
             };
         }
+        if spec.compression == Compression::Zip {
+            spec.zip_members = options.take("zip_members");
+            spec.zip_members.as_deref().map(member_glob).transpose()?;
+        }
+        let spellings = options.take_if(is_spelling).0.into_iter();
+        spec.spellings = Some(Spellings::new(
+            &spellings
+                .map(|(key, value)| (key.to_lowercase(), value))
+                .collect(),
+        )?);
         for key in options.0.keys() {
             notes.push(format!("{key} has no effect on {name} files"));
         }
         Ok(spec)
     }
+}
+
+/// Returns whether a key, in lower case, says how values are written, for all fields or for one.
+fn is_spelling(key: &str) -> bool {
+    SPELLING_PROPERTIES.contains(&key.split_once('.').map_or(key, |(name, _)| name))
 }
 
 fn take_compression(options: &mut Properties) -> Result<Option<Compression>> {
@@ -152,131 +195,9 @@ fn take_compression(options: &mut Properties) -> Result<Option<Compression>> {
     match compression_named(&name) {
         Some(compression) => Ok(Some(compression)),
         None => Err(Error::statement(format_args!(
-            "compress_type {name} is not supported: there are plain, gz, bz2, zstd, lz4 and deflate"
+            "compress_type {name} is not supported: there are plain, gz, bz2, zstd, lz4, snappy, deflate and zip"
         ))),
     }
-}
-
-/// Makes the delimited format with this name, taking its options out of `options`.
-fn text(name: &str, options: &mut Properties) -> Result<Format> {
-    let header = match name {
-        "csv_with_names" => Header::Names,
-        "csv_with_names_and_types" => Header::NamesAndTypes,
-        _ => Header::None,
-    };
-    let default_separator = if name == "hive_text" { 1 } else { b'\t' };
-    let default_quote = if header == Header::None {
-        None
-    } else {
-        Some(b'"')
-    };
-    let separator = take_delimiter(options, "column_separator")?;
-    let mut dialect = Dialect::new(&separator.unwrap_or(vec![default_separator]));
-    if let Some(terminator) = take_delimiter(options, "line_delimiter")? {
-        dialect.terminator = terminator;
-    }
-    dialect.quote = take_mark(options, "enclose", default_quote)?;
-    dialect.escape = take_mark(options, "escape", None)?;
-    // A quote that escapes itself is the doubled quote, which is always understood.
-    if dialect.escape == dialect.quote {
-        dialect.escape = None;
-    }
-    dialect.trim_double_quotes = options.take_flag("trim_double_quotes")?.unwrap_or(false);
-    dialect.empty_is_null = options.take_flag("empty_field_as_null")?.unwrap_or(false);
-    check_dialect(&dialect)?;
-    Ok(Format::Text {
-        dialect,
-        header,
-        skip_lines: options.take_number("skip_lines")?.unwrap_or(0),
-    })
-}
-
-/// Refuses delimiters and marks that could not be told apart.
-fn check_dialect(dialect: &Dialect) -> Result<()> {
-    if dialect.separator.starts_with(&dialect.terminator) {
-        return Err(Error::statement(
-            "the column separator cannot be, or start with, the line terminator",
-        ));
-    }
-    for mark in [dialect.quote, dialect.escape] {
-        if let Some(mark) = mark
-            && (dialect.separator.contains(&mark) || dialect.terminator.contains(&mark))
-        {
-            return Err(Error::statement(
-                "the enclose and escape characters cannot be part of the column separator or the line terminator",
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// Takes an option that is one character. An empty value turns the mark off.
-fn take_mark(options: &mut Properties, key: &str, default: Option<u8>) -> Result<Option<u8>> {
-    let Some(value) = options.take(key) else {
-        return Ok(default);
-    };
-    match value.as_bytes() {
-        [] => Ok(None),
-        [byte] => Ok(Some(*byte)),
-        _ => Err(Error::statement(format_args!(
-            "{key} is one ASCII character"
-        ))),
-    }
-}
-
-fn take_delimiter(options: &mut Properties, key: &str) -> Result<Option<Vec<u8>>> {
-    let Some(value) = options.take(key) else {
-        return Ok(None);
-    };
-    let bytes = delimiter(&value).map_err(|error| error.at(key))?;
-    Ok(Some(bytes))
-}
-
-/// Reads a separator or a terminator. `\x01\x02` and `\x0102` are bytes in hex. In anything else,
-/// the usual escapes are undone once more.
-fn delimiter(value: &str) -> Result<Vec<u8>> {
-    if value.starts_with("\\x") || value.starts_with("\\X") {
-        return hex_bytes(value)
-            .ok_or_else(|| Error::statement(format_args!("{value} is not pairs of hex digits")));
-    }
-    let escapes = [
-        ("\\t", "\t"),
-        ("\\n", "\n"),
-        ("\\r", "\r"),
-        ("\\'", "'"),
-        ("\\\"", "\""),
-    ];
-    // Splitting at escaped backslashes first keeps them from starting another escape.
-    let mut parts = Vec::new();
-    for part in value.split("\\\\") {
-        let mut part = part.to_owned();
-        for (escape, meaning) in escapes {
-            part = part.replace(escape, meaning);
-        }
-        parts.push(part);
-    }
-    let bytes = parts.join("\\").into_bytes();
-    if (1..=50).contains(&bytes.len()) {
-        Ok(bytes)
-    } else {
-        Err(Error::statement("it must be 1 to 50 bytes long"))
-    }
-}
-
-fn hex_bytes(value: &str) -> Option<Vec<u8>> {
-    let mut digits = Vec::new();
-    for letter in value.to_lowercase().replace("\\x", "").chars() {
-        digits.push(letter.to_digit(16)? as u8);
-    }
-    if digits.is_empty() || !digits.len().is_multiple_of(2) {
-        return None;
-    }
-    Some(
-        digits
-            .chunks(2)
-            .map(|pair| pair[0] * 16 + pair[1])
-            .collect(),
-    )
 }
 
 /// Makes the JSON format, taking its options out of `options`.

@@ -1,6 +1,7 @@
 //! Checks the definition of a Hive table.
 
 use tideload_base::{ColumnType, Error, Result};
+use tideload_formats::encode::OrcCodec;
 use tideload_routing::{PartitionField, Transform};
 
 use super::table::transformed;
@@ -79,6 +80,12 @@ pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
                 column.name, column.kind
             )));
         }
+        if hive.stored_as == StoredAs::TextFile {
+            hive.text.check_nesting(&column.kind)?;
+        }
+    }
+    if hive.stored_as == StoredAs::Orc {
+        orc_codec(table)?;
     }
     table.hive = Some(hive);
     Ok(())
@@ -145,19 +152,31 @@ fn unsupported_in(
     {
         return Some("a Hive table");
     }
-    let fits_text = !kind.is_nested() && *kind != ColumnType::Binary;
-    let fits_orc =
-        !kind.is_nested() && !kind.is_temporal() && !matches!(kind, ColumnType::Decimal(..));
-    if is_partition_column {
-        return if fits_text {
-            None
-        } else {
-            Some("a partition's name")
-        };
+    if is_partition_column && (kind.is_nested() || *kind == ColumnType::Binary) {
+        return Some("a partition's name");
     }
-    match format {
-        StoredAs::TextFile if !fits_text => Some("a TEXTFILE. Use STORED AS PARQUET"),
-        StoredAs::Orc if !fits_orc => Some("the ORC that Tideload writes. Use STORED AS PARQUET"),
-        _ => None,
+    if format == StoredAs::TextFile && kind.has_leaf(&ColumnType::is_binary) {
+        return Some("a TEXTFILE. Use STORED AS PARQUET or ORC");
+    }
+    None
+}
+
+/// Returns the compression of a table's ORC files. The default is Hive's.
+pub fn orc_codec(table: &Table) -> Result<OrcCodec> {
+    match table
+        .properties
+        .get("orc.compress")
+        .unwrap_or("zlib")
+        .to_lowercase()
+        .as_str()
+    {
+        "none" => Ok(OrcCodec::None),
+        "zlib" => Ok(OrcCodec::Zlib),
+        "snappy" => Ok(OrcCodec::Snappy),
+        "lz4" => Ok(OrcCodec::Lz4),
+        "zstd" => Ok(OrcCodec::Zstd),
+        other => Err(Error::statement(format_args!(
+            "orc.compress is none, zlib, snappy, lz4 or zstd, not {other}"
+        ))),
     }
 }

@@ -75,6 +75,14 @@ impl Bound {
                 "jsonpaths has {paths} paths for {fields} fields: they pair up by position"
             )));
         }
+        if let Some(spellings) = &spec.spellings {
+            let names: Vec<&str> = self
+                .fields
+                .iter()
+                .map(|field| field.name.as_str())
+                .collect();
+            spellings.check_names(&names)?;
+        }
         Ok(ReadSpec {
             fields: self.fields.clone(),
             wanted: self.wanted.clone(),

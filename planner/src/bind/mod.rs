@@ -1,6 +1,7 @@
 //! Checks a statement against the tables that it names, and makes the parts of its plan.
 
 mod check;
+mod dialect;
 mod doris;
 mod format;
 mod history;
@@ -19,6 +20,7 @@ mod write_options;
 pub use check::check_mapping;
 pub use format::{FORMAT_PROPERTIES, FormatOptions, compression_of};
 pub use history::{HistoryOptions, NEW_TABLE_PROPERTIES};
+pub use hive::orc_codec;
 pub use infile::bind_infile;
 pub use insert::{Targets, bind_positional, bind_select, insert_targets};
 pub use mapping::{Bound, PATH_VALUE_BYTES};

@@ -8,7 +8,7 @@ use tideload_formats::convert::convert_array;
 
 use super::mapping::default_text;
 use crate::ast::InsertValue;
-use crate::expr::{Clock, Evaluator, Expression};
+use crate::expr::{Clock, Evaluator, Expression, Losses};
 use crate::{Column, Table};
 
 /// Makes a batch of the rows, with a column for each of `targets`. Every value is text, or bytes
@@ -18,6 +18,7 @@ pub fn values_batch(
     table: &Table,
     targets: &[usize],
     clock: Clock,
+    losses: Losses,
 ) -> Result<RecordBatch> {
     if let Some(index) = rows.iter().position(|row| row.len() != targets.len()) {
         return Err(Error::statement(format_args!(
@@ -27,7 +28,7 @@ pub fn values_batch(
             targets.len()
         )));
     }
-    let mut evaluator = Evaluator::new(clock);
+    let mut evaluator = Evaluator::new(clock, losses);
     let mut arrays = Vec::new();
     for (index, target) in targets.iter().enumerate() {
         let column = &table.columns[*target];

@@ -6,7 +6,7 @@ use tideload_base::{Error, Properties, Result};
 use tideload_formats::encode::Codec;
 
 use super::HistoryOptions;
-use crate::Table;
+use crate::{StoredAs, Table};
 
 /// The properties of a Hive table that Tideload reads, apart from the [`WriteOptions`].
 const READ_FOR_HIVE: [&str; 4] = [
@@ -106,6 +106,13 @@ pub(super) fn unread_properties(table: &Table) -> Result<Vec<String>> {
         &READ_FOR_ICEBERG
     };
     unread.take_if(|key| read.contains(&key));
+    if table
+        .hive
+        .as_ref()
+        .is_some_and(|hive| hive.stored_as == StoredAs::Orc)
+    {
+        unread.take("orc.compress");
+    }
     if table.doris.is_some() {
         unread.take_if(|key| {
             key.starts_with("dynamic_partition.") || key.starts_with("function_column.")

@@ -29,11 +29,21 @@ pub(super) fn external(error: tideload_base::Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
+/// What becomes of a value that an expression cannot convert.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Losses {
+    /// It becomes NULL, and is counted in a warning.
+    Counted,
+    /// The expression fails on its row.
+    Refused,
+}
+
 /// Holds what the functions of one statement share: its zone, and a count of the values that they
 /// make NULL. Clones share the count.
 #[derive(Clone, Debug)]
 pub struct Conversions {
     pub(super) zone: Zone,
+    pub(super) losses: Losses,
     /// The lost values, by what made them NULL.
     lost: Arc<Mutex<BTreeMap<String, Loss>>>,
 }
@@ -61,9 +71,10 @@ impl std::hash::Hash for Conversions {
 
 impl Conversions {
     /// Starts a statement's conversions, with nothing lost yet.
-    pub fn new(zone: Zone) -> Self {
+    pub fn new(zone: Zone, losses: Losses) -> Self {
         Self {
             zone,
+            losses,
             lost: Arc::default(),
         }
     }
@@ -89,6 +100,9 @@ impl Conversions {
             .iter()
             .filter(|issue| issue.change == Change::Invalid);
         if let Some(first) = lost.next() {
+            if self.losses == Losses::Refused {
+                return datafusion::common::exec_err!("{:?} is not a valid {kind}", first.value);
+            }
             let count = 1 + lost.count();
             let by = format!("conversion to {kind}");
             self.count_lost(&by, count, || first.value.clone());

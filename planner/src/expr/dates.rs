@@ -42,6 +42,23 @@ pub(super) fn add(time: NaiveDateTime, count: i64, unit: &str) -> Option<NaiveDa
     }
 }
 
+/// Counts the whole units from one time to another. As in MySQL, a month is whole once its day and
+/// its time have come round.
+pub(super) fn units_between(from: NaiveDateTime, to: NaiveDateTime, unit: &str) -> Option<i64> {
+    if from > to {
+        return Some(-units_between(to, from, unit)?);
+    }
+    let month_number = |time: NaiveDateTime| i64::from(time.year()) * 12 + i64::from(time.month());
+    let is_last_partial = (to.day(), to.time()) < (from.day(), from.time());
+    let months = month_number(to) - month_number(from) - i64::from(is_last_partial);
+    Some(match unit {
+        "year" => months / 12,
+        "quarter" => months / 3,
+        "month" => months,
+        _ => (to - from).num_seconds() / (add(from, 1, unit)? - from).num_seconds(),
+    })
+}
+
 fn add_months(time: NaiveDateTime, count: i64) -> Option<NaiveDateTime> {
     let months = Months::new(count.unsigned_abs().try_into().ok()?);
     if count < 0 {

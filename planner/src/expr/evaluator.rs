@@ -12,13 +12,13 @@ use datafusion::logical_expr::Expr as LogicalExpr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use sqlparser::ast::{Expr, ExprWithAlias};
-use tideload_base::{Error, Result};
+use tideload_base::{Error, Result, suggestion};
 use tideload_formats::convert::widen;
 
 use super::coerce::{Arithmetic, Operators};
-use super::convert::{CONVERT, Conversions, NUMBER, SUMMAND, SUMMED};
+use super::convert::{CONVERT, Conversions, Losses, NUMBER, SUMMAND, SUMMED};
 use super::rewrite::rewrite;
-use super::{Clock, Expression, chain, functions, mixed};
+use super::{Clock, Expression, chain, element, functions, mixed};
 
 /// Starts a DataFusion session that has our functions and coercions.
 pub fn session(
@@ -50,6 +50,7 @@ pub fn session(
     for name in mixed::BY_NAME {
         registered.push(Arc::new(mixed::function(name, conversions)));
     }
+    registered.push(Arc::new(element::function(conversions)));
     registered.push(Arc::new(chain::function(&operators)));
     if arithmetic == Arithmetic::AsWritten {
         let analyzer = builder.analyzer().get_or_insert_default();
@@ -85,12 +86,29 @@ pub fn query_error(error: DataFusionError) -> Error {
     ] {
         text = text.trim_start_matches(prefix);
     }
-    Error::statement(text)
+    Error::statement(without_far_suggestion(text))
+}
+
+/// DataFusion offers the nearest name that it knows, however far that is.
+fn without_far_suggestion(message: &str) -> String {
+    let Some((fault, offer)) = message.split_once("Did you mean '") else {
+        return message.to_owned();
+    };
+    let (Some(unknown), Some((offered, _))) = (fault.split('\'').nth(1), offer.split_once('\''))
+    else {
+        return message.to_owned();
+    };
+    format!(
+        "{}{}",
+        fault.trim_end().trim_end_matches('.'),
+        suggestion(unknown, [offered])
+    )
 }
 
 /// Compiles expressions for the types that they meet, which may differ from file to file.
 pub struct Evaluator {
     clock: Clock,
+    losses: Losses,
     /// Sessions are costly to build, so each is built when it is first needed.
     sessions: HashMap<Arithmetic, SessionState>,
     compiled: HashMap<CacheKey, Arc<dyn PhysicalExpr>>,
@@ -106,9 +124,10 @@ struct CacheKey {
 
 impl Evaluator {
     /// Makes an evaluator whose expressions see the time and the zone of `clock`.
-    pub fn new(clock: Clock) -> Self {
+    pub fn new(clock: Clock, losses: Losses) -> Self {
         Self {
             clock,
+            losses,
             sessions: HashMap::new(),
             compiled: HashMap::new(),
         }
@@ -160,7 +179,7 @@ impl Evaluator {
         arithmetic: Arithmetic,
     ) -> Result<Arc<dyn PhysicalExpr>> {
         // A load counts what its expressions lose row by row, so nothing reads these counts.
-        let conversions = Conversions::new(self.clock.zone);
+        let conversions = Conversions::new(self.clock.zone, self.losses);
         let state = self.sessions.entry(arithmetic).or_insert_with(|| {
             session(self.clock, SessionConfig::new(), arithmetic, &conversions).build()
         });

@@ -191,8 +191,14 @@ fn size_of_call(call: &Function, operands: Vec<Size>) -> Size {
                 None => together(operands).plus(unknown),
             }
         }
-        "concat" | "concat_ws" | "array" | "make_array" | "array_concat" | "array_append"
-        | "array_prepend" | "struct" | "named_struct" | "map" => together(operands),
+        "hex" | "to_base64" | "to_json" | "str_to_map" => {
+            first.times(2).plus(Size::of_bytes(FIXED_VALUE_BYTES))
+        }
+        "sha" | "sha1" | "sha2" | "conv" => first.plus(Size::of_bytes(128)),
+        "json_object" | "json_array" | "concat" | "concat_ws" | "array" | "make_array"
+        | "array_concat" | "array_append" | "array_prepend" | "struct" | "named_struct" | "map" => {
+            together(operands)
+        }
         _ => largest(operands).or(Size::of_bytes(FIXED_VALUE_BYTES)),
     }
 }

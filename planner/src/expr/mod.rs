@@ -6,11 +6,13 @@ mod coerce;
 mod compiled;
 mod convert;
 mod dates;
+mod element;
 mod evaluator;
 mod functions;
 mod growth;
 mod mixed;
 mod rewrite;
+mod rewrite_calls;
 mod row_function;
 mod tree;
 
@@ -20,7 +22,7 @@ use tideload_base::Result;
 use tideload_formats::convert::Zone;
 
 pub use self::coerce::Arithmetic;
-pub use self::convert::Conversions;
+pub use self::convert::{Conversions, Losses};
 pub use self::evaluator::{Evaluator, Prepared, query_error, session};
 pub(crate) use self::growth::{FIXED_VALUE_BYTES, Size};
 pub(crate) use self::rewrite::rewrite;
@@ -109,7 +111,10 @@ fn asks_for_null(part: &Expr) -> bool {
         Expr::Case { else_result, .. } => else_result.is_none(),
         Expr::CompoundFieldAccess { .. } => true,
         Expr::Value(literal) => literal.value == Value::Null,
-        Expr::Function(call) => call.name.to_string().eq_ignore_ascii_case("nullif"),
+        Expr::Function(call) => {
+            let name = call.name.to_string().to_lowercase();
+            name == "nullif" || name == element::ELEMENT_AT
+        }
         _ => false,
     }
 }

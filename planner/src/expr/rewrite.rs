@@ -8,22 +8,13 @@ use sqlparser::ast::{
 use tideload_base::{ColumnType, Error, Result};
 
 use super::chain::flatten_chains;
-use super::convert::{CONVERT, NUMBER, SUMMAND, SUMMED};
-use super::tree::{literal_text, lower, text_literal, try_change_each, visit_each};
+use super::convert::{CONVERT, NUMBER};
+use super::rewrite_calls::rewrite_call;
+use super::tree::{lower, text_literal, try_change_each, visit_each};
 use crate::syntax::parse_type;
 
 /// The most parts that a value may have if a rewrite copies it.
 const MAX_REPEATED_PARTS: usize = 300;
-
-/// Returns how many of a function's first arguments are made text, whatever they are given.
-fn text_arguments(function: &str) -> usize {
-    match function {
-        "replace" => 3,
-        "lower" | "upper" | "lcase" | "ucase" | "md5" | "ltrim" | "rtrim" | "reverse" => 1,
-        "left" | "right" | "lpad" | "rpad" | "char_length" | "repeat" | "regexp_replace" => 1,
-        _ => 0,
-    }
-}
 
 /// Rewrites every expression in `node` into a form that DataFusion gives MySQL's meaning.
 pub(crate) fn rewrite(node: &mut impl VisitMut) -> Result<()> {
@@ -85,7 +76,7 @@ fn convert(value: &Expr, to: &DataType) -> Result<Expr> {
 }
 
 /// Spells `time + INTERVAL n unit` as a call such as `days_add`. A bare number counts days.
-fn shift(time: &Expr, amount: &Expr, is_forward: bool) -> Expr {
+pub(super) fn shift(time: &Expr, amount: &Expr, is_forward: bool) -> Expr {
     let direction = if is_forward { "add" } else { "sub" };
     if let Expr::Interval(interval) = amount
         && let Some(unit) = &interval.leading_field
@@ -99,12 +90,12 @@ fn shift(time: &Expr, amount: &Expr, is_forward: bool) -> Expr {
 
 /// Refuses a long value that is to be spelt out once for each comparison. If such values were
 /// nested, the expression would grow without bound.
-fn check_repeatable(value: &Expr) -> Result<()> {
+pub(super) fn check_repeatable(value: &Expr) -> Result<()> {
     let mut parts = 0;
     visit_each(value, |_| parts += 1);
     if parts > MAX_REPEATED_PARTS {
         return Err(Error::statement(
-            "the value before BETWEEN, or after CASE, is too long an expression",
+            "the value before BETWEEN, after CASE or in pmod is too long an expression",
         ));
     }
     Ok(())
@@ -129,7 +120,7 @@ fn substring(value: &Expr, from: Option<&Expr>, length: Option<&Expr>) -> Expr {
 }
 
 /// Spells `if(condition, then, otherwise)` as CASE.
-fn case(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
+pub(super) fn case(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::Case {
         case_token: AttachedToken::empty(),
         end_token: AttachedToken::empty(),
@@ -170,6 +161,35 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
             ..
         } => {
             *expr = substring(value, substring_from.as_deref(), substring_for.as_deref());
+        }
+        Expr::Extract {
+            field: sql::DateTimeField::Week(None),
+            expr: time,
+            ..
+        } => *expr = call("week", [(**time).clone()]),
+        Expr::Trim {
+            expr: value,
+            trim_where,
+            trim_what,
+            ..
+        } => {
+            let name =
+                format!("trim_{}", trim_where.unwrap_or(sql::TrimWhereField::Both)).to_lowercase();
+            let end = trim_what.as_deref().cloned().unwrap_or(text_literal(" "));
+            *expr = call(&name, [(**value).clone(), end]);
+        }
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::Xor,
+            right,
+        } => {
+            let negated = |side: &Expr| {
+                Expr::Nested(Box::new(negate_if(
+                    true,
+                    Expr::Nested(Box::new(side.clone())),
+                )))
+            };
+            *expr = binary(negated(left), BinaryOperator::NotEq, negated(right));
         }
         Expr::Ceil { expr: value, .. }
         | Expr::Floor { expr: value, .. }
@@ -226,85 +246,11 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
             }
         }
         Expr::Function(function) => {
-            if let Some(rewritten) = rewrite_call(function) {
+            if let Some(rewritten) = rewrite_call(function)? {
                 *expr = rewritten;
             }
         }
         _ => {}
     }
     Ok(())
-}
-
-/// Converts the arguments of a call where they are, and returns what replaces the call, if anything
-/// does.
-fn rewrite_call(function: &mut sql::Function) -> Option<Expr> {
-    let name = function.name.to_string().to_lowercase();
-    let FunctionArguments::List(list) = &mut function.args else {
-        return None;
-    };
-    let mut arguments: Vec<&mut Expr> = Vec::new();
-    for argument in &mut list.args {
-        let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument else {
-            return None;
-        };
-        arguments.push(expr);
-    }
-    for argument in arguments.iter_mut().take(text_arguments(&name)) {
-        **argument = call(CONVERT, [argument.clone(), text_literal("STRING")]);
-    }
-    let rewritten = match (name.as_str(), &mut arguments[..]) {
-        ("mod", [left, right]) => binary(left.clone(), BinaryOperator::Modulo, right.clone()),
-        ("isnull", [value]) => Expr::IsNull(Box::new(value.clone())),
-        ("size" | "array_size", [value]) => call("cardinality", [value.clone()]),
-        ("split_by_string", [value, separator]) => {
-            call("string_to_array", [value.clone(), separator.clone()])
-        }
-        ("timestampdiff", [Expr::Identifier(unit), from, to]) => {
-            let unit = text_literal(unit.value.clone());
-            call(&name, [unit, from.clone(), to.clone()])
-        }
-        ("sum", [value]) => {
-            **value = call(SUMMAND, [value.clone()]);
-            call(SUMMED, [Expr::Function(function.clone())])
-        }
-        ("if", [condition, then, otherwise]) => {
-            case(condition.clone(), then.clone(), otherwise.clone())
-        }
-        ("date_add" | "adddate", [time, amount]) => shift(time, amount, true),
-        ("date_sub" | "subdate", [time, amount]) => shift(time, amount, false),
-        ("date_trunc", [unit, time]) if is_unit(unit) => call(&name, [time.clone(), unit.clone()]),
-        ("default_value" | "substitute", [value]) => value.clone(),
-        ("regexp_replace", [value, pattern, replacement]) => {
-            // MySQL replaces every match.
-            let flags = text_literal("g");
-            call(
-                &name,
-                [value.clone(), pattern.clone(), replacement.clone(), flags],
-            )
-        }
-        ("md5sum", _) => {
-            let parts = arguments.into_iter().map(|argument| argument.clone());
-            call("md5", [call("concat", parts)])
-        }
-        ("lcase", [value]) => call("lower", [value.clone()]),
-        ("ucase", [value]) => call("upper", [value.clone()]),
-        ("array", _) => {
-            let elements = arguments.into_iter().map(|argument| argument.clone());
-            call("make_array", elements)
-        }
-        (
-            "abs" | "round" | "sqrt" | "pow" | "power" | "ln" | "log10" | "exp" | "avg",
-            [value, ..],
-        ) => {
-            **value = call(NUMBER, [value.clone()]);
-            return None;
-        }
-        _ => return None,
-    };
-    Some(rewritten)
-}
-
-/// Whether the expression is a literal that may name a unit of time, and so is no time.
-fn is_unit(expr: &Expr) -> bool {
-    literal_text(expr).is_some_and(|unit| unit.chars().all(|c| c.is_ascii_alphabetic()))
 }

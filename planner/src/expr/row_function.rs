@@ -6,21 +6,25 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, Int64Builder, StringArray, StringBuilder,
-    TimestampMicrosecondArray, new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, Float64Array, Float64Builder, Int64Array,
+    Int64Builder, StringArray, StringBuilder, TimestampMicrosecondArray, new_null_array,
 };
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Field, FieldRef, Float64Type, Int64Type, TimestampMicrosecondType,
+};
 use chrono::NaiveDateTime;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::logical_expr::*;
 use tideload_base::ColumnType;
-use tideload_formats::convert::to_text;
+use tideload_formats::abridge;
+use tideload_formats::convert::{WORKING_DECIMAL, Zone, to_json, to_text};
 
 use super::compiled::time_pattern;
+use super::convert::external;
 use super::dates::time_of;
-use super::functions::constant_fault;
-use super::{Clock, Conversions};
+use super::functions::{constant_fault, may_find_nothing};
+use super::{Clock, Conversions, Losses};
 
 /// What an argument is converted to before the function sees it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +32,13 @@ pub(super) enum Takes {
     Text,
     Int,
     Time,
+    Double,
+    /// Bytes stay as they are, and anything else is the bytes of its text.
+    Bytes,
+    /// An integer stays one, and anything else is taken as [`Self::Bytes`].
+    IntOrBytes,
+    /// The value is spelt as JSON, in which NULL is `null`.
+    Json,
 }
 
 /// How the type of a function's result is decided.
@@ -40,6 +51,8 @@ pub(super) enum Gives {
     /// The result is a date if the second argument is a format without a time of day, and else a
     /// time.
     ByFormat,
+    /// The result is a number of the same type as the first argument.
+    SameNumber,
 }
 
 /// What a function gives for one row, before it is converted to the type of the result.
@@ -48,6 +61,8 @@ pub(super) enum RowValue<'a> {
     Int(i64),
     /// Microseconds since 1970.
     Micros(i64),
+    Double(f64),
+    Bytes(Vec<u8>),
 }
 
 impl RowValue<'_> {
@@ -71,6 +86,8 @@ pub(super) enum Values {
     Text(StringArray),
     Int(Int64Array),
     Time(TimestampMicrosecondArray),
+    Double(Float64Array),
+    Bytes(BinaryArray),
 }
 
 impl Argument {
@@ -79,6 +96,8 @@ impl Argument {
             Values::Text(array) => array,
             Values::Int(array) => array,
             Values::Time(array) => array,
+            Values::Double(array) => array,
+            Values::Bytes(array) => array,
         }
     }
 
@@ -120,7 +139,25 @@ impl<'a> Row<'a> {
         match &argument.values {
             Values::Int(numbers) => Some(numbers.value(argument.index(self.row))),
             Values::Time(times) => Some(times.value(argument.index(self.row))),
-            Values::Text(_) => None,
+            _ => None,
+        }
+    }
+
+    /// Returns an argument that is taken as a double, or `None` if it was left out.
+    pub(super) fn double(&self, index: usize) -> Option<f64> {
+        let argument = self.arguments.get(index)?;
+        match &argument.values {
+            Values::Double(numbers) => Some(numbers.value(argument.index(self.row))),
+            _ => None,
+        }
+    }
+
+    /// Returns an argument that is taken as bytes, or `None` if it was left out.
+    pub(super) fn bytes(&self, index: usize) -> Option<&'a [u8]> {
+        let argument = self.arguments.get(index)?;
+        match &argument.values {
+            Values::Bytes(bytes) => Some(bytes.value(argument.index(self.row))),
+            _ => self.text(index).map(str::as_bytes),
         }
     }
 
@@ -198,6 +235,10 @@ impl ScalarUDFImpl for RowFunction {
                 Some(pattern) if !pattern.has_time() => ColumnType::Date,
                 _ => ColumnType::DateTime(6),
             },
+            Gives::SameNumber => match ColumnType::exactly(call.arg_fields[0].data_type()) {
+                kind if kind.is_number() => kind,
+                _ => WORKING_DECIMAL,
+            },
         };
         Ok(Arc::new(Field::new(&self.name, kind.arrow_type(), true)))
     }
@@ -213,8 +254,8 @@ impl ScalarUDFImpl for RowFunction {
             Some(results) => results,
             None => self.compute_rows(&arguments, incomplete.as_ref(), rows),
         };
-        self.count_lost(&arguments, incomplete.as_ref(), &results);
-        let kind = ColumnType::holding(call.return_field.data_type());
+        self.count_lost(&arguments, incomplete.as_ref(), &results)?;
+        let kind = ColumnType::exactly(call.return_field.data_type());
         Ok(self.conversions.convert(&results, &kind)?.into())
     }
 }
@@ -227,20 +268,36 @@ impl RowFunction {
         rows: usize,
     ) -> Result<Argument> {
         let takes = self.takes[index.min(self.takes.len() - 1)];
+        let own = given.data_type();
         let kind = match takes {
-            Takes::Text => ColumnType::String,
             Takes::Int => ColumnType::BigInt,
+            Takes::IntOrBytes if own.is_integer() || own == DataType::Boolean => ColumnType::BigInt,
+            Takes::Bytes | Takes::IntOrBytes if ColumnType::exactly(&own).is_binary() => {
+                ColumnType::Binary
+            }
+            Takes::Text | Takes::Bytes | Takes::IntOrBytes => ColumnType::String,
             Takes::Time => ColumnType::DateTime(6),
+            Takes::Double => ColumnType::Double,
+            Takes::Json => {
+                return Ok(Argument {
+                    values: Values::Text(
+                        json_texts(&given.to_array(rows)?, self.clock.zone).map_err(external)?,
+                    ),
+                    is_constant: false,
+                });
+            }
         };
         // Each row counts the loss of a constant, so one that may be lost is converted for each.
         let is_constant = matches!(given, ColumnarValue::Scalar(value)
             if !value.is_null() && value.data_type() == kind.arrow_type() && takes != Takes::Time);
         let array = given.to_array(if is_constant { 1 } else { rows })?;
         let array = self.conversions.convert(&array, &kind)?;
-        let values = match takes {
-            Takes::Text => Values::Text(array.as_string().clone()),
-            Takes::Int => Values::Int(array.as_primitive::<Int64Type>().clone()),
-            Takes::Time => Values::Time(array.as_primitive::<TimestampMicrosecondType>().clone()),
+        let values = match kind {
+            ColumnType::String => Values::Text(array.as_string().clone()),
+            ColumnType::BigInt => Values::Int(array.as_primitive::<Int64Type>().clone()),
+            ColumnType::Double => Values::Double(array.as_primitive::<Float64Type>().clone()),
+            ColumnType::Binary => Values::Bytes(array.as_binary().clone()),
+            _ => Values::Time(array.as_primitive::<TimestampMicrosecondType>().clone()),
         };
         Ok(Argument {
             values,
@@ -288,23 +345,54 @@ impl RowFunction {
         arguments: &[Argument],
         incomplete: Option<&NullBuffer>,
         results: &ArrayRef,
-    ) {
+    ) -> Result<()> {
         let Some(nulls) = results.nulls() else {
-            return;
+            return Ok(());
         };
         let mut lost = !nulls.inner();
         if let Some(incomplete) = incomplete {
             lost = &lost & incomplete.inner();
         }
-        let Some(row) = lost.set_indices().next() else {
-            return;
+        let shown = |row: usize| {
+            abridge(
+                first_argument_text(arguments, row, self.clock)
+                    .unwrap_or_default()
+                    .as_bytes(),
+            )
         };
-        self.conversions
-            .count_lost(&self.name, lost.count_set_bits(), || {
-                let text = first_argument_text(arguments, row, self.clock).unwrap_or_default();
-                tideload_formats::abridge(text.as_bytes())
-            });
+        // A blank text is NULL in any column that is not text, so nothing is lost with it.
+        if self.conversions.losses == Losses::Refused
+            && !may_find_nothing(&self.name)
+            && let Some(value) = lost
+                .set_indices()
+                .map(shown)
+                .find(|text| !text.trim().is_empty())
+        {
+            return exec_err!("{} has no result for {value:?}", self.name);
+        }
+        if let Some(row) = lost.set_indices().next() {
+            self.conversions
+                .count_lost(&self.name, lost.count_set_bits(), || shown(row));
+        }
+        Ok(())
     }
+}
+
+/// Spells each value as JSON.
+fn json_texts(array: &ArrayRef, zone: Zone) -> tideload_base::Result<StringArray> {
+    let mut texts = StringBuilder::new();
+    let mut text = String::new();
+    for row in 0..array.len() {
+        text.clear();
+        to_json(array, row, zone, &mut text)?;
+        // A result shows a decimal as a string, but here it is a number.
+        texts.append_value(if array.data_type().is_decimal() {
+            text.trim_matches('"')
+        } else {
+            &text
+        });
+    }
+    Ok(texts.finish())
 }
 
 /// Marks the rows in which some argument is NULL.
@@ -334,6 +422,8 @@ enum Results {
     Text(StringBuilder),
     Int(Int64Builder),
     Micros(Int64Builder),
+    Double(Float64Builder),
+    Bytes(BinaryBuilder),
 }
 
 impl Results {
@@ -348,7 +438,11 @@ impl Results {
             | (Self::Micros(numbers), Some(RowValue::Micros(number))) => {
                 numbers.append_value(number)
             }
+            (Self::Double(numbers), Some(RowValue::Double(number))) => numbers.append_value(number),
+            (Self::Bytes(values), Some(RowValue::Bytes(bytes))) => values.append_value(bytes),
             (Self::Nulls(count), _) => *count += 1,
+            (Self::Double(numbers), _) => numbers.append_null(),
+            (Self::Bytes(values), _) => values.append_null(),
             (Self::Text(texts), _) => texts.append_null(),
             (Self::Int(numbers) | Self::Micros(numbers), _) => numbers.append_null(),
         }
@@ -359,6 +453,8 @@ impl Results {
             RowValue::Text(_) => Self::Text(StringBuilder::new()),
             RowValue::Int(_) => Self::Int(Int64Builder::new()),
             RowValue::Micros(_) => Self::Micros(Int64Builder::new()),
+            RowValue::Double(_) => Self::Double(Float64Builder::new()),
+            RowValue::Bytes(_) => Self::Bytes(BinaryBuilder::new()),
         };
         for _ in 0..nulls {
             results.push(None);
@@ -371,6 +467,8 @@ impl Results {
             Self::Nulls(count) => new_null_array(&DataType::Utf8, count),
             Self::Text(mut texts) => Arc::new(texts.finish()),
             Self::Int(mut numbers) => Arc::new(numbers.finish()),
+            Self::Double(mut numbers) => Arc::new(numbers.finish()),
+            Self::Bytes(mut values) => Arc::new(values.finish()),
             Self::Micros(mut times) => Arc::new(
                 times
                     .finish()

@@ -250,10 +250,12 @@ fn row_format(cursor: &mut Cursor, text: &mut DelimitedText) -> Parsed<()> {
         text.separator = hive_byte(cursor)?;
     }
     text.escape = cursor.after("ESCAPED BY", hive_byte)?;
-    cursor.refuse(
-        &["COLLECTION ITEMS", "MAP KEYS"],
-        "a text table has no nested columns",
-    )?;
+    if cursor.eat("COLLECTION ITEMS TERMINATED BY") {
+        text.collection_separator = hive_byte(cursor)?;
+    }
+    if cursor.eat("MAP KEYS TERMINATED BY") {
+        text.map_key_separator = hive_byte(cursor)?;
+    }
     let place = cursor.place();
     if cursor.eat("LINES TERMINATED BY") && hive_byte(cursor)? != b'\n' {
         return Err(Fault::at(place, "the lines of a Hive table end with '\\n'"));

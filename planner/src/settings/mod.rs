@@ -13,6 +13,7 @@ use tideload_routing::exchange::{Definition, definitions};
 
 use self::table::{ALIASES, OF_OPERATOR, OF_SERVER, SETTINGS, Setting, WITHOUT_EFFECT};
 pub use self::values::parse_size;
+use crate::expr::Losses;
 
 /// A priority decides which of the server's waiting jobs starts first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -112,6 +113,8 @@ pub struct Settings {
     max_filter_ratio: u64,
     /// Whether a value that does not convert makes its row bad, instead of becoming NULL.
     pub strict_mode: bool,
+    /// Whether a value that an expression cannot convert makes its row bad, instead of becoming NULL.
+    pub strict_expressions: bool,
     /// A load is cancelled after this many seconds.
     pub timeout: u64,
     /// Times without an offset are read in this zone.
@@ -156,6 +159,7 @@ impl Default for Settings {
             max_broker_concurrency: None,
             max_filter_ratio: 0,
             strict_mode: true,
+            strict_expressions: false,
             timeout: 14_400,
             timezone: Zone::UTC,
             priority: Priority::Normal,
@@ -167,6 +171,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Says what becomes of a value that an expression cannot convert.
+    pub fn losses(&self) -> Losses {
+        if self.strict_expressions {
+            Losses::Refused
+        } else {
+            Losses::Counted
+        }
+    }
+
     /// Gives a setting a value. The value `default` restores its default.
     ///
     /// Returns a note for the user if the name is known but has no effect.

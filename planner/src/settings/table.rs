@@ -92,6 +92,7 @@ pub(super) const SETTINGS: &[Setting] = &[
     ),
     setting!(max_filter_ratio = "0", "a number from 0 to 1", ratio),
     setting!(strict_mode = "true", "true or false", parse_flag),
+    setting!(strict_expressions = "false", "true or false", parse_flag),
     setting!(
         timeout = "14400",
         "a whole number of seconds from 1 to 259200",

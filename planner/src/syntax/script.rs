@@ -79,6 +79,7 @@ impl Script {
                 _ => {}
             }
         }
+        free_trim_with_commas(&mut tokens);
         Ok(tokens)
     }
 
@@ -124,6 +125,27 @@ impl Script {
         let indent = " ".repeat(column - skipped);
         error += &format!("{message:.400}\n  {shown}\n  {indent}^");
         Error::new(ErrorKind::Syntax, error)
+    }
+}
+
+/// Makes `trim(text, ends)` a plain call. sqlparser knows only TRIM's form with FROM.
+fn free_trim_with_commas(tokens: &mut [TokenWithSpan]) {
+    // For each open bracket, this has where the token before it is.
+    let mut callers = Vec::new();
+    for index in 1..tokens.len() {
+        match tokens[index].token {
+            Token::LParen | Token::LBracket => callers.push(index - 1),
+            Token::RParen | Token::RBracket => drop(callers.pop()),
+            Token::Comma => {
+                if let Some(caller) = callers.last()
+                    && let Token::Word(word) = &mut tokens[*caller].token
+                    && word.keyword == Keyword::TRIM
+                {
+                    word.keyword = Keyword::NoKeyword;
+                }
+            }
+            _ => {}
+        }
     }
 }
 

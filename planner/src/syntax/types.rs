@@ -173,7 +173,8 @@ fn scalar_type(cursor: &mut Cursor) -> Parsed<ColumnType> {
         "VARCHAR" => ColumnType::Varchar(size(cursor, 1..=65_533)?.unwrap_or(65_533) as u32),
         "STRING" | "TEXT" => ColumnType::String,
         "BINARY" | "VARBINARY" => ColumnType::Binary,
-        "JSON" | "JSONB" | "VARIANT" | "IPV4" | "IPV6" | "BITMAP" | "HLL" => {
+        "JSON" | "JSONB" => ColumnType::Json,
+        "VARIANT" | "IPV4" | "IPV6" | "BITMAP" | "HLL" => {
             let message = format!("the type {name} is not supported: use STRING");
             return Err(Fault::at(place, message));
         }

@@ -3,6 +3,8 @@
 use tideload_base::Properties;
 use tideload_routing::{PartitionField, Transform};
 
+use tideload_formats::encode::DelimitedText;
+
 use super::{
     Column, ColumnDefault, Doris, Hive, Limit, NamedPartitions, OnDemand, PartitionValues, SortKey,
     Table,
@@ -206,6 +208,19 @@ impl Table {
         let mut row_format = format!("ROW FORMAT DELIMITED FIELDS TERMINATED BY {separator}");
         if let Some(escape) = hive.text.escape {
             row_format += &format!(" ESCAPED BY {}", hive_byte(escape));
+        }
+        let usual = DelimitedText::default();
+        if hive.text.collection_separator != usual.collection_separator {
+            row_format += &format!(
+                " COLLECTION ITEMS TERMINATED BY {}",
+                hive_byte(hive.text.collection_separator)
+            );
+        }
+        if hive.text.map_key_separator != usual.map_key_separator {
+            row_format += &format!(
+                " MAP KEYS TERMINATED BY {}",
+                hive_byte(hive.text.map_key_separator)
+            );
         }
         row_format += &format!(" NULL DEFINED AS {}", quote_text(&hive.text.null));
         clauses.push(row_format);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tideload_base::{Error, FileVersion, Result, SourceFile};
 
+use super::piped;
 use crate::errors::changed;
 use crate::location::path_of;
 
@@ -31,7 +32,12 @@ pub(super) struct LocalFile {
 
 impl LocalFile {
     pub(super) fn open(listed: &FileVersion) -> Result<Self> {
-        let file = File::open(path_of(&listed.location)).map_err(cannot_open)?;
+        let opened = if listed.is_piped() {
+            piped::open(listed)
+        } else {
+            File::open(path_of(&listed.location))
+        };
+        let file = opened.map_err(cannot_open)?;
         let listed = listed.clone();
         let opened = Self {
             open: Arc::new(OpenFile { file, listed }),
@@ -46,7 +52,9 @@ impl LocalFile {
         let listed = &self.open.listed;
         let now = self.open.file.metadata().map_err(Error::source)?;
         let is_same = now.len() == listed.size
-            && (listed.version.is_empty() || version_of(&now) == listed.version);
+            && (listed.version.is_empty()
+                || listed.is_piped()
+                || version_of(&now) == listed.version);
         if is_same { Ok(()) } else { Err(changed()) }
     }
 

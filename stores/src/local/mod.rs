@@ -2,6 +2,7 @@
 
 mod file;
 mod output;
+pub(crate) mod piped;
 mod rename;
 mod walk;
 

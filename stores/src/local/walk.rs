@@ -106,7 +106,7 @@ impl<P: Borrow<Pattern>> Walk<P> {
         }
         if !metadata.is_file() {
             return Err(Error::source(format_args!(
-                "{} is a pipe or a device: save it as a file",
+                "{} is a pipe or a device. A pipe is read only if it is named without wildcards, and not by the server",
                 path.display()
             )));
         }

@@ -45,7 +45,7 @@ pub(super) fn iceberg_type(kind: &ColumnType, last_id: &mut i32) -> Type {
         Uuid => PrimitiveType::Uuid,
         Fixed(bytes) => PrimitiveType::Fixed((*bytes).into()),
         TimestampTz => PrimitiveType::Timestamptz,
-        Char(_) | Varchar(_) | String => PrimitiveType::String,
+        Char(_) | Varchar(_) | String | Json => PrimitiveType::String,
         Binary => PrimitiveType::Binary,
         Array(element) => {
             let element = nested_field("element", element, false, last_id);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tideload_base::{ColumnType, Properties, Result};
+use tideload_formats::text::BlankRows;
 use tideload_formats::{Format, ReadSpec, infer_fields};
 use tideload_planner::ast::DataInfile;
 use tideload_planner::bind::{
@@ -13,6 +14,7 @@ use tideload_planner::{Input, InputSpec, Table, TablePlan};
 use tideload_stores::Stores;
 
 use super::sources::{Feed, Sources, input_of};
+use crate::context::Context;
 use crate::job::request::Clause;
 use crate::query::{FileListing, ScanFile};
 
@@ -20,7 +22,7 @@ use crate::query::{FileListing, ScanFile};
 const FILES_LISTED_FIRST: usize = 10_000;
 
 /// Checks a DATA INFILE clause against its table, without asking a store.
-pub(in crate::job) fn bind_clause(
+pub(crate) fn bind_clause(
     infile: &DataInfile,
     table: &Table,
     clock: Clock,
@@ -38,6 +40,7 @@ pub(super) fn of_clauses(
     store: &Properties,
     tables: &[TablePlan],
     clock: Clock,
+    context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Sources> {
     let mut sources = Sources::new("PhysicalFileScan", Feed::Nothing);
@@ -47,7 +50,15 @@ pub(super) fn of_clauses(
             table: &tables[clause.table].table,
             dictates_dialect: false,
         };
-        add_clause(&mut sources, &clause.infile, store, target, clock, notes)?;
+        add_clause(
+            &mut sources,
+            &clause.infile,
+            store,
+            target,
+            clock,
+            context,
+            notes,
+        )?;
     }
     Ok(sources)
 }
@@ -57,6 +68,7 @@ pub(super) fn like_table(
     store: &Properties,
     table: &Table,
     clock: Clock,
+    context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Sources> {
     let mut sources = Sources::new("PhysicalFileScan", Feed::Nothing);
@@ -70,6 +82,7 @@ pub(super) fn like_table(
             dictates_dialect: true,
         },
         clock,
+        context,
         notes,
     )?;
     Ok(sources)
@@ -89,6 +102,7 @@ fn add_clause(
     store: &Properties,
     target: Target,
     clock: Clock,
+    context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<()> {
     let stores = Stores::new(store.clone());
@@ -99,6 +113,7 @@ fn add_clause(
         options,
         &infile.path_keys,
         clock.zone,
+        context,
         notes,
     )?;
     let files = listing.take_files(FILES_LISTED_FIRST, notes)?;
@@ -121,6 +136,10 @@ fn add_clause(
         found = inferred.map_err(|error| error.at(typed.file.name()))?;
     }
     check_mapping(&bound, target.table, clock, |field| {
+        let spellings = specs.first().and_then(|spec| spec.spellings.as_ref());
+        if let Some(kind) = spellings.and_then(|spellings| spellings.implied_kind(&field.name)) {
+            return kind;
+        }
         let column = found
             .iter()
             .find(|(name, _)| name.to_lowercase() == field.name.to_lowercase());
@@ -154,7 +173,8 @@ fn in_dialect(spec: &ReadSpec, table: Option<&Table>) -> ReadSpec {
         } = &mut spec.format
     {
         *dialect = hive.text.dialect();
-        dialect.keeps_blank_rows = false;
+        dialect.blank_rows = BlankRows::Skipped;
+        spec.spellings = None;
         *skip_lines = table.header_lines();
     }
     spec

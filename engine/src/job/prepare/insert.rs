@@ -10,7 +10,7 @@ use tideload_planner::bind::{
     Bound, Targets, bind_positional, bind_select, check_mapping, choose_partitions, field_filters,
     insert_targets, values_batch,
 };
-use tideload_planner::expr::Clock;
+use tideload_planner::expr::{Clock, Losses};
 use tideload_planner::{Input, InputKind, SimpleSelect, Table};
 
 use super::sources::{Feed, Sources};
@@ -22,6 +22,7 @@ pub(super) fn of_statement(
     insert: &Insert,
     table: &Table,
     clock: Clock,
+    losses: Losses,
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Sources> {
@@ -33,7 +34,7 @@ pub(super) fn of_statement(
             targets = insert_targets(table, listed, rows[0].len())?;
             Sources::new(
                 "PhysicalUnion",
-                Feed::Values(values_batch(rows, table, &targets, clock)?),
+                Feed::Values(values_batch(rows, table, &targets, clock, losses)?),
             )
         }
         InsertRows::Query(query) => {
@@ -54,7 +55,7 @@ pub(super) fn of_statement(
                     return Ok(sources);
                 }
             }
-            let planned = query::plan(query, relations, clock, &context.engine)?;
+            let planned = query::plan(query, relations, clock, losses, &context.engine)?;
             targets = insert_targets(table, listed, planned.schema.fields().len())?;
             Sources::new("", Feed::Query(planned))
         }

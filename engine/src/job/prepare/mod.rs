@@ -18,7 +18,7 @@ use tideload_planner::bind::ignored_by_writer;
 use tideload_planner::expr::Clock;
 use tideload_planner::{LoadPlan, Position, Scan, Settings, TablePlan};
 
-pub(super) use self::files::bind_clause;
+pub(crate) use self::files::bind_clause;
 pub(super) use self::sources::{Feed, Sources};
 pub(super) use self::staging::draft_merge;
 pub(super) use self::totals::{InputTotals, Totals};
@@ -106,13 +106,13 @@ impl Draft {
         let first = &tables[0].table;
         let sources = match &request.rows {
             RowSource::Files { clauses, store } => {
-                files::of_clauses(clauses, store, &tables, clock, notes)?
+                files::of_clauses(clauses, store, &tables, clock, context, notes)?
             }
             RowSource::LikeTable { infile, store } => {
-                files::like_table(infile, store, first, clock, notes)?
+                files::like_table(infile, store, first, clock, context, notes)?
             }
             RowSource::Insert(statement) => {
-                insert::of_statement(statement, first, clock, context, notes)?
+                insert::of_statement(statement, first, clock, settings.losses(), context, notes)?
             }
             RowSource::Supplied(supplied) => insert::of_supplied(supplied, first, clock)?,
             RowSource::Rewrite(_) => rewrite::sources(

@@ -10,6 +10,7 @@ use tideload_operators::{InputStream, Inputs};
 use tideload_planner::{Input, LoadPlan};
 
 use crate::job::request::hex_of;
+use crate::query::EmptyFiles;
 
 /// What all the inputs of a load come to.
 #[derive(Clone, Default)]
@@ -19,6 +20,7 @@ pub(in crate::job) struct InputTotals {
     pub splits: u64,
     /// A digest of the versions of the files.
     pub digest: String,
+    pub empty_files: EmptyFiles,
 }
 
 /// It has the totals once the listing has ended.
@@ -86,6 +88,11 @@ impl Counter {
         self.sum.bytes += input.bytes();
         self.sum.splits += input.split_count(&self.plan.sources, self.plan.scan.split_bytes);
         self.digest.add(input);
+        if let Some(file) = input.file() {
+            self.sum
+                .empty_files
+                .add(file, input.spec(&self.plan.sources));
+        }
     }
 
     fn finish(&self) {

@@ -51,6 +51,9 @@ pub(super) fn of_request(request: &Request) -> Result<String> {
     if settings.discards {
         rows = json!(["discard", rows]);
     }
+    if settings.strict_expressions {
+        rows = json!(["strict_expressions", rows]);
+    }
     let target = match &request.rows {
         RowSource::Insert(insert) if insert.detects_partitions => json!(["*", insert.is_overwrite]),
         RowSource::Insert(insert) => json!([

@@ -23,9 +23,24 @@ pub(in crate::job) struct Claimed<'a> {
     pub began: Instant,
     /// The time that it spent in the server's queue, and in earlier attempts.
     pub waited: Duration,
+    /// The warnings that the listener has had.
+    pub warned: Vec<String>,
 }
 
 impl Claimed<'_> {
+    /// Gives the listener a warning, unless it has had it, and keeps it for the report.
+    pub(super) fn warn(&mut self, text: String) {
+        if self.warned.contains(&text) {
+            return;
+        }
+        self.listener.warn(&text);
+        let recorded = &mut self.lease.record.details.warnings;
+        if !recorded.contains(&text) {
+            recorded.push(text.clone());
+        }
+        self.warned.push(text);
+    }
+
     /// Whether running again after this error can neither lose nor double a row.
     pub(super) fn may_rerun(&self, error: &Error) -> bool {
         let can_be_read_again = !matches!(self.request.rows, RowSource::Supplied(_));

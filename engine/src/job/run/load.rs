@@ -57,7 +57,7 @@ pub(super) fn load(job: &mut Claimed, ledger: &mut Ledger) -> Result<()> {
     record_totals(job, &prepared.totals);
     if let Feed::Query(query) = &prepared.feed {
         for note in query.notes() {
-            job.listener.warn(&note);
+            job.warn(note);
         }
     }
     outcome?;

@@ -65,12 +65,12 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
     job.turns.clear();
     if matches!(outcome, Ok(Ending::Published)) {
         if let Some(warning) = outcome::partitions_left(&job.request, &ledger) {
-            job.listener.warn(&warning);
+            job.warn(warning);
         }
         upkeep::after_commit(&mut job, &ledger);
     }
-    for warning in &job.lease.record.details.warnings {
-        job.listener.warn(warning);
+    for warning in job.lease.record.details.warnings.clone() {
+        job.warn(warning);
     }
     match outcome {
         Ok(Ending::Published) => {
@@ -201,8 +201,7 @@ fn give_up(
             discard_all(&job, &mut ledger)
         };
         if let Err(error) = discarded {
-            job.listener
-                .warn(&format!("files are left for VACUUM: {error}"));
+            job.warn(format!("files are left for VACUUM: {error}"));
         }
     }
     if is_requeued {

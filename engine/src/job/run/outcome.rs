@@ -10,6 +10,7 @@ use tideload_operators::{Changed, MAX_REJECTS, Reject, Tally};
 use super::claimed::Claimed;
 use super::ledger::Ledger;
 use crate::job::request::{Request, RowSource};
+use crate::query::{describe_blank_rows, describe_dropped_member};
 
 /// How many partitions a warning names.
 const NAMED_PARTITIONS: usize = 10;
@@ -18,7 +19,11 @@ const FILES_LOOKED_AT_FIRST: usize = 500;
 /// The place and the cause of a bad row.
 pub(super) fn describe_reject(tally: &Tally, reject: &Reject) -> String {
     let unit = if reject.is_text { "line" } else { "row" };
-    let mut place = format!("{}, {unit} {}", tally.input_name(reject.input), reject.line);
+    let mut place = tally.input_name(reject.input).to_owned();
+    if let Some(member) = &reject.member {
+        place += &format!(", member {member}");
+    }
+    place += &format!(", {unit} {}", reject.line);
     if let Some(column) = &reject.column {
         place += &format!(", column {column}");
     }
@@ -28,14 +33,23 @@ pub(super) fn describe_reject(tally: &Tally, reject: &Reject) -> String {
 /// Keeps the rejected rows in a file, and puts the warnings in the job's record. `goes_on` says whether the load
 /// goes on despite its bad rows.
 pub(super) fn record_warnings(job: &mut Claimed, ledger: &Ledger, goes_on: bool) {
-    if ledger.setup.is_none() {
+    let Some(setup) = &ledger.setup else {
         return;
-    }
+    };
     let tally = &ledger.tally;
     let rejects = write_rejects(job, tally);
     let mut warnings = Vec::new();
     for (note, input) in &tally.notes {
         warnings.push(format!("{}: {note}", tally.input_name(*input)));
+    }
+    warnings.extend(
+        setup
+            .totals
+            .get()
+            .and_then(|totals| totals.empty_files.warning()),
+    );
+    if tally.blank_rows > 0 {
+        warnings.push(describe_blank_rows(tally.blank_rows));
     }
     for (column, changes) in &tally.changes {
         for (change, changed) in changes {
@@ -49,7 +63,7 @@ pub(super) fn record_warnings(job: &mut Claimed, ledger: &Ledger, goes_on: bool)
         warnings.push("sink = discard: the rows were dropped, and no table has changed".to_owned());
     }
     job.lease.record.details.rejects = rejects;
-    job.lease.record.details.warnings = warnings;
+    job.lease.record.details.warnings = [job.warned.clone(), warnings].concat();
 }
 
 /// Returns the path of the file, if there is one. A load does not fail for want of it.
@@ -72,7 +86,7 @@ fn write_rejects(job: &mut Claimed, tally: &Tally) -> Option<String> {
     if let Err(error) =
         std::fs::create_dir_all(directory).and_then(|()| std::fs::write(&path, text))
     {
-        job.listener.warn(&format!(
+        job.warn(format!(
             "cannot keep the rejected rows in {}: {error}",
             path.display()
         ));
@@ -99,6 +113,10 @@ fn describe_change(column: &str, change: Change, changed: &Changed) -> String {
         Change::CenturyAssumed => "given a century (00 to 69 mean 20xx)",
         Change::TooLong => "cut to the column's length",
         Change::Invalid => "made NULL",
+        Change::ZoneAssumed => {
+            "read in China's time, since the timezone setting has no CST of its own"
+        }
+        Change::MemberDropped => return describe_dropped_member(column, &changed.example),
     };
     let values = if changed.count == 1 {
         "value was"

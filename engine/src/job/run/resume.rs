@@ -26,7 +26,7 @@ pub(super) fn plan(job: &mut Claimed, ledger: &mut Ledger) -> Result<Prepared> {
         make_draft(&job.request, job.context, &statement, same, notes)
     })?;
 
-    let label = &job.request.label;
+    let label = job.request.label.clone();
     let mut start = Position::default();
     match earlier.map(|earlier| basis.difference(&earlier)) {
         None => {}
@@ -49,7 +49,7 @@ pub(super) fn plan(job: &mut Claimed, ledger: &mut Ledger) -> Result<Prepared> {
             )));
         }
         Some(Some(cause)) => {
-            job.listener.warn(&format!(
+            job.warn(format!(
                 "{label} starts again without its sealed epochs, since {cause}"
             ));
             *ledger = Ledger::default();

@@ -13,13 +13,14 @@ use crate::job::request::{Request, Rewriting, SMALL_FILE_BYTES, worth_joining};
 use crate::job::{Listener, Report, execute};
 
 pub(super) fn after_commit(job: &mut Claimed, ledger: &Ledger) {
+    let mut warnings = Vec::new();
     for (index, table) in job.request.tables.iter().enumerate() {
         let name = &table.definition.name;
         let catalog = job.context.catalog(name.database());
         if let Err(error) =
             catalog.and_then(|catalog| catalog.sweep_if_due(table, job.lease.commits))
         {
-            job.listener.warn(&format!(
+            warnings.push(format!(
                 "the files of expired snapshots of {name} are left for VACUUM: {error}"
             ));
         }
@@ -28,10 +29,13 @@ pub(super) fn after_commit(job: &mut Claimed, ledger: &Ledger) {
         }
         let own = ledger.published.iter().filter(|file| file.table == index);
         if let Err(error) = join_small_files(table, own, job.context) {
-            job.listener.warn(&format!(
+            warnings.push(format!(
                 "small files of {name} are left for OPTIMIZE: {error}"
             ));
         }
+    }
+    for warning in warnings {
+        job.warn(warning);
     }
 }
 
