@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rusqlite::Connection;
-use tideload_base::{DatabaseName, Error, INTERNAL, Properties, Result, TableName, suggestion};
+use tideload_base::{
+    DatabaseName, Error, ErrorKind, INTERNAL, Properties, Result, TableName, suggestion,
+};
 use tideload_planner::Table;
 use tideload_stores::{restore_secrets, without_secrets};
 
@@ -101,6 +103,24 @@ impl Catalog {
     pub(crate) fn find_table(&self, name: &TableName) -> Result<Option<StoredTable>> {
         let loaded = self.backend.load(name)?;
         Ok(loaded.map(|table| StoredTable::new(table, self.backend.clone())))
+    }
+
+    /// Gives a table another name in this catalog. Its files stay where they are.
+    pub fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<()> {
+        check_name(&new.table, "table")?;
+        self.warehouse.check_at_home()?;
+        table.check_owned()?;
+        if new.database().external() != table.definition.name.database().external() {
+            return Err(Error::statement("a table cannot move to another catalog"));
+        }
+        self.require_database(&new.database().name)?;
+        if self.backend.rename_table(table, new)? {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Conflict,
+            format_args!("another writer changed {} meanwhile", table.definition.name),
+        ))
     }
 
     /// Creates a table, and returns whether it is new. `store` holds the properties that reach its

@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `warehouse` | the directory, its SQLite file and its locks |
+//! | `ledger` | the files that each label has loaded, which a table keeps |
 //! | `table` | what all table formats share, and the traits that they implement |
 //! | `iceberg`, `hive` | the table formats, which are registered in `catalogs/own.rs` |
 //! | `catalogs` | the catalog trait and its implementations, registered in `catalogs/kinds.rs` |
@@ -19,6 +20,7 @@ mod clock;
 mod hive;
 mod iceberg;
 mod labels;
+mod ledger;
 mod publish;
 mod table;
 #[cfg(test)]
@@ -27,9 +29,13 @@ mod upkeep;
 mod warehouse;
 
 pub use self::catalog::Catalog;
-pub use self::catalogs::StoredTable;
-pub use self::iceberg::{ExistingFiles, write_manifests};
-pub use self::labels::{Claim, Details, Label, Lease, LoadRecord, Sealed, State, Submission, Turn};
+pub use self::catalogs::{Standing, StoredTable};
+pub use self::iceberg::{ExistingFiles, Undoing, write_manifests};
+pub use self::labels::{
+    Claim, Details, Label, LabelUse, Lease, LoadRecord, Sealed, State, StreamingJob, Submission,
+    Turn, check_same_load,
+};
+pub use self::ledger::{FileLedger, FileList, FileListWriter, LedgerCursor, Loaded};
 pub use self::publish::{Change, Earlier, Publishing};
 pub use self::table::{Edit, OutsideTables, Replace, Seen, Selected, Selection, TableFile};
 pub use self::upkeep::{Adopted, Vacuumed};

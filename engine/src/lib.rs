@@ -39,6 +39,7 @@ pub use tideload_routing::exchange;
 /// The types that describe how a load went. `--report` writes the same as JSON.
 pub mod report {
     pub use crate::job::{
-        Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, Spread, WorkerMeasures,
+        Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, SourceFiles, Spread,
+        WorkerMeasures,
     };
 }

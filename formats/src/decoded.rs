@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 use tideload_base::{Error, Result};
 
 use crate::convert::{Change, Converted};
+use crate::records::count_lines;
 use crate::spec::ReadSpec;
 
 /// About the memory of a [`BrokenRecord`], with its reason.
@@ -53,6 +54,32 @@ impl Decoded {
             input_bytes: 0,
             origin: Origin::Rows(RowPositions::after(rows_before)),
         })
+    }
+
+    /// Returns the line on which each row starts, or its number in a columnar file. Both count from 1.
+    pub fn line_numbers(&self) -> Int64Array {
+        let mut numbers = Vec::with_capacity(self.rows);
+        match &self.origin {
+            Origin::Text {
+                bytes,
+                rows,
+                lines_before,
+                terminator,
+            } => {
+                let mut line = lines_before + 1;
+                let mut counted = 0;
+                for row in rows {
+                    let start = row.start as usize;
+                    line += count_lines(&bytes[counted..start], terminator);
+                    counted = start;
+                    numbers.push(line as i64);
+                }
+            }
+            Origin::Rows(positions) => {
+                numbers.extend((0..self.rows).map(|row| positions.of(row) as i64 + 1));
+            }
+        }
+        numbers.into()
     }
 
     /// Returns about how much memory the batch holds.

@@ -37,6 +37,6 @@ pub use limit::{BatchLimit, Growth, plain_bytes};
 pub use reader::{Span, SplitBounds};
 pub use records::{MAX_RECORD_BYTES, count_lines, encoding_named};
 pub use spec::{
-    Comparison, Compression, Field, FieldFilter, Format, Header, JsonOptions, JsonPath, ReadSpec,
-    Spellings, Wanted,
+    Comparison, Compression, Field, FieldFilter, Format, Header, JsonOptions, JsonPath, NewFields,
+    ReadSpec, Spellings, Wanted,
 };

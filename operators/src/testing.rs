@@ -203,6 +203,7 @@ impl Fixture {
             .map(|column| Field::new(&column.name, column.kind.arrow_type(), true))
             .collect();
         let table = TablePlan {
+            partial: Default::default(),
             table,
             stem: "stem".into(),
             data_location: "data".into(),
@@ -231,6 +232,7 @@ impl Fixture {
         };
         Self {
             plan: LoadPlan {
+                rejects: None,
                 clock,
                 settings: Settings::default(),
                 tables: vec![table],

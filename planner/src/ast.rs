@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::{Location, Span};
-use tideload_base::{DatabaseName, Properties, TableName};
+use tideload_base::{ColumnType, DatabaseName, Properties, TableName};
 use tideload_formats::encode::DelimitedText;
 use tideload_routing::Transform;
 
 use crate::expr::Expression;
 use crate::syntax::quote_text;
-use crate::{Column, Doris, NamedPartition, Query, StoredAs};
+use crate::{Aggregate, Column, Doris, NamedPartition, Query, StoredAs};
 
 /// Holds a statement with its place in the script.
 #[derive(Clone, Debug)]
@@ -64,6 +64,8 @@ pub enum Statement {
         name: DatabaseName,
         /// Whether it is no error that the database exists.
         if_not_exists: bool,
+        /// These are Doris's properties, which mean nothing here.
+        properties: Properties,
     },
     /// `DROP DATABASE` removes a database.
     DropDatabase {
@@ -78,7 +80,7 @@ pub enum Statement {
     Set(Vec<(String, String)>),
     /// `CREATE TABLE` makes a table, and may fill it from a query.
     CreateTable(Box<CreateTable>),
-    /// `ALTER TABLE` adds or drops partitions.
+    /// `ALTER TABLE` changes what a table is, or goes back in its history.
     AlterTable(TableName, Alteration),
     /// `TRUNCATE` empties the chosen partitions, or the whole table if none are chosen.
     Truncate(TableName, PartitionChoice),
@@ -96,10 +98,23 @@ pub enum Statement {
     /// `CLEAN LABEL` forgets the labels of loads that have ended.
     CleanLabel {
         /// Only this label is forgotten, if one is given.
-        label: Option<String>,
+        label: Option<WrittenLabel>,
         /// The labels are those of this database, or else of the current one.
         database: Option<DatabaseName>,
     },
+    /// `UNDO LOAD` takes out what a label has added.
+    UndoLoad {
+        /// This is the label.
+        label: String,
+        /// The label is of this database, or else of the current one.
+        database: Option<DatabaseName>,
+    },
+    /// `DELETE` removes the rows of a table that meet a condition.
+    Delete(TableName, Expression),
+    /// `CREATE JOB` has the server load files as they arrive.
+    CreateJob(Box<CreateJob>),
+    /// `PAUSE JOB`, `RESUME JOB` or `DROP JOB` acts on the job of this name.
+    ControlJob(String, JobControl),
     /// `OPTIMIZE` rewrites a table's files into fewer.
     Optimize(TableName),
     /// `VACUUM` deletes old snapshots, and the files that a table no longer needs.
@@ -115,8 +130,10 @@ pub enum Statement {
     Insert(Insert),
     /// A query returns rows.
     Select(Query),
-    /// `EXPLAIN` shows the plan of a load or an insert, without running it.
+    /// `EXPLAIN SHAPE PLAN` shows the operators of a load or an insert, without running it.
     ExplainShape(Box<Statement>),
+    /// `EXPLAIN` shows its files, columns and partitioning too.
+    Explain(Box<Statement>),
     /// `EXPLAIN ANALYZE` runs a load or an insert, and shows what it measured.
     ExplainAnalyze(Box<Statement>),
     /// `EXPLAIN` shows the plan of a query.
@@ -163,6 +180,45 @@ pub enum Statement {
     Transaction(Transaction),
     /// The statement is about the server's connections.
     Client(ClientStatement),
+}
+
+/// Holds a label as a statement spells it.
+#[derive(Clone, Debug)]
+pub struct WrittenLabel {
+    /// This is the database that was written before the label.
+    pub database: Option<DatabaseName>,
+    /// This is the label itself, in the case in which it was written.
+    pub name: String,
+    /// If the database and the label share their quotes, this is all that is between those. It is
+    /// the label, dots and all, unless there is such a database.
+    pub undivided: Option<String>,
+}
+
+/// Holds Doris's `CREATE JOB ... ON STREAMING`.
+#[derive(Clone, Debug)]
+pub struct CreateJob {
+    /// The job gets this name. It is the label too, unless the statement has one.
+    pub name: String,
+    /// These are the job's properties, and the settings that it runs with.
+    pub properties: Properties,
+    /// This is the text of the COMMENT clause.
+    pub comment: Option<String>,
+    /// This is the INSERT or the LOAD LABEL that the job repeats.
+    pub statement: Statement,
+}
+
+/// Says what is done to a streaming job.
+#[derive(Clone, Copy, Debug)]
+pub enum JobControl {
+    /// The job stops until it is resumed.
+    Pause,
+    /// A paused job goes on.
+    Resume,
+    /// The job stops for good.
+    Drop {
+        /// Whether it is no error that the job is missing.
+        if_exists: bool,
+    },
 }
 
 /// Marks what a client takes to be a transaction. Every statement commits by itself all the same.
@@ -317,6 +373,65 @@ pub enum Alteration {
     },
     /// The table gets these properties.
     SetProperties(Properties),
+    /// The table loses the properties of these names.
+    UnsetProperties(Vec<String>),
+    /// Columns and partition keys change, in this order and in one commit.
+    Reshape(Vec<ShapeChange>),
+    /// The table gets another name.
+    Rename(TableName),
+    /// The table goes back to the snapshot with this id.
+    RollBack(i64),
+}
+
+/// Holds one change to the columns or the partition keys of a table.
+#[derive(Clone, Debug)]
+pub enum ShapeChange {
+    /// A column is added.
+    AddColumn {
+        /// This is the new column.
+        declared: DeclaredColumn,
+        /// Whether it is no error that the column exists.
+        if_not_exists: bool,
+    },
+    /// A column is dropped.
+    DropColumn {
+        /// This is the column's name.
+        name: String,
+        /// Whether it is no error that the column is missing.
+        if_exists: bool,
+    },
+    /// The column of the first name gets the second.
+    RenameColumn(String, String),
+    /// The column of this name is declared anew.
+    ModifyColumn(DeclaredColumn),
+    /// The column of this name gets another type, and keeps all else.
+    SetType(String, ColumnType),
+    /// The column of this name gets this comment.
+    SetComment(String, String),
+    /// New files are partitioned by this field too.
+    AddPartitionKey(TransformedColumn),
+    /// New files are no longer partitioned by this field.
+    DropPartitionKey(TransformedColumn),
+}
+
+/// Holds a column as ALTER TABLE declares it.
+#[derive(Clone, Debug)]
+pub struct DeclaredColumn {
+    /// This has the column's name, type, default and comment.
+    pub column: Column,
+    /// An AGGREGATE KEY table combines the column's values in this way.
+    pub aggregate: Option<Aggregate>,
+    /// This is the place that the statement gives the column, if it gives one.
+    pub place: Option<ColumnPlace>,
+}
+
+/// Says where a column stands among the others.
+#[derive(Clone, Debug)]
+pub enum ColumnPlace {
+    /// It comes before all.
+    First,
+    /// It follows the column of this name.
+    After(String),
 }
 
 /// Holds Hive's LOAD DATA statement.
@@ -352,10 +467,8 @@ pub enum Action {
 /// Holds Doris's LOAD LABEL statement.
 #[derive(Clone, Debug)]
 pub struct Load {
-    /// This is the database that was written before the label.
-    pub database: Option<DatabaseName>,
     /// This names the load, so that it runs only once.
-    pub label: String,
+    pub label: WrittenLabel,
     /// These are the DATA INFILE clauses.
     pub sources: Vec<DataInfile>,
     /// These are the properties of the WITH clause, which say how to reach the files.

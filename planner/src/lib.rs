@@ -17,12 +17,17 @@ mod table;
 mod written;
 
 pub use directory::NAMED_PARTITION_DIRECTORY;
-pub use explain::shape;
+pub use explain::{mappings, shape};
 pub use input::{Dealing, FirstInputs, Input, InputKind, InputSpec, Position, Scan, Split};
 pub use parse::{check_label, parse_script, parse_text};
-pub use plan::{ColumnBounds, ExistingFile, Feed, LoadPlan, Mapping, SourcePlan, Step, TablePlan};
+pub use plan::{
+    ColumnBounds, ExistingFile, Feed, LoadPlan, Mapping, PartialUpdate, Rejects, SourcePlan, Step,
+    TablePlan,
+};
 pub use query::{Listing, Query, Relation, SimpleSelect};
-pub use settings::{Priority, Setter, Settings, Wire, WriteMode, parse_size};
+pub use settings::{
+    ChangedFiles, NewColumns, Priority, Setter, Settings, Wire, WriteMode, parse_size,
+};
 pub use syntax::{
     MAX_SCRIPT_BYTES, Qualifier, is_complete, parse_table_name, parse_type, quote_name, quote_text,
 };

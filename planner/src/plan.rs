@@ -28,6 +28,38 @@ pub struct LoadPlan {
     pub sources: Vec<SourcePlan>,
     /// How it reads them.
     pub scan: Scan,
+    /// Where its bad rows go, if they go to a table.
+    pub rejects: Option<Rejects>,
+}
+
+/// Says where the bad rows of a load go.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rejects {
+    /// The index of their table in the plan.
+    pub table: usize,
+    /// The label that each of them is stored with.
+    pub label: String,
+}
+
+impl Rejects {
+    /// The columns of such a table.
+    pub const COLUMNS: [(&str, ColumnType); 6] = [
+        ("label", ColumnType::String),
+        ("file", ColumnType::String),
+        ("line", ColumnType::BigInt),
+        ("column", ColumnType::String),
+        ("reason", ColumnType::String),
+        ("raw", ColumnType::String),
+    ];
+}
+
+/// Says which columns of a UNIQUE KEY table a load leaves as they are. The default leaves none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PartialUpdate {
+    /// A key that the table has keeps its values in the columns with these indexes.
+    pub kept: Vec<usize>,
+    /// This one of them is NOT NULL and has no default, so no new key can be added.
+    pub required: Option<String>,
 }
 
 /// All that a worker needs in order to write one table.
@@ -59,6 +91,8 @@ pub struct TablePlan {
     /// This is JSON of all that a process needs to write the table's manifests, which only the
     /// catalog reads. It is `None` for a Hive table.
     pub manifests: Option<String>,
+    /// Which columns the load leaves as they are.
+    pub partial: PartialUpdate,
 }
 
 /// A data file that a keyed table has before the load.
@@ -85,6 +119,8 @@ pub struct ColumnBounds {
     pub least: ArrayRef,
     /// The upper bound, as an array of one value.
     pub greatest: ArrayRef,
+    /// Whether the column is known to have no NULL.
+    pub has_no_nulls: bool,
 }
 
 /// One DATA INFILE clause, or the query of an insert.
@@ -105,6 +141,10 @@ pub struct SourcePlan {
 pub struct Mapping {
     /// The decoded columns that expressions read, each as its name in lower case and its index.
     pub named: Vec<(String, usize)>,
+    /// Whether an expression reads `input_file_name()`.
+    pub reads_file_name: bool,
+    /// Whether an expression reads `input_line_number()`.
+    pub reads_line_number: bool,
     /// The names, in lower case, of the values in [`crate::Input::path_values`].
     pub path_keys: Vec<String>,
     /// The types of those values. If this is empty, they are text.

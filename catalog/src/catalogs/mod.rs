@@ -5,6 +5,7 @@
 
 mod http;
 mod kinds;
+mod loaded;
 mod own;
 mod rest;
 mod sql;
@@ -15,6 +16,7 @@ use tideload_base::{Error, Properties, Result, TableName};
 use tideload_planner::Table;
 
 pub(crate) use self::kinds::{check_properties, connect};
+pub use self::loaded::Standing;
 pub(crate) use self::own::{FORMATS, OwnCatalog, SCHEMA, is_moving_files};
 pub use self::stored::StoredTable;
 use crate::iceberg::{Commit, IcebergTable};
@@ -49,6 +51,10 @@ pub(crate) trait TableCatalog: Send + Sync {
     /// Drops a table, and then runs `follow_up`. Returns false, and does neither, if the table has
     /// changed since it was looked up.
     fn drop_table(&self, table: &StoredTable, follow_up: FollowUp) -> Result<bool>;
+
+    /// Gives a table another name, and leaves its files where they are. Returns false if the table
+    /// has changed since it was looked up.
+    fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<bool>;
 
     /// Returns whether the catalog itself deletes the files of a table that it drops.
     fn deletes_files(&self) -> bool {

@@ -11,7 +11,7 @@ use super::{CommitProtocol, FollowUp, StoredTable, TableCatalog, require_empty};
 use crate::hive::HiveRecords;
 use crate::iceberg::IcebergRecords;
 use crate::table::{LoadedTable, Lookup, TableRecords};
-use crate::warehouse::names::default_location;
+use crate::warehouse::names::{free_location, name_is_taken};
 use crate::warehouse::pointers::Pointers;
 use crate::warehouse::sqlite::{Attempt, select_column};
 use crate::warehouse::{Warehouse, home};
@@ -48,6 +48,19 @@ fn table_names(sql: &Connection, database: &str) -> Attempt<Vec<String>> {
     }
     names.sort();
     Ok(names)
+}
+
+fn places(sql: &Connection) -> Attempt<Vec<(TableName, String)>> {
+    let mut places = Vec::new();
+    for format in FORMATS {
+        places.extend(
+            format
+                .places(sql)?
+                .into_iter()
+                .map(|table| (table.name, table.place)),
+        );
+    }
+    Ok(places)
 }
 
 /// Returns the stored properties that reach a table's files.
@@ -120,7 +133,7 @@ impl TableCatalog for OwnCatalog {
             Some(location) => stores.absolute(location)?,
             None => {
                 let root = format!("file://{}", self.warehouse.directory().display());
-                default_location(&root, name)
+                free_location(&root, name, &self.warehouse.sqlite.read(places)?)
             }
         };
         let location = location.trim_end_matches('/');
@@ -155,6 +168,23 @@ impl TableCatalog for OwnCatalog {
             )?;
             home::set_lender(sql, name, None)?;
             follow_up.run_in(sql)?;
+            Ok(true)
+        })
+    }
+
+    fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<bool> {
+        let old = &table.definition.name;
+        self.warehouse.sqlite.write(|sql| {
+            if table_names(sql, &new.database().name)?.contains(&new.table) {
+                return Err(name_is_taken(new).into());
+            }
+            if !table.format.rename(sql, old, new)? {
+                return Ok(false);
+            }
+            sql.execute(
+                "UPDATE OR REPLACE tideload_stores SET database = ?, name = ? WHERE database = ? AND name = ?",
+                (&new.database().name, &new.table, &old.database().name, &old.table),
+            )?;
             Ok(true)
         })
     }

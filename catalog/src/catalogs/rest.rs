@@ -21,6 +21,7 @@ use crate::iceberg::{
     Commit, IcebergTable, NewTable, format_version, invalid, parse_metadata, to_iceberg,
 };
 use crate::table::LoadedTable;
+use crate::warehouse::names::name_is_taken;
 
 pub(super) const KIND: CatalogKind = CatalogKind {
     names: &["rest"],
@@ -110,18 +111,40 @@ fn connect(_name: &str, properties: Properties) -> Result<Arc<dyn TableCatalog>>
 /// Returns the request that makes a commit, unless the table has moved on.
 fn commit_request(commit: &Commit) -> Value {
     let base = &commit.base.metadata;
-    let requirements = [
+    let mut requirements = vec![
         TableRequirement::UuidMatch { uuid: base.uuid() },
         TableRequirement::RefSnapshotIdMatch {
             r#ref: MAIN_BRANCH.to_owned(),
             snapshot_id: base.current_snapshot_id(),
         },
     ];
+    let is_reshaped = commit.metadata.current_schema_id() != base.current_schema_id()
+        || commit.metadata.default_partition_spec_id() != base.default_partition_spec_id();
+    if is_reshaped {
+        requirements.extend([
+            TableRequirement::CurrentSchemaIdMatch {
+                current_schema_id: base.current_schema_id(),
+            },
+            TableRequirement::LastAssignedFieldIdMatch {
+                last_assigned_field_id: base.last_column_id(),
+            },
+            TableRequirement::DefaultSpecIdMatch {
+                default_spec_id: base.default_partition_spec_id(),
+            },
+            TableRequirement::LastAssignedPartitionIdMatch {
+                last_assigned_partition_id: base.last_partition_id(),
+            },
+        ]);
+    }
     json!({
-        "identifier": {"namespace": [commit.name.database().name], "name": commit.name.table},
+        "identifier": identifier(&commit.name),
         "requirements": requirements,
         "updates": commit.updates,
     })
+}
+
+fn identifier(name: &TableName) -> Value {
+    json!({"namespace": [name.database().name], "name": name.table})
 }
 
 impl RestCatalog {
@@ -257,6 +280,15 @@ impl TableCatalog for RestCatalog {
         url.set_query(Some(&format!("purgeRequested={}", table.owns_its_files())));
         self.change(Method::DELETE, url, None)?;
         follow_up.run()?;
+        Ok(true)
+    }
+
+    fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<bool> {
+        let request =
+            json!({"source": identifier(&table.definition.name), "destination": identifier(new)});
+        if !self.change(Method::POST, self.url(&["tables", "rename"]), Some(request))? {
+            return Err(name_is_taken(new));
+        }
         Ok(true)
     }
 

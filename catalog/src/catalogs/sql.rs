@@ -14,7 +14,7 @@ use super::{
 };
 use crate::iceberg::{Commit, IcebergRecords, IcebergTable};
 use crate::table::{LoadedTable, TableRecords};
-use crate::warehouse::names::default_location;
+use crate::warehouse::names::{free_location, name_is_taken};
 use crate::warehouse::pointers::{Pointers, SCHEMA};
 use crate::warehouse::sqlite::{Attempt, Sqlite, select_column};
 
@@ -150,7 +150,11 @@ impl TableCatalog for SqlCatalog {
         check_external_table(table, &store)?;
         let location = match location {
             Some(location) => self.stores.absolute(location)?,
-            None => default_location(&self.root, &table.name),
+            None => {
+                let all = self.read(|pointers| pointers.all())?.into_iter();
+                let places: Vec<_> = all.map(|other| (other.name, other.pointer)).collect();
+                free_location(&self.root, &table.name, &places)
+            }
         };
         let location = location.trim_end_matches('/');
         let pointer = IcebergRecords.create_files(table, location, &self.stores)?;
@@ -168,6 +172,16 @@ impl TableCatalog for SqlCatalog {
         }
         follow_up.run()?;
         Ok(true)
+    }
+
+    fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<bool> {
+        let pointer = &table.iceberg()?.pointer;
+        self.write(|pointers| {
+            if pointers.get(new)?.is_some() {
+                return Err(name_is_taken(new).into());
+            }
+            pointers.rename(&table.definition.name, new, pointer)
+        })
     }
 
     fn commit_protocol(&self) -> CommitProtocol<'_> {

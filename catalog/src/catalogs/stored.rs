@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use tideload_base::{Error, Result};
 use tideload_formats::Field;
-use tideload_planner::bind::Partitions;
+use tideload_planner::bind::{Partitions, Reshaped};
 use tideload_planner::{Table, TablePlan};
 use tideload_stores::Stores;
 
@@ -200,9 +200,41 @@ impl StoredTable {
         Ok(())
     }
 
-    /// Returns the rows of `t$files`, `t$partitions` or `t$snapshots`, by the name after the `$`.
+    /// Returns the rows of a metadata table such as `t$files`, by the name after the `$`.
     pub fn metadata_table(&self, name: &str) -> Result<RecordBatch> {
+        if name == "loaded_files" {
+            return self.format.ledgers()?.rows();
+        }
         self.iceberg()?.metadata_table(name)
+    }
+
+    /// Returns the table as a load sees it that adds some columns in its own commit.
+    pub fn with_new_columns(&self, reshaped: &Reshaped) -> Result<Self> {
+        let Some(iceberg) = self.as_iceberg() else {
+            return Err(Error::statement(format_args!(
+                "{} is a Hive table, which a load cannot give columns: add them with ALTER TABLE",
+                self.definition.name
+            )));
+        };
+        Ok(Self {
+            definition: reshaped.table.clone(),
+            format: Arc::new(iceberg.with_new_columns(reshaped)?),
+            ..self.clone()
+        })
+    }
+
+    /// Returns whether this has columns that only a load's commit will add.
+    pub fn adds_columns(&self) -> bool {
+        self.as_iceberg().is_some_and(IcebergTable::adds_columns)
+    }
+
+    /// Returns a note for a load, if the table has identifier fields that rows cannot be merged by.
+    pub fn note_on_identifier(&self) -> Option<String> {
+        let cause = self.as_iceberg()?.implied_key(&self.definition)?.err()?;
+        Some(format!(
+            "rows are appended to {}, and not merged by its identifier fields: {cause}",
+            self.definition.name
+        ))
     }
 
     /// Returns the table as it was at `version`, which is a snapshot's id, a tag or a branch.

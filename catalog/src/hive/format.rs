@@ -15,6 +15,7 @@ use tideload_stores::Stores;
 use super::moves::Step;
 use super::publish::HiveChange;
 use super::{HiveTable, records};
+use crate::ledger::{History, Ledgers};
 use crate::table::{
     DropPlan, Leftovers, Selected, Selection, Signature, StagedChange, TableChange, TableFormat,
     directory_of, is_below,
@@ -148,6 +149,7 @@ impl TableFormat for HiveTable {
             target_file_bytes,
             fields: Vec::new(),
             existing: None,
+            partial: Default::default(),
             writes_vectors: false,
             manifests: None,
         })
@@ -162,10 +164,28 @@ impl TableFormat for HiveTable {
         Ok(Box::new(staged))
     }
 
+    fn ledgers(&self) -> Result<Ledgers> {
+        Ok(Ledgers {
+            stores: self.stores.clone(),
+            directory: format!("{}/ledgers", self.staging()),
+            properties: self.ledger_properties.clone(),
+            history: History::default(),
+        })
+    }
+
+    fn rename(&self, sql: &Connection, old: &TableName, new: &TableName) -> Attempt<bool> {
+        let Some(mut record) = records::get(sql, old)?.filter(|record| record.id == self.id) else {
+            return Ok(false);
+        };
+        record.definition.name = new.clone();
+        record.save(sql)?;
+        Ok(true)
+    }
+
     fn files_in_use(&self) -> Result<BTreeSet<String>> {
         // Locking finishes the moves that are due, and after them the table needs no staged file.
         self.lock()?;
-        Ok(BTreeSet::new())
+        Ok(self.ledgers()?.locations()?.into_iter().collect())
     }
 
     fn plan_drop(&self, definition: &Table, leftovers: Leftovers) -> Result<DropPlan> {
@@ -180,6 +200,7 @@ impl TableFormat for HiveTable {
         for location in leftovers(&self.staging())? {
             files.push(any_version(location));
         }
+        files.extend(self.ledgers()?.locations()?.into_iter().map(any_version));
         let sqlite = &self.warehouse.sqlite;
         for step in sqlite.read(|sql| Step::select(sql, &self.id))? {
             if let Some(unmoved) = step.source {

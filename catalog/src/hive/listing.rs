@@ -70,6 +70,7 @@ impl HiveTable {
             let bound = widen(&value.array)?;
             bounds.push(ColumnBounds {
                 column: stored + key.len(),
+                has_no_nulls: bound.is_valid(0),
                 least: bound.clone(),
                 greatest: bound,
             });
@@ -87,6 +88,7 @@ impl HiveTable {
             is_current: true,
             bounds,
             spec_id: 0,
+            sequence_number: i64::MAX,
             entry: Entry::default(),
             bucket: None,
             path_values: texts,

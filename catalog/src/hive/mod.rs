@@ -8,6 +8,7 @@ mod naming;
 mod publish;
 pub(crate) mod records;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,6 +29,8 @@ struct HiveTable {
     warehouse: Warehouse,
     /// The moves of a borrowed table are for the warehouse that owns it to finish.
     is_borrowed: bool,
+    /// These properties name the segments of the ledgers. The definition does not show them.
+    ledger_properties: BTreeMap<String, String>,
 }
 
 /// A table that no one else in this warehouse is changing.

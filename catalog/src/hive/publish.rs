@@ -12,7 +12,8 @@ use tideload_stores::{Provisional, Replaces};
 use super::moves::Step;
 use super::naming::{FreeCopies, numbered};
 use super::{HiveTable, Locked, records};
-use crate::table::{PreparedChange, Seen, StagedChange, TableChange, TableFormat, Writer};
+use crate::ledger::{Ledgers, StagedLedger};
+use crate::table::{Edit, PreparedChange, Seen, StagedChange, TableChange, TableFormat, Writer};
 use crate::warehouse::sqlite::{Attempt, Sqlite};
 
 /// A change to a Hive table, in which every file has been given its name.
@@ -22,6 +23,7 @@ pub(super) struct HiveChange<'a> {
     steps: Vec<Step>,
     /// These are the files of the buckets that got no rows.
     fillers: Provisional,
+    ledger: Option<StagedLedger>,
 }
 
 /// The locations of one partition's new files, by their bucket.
@@ -120,6 +122,7 @@ impl<'a> HiveChange<'a> {
         }
         let fillers = Provisional::write(&hive.stores, fillers)?;
         Ok(Self {
+            ledger: change.stage_ledger(hive, writer)?,
             change,
             locked,
             steps,
@@ -136,6 +139,9 @@ impl StagedChange for HiveChange<'_> {
 
     fn keep_files(&mut self) {
         self.fillers.keep();
+        if let Some(ledger) = &mut self.ledger {
+            ledger.file.keep();
+        }
     }
 
     fn moves_files(&self) -> bool {
@@ -143,6 +149,9 @@ impl StagedChange for HiveChange<'_> {
     }
 
     fn finish(&self) -> Result<()> {
+        if let Some(ledger) = &self.ledger {
+            ledger.delete_merged();
+        }
         let name = &self.change.definition.name;
         self.locked.finish_moves().map_err(|error| {
             error.at(format_args!(
@@ -156,8 +165,29 @@ impl PreparedChange for &HiveChange<'_> {
     fn record(&self, sql: &Connection) -> Attempt<()> {
         let id = &self.locked.table.id;
         let now = records::get(sql, &self.change.definition.name)?;
-        if now.is_none_or(|now| now.id != *id) {
+        let Some(mut now) = now.filter(|now| now.id == *id) else {
             return Err(self.change.dropped().into());
+        };
+        let planned = self.change.definition;
+        let edited = match self.change.edit {
+            Edit::Reshape(reshaped) => Some(&reshaped.table),
+            Edit::Properties { table, .. } => Some(&**table),
+            _ => None,
+        };
+        if let Some(edited) = edited {
+            if serde_json::to_value(planned)? != serde_json::to_value(&now.definition)? {
+                return Err(self.change.conflict("the definition").into());
+            }
+            now.definition = edited.clone();
+            now.save(sql)?;
+        } else if let Some(ledger) = &self.ledger {
+            let ledgers = Ledgers {
+                properties: now.ledger_properties.clone(),
+                ..self.locked.table.ledgers()?
+            };
+            let (key, value) = ledger.property(&ledgers, ledger.planned.next_sequence())?;
+            now.ledger_properties.insert(key, value);
+            now.save(sql)?;
         }
         Step::save_all(sql, id, &self.steps)
     }

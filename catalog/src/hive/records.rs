@@ -1,5 +1,6 @@
 //! The rows of Hive tables in the warehouse's catalog.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use tideload_stores::{Replaces, Stores, local_path};
 
 use super::HiveTable;
 use super::moves::Step;
+use crate::ledger::is_ledger_property;
 use crate::table::{
     LoadedTable, Lookup, OutsideTables, RelocatedTable, Relocation, TablePlace, TableRecords,
 };
@@ -26,6 +28,27 @@ pub(crate) struct HiveRecord {
     pub id: String,
     pub location: String,
     pub definition: Table,
+    /// These are stored among the definition's properties.
+    pub ledger_properties: BTreeMap<String, String>,
+}
+
+impl HiveRecord {
+    /// Stores the definition, under its name.
+    pub(super) fn save(mut self, sql: &Connection) -> Attempt<()> {
+        self.definition.properties.0.extend(self.ledger_properties);
+        let name = &self.definition.name;
+        let row = (
+            &name.database().name,
+            &name.table,
+            serde_json::to_string(&self.definition)?,
+            self.id,
+        );
+        sql.execute(
+            "UPDATE tideload_hive_tables SET database = ?, name = ?, definition = ? WHERE id = ?",
+            row,
+        )?;
+        Ok(())
+    }
 }
 
 fn select(
@@ -39,10 +62,17 @@ fn select(
     let mut records = Vec::new();
     while let Some(row) = rows.next()? {
         let definition: String = row.get("definition")?;
+        let mut definition: Table = serde_json::from_str(&definition)?;
+        let ledger_properties = definition
+            .properties
+            .0
+            .extract_if(.., |key, _| is_ledger_property(key))
+            .collect();
         records.push(HiveRecord {
             id: row.get("id")?,
             location: row.get("location")?,
-            definition: serde_json::from_str(&definition)?,
+            definition,
+            ledger_properties,
         });
     }
     Ok(records)
@@ -99,6 +129,7 @@ impl TableRecords for HiveRecords {
             stores: lookup.stores.clone(),
             warehouse: lookup.warehouse.clone(),
             is_borrowed: lookup.is_borrowed,
+            ledger_properties: record.ledger_properties,
         };
         Ok(Some(LoadedTable {
             definition: record.definition,

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use iceberg::TableUpdate;
-use iceberg::spec::{MAIN_BRANCH, PartitionSpec, Snapshot, TableMetadata};
-use tideload_base::{Properties, Result, TableName};
+use iceberg::spec::{
+    MAIN_BRANCH, PartitionSpec, Schema, Snapshot, TableMetadata, TableMetadataBuilder,
+};
+use tideload_base::{Error, Properties, Result, TableName};
 use tideload_planner::bind::HistoryOptions;
 use tideload_stores::Provisional;
 
@@ -16,7 +18,8 @@ use super::merge::Removal;
 use super::stage::Staged;
 use super::{IcebergTable, invalid, metadata_file, schema};
 use crate::clock::now_millis;
-use crate::table::{Edit, Writer, is_below};
+use crate::ledger::Undone;
+use crate::table::{Edit, Landing, TableFormat, Writer, is_below};
 
 /// This key of a snapshot's summary holds the label.
 pub(crate) const LABEL_KEY: &str = "tideload.label";
@@ -28,7 +31,7 @@ pub(crate) struct Commit {
     pub name: TableName,
     /// The commit holds only if the table is still in this state.
     pub base: IcebergTable,
-    metadata: TableMetadata,
+    pub metadata: TableMetadata,
     pub updates: Vec<TableUpdate>,
     writer: Writer,
     /// These files are not written yet.
@@ -45,6 +48,15 @@ pub(crate) struct WrittenCommit {
 }
 
 impl Commit {
+    /// Returns the snapshot that the commit adds, if it adds one.
+    pub(crate) fn landing(&self) -> Option<Landing> {
+        let sequence = self.metadata.last_sequence_number();
+        (sequence > self.base.metadata.last_sequence_number()).then(|| Landing {
+            table: self.base.id(),
+            sequence,
+        })
+    }
+
     /// Writes the commit's files and its metadata file, for a catalog that holds pointers.
     pub(crate) fn write_with_metadata(&self) -> Result<WrittenCommit> {
         let version = self.base.next_version();
@@ -116,6 +128,7 @@ impl IcebergTable {
         &self,
         staged: &Staged,
         removal: &Removal,
+        schema_id: i32,
         files: &mut Vec<(String, Bytes)>,
     ) -> Result<Snapshot> {
         let metadata = &self.metadata;
@@ -151,7 +164,7 @@ impl IcebergTable {
             // Time travel needs times that ascend, whatever the clocks of the writers say.
             .with_timestamp_ms(now_millis().max(metadata.last_updated_ms() + 1))
             .with_manifest_list(list)
-            .with_schema_id(metadata.current_schema_id())
+            .with_schema_id(schema_id)
             .with_summary(counts.summary(&staged.signature, parent));
         Ok(match header.first_row_id {
             Some(first) => snapshot.with_row_range(first, new_row_ids).build(),
@@ -159,13 +172,73 @@ impl IcebergTable {
         })
     }
 
-    /// Makes the next state of the table. It has no new snapshot if no file comes or goes.
+    /// Applies what changes besides the files.
+    fn apply_edit(
+        &self,
+        builder: TableMetadataBuilder,
+        edit: &Edit,
+        staged: &Staged,
+    ) -> Result<TableMetadataBuilder> {
+        let next = self.metadata.next_sequence_number();
+        let mut undone = None;
+        let builder = match edit {
+            Edit::Nothing | Edit::Remember { .. } => builder,
+            Edit::Redefine(table) => builder
+                .set_properties(schema::doris_property(table))
+                .map_err(invalid)?,
+            Edit::Properties { set, unset, .. } => self.change_properties(builder, set, unset)?,
+            Edit::Reshape(reshaped) => self.reshape(builder, reshaped)?,
+            Edit::RollBack(snapshot_id) => return self.roll_back(builder, *snapshot_id),
+            Edit::Expire(retained) => self.expire(builder, *retained, 0)?,
+            Edit::Undo { label, first } => {
+                undone = Some(Undone {
+                    label: label.clone(),
+                    commits: *first..next,
+                });
+                builder
+            }
+        };
+        let builder = self.record_history(builder, undone)?;
+        let Some(ledger) = &staged.ledger else {
+            return Ok(builder);
+        };
+        let property = ledger.property(&self.ledgers()?, next)?;
+        builder.set_properties([property].into()).map_err(invalid)
+    }
+
+    fn change_properties(
+        &self,
+        builder: TableMetadataBuilder,
+        set: &Properties,
+        unset: &[String],
+    ) -> Result<TableMetadataBuilder> {
+        let mut lowered = HashMap::new();
+        for (key, value) in &set.0 {
+            lowered.insert(key.to_lowercase(), value.clone());
+        }
+        // A stored key may differ in case from the one that replaces it.
+        let mut removed = Vec::new();
+        for key in self.metadata.properties().keys() {
+            let is_unset = unset.iter().any(|given| given.eq_ignore_ascii_case(key));
+            if is_unset || (set.get(key).is_some() && !lowered.contains_key(key)) {
+                removed.push(key.clone());
+            }
+        }
+        let changed = builder
+            .remove_properties(&removed)
+            .and_then(|builder| builder.set_properties(lowered));
+        changed.map_err(schema::refused)
+    }
+
+    /// Makes the next state of the table, which gets `new_schema` if there is one. It has no new
+    /// snapshot if no file comes or goes.
     pub(super) fn prepare_commit(
         &self,
         name: &TableName,
         staged: &Staged,
         removal: &Removal,
         edit: &Edit,
+        new_schema: Option<&Schema>,
     ) -> Result<Commit> {
         // The builder refuses a partition field that has a column's name, unless it is that column
         // itself. Java leaves such fields behind when it drops one or renames a column, so they go
@@ -176,34 +249,33 @@ impl IcebergTable {
             .into_unbound()
             .bind(metadata.current_schema().clone())
             .is_err();
+        if has_clash && matches!(edit, Edit::Reshape(reshaped) if self.is_repartitioned(reshaped)) {
+            return Err(Error::statement(
+                "a partition field has the name of another column: rename that column first",
+            ));
+        }
         if has_clash {
             metadata = rename_partition_fields(&metadata, |name| format!("\0{name}"))?;
         }
         let mut builder = metadata.into_builder(Some(self.pointer.clone()));
-        match edit {
-            Edit::Nothing => {}
-            Edit::Redefine(table) => {
-                builder = builder
-                    .set_properties(schema::doris_property(table))
-                    .map_err(invalid)?
-            }
-            Edit::SetProperties(properties) => {
-                let mut lowered = HashMap::new();
-                for (key, value) in &properties.0 {
-                    lowered.insert(key.to_lowercase(), value.clone());
-                }
-                builder = builder.set_properties(lowered).map_err(invalid)?;
-            }
-            Edit::Expire(retained) => builder = self.expire(builder, *retained, 0)?,
+        builder = self.apply_edit(builder, edit, staged)?;
+        let mut schema_id = self.metadata.current_schema_id();
+        if let Some(schema) = new_schema {
+            schema_id = schema.schema_id();
+            builder = builder
+                .add_current_schema(schema.clone())
+                .map_err(schema::refused)?;
         }
         // ALTER TABLE must be able to mend an option that cannot be read.
         let options = match edit {
-            Edit::SetProperties(_) => HistoryOptions::take(&mut Properties::default())?,
+            Edit::Properties { .. } => HistoryOptions::take(&mut Properties::default())?,
             _ => self.history_options()?,
         };
         let mut files = Vec::new();
-        if !staged.manifests.is_empty() || !removal.identities.is_empty() {
-            let snapshot = self.new_snapshot(staged, removal, &mut files)?;
+        // Only a new snapshot makes a REST catalog refuse a rival's commit, so a ledger needs one.
+        let needs_snapshot = matches!(edit, Edit::Remember { .. } | Edit::Undo { .. });
+        if needs_snapshot || !staged.manifests.is_empty() || !removal.identities.is_empty() {
+            let snapshot = self.new_snapshot(staged, removal, schema_id, &mut files)?;
             if options.expires_on_commit {
                 builder = self.expire(builder, None, 1)?;
             }
@@ -211,7 +283,10 @@ impl IcebergTable {
                 .set_branch_snapshot(snapshot, MAIN_BRANCH)
                 .map_err(invalid)?;
         }
-        let mut built = builder.build().map_err(invalid)?;
+        let mut built = match edit {
+            Edit::Reshape(_) => builder.build().map_err(schema::refused)?,
+            _ => builder.build().map_err(invalid)?,
+        };
         if has_clash {
             built.metadata = rename_partition_fields(&built.metadata, |name| name[1..].to_owned())?;
         }

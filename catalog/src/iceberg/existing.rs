@@ -35,6 +35,13 @@ impl ExistingFiles {
         if let Some(Json::Array(snapshots)) = metadata.get_mut("snapshots") {
             snapshots.retain(|snapshot| snapshot["snapshot-id"] == current);
         }
+        // A load may add columns, which the metadata gets only in its commit.
+        if self.table.adds_columns()
+            && let Some(Json::Array(schemas)) = metadata.get_mut("schemas")
+        {
+            schemas.push(json!(*self.table.schema));
+            metadata["current-schema-id"] = self.table.schema.schema_id().into();
+        }
         metadata["refs"] = json!({});
         for key in [
             "snapshot-log",

@@ -47,10 +47,15 @@ impl IcebergTable {
     /// Returns the number of snapshots, if they make commits costly and nothing expires them.
     pub(crate) fn costly_snapshots(&self) -> Option<usize> {
         let count = self.metadata.snapshots().len();
-        if count < COSTLY_SNAPSHOTS || !self.owns_its_files() {
-            return None;
-        }
-        (!self.history_options().ok()?.expires_on_commit).then_some(count)
+        (count >= COSTLY_SNAPSHOTS && self.keeps_every_snapshot()).then_some(count)
+    }
+
+    /// Returns whether commits could expire the table's snapshots, and do not.
+    pub(crate) fn keeps_every_snapshot(&self) -> bool {
+        self.owns_its_files()
+            && self
+                .history_options()
+                .is_ok_and(|options| !options.expires_on_commit)
     }
 
     /// Returns whether the files of the snapshots that commits have expired are due to be deleted,
@@ -90,7 +95,7 @@ impl IcebergTable {
     }
 
     /// Yields a snapshot, its parent, and so on. It ends even if the parents form a circle.
-    fn ancestry(&self, snapshot_id: i64) -> impl Iterator<Item = &SnapshotRef> {
+    pub(super) fn ancestry(&self, snapshot_id: i64) -> impl Iterator<Item = &SnapshotRef> {
         let parent =
             |snapshot: &&SnapshotRef| self.metadata.snapshot_by_id(snapshot.parent_snapshot_id()?);
         std::iter::successors(self.metadata.snapshot_by_id(snapshot_id), parent)

@@ -142,7 +142,7 @@ fn readable(field: TableField) -> Field {
         name: field.name.clone(),
         in_table: Some(field),
         optional: true,
-        default: None,
+        ..Field::default()
     }
 }
 

@@ -13,6 +13,7 @@ use tideload_routing::Transform;
 use tideload_stores::Stores;
 
 use super::{IcebergChange, IcebergTable, directory, invalid, schema};
+use crate::ledger::{Ledgers, is_ledger_property};
 use crate::table::{
     DropPlan, Leftovers, Selected, Selection, Signature, StagedChange, TableChange, TableFormat,
     is_below,
@@ -53,8 +54,7 @@ impl TableFormat for IcebergTable {
     fn plan(&self, definition: &Table) -> Result<TablePlan> {
         self.check_writable(definition)?;
         let options = WriteOptions::take(&mut definition.properties.clone())?;
-        let schema = iceberg::arrow::schema_to_arrow_schema(self.metadata.current_schema())
-            .map_err(invalid)?;
+        let schema = iceberg::arrow::schema_to_arrow_schema(&self.schema).map_err(invalid)?;
         let partition_fields = self.metadata.default_partition_spec().fields();
         Ok(TablePlan {
             table: definition.clone(),
@@ -76,6 +76,7 @@ impl TableFormat for IcebergTable {
             target_file_bytes: options.target_file_bytes,
             fields: self.fields()?,
             existing: None,
+            partial: Default::default(),
             writes_vectors: self.format_version() >= 3,
             manifests: Some(self.manifest_plan(definition)?),
         })
@@ -87,6 +88,25 @@ impl TableFormat for IcebergTable {
         signature: Signature,
     ) -> Result<Box<dyn StagedChange + 'a>> {
         Ok(Box::new(IcebergChange::stage(self, change, signature)?))
+    }
+
+    fn ledgers(&self) -> Result<Ledgers> {
+        let properties = self.metadata.properties().iter();
+        let own = properties.filter(|(key, _)| is_ledger_property(key));
+        Ok(Ledgers {
+            stores: self.stores.clone(),
+            // Spark's removal of orphan files passes over a name that starts with an underscore.
+            // Table buckets admit no directory below that of the metadata.
+            directory: format!("{}/_ledgers", self.data_directory()),
+            properties: own
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+            history: self.history()?,
+        })
+    }
+
+    fn rename(&self, sql: &Connection, old: &TableName, new: &TableName) -> Attempt<bool> {
+        Pointers::own(sql).rename(old, new, &self.pointer)
     }
 
     fn files_in_use(&self) -> Result<BTreeSet<String>> {
@@ -160,7 +180,7 @@ impl IcebergTable {
 }
 
 /// Fails if a keyed table lacks a column of its key, or if one key can lie in several partitions.
-fn check_keyed(table: &Table, doris: &Doris) -> Result<()> {
+pub(super) fn check_keyed(table: &Table, doris: &Doris) -> Result<()> {
     for name in doris.keys.iter().chain(&doris.sequence) {
         table.require(name)?;
     }

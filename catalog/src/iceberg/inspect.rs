@@ -114,7 +114,7 @@ impl IcebergTable {
             "snapshots" => self.snapshot_columns(),
             _ => {
                 return Err(Error::statement(format_args!(
-                    "there is no metadata table {name}: there are files, partitions and snapshots"
+                    "there is no metadata table {name}: there are files, loaded_files, partitions and snapshots"
                 )));
             }
         };

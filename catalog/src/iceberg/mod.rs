@@ -10,6 +10,7 @@ mod existing;
 mod expire;
 mod fields;
 mod format;
+mod history;
 mod inspect;
 mod json;
 mod manifest;
@@ -25,6 +26,7 @@ mod select;
 mod stage;
 mod summary;
 mod travel;
+mod undo;
 mod written;
 
 use std::any::Any;
@@ -46,6 +48,7 @@ pub(crate) use self::json::parse_metadata;
 pub(crate) use self::publish::IcebergChange;
 pub(crate) use self::records::IcebergRecords;
 pub(crate) use self::schema::{NewTable, format_version, to_iceberg};
+pub use self::undo::Undoing;
 pub(crate) use self::written::check_manifests;
 pub use self::written::write_manifests;
 use crate::table::{LoadedTable, TableFormat, file_name};
@@ -58,7 +61,7 @@ pub(crate) struct IcebergTable {
     pub metadata: Arc<TableMetadata>,
     pub stores: Arc<Stores>,
     /// A scan sees this snapshot and this schema. They are the current ones, unless it travels in
-    /// time.
+    /// time, or a load is to add columns in its commit.
     snapshot: Option<SnapshotRef>,
     schema: SchemaRef,
     /// This holds what has been read of that snapshot.
@@ -190,6 +193,10 @@ impl IcebergTable {
         let mut files = BTreeSet::from([self.pointer.clone()]);
         for old in metadata.metadata_log() {
             files.insert(old.metadata_file.clone());
+        }
+        match self.ledgers().and_then(|ledgers| ledgers.locations()) {
+            Ok(segments) => files.extend(segments),
+            Err(error) => on_error(error)?,
         }
         for file in metadata.statistics_iter() {
             files.insert(file.statistics_path.clone());

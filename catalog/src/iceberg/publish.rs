@@ -15,8 +15,8 @@ use super::merge::Removal;
 use super::stage::Staged;
 use super::{Commit, IcebergTable};
 use crate::table::{
-    Edit, PreparedChange, Replace, Signature, StagedChange, TableChange, TableFile, TableFormat,
-    in_current_spec,
+    Edit, Landing, PreparedChange, Replace, Signature, StagedChange, TableChange, TableFile,
+    TableFormat, in_current_spec,
 };
 use crate::warehouse::pointers::Pointers;
 use crate::warehouse::sqlite::{Attempt, Sqlite};
@@ -109,6 +109,22 @@ impl<'a> IcebergChange<'a> {
         let definition = current.definition(name)?;
         let is_reshaped = old.current_schema_id() != new.current_schema_id()
             || old.default_partition_spec_id() != new.default_partition_spec_id();
+        // An earlier epoch of the same load may have added the columns.
+        let mut new_schema = None;
+        if self.planned.adds_columns()
+            && self.planned.schema.as_struct() != new.current_schema().as_struct()
+        {
+            new_schema = Some(&*self.planned.schema);
+        }
+        let is_reshaping = new_schema.is_some() || matches!(change.edit, Edit::Reshape(_));
+        if is_reshaping && !self.planned.has_shape_of(current) {
+            return Err(change.conflict("the schema or the partition spec"));
+        }
+        if matches!(change.edit, Edit::RollBack(_))
+            && old.current_snapshot_id() != new.current_snapshot_id()
+        {
+            return Err(change.conflict("the rows"));
+        }
         if (is_reshaped && !change.is_plain_append())
             || requires_more(old.current_schema(), new.current_schema())
         {
@@ -118,7 +134,7 @@ impl<'a> IcebergChange<'a> {
             return Err(change.conflict("the named partitions"));
         }
         let removal = self.removal(current, &definition)?;
-        current.prepare_commit(name, &self.staged, &removal, change.edit)
+        current.prepare_commit(name, &self.staged, &removal, change.edit, new_schema)
     }
 
     /// Finds the files that go, and checks that no one else has changed their partitions.
@@ -229,11 +245,19 @@ impl StagedChange for IcebergChange<'_> {
 
     fn keep_files(&mut self) {
         self.staged.files.keep();
+        if let Some(ledger) = &mut self.staged.ledger {
+            ledger.file.keep();
+        }
     }
 
     fn finish(&self) -> Result<()> {
         let directory = self.planned.data_directory();
         self.planned.delete_spare(&self.staged.unused, &directory);
+        if let Some(ledger) = &self.staged.ledger
+            && self.planned.owns_its_files()
+        {
+            ledger.delete_merged();
+        }
         Ok(())
     }
 }
@@ -261,6 +285,10 @@ impl PreparedChange for PointerSwap {
 
     fn is_current(&self, sql: &Connection) -> Attempt<bool> {
         Pointers::own(sql).points_at(&self.commit.name, &self.commit.base.pointer)
+    }
+
+    fn landing(&self) -> Option<Landing> {
+        self.commit.landing()
     }
 
     fn record(&self, sql: &Connection) -> Attempt<()> {

@@ -28,12 +28,6 @@ struct Describer<'a> {
     bounded: Vec<BoundedColumn>,
 }
 
-/// A data file, with the sequence number that says how old it is.
-struct AgedFile {
-    sequence_number: i64,
-    file: TableFile,
-}
-
 /// The columns that have one value throughout a file, because it is partitioned by them.
 fn constants(file: &ContentFile, layout: &Layout) -> Vec<Constant> {
     let mut constants = Vec::new();
@@ -55,12 +49,13 @@ impl BoundedColumn {
             column: self.column,
             least: single_value(lower, &self.kind)?,
             greatest: single_value(upper, &self.kind)?,
+            has_no_nulls: file.null_counts.contains(&(self.field_id, 0)),
         })
     }
 }
 
 impl Describer<'_> {
-    fn describe(&self, data: &ManifestEntry, spec_id: i32, layout: &Layout) -> Result<AgedFile> {
+    fn describe(&self, data: &ManifestEntry, spec_id: i32, layout: &Layout) -> Result<TableFile> {
         let file = &data.file;
         let deletes = self.deletes.of(data, spec_id)?;
         let sequence_number = data.sequence_number.unwrap_or_default();
@@ -82,7 +77,8 @@ impl Describer<'_> {
         let is_current = has_current_fields && name != Some(Value::Null);
         let key = file.partition.0.iter().cloned().chain(name).collect();
         let bounded = self.bounded.iter();
-        let file = TableFile {
+        Ok(TableFile {
+            sequence_number,
             file: version(file)?,
             format: format_of(file)?,
             rows: file.rows,
@@ -96,10 +92,6 @@ impl Describer<'_> {
             entry,
             bucket: None,
             path_values: Vec::new(),
-        };
-        Ok(AgedFile {
-            sequence_number,
-            file,
         })
     }
 }
@@ -183,9 +175,8 @@ impl IcebergTable {
             }
             Ok(files)
         };
-        let mut found: Vec<AgedFile> = in_parallel(&wanted, read)?.into_iter().flatten().collect();
-        found.sort_by_key(|aged| aged.sequence_number);
-        selected.files = found.into_iter().map(|aged| aged.file).collect();
+        selected.files = in_parallel(&wanted, read)?.into_iter().flatten().collect();
+        selected.files.sort_by_key(|file| file.sequence_number);
         let rows = selected.files.iter().map(|file| file.rows).sum();
         selected.skipped_files = selected.skipped_files.saturating_sub(selected.files.len());
         selected.skipped_rows = selected.skipped_rows.saturating_sub(rows);

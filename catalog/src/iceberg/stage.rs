@@ -19,6 +19,7 @@ use super::scan::in_parallel;
 use super::summary::Counts;
 use super::written::{Description, check_manifests};
 use super::{IcebergTable, metrics, schema};
+use crate::ledger::StagedLedger;
 use crate::table::{Signature, TableChange, TableFile, TableFormat, Writer};
 
 /// A statement reads whole manifests, so small ones keep it from paying for the table's size.
@@ -37,6 +38,7 @@ pub(super) struct Staged {
     pub unused: Vec<String>,
     /// Staging wrote these files. The manifests that came with the change are not among them.
     pub files: Provisional,
+    pub ledger: Option<StagedLedger>,
 }
 
 /// What all the files of one manifest must have in common.
@@ -281,6 +283,7 @@ impl IcebergTable {
             counts.merge(part.counts);
         }
         Ok(Staged {
+            ledger: change.stage_ledger(self, &signature.writer)?,
             snapshot_id,
             manifests,
             counts,

@@ -16,7 +16,7 @@ use tideload_base::{Error, ErrorKind, Result, failpoint};
 use tideload_stores::write_error;
 
 use super::loads::{forget_one, requeue, save, save_if_owner, select, stop};
-use super::{Details, LoadRecord, State, seals, writers};
+use super::{Details, LabelUse, LoadRecord, State, seals, writers};
 use crate::catalogs::StoredTable;
 use crate::clock::now_millis;
 use crate::table::Writer;
@@ -24,6 +24,8 @@ use crate::warehouse::sqlite::{Attempt, Sqlite};
 use crate::warehouse::{Warehouse, remove_spare_file};
 
 const RENEWAL: Duration = Duration::from_secs(3);
+/// SHOW LOAD lists this many runs of a label with `new_files_only`.
+const RUNS_KEPT: usize = 100;
 
 /// What came of asking for a label.
 pub enum Claim {
@@ -102,11 +104,19 @@ fn forget_expired(sql: &Connection, database: &str, keep_seconds: usize) -> Atte
     Ok(())
 }
 
-/// Fails unless the job that has a label is the same statement, into the same tables.
-fn check_same_load(holder: &LoadRecord, details: &Details) -> Result<()> {
-    let cause = if holder.details.statement != details.statement {
+/// Fails unless the job that has a label is the same statement, into the same tables. With
+/// `new_files_only` the ledger keeps rows from being doubled, so the statement may change.
+pub fn check_same_load(holder: &LoadRecord, details: &Details) -> Result<()> {
+    let has_ledger = holder.details.label_use == LabelUse::NewFiles;
+    let cause = if has_ledger && details.label_use == LabelUse::NewFiles {
+        return Ok(());
+    } else if has_ledger {
+        "with new_files_only, which this statement lacks"
+    } else if details.label_use == LabelUse::NewFiles {
+        "without new_files_only, so it has no ledger of files"
+    } else if holder.details.statement != details.statement {
         "by a different statement"
-    } else if holder.details.tables != details.tables {
+    } else if holder.details.targets() != details.targets() {
         "for a table that has been dropped since"
     } else {
         return Ok(());
@@ -115,6 +125,20 @@ fn check_same_load(holder: &LoadRecord, details: &Details) -> Result<()> {
         "Label [{}] has already been used, in job {}, {cause}",
         holder.label, holder.id
     )))
+}
+
+/// A finished run of a label with a ledger does not hold the label, so it is taken out of `earlier`.
+/// Such a label may run every second, so its oldest runs are forgotten.
+fn pass_over_earlier_runs(sql: &Connection, earlier: &mut Vec<LoadRecord>) -> Attempt<()> {
+    let is_ended_run = |load: &LoadRecord| {
+        load.details.label_use == LabelUse::NewFiles && !load.state.is_unfinished()
+    };
+    let surplus = earlier.len().saturating_sub(RUNS_KEPT - 1);
+    for load in earlier.extract_if(..surplus, |load| is_ended_run(load)) {
+        forget_one(sql, &load)?;
+    }
+    earlier.retain(|load| !is_ended_run(load) || load.state != State::Finished);
+    Ok(())
 }
 
 fn keep_renewing(id: i64, sqlite: &Weak<Sqlite>, stopped: &Receiver<()>) {
@@ -161,11 +185,20 @@ impl Warehouse {
             "database = ? AND label = ?",
             [label.database, label.name],
         )?;
+        if details.label_use == LabelUse::Trial {
+            earlier.clear();
+        }
+        earlier.retain(|load| load.details.label_use != LabelUse::Trial);
+        if details.label_use == LabelUse::NewFiles {
+            pass_over_earlier_runs(sql, &mut earlier)?;
+        }
+        let mut details = details.clone();
         if let Some(holder) = earlier
             .iter_mut()
             .find(|load| load.state != State::Cancelled)
         {
-            check_same_load(holder, details)?;
+            check_same_load(holder, &details)?;
+            details.landings = holder.details.landings.clone();
             if holder.state == State::Pending && !self.is_served() {
                 holder.details.error = Some(Error::new(
                     ErrorKind::Cluster,
@@ -176,7 +209,7 @@ impl Warehouse {
             }
         }
         let insert = "INSERT INTO tideload_loads (database, label, state, renewed, details) VALUES (?, ?, 'PENDING', ?, ?)";
-        let details = serde_json::to_string(details)?;
+        let details = serde_json::to_string(&details)?;
         sql.execute(insert, (label.database, label.name, now_millis(), details))?;
         let record = select(sql, "id = ?", [sql.last_insert_rowid()])?.remove(0);
         for load in &mut earlier {

@@ -10,6 +10,7 @@ use tideload_base::{Error, ErrorKind, Result};
 use super::{Sealed, Submission, seals};
 use crate::catalogs::is_moving_files;
 use crate::clock::now_millis;
+use crate::table::Landing;
 use crate::warehouse::sqlite::Attempt;
 use crate::warehouse::{Warehouse, remove_spare_file};
 
@@ -107,6 +108,69 @@ pub struct Details {
     pub submission: Option<Submission>,
     /// This is true while the files of the load's commit may not be in place.
     pub moves_files: bool,
+    /// This says what the load does to its label.
+    pub label_use: LabelUse,
+    /// This is the id of the one of `tables` that takes the bad rows, if one does.
+    pub rejects_table: Option<String>,
+    /// These are the first and the last commit of the load to each Iceberg table.
+    pub landings: Landings,
+    /// This is true if the load had finished, and was cancelled because its rows were taken back.
+    pub is_taken_back: bool,
+}
+
+/// Says what a load does to its label.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LabelUse {
+    /// The label is loaded once.
+    #[default]
+    Once,
+    /// The label is used again and again, for the files that its ledger lacks.
+    NewFiles,
+    /// The load keeps nothing, and leaves the label free.
+    Trial,
+}
+
+/// The commits of a load.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Landings(Vec<Landing>);
+
+impl Landings {
+    /// Adds commits. The first and the last of a table tell whether any or all still count, so
+    /// those between them are not kept.
+    pub(crate) fn extend(&mut self, landings: impl IntoIterator<Item = Landing>) {
+        for landing in landings {
+            match self
+                .0
+                .iter_mut()
+                .filter(|known| known.table == landing.table)
+                .nth(1)
+            {
+                Some(last) => *last = landing,
+                None => self.0.push(landing),
+            }
+        }
+    }
+}
+
+impl Details {
+    /// Returns the ids of the tables that take the good rows.
+    pub fn targets(&self) -> Vec<&String> {
+        let tables = self.tables.iter();
+        tables
+            .filter(|id| Some(*id) != self.rejects_table.as_ref())
+            .collect()
+    }
+
+    /// Returns the sequence numbers of the load's first and last commit to a table.
+    pub(crate) fn commits_in(&self, table: &str) -> Vec<i64> {
+        let own = self
+            .landings
+            .0
+            .iter()
+            .filter(|landing| landing.table == table);
+        own.map(|landing| landing.sequence).collect()
+    }
 }
 
 /// The record of one job under a label.
@@ -123,6 +187,17 @@ pub struct LoadRecord {
     /// This holds the rest of what is known of the job.
     pub details: Details,
     pub(crate) renewed: i64,
+}
+
+impl LoadRecord {
+    /// Returns whether the job has put rows into its tables, as far as its record says.
+    pub fn has_published(&self) -> bool {
+        let has_published = matches!(
+            self.state,
+            State::Committed | State::Finished | State::Partial
+        );
+        has_published && self.details.label_use != LabelUse::Trial
+    }
 }
 
 /// Returns the loads that meet an SQL condition, oldest first.
@@ -231,7 +306,7 @@ pub(super) fn forget_one(sql: &Connection, load: &LoadRecord) -> Attempt<()> {
 /// Frees the labels that loaded this table alone. An unfinished job stays listed, since someone may
 /// be watching it.
 pub(crate) fn forget_table(sql: &Connection, table: &str) -> Attempt<()> {
-    let is_alone = |load: &LoadRecord| load.details.tables == [table];
+    let is_alone = |load: &LoadRecord| load.details.targets() == [table];
     forget(sql, |load| is_alone(load) && !load.state.is_unfinished())?;
     for mut load in select(sql, "1", [])?.into_iter().filter(is_alone) {
         seals::delete(sql, load.id)?;
@@ -335,6 +410,48 @@ impl Warehouse {
             load.details.error = Some(Error::new(ErrorKind::Cancelled, "a user cancelled it"));
             stop(sql, &mut load)?;
             Ok(Some(unpublished))
+        })
+    }
+
+    /// Frees the label of a job whose rows a rollback or UNDO LOAD has taken out of its tables. Returns
+    /// the epochs that it had not published, whose files the caller deletes.
+    pub fn take_back(&self, id: i64) -> Result<Vec<Sealed>> {
+        self.sqlite.write(|sql| {
+            let Some(mut load) =
+                select(sql, "id = ? AND state IN ('FINISHED', 'PARTIAL')", [id])?.pop()
+            else {
+                return Ok(Vec::new());
+            };
+            let unpublished = seals::take_unpublished(sql, id)?;
+            seals::delete(sql, id)?;
+            load.details.is_taken_back = load.state == State::Finished;
+            load.details.error = Some(Error::new(
+                ErrorKind::Cancelled,
+                "its rows were undone or rolled back",
+            ));
+            stop(sql, &mut load)?;
+            Ok(unpublished)
+        })
+    }
+
+    /// Gives a job its label again, after a rollback has brought its rows back.
+    pub fn reinstate(&self, id: i64) -> Result<()> {
+        self.sqlite.write(|sql| {
+            let Some(mut load) = select(sql, "id = ? AND state = 'CANCELLED'", [id])?.pop() else {
+                return Ok(());
+            };
+            load.state = State::Finished;
+            load.details.error = None;
+            load.details.is_taken_back = false;
+            save(sql, &load)
+        })
+    }
+
+    /// Forgets one job, as if it had never run.
+    pub fn forget_load(&self, load: &LoadRecord) -> Result<()> {
+        self.sqlite.note(|sql| {
+            sql.execute("DELETE FROM tideload_writers WHERE job = ?", [load.id])?;
+            forget_one(sql, load)
         })
     }
 

@@ -52,7 +52,8 @@ impl Warehouse {
         ))
     }
 
-    pub(crate) fn is_served(&self) -> bool {
+    /// Returns whether a server is running on the warehouse.
+    pub fn is_served(&self) -> bool {
         File::open(self.lock_path("server")).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 
@@ -88,14 +89,16 @@ impl Warehouse {
     /// means now.
     pub fn start_queued(&self, id: i64, planned: &Details) -> Result<Option<Lease>> {
         self.sqlite.note(|sql| {
-            let Some(job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else {
+            let Some(mut job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else {
                 return Ok(None);
             };
-            if job.details.tables != planned.tables {
+            if job.details.targets() != planned.targets() {
                 return Err(
                     Error::statement("one of its tables was dropped while it waited").into(),
                 );
             }
+            job.details.tables = planned.tables.clone();
+            job.details.rejects_table = planned.rejects_table.clone();
             self.lease(sql, job).map(Some)
         })
     }

@@ -10,9 +10,9 @@ use tideload_base::{Result, TableName};
 
 use super::{Progress, Protocol, SignedChange, own, save_committed};
 use crate::catalogs::{Answer, ExternalCommits, StoredTable};
-use crate::iceberg::{Commit, IcebergChange, IcebergTable, LABEL_KEY, STATEMENT_KEY};
-use crate::labels::{LoadRecord, State, loads, writers};
-use crate::table::{StagedChange, find_mark};
+use crate::iceberg::{Commit, IcebergChange, IcebergTable, STATEMENT_KEY};
+use crate::labels::{LabelUse, LoadRecord, State, loads, writers};
+use crate::table::{Landing, StagedChange, find_mark};
 use crate::warehouse::sqlite::Sqlite;
 
 /// A commit that an earlier run made under the same label.
@@ -26,23 +26,28 @@ pub struct Earlier {
 impl StoredTable {
     /// Looks for a snapshot with this label in a table of another catalog. In the warehouse's own,
     /// the record of the load decides instead, so that a label can be cleaned.
-    pub fn earlier_load(&self, label: &str) -> Option<Earlier> {
-        self.external_catalog()?;
-        find_label(self.as_iceberg()?, label)
+    pub fn earlier_load(&self, label: &str) -> Result<Option<Earlier>> {
+        match self.as_iceberg() {
+            Some(table) if self.external_catalog().is_some() => find_label(table, label),
+            _ => Ok(None),
+        }
     }
 }
 
-fn find_label(table: &IcebergTable, label: &str) -> Option<Earlier> {
-    for snapshot in table.metadata.snapshots() {
-        let summary = &snapshot.summary().additional_properties;
-        if summary.get(LABEL_KEY).is_some_and(|own| own == label) {
-            return Some(Earlier {
-                statement: summary.get(STATEMENT_KEY).cloned().unwrap_or_default(),
-                summary: summary.clone(),
-            });
-        }
-    }
-    None
+/// A snapshot that has been rolled back or undone no longer holds its label.
+fn find_label(table: &IcebergTable, label: &str) -> Result<Option<Earlier>> {
+    let history = table.history()?;
+    let mut snapshots = table.snapshots_of(label);
+    let Some(snapshot) =
+        snapshots.find(|snapshot| history.keeps(label, snapshot.sequence_number()))
+    else {
+        return Ok(None);
+    };
+    let summary = &snapshot.summary().additional_properties;
+    Ok(Some(Earlier {
+        statement: summary.get(STATEMENT_KEY).cloned().unwrap_or_default(),
+        summary: summary.clone(),
+    }))
 }
 
 /// Staged changes to tables of another catalog.
@@ -52,6 +57,8 @@ pub(super) struct ExternalProtocol<'a> {
     changes: Vec<IcebergChange<'a>>,
     /// This is true once a commit has gone to the catalog.
     has_sent: bool,
+    /// These are the snapshots of the last commit that was sent.
+    landings: Vec<Landing>,
     /// This is true if the last commit was refused, and the tables were not read since. A gateway
     /// that sends a commit twice reports the conflict of the second copy, so only the table can
     /// tell that it failed.
@@ -74,14 +81,21 @@ impl<'a> ExternalProtocol<'a> {
             catalog,
             changes,
             has_sent: false,
+            landings: Vec::new(),
             has_unchecked_refusal: false,
         })
     }
 
     /// Records a commit that has landed. That may fail, since a load without its record is found
     /// again by the label in the snapshot.
-    fn settle(&self, record: Option<&LoadRecord>) -> Progress {
-        if let Err(error) = self.sqlite.write(|sql| save_committed(sql, record)) {
+    fn settle(&self, mut record: Option<&mut LoadRecord>) -> Progress {
+        if let Some(load) = &mut record {
+            load.details.landings.extend(self.landings.clone());
+        }
+        if let Err(error) = self
+            .sqlite
+            .write(|sql| save_committed(sql, record.as_deref()))
+        {
             tracing::debug!("a commit to another catalog is not recorded: {error}");
         }
         Progress::Answered(Answer::Committed)
@@ -103,7 +117,7 @@ impl<'a> ExternalProtocol<'a> {
         &self,
         change: &IcebergChange,
         current: &IcebergTable,
-        record: Option<&LoadRecord>,
+        record: Option<&mut LoadRecord>,
     ) -> Result<Option<Progress>> {
         if self.has_sent && change.is_in(current)? {
             return Ok(Some(self.settle(record)));
@@ -111,7 +125,11 @@ impl<'a> ExternalProtocol<'a> {
         let Some(load) = record else {
             return Ok(None);
         };
-        if let Some(earlier) = find_label(current, &load.label) {
+        // If another run of such a label has landed, the ledger has changed, and this one starts over.
+        if load.details.label_use == LabelUse::NewFiles {
+            return Ok(None);
+        }
+        if let Some(earlier) = find_label(current, &load.label)? {
             return Ok(Some(Progress::Overtaken(earlier)));
         }
         // Some catalogs show only the newest snapshot, and other writers merge manifests. The files
@@ -133,7 +151,7 @@ impl<'a> ExternalProtocol<'a> {
         let files = change.change.files;
         let has_all = !files.is_empty() && files.iter().all(|file| live.contains(&file.location));
         if has_all || marks.contains(&change.mark()) {
-            return Ok(Some(self.settle(record)));
+            return Ok(Some(self.settle(Some(load))));
         }
         Ok(Some(Progress::Overtaken(Earlier {
             statement: statements[any_mark].clone(),
@@ -142,9 +160,9 @@ impl<'a> ExternalProtocol<'a> {
     }
 
     /// Sends the commits, after recording that they are open.
-    fn send(&mut self, commits: &[Commit], record: Option<&LoadRecord>) -> Result<Progress> {
+    fn send(&mut self, commits: &[Commit], record: Option<&mut LoadRecord>) -> Result<Progress> {
         self.sqlite.write(|sql| {
-            let Some(load) = record else {
+            let Some(load) = record.as_deref() else {
                 return Ok(());
             };
             let still_loading = LoadRecord {
@@ -155,6 +173,7 @@ impl<'a> ExternalProtocol<'a> {
             writers::add_open_commits(sql, load.id, 1)
         })?;
         self.has_sent = true;
+        self.landings = commits.iter().filter_map(Commit::landing).collect();
         match self.catalog.commit(commits) {
             Ok(Answer::Committed) => Ok(self.settle(record)),
             Ok(answer) => {
@@ -162,7 +181,7 @@ impl<'a> ExternalProtocol<'a> {
                 Ok(Progress::Answered(answer))
             }
             Err(error) => {
-                self.close_failed_commit(record);
+                self.close_failed_commit(record.as_deref());
                 Err(error)
             }
         }
@@ -170,20 +189,20 @@ impl<'a> ExternalProtocol<'a> {
 }
 
 impl Protocol for ExternalProtocol<'_> {
-    fn attempt(&mut self, record: Option<&LoadRecord>) -> Result<Progress> {
+    fn attempt(&mut self, mut record: Option<&mut LoadRecord>) -> Result<Progress> {
         let catalog = self.catalog;
         let reload = |name: &TableName| catalog.load_iceberg(name);
         let mut tables = Vec::new();
         for change in &self.changes {
             let current = change.current(&reload)?;
-            if let Some(progress) = self.find_landed(change, &current, record)? {
+            if let Some(progress) = self.find_landed(change, &current, record.as_deref_mut())? {
                 return Ok(progress);
             }
             tables.push(current);
         }
         if self.has_unchecked_refusal {
             self.has_unchecked_refusal = false;
-            self.close_failed_commit(record);
+            self.close_failed_commit(record.as_deref());
         }
         let mut commits = Vec::new();
         for (change, current) in self.changes.iter().zip(&tables) {

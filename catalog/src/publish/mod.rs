@@ -20,7 +20,7 @@ use self::own::OwnProtocol;
 use crate::catalogs::Answer;
 use crate::iceberg::{LABEL_KEY, STATEMENT_KEY};
 use crate::labels::{Lease, LoadRecord, Sealed, State, loads, seals, writers};
-use crate::table::{Replace, Signature, Writer};
+use crate::table::{Edit, Replace, Signature, Writer};
 use crate::warehouse::Warehouse;
 use crate::warehouse::sqlite::{Attempt, Sqlite};
 
@@ -41,8 +41,9 @@ pub enum Publishing<'a> {
 /// One way to commit changes that have been staged. Dropping it deletes the files that staging
 /// wrote, unless they are kept.
 trait Protocol {
-    /// Tries the commit once. `record` is the load's record as it is to be after the commit.
-    fn attempt(&mut self, record: Option<&LoadRecord>) -> Result<Progress>;
+    /// Tries the commit once. `record` is the load's record as it is to be after the commit, which
+    /// adds its snapshots to that if it goes through.
+    fn attempt(&mut self, record: Option<&mut LoadRecord>) -> Result<Progress>;
 
     /// Keeps the files that staging wrote, since a commit may name them.
     fn keep_files(&mut self);
@@ -97,7 +98,13 @@ fn sign<'a>(changes: &'a [Change<'a>], lease: Option<&Lease>) -> Result<Vec<Sign
         let mut signature = Signature {
             writer: Writer::new(),
             marks: Vec::new(),
-            is_rewrite: matches!(change.replace, Replace::Files { .. }),
+            is_rewrite: matches!(
+                change.replace,
+                Replace::Files {
+                    keeps_rows: true,
+                    ..
+                }
+            ),
         };
         if let Some(lease) = lease {
             signature.writer = lease.writer(change.table);
@@ -105,6 +112,11 @@ fn sign<'a>(changes: &'a [Change<'a>], lease: Option<&Lease>) -> Result<Vec<Sign
                 (LABEL_KEY.into(), lease.record.label.clone()),
                 (STATEMENT_KEY.into(), lease.record.details.statement.clone()),
             ];
+        }
+        if let Edit::Undo { label, .. } = &change.edit {
+            signature
+                .marks
+                .push(("tideload.undoes".into(), label.clone()));
         }
         signed.push(SignedChange { change, signature });
     }
@@ -123,12 +135,16 @@ fn stage<'a>(sqlite: &'a Sqlite, changes: Vec<SignedChange<'a>>) -> Result<Box<d
 }
 
 /// Tries a commit until it goes through, fails, or has had no answer `most_unanswered` times.
-fn retry(protocol: &mut dyn Protocol, record: Option<&LoadRecord>, most_unanswered: u32) -> Tries {
+fn retry(
+    protocol: &mut dyn Protocol,
+    mut record: Option<&mut LoadRecord>,
+    most_unanswered: u32,
+) -> Tries {
     let start = Instant::now();
     let mut pause_millis = 4;
     let mut unanswered = 0;
     let outcome = loop {
-        match protocol.attempt(record) {
+        match protocol.attempt(record.as_deref_mut()) {
             Ok(Progress::Answered(Answer::Committed)) => break Ok(None),
             Ok(Progress::Overtaken(earlier)) => break Ok(Some(earlier)),
             Ok(Progress::Answered(Answer::Unknown(error))) => {
@@ -200,14 +216,15 @@ impl Warehouse {
             .iter()
             .any(|change| change.table.external_catalog().is_some());
         let most_unanswered = if is_external { UNANSWERED_TRIES } else { 1 };
-        let tries = retry(&mut *protocol, record.as_ref(), most_unanswered);
+        let tries = retry(&mut *protocol, record.as_mut(), most_unanswered);
         let is_committed = matches!(tries.outcome, Ok(None));
         if is_committed || tries.may_have_landed {
             protocol.keep_files();
         }
         if let Some(lease) = lease {
             lease.is_in_doubt = tries.may_have_landed && tries.outcome.is_err();
-            if is_committed {
+            if is_committed && let Some(record) = &record {
+                lease.record.details.landings = record.details.landings.clone();
                 lease.commits += 1;
                 lease.record.state = next_state;
             }

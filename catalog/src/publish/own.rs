@@ -29,7 +29,7 @@ impl<'a> OwnProtocol<'a> {
 pub(super) fn commit(
     sqlite: &Sqlite,
     mut changes: Vec<Box<dyn PreparedChange + '_>>,
-    record: Option<&LoadRecord>,
+    record: Option<&mut LoadRecord>,
 ) -> Result<Answer> {
     for change in &mut changes {
         change.write_files()?;
@@ -45,7 +45,12 @@ pub(super) fn commit(
         for change in &changes {
             change.record(sql)?;
         }
-        save_committed(sql, record)?;
+        if let Some(load) = record {
+            load.details
+                .landings
+                .extend(changes.iter().filter_map(|change| change.landing()));
+            save_committed(sql, Some(load))?;
+        }
         has_reached_commit = true;
         Ok(Answer::Committed)
     });
@@ -63,7 +68,7 @@ pub(super) fn commit(
 }
 
 impl Protocol for OwnProtocol<'_> {
-    fn attempt(&mut self, record: Option<&LoadRecord>) -> Result<Progress> {
+    fn attempt(&mut self, record: Option<&mut LoadRecord>) -> Result<Progress> {
         let mut prepared = Vec::new();
         for change in &self.changes {
             let Some(change) = change.prepare(self.sqlite)? else {

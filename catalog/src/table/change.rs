@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use serde::{Deserialize, Serialize};
 use tideload_base::{Error, ErrorKind, Properties, Result};
-use tideload_planner::bind::{Chosen, Partitions};
+use tideload_planner::bind::{Chosen, Partitions, Reshaped};
 use tideload_planner::{Table, WrittenFile, WrittenManifest};
 
-use super::{Seen, TableFile, Writer};
+use super::{Seen, TableFile, TableFormat, Writer};
+use crate::ledger::{FileList, StagedLedger};
 
 /// Which of a table's files a statement removes.
 #[derive(Clone, Debug, Default)]
@@ -19,12 +21,14 @@ pub enum Replace {
     Touched,
     /// The files of the chosen partitions are removed. With nothing chosen, all are.
     Chosen(Chosen),
-    /// The files at these locations are removed, and their rows are written again.
+    /// The files at these locations are removed.
     Files {
         /// These are their locations.
         locations: HashSet<String>,
         /// They all lie in these partitions, or were written under another spec.
         within: Partitions,
+        /// This is true if all their rows are written again.
+        keeps_rows: bool,
     },
 }
 
@@ -36,11 +40,44 @@ pub enum Edit {
     Nothing,
     /// The table gets other named partitions.
     Redefine(Box<Table>),
-    /// The table gets these properties.
-    SetProperties(Properties),
+    /// The table gets other properties.
+    Properties {
+        /// These are set.
+        set: Properties,
+        /// Those of these names are removed.
+        unset: Vec<String>,
+        /// This is the definition that results.
+        table: Box<Table>,
+    },
+    /// The table gets other columns or partition keys.
+    Reshape(Box<Reshaped>),
+    /// The table goes back to the snapshot with this id.
+    RollBack(i64),
+    /// The commits of a label no longer count.
+    Undo {
+        /// This is the label.
+        label: String,
+        /// This is the sequence number of the first of them.
+        first: i64,
+    },
+    /// The ledger of a label gets more files.
+    Remember {
+        /// This is the label.
+        label: String,
+        /// These are the files, in one list for each source.
+        files: Vec<FileList>,
+    },
     /// Snapshots expire that are older than so many milliseconds, or than the table's properties
     /// say.
     Expire(Option<i64>),
+}
+
+/// A commit that added a snapshot. It is stored as JSON with the record of its load.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Landing {
+    /// This is the id of the table.
+    pub table: String,
+    pub sequence: i64,
 }
 
 /// Says whose change it is.
@@ -99,10 +136,28 @@ impl TableChange<'_> {
         )
     }
 
+    /// Writes the segment that the change adds to a ledger, if it adds one.
+    pub(crate) fn stage_ledger(
+        &self,
+        table: &dyn TableFormat,
+        writer: &Writer,
+    ) -> Result<Option<StagedLedger>> {
+        let Edit::Remember { label, files } = self.edit else {
+            return Ok(None);
+        };
+        table
+            .ledgers()?
+            .of(label)?
+            .stage(files, writer.new_id())
+            .map(Some)
+    }
+
     /// Returns the error that says that the table is gone.
     pub(crate) fn dropped(&self) -> Error {
         let name = &self.definition.name;
-        Error::statement(format_args!("table {name} was dropped meanwhile"))
+        Error::statement(format_args!(
+            "table {name} was dropped meanwhile, or renamed"
+        ))
     }
 
     /// Returns whether the change holds whatever files the table has.

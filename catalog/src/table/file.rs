@@ -29,6 +29,9 @@ pub struct TableFile {
     pub bounds: Vec<ColumnBounds>,
     /// A file of an Iceberg table was written under the partition spec with this id.
     pub spec_id: i32,
+    /// The file has no row of a commit with a greater number. A Hive table does not know, and
+    /// gives the greatest.
+    pub sequence_number: i64,
     /// This holds the deletes and the constants that a reader of an Iceberg table must apply.
     pub entry: Entry,
     /// A file of a Hive table holds this bucket, if its name tells.

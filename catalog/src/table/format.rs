@@ -14,7 +14,8 @@ use tideload_formats::Field;
 use tideload_planner::{Table, TablePlan};
 use tideload_stores::Stores;
 
-use super::{OutsideTables, Relocation, Selected, Selection, Signature, TableChange};
+use super::{Landing, OutsideTables, Relocation, Selected, Selection, Signature, TableChange};
+use crate::ledger::Ledgers;
 use crate::warehouse::Warehouse;
 use crate::warehouse::deletions::Deletion;
 use crate::warehouse::sqlite::{Attempt, Sqlite};
@@ -51,6 +52,13 @@ pub(crate) trait TableFormat: Any + Send + Sync {
         change: TableChange<'a>,
         signature: Signature,
     ) -> Result<Box<dyn StagedChange + 'a>>;
+
+    /// Returns what the labels with `new_files_only` have loaded into the table.
+    fn ledgers(&self) -> Result<Ledgers>;
+
+    /// Gives the table another name in the warehouse's catalog. Returns false, and changes nothing,
+    /// if it is no longer as it was looked up.
+    fn rename(&self, sql: &Connection, old: &TableName, new: &TableName) -> Attempt<bool>;
 
     /// Returns the files in the written directories that VACUUM must keep for the table.
     fn files_in_use(&self) -> Result<BTreeSet<String>>;
@@ -106,6 +114,11 @@ pub(crate) trait PreparedChange {
     /// Returns whether the table is still the one that this was prepared against.
     fn is_current(&self, _sql: &Connection) -> Attempt<bool> {
         Ok(true)
+    }
+
+    /// Returns the snapshot that the change adds, if it adds one.
+    fn landing(&self) -> Option<Landing> {
+        None
     }
 
     /// Makes the change, inside the transaction that also marks the label.

@@ -8,7 +8,7 @@ mod relocation;
 mod selection;
 
 pub use self::change::{Edit, Replace};
-pub(crate) use self::change::{Signature, TableChange, check_replaceable};
+pub(crate) use self::change::{Landing, Signature, TableChange, check_replaceable};
 pub use self::file::TableFile;
 pub(crate) use self::file::{directory_of, file_name, is_below};
 pub(crate) use self::format::{

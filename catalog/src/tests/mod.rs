@@ -89,6 +89,7 @@ impl Fixture {
             order: Vec::new(),
             doris: None,
             hive: None,
+            added_columns: Vec::new(),
         }
     }
 

@@ -39,6 +39,19 @@ fn count_snapshots(table: &StoredTable) -> u64 {
 }
 
 impl StoredTable {
+    /// Returns a note for a load that commits again and again, if nothing expires the table's snapshots.
+    pub fn note_on_expiry(&self) -> Option<String> {
+        if !self.as_iceberg()?.keeps_every_snapshot() {
+            return None;
+        }
+        let name = &self.definition.name;
+        Some(format!(
+            "each commit adds a snapshot to {name}, and makes the next a little slower. To have commits expire old \
+             ones: ALTER TABLE {} SET (\"history.expire.on-commit\" = \"true\")",
+            quoted(name)
+        ))
+    }
+
     /// Returns a note for a statement that writes the table, if its history has grown costly.
     pub fn note_on_history(&self) -> Option<String> {
         let snapshots = self.as_iceberg()?.costly_snapshots()?;

@@ -8,13 +8,13 @@ use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result};
 
 use super::old_home::infer_home;
-use crate::labels::{loads, seals, writers};
+use crate::labels::{loads, seals, streaming, writers};
 use crate::warehouse::pointers::{self, Pointers};
 use crate::warehouse::sqlite::{Attempt, Sqlite};
 use crate::warehouse::{Warehouse, WhenDisplaced, deletions, home};
 use crate::{catalogs, hive};
 
-const FORMAT_VERSION: i64 = 2;
+const FORMAT_VERSION: i64 = 3;
 
 fn version(sql: &Connection) -> Attempt<i64> {
     Ok(sql.pragma_query_value(None, "user_version", |row| row.get(0))?)
@@ -88,6 +88,9 @@ pub(super) fn bring_up_to_date(sqlite: &Sqlite, directory: &Path) -> Result<()> 
         }
         if found < 2 {
             migrate_to_version_2(sql, directory)?;
+        }
+        if found < 3 {
+            sql.execute_batch(streaming::SCHEMA)?;
         }
         Ok(sql.pragma_update(None, "user_version", FORMAT_VERSION.max(found))?)
     })

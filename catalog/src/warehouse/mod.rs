@@ -33,6 +33,8 @@ pub(crate) enum WhenDisplaced {
 #[derive(Clone)]
 pub struct Warehouse {
     directory: Arc<Path>,
+    /// This is true if opening it has created it.
+    is_new: bool,
     pub(crate) displacement: Option<Displacement>,
     pub(crate) sqlite: Arc<Sqlite>,
     /// This field comes last so that it is dropped after the catalog, and can take back the room
@@ -74,6 +76,7 @@ impl Warehouse {
         };
         fs::create_dir_all(directory).map_err(unusable)?;
         let directory = directory.canonicalize().map_err(unusable)?;
+        let is_new = !directory.join("catalog.db").exists();
         let reserve = Reserve::of(&directory);
         let mut sqlite = loop {
             let opened = Sqlite::open_own(&directory.join("catalog.db"))
@@ -93,6 +96,7 @@ impl Warehouse {
         }
         Ok(Self {
             directory: directory.into(),
+            is_new,
             displacement,
             sqlite: sqlite.into(),
             reserve: reserve.into(),
@@ -102,6 +106,12 @@ impl Warehouse {
     /// Returns the warehouse's directory, as a whole path with no links in it.
     pub fn directory(&self) -> &Path {
         &self.directory
+    }
+
+    /// Returns a note if opening the warehouse has created it, since its path may be a slip.
+    pub fn note_if_new(&self) -> Option<String> {
+        self.is_new
+            .then(|| format!("made a new warehouse in {}", self.directory.display()))
     }
 
     /// Fails in a warehouse that was copied or moved, and not adopted since.

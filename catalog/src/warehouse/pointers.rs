@@ -111,6 +111,22 @@ impl<'a> Pointers<'a> {
         )? > 0)
     }
 
+    /// Returns whether the table still pointed at `pointer`. If not, it keeps its name.
+    pub(crate) fn rename(&self, old: &TableName, new: &TableName, pointer: &str) -> Attempt<bool> {
+        let update = format!(
+            "UPDATE iceberg_tables SET table_namespace = ?5, table_name = ?6 WHERE {IS_TABLE} AND metadata_location = ?4"
+        );
+        let values = [
+            self.catalog,
+            &old.database().name,
+            &old.table,
+            pointer,
+            &new.database().name,
+            &new.table,
+        ];
+        Ok(self.sql.execute(&update, values)? > 0)
+    }
+
     /// Returns every table, with its pointer.
     pub(crate) fn all(&self) -> Attempt<Vec<TablePointer>> {
         let select = "SELECT lower(table_namespace), lower(table_name), metadata_location FROM iceberg_tables

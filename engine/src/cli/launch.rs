@@ -128,7 +128,11 @@ impl Common {
 
         let cluster = Arc::new(Cluster::start(&workers)?);
         let outcome = guarded(|| {
-            let engine = Engine::new(Warehouse::open(&self.warehouse)?, cluster.clone());
+            let warehouse = Warehouse::open(&self.warehouse)?;
+            if let Some(note) = warehouse.note_if_new() {
+                ready.terminal.note(&note);
+            }
+            let engine = Engine::new(warehouse, cluster.clone());
             let mut session = Session::new(engine, ready.settings, Interruption::by("no one"));
             work(ready.prepared, &mut session, &mut ready.terminal)
         });

@@ -95,7 +95,23 @@ fn closing_line(report: &Report) -> String {
         );
     }
 
-    let mut line = format!("{label}: loaded {rows}");
+    let source_files = &report.source_files;
+    let verb = if report.dry_run {
+        "a dry run, which would have loaded"
+    } else {
+        "loaded"
+    };
+    let mut line = format!("{label}: {verb} {rows}");
+    if let Some(deleted) = report.rows.deleted {
+        line += &format!(", and deleted {}", counted(deleted, "row"));
+    }
+    if source_files.skipped > 0 {
+        let new = counted(source_files.loaded, "new file");
+        line += &format!(
+            ", from {new}, with {} skipped",
+            HumanCount(source_files.skipped)
+        );
+    }
     if report.rows.filtered > 0 {
         line += &format!(", {} filtered", HumanCount(report.rows.filtered));
     }

@@ -13,6 +13,7 @@ use tideload_routing::PartitionKey;
 use tideload_stores::{Stores, is_remote};
 
 use super::io_threads;
+use super::unwritten::Unwritten;
 
 pub(crate) struct JobHost {
     plan: Arc<LoadPlan>,
@@ -78,6 +79,9 @@ impl Host for JobHost {
 
     fn output(&self, table: usize) -> Result<Box<dyn Output>> {
         let store = self.tables[table].at(&self.plan.tables[table].data_location)?;
+        if self.plan.settings.dry_run {
+            return Ok(Box::new(Unwritten::default()));
+        }
         Ok(store.output(&self.scratch))
     }
 
@@ -95,6 +99,12 @@ impl Host for JobHost {
     }
 
     fn write_manifests(&self, table: usize, files: Vec<WrittenFile>) -> Result<Written> {
+        if self.plan.settings.dry_run {
+            return Ok(Written {
+                files,
+                manifests: Vec::new(),
+            });
+        }
         write_manifests(&self.plan.tables[table], &self.tables[table], files)
     }
 

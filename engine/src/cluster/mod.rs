@@ -16,6 +16,7 @@ mod shape;
 mod spawn;
 mod timely_logs;
 mod trim;
+mod unwritten;
 mod workers;
 
 use std::sync::{Arc, Mutex};

@@ -15,6 +15,7 @@ use tideload_base::{DatabaseName, FileVersion, INTERNAL, Properties, Result, Tab
 use tideload_catalog::{Catalog, StoredTable};
 use tideload_formats::convert::Zone;
 use tideload_planner::Settings;
+use tideload_planner::ast::WrittenLabel;
 use tideload_planner::expr::Clock;
 use tideload_stores::{Pipe, Piped};
 
@@ -130,6 +131,34 @@ impl Context {
     pub(crate) fn table(&self, name: &TableName) -> Result<StoredTable> {
         let name = name.in_database(&self.database);
         self.catalog(name.database())?.table(&name)
+    }
+
+    /// Returns the database of a label, and the label itself.
+    pub(crate) fn label(&self, written: &WrittenLabel) -> Result<(DatabaseName, String)> {
+        let database = self.database.complete(written.database.as_ref());
+        if let Some(whole) = &written.undivided
+            && !self.has_database(&database)?
+        {
+            return Ok((self.database.clone(), whole.clone()));
+        }
+        Ok((database, written.name.clone()))
+    }
+
+    fn has_database(&self, database: &DatabaseName) -> Result<bool> {
+        if let Some(name) = database.external()
+            && !self
+                .engine
+                .warehouse
+                .catalogs()?
+                .iter()
+                .any(|(known, _)| known == name)
+        {
+            return Ok(false);
+        }
+        Ok(self
+            .catalog(database)?
+            .databases()?
+            .contains(&database.name))
     }
 
     /// Returns the catalog of a database, whose name must be complete. The connection to an

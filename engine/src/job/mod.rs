@@ -1,32 +1,40 @@
 //! One load or insert, from claiming its label to publishing its files.
 //!
 //! `request` looks up a statement's names, `prepare` lists its sources and makes its plan, `run` takes it to its end,
-//! and `report` says what came of it.
+//! and `report` says what came of it. `arrivals` chooses the files that are new to a label, `follow` polls for them,
+//! and `undo` takes a label back.
 
+mod arrivals;
+mod explain;
+mod follow;
 mod listener;
 mod prepare;
 mod queued;
 mod report;
 mod request;
 mod run;
+mod undo;
 
 use std::time::{Duration, Instant};
 
 use tideload_base::{Error, ErrorKind, Result};
-use tideload_catalog::{Claim, LoadRecord, State};
-use tideload_planner::shape;
+use tideload_catalog::{Claim, Details, LabelUse, LoadRecord, State, check_same_load};
 
+pub(crate) use self::explain::{Detail, explain};
+pub(crate) use self::follow::follow;
 pub(crate) use self::listener::{Listener, Status, with_notes};
+use self::prepare::Draft;
 pub(crate) use self::prepare::bind_clause;
-use self::prepare::{Draft, Feed};
-pub(crate) use self::queued::{run_queued, submit};
+pub(crate) use self::queued::{check_unlisted, run_queued, submit};
 pub use self::report::{
-    Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, Spread, WorkerMeasures,
+    Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, SourceFiles, Spread,
+    WorkerMeasures,
 };
 pub(crate) use self::report::{ReportFile, analysis};
 pub(crate) use self::request::{Request, digest_of};
 use self::run::Claimed;
 pub(crate) use self::run::{discard_sealed, read_rejects};
+pub(crate) use self::undo::{reconcile_table, undo};
 use crate::context::Context;
 
 /// How often a statement looks whether the job that has its label has ended.
@@ -41,9 +49,16 @@ pub(crate) fn execute(
     let began = Instant::now();
     let warehouse = &context.engine.warehouse;
     warehouse.check_at_home()?;
+    request.check_publishing()?;
+    let request = &request.clone().with_rejects_table(context)?;
     let details = request.details(context)?;
     let database = request.database.to_string();
-    request.check_publishing()?;
+    undo::reconcile_label(request, context)?;
+    if request.settings.dry_run
+        && let Some(first) = earlier_load(request, &details, context)?
+    {
+        return replay(request, context, &first, listener);
+    }
     let _catches_signals = context.interruption.guard();
     let mut has_waited = false;
     loop {
@@ -83,6 +98,27 @@ pub(crate) fn execute(
     }
 }
 
+/// Returns the job that a load would end as, were it no dry run.
+fn earlier_load(
+    request: &Request,
+    details: &Details,
+    context: &Context,
+) -> Result<Option<LoadRecord>> {
+    let details = Details {
+        label_use: request.label_use(),
+        ..details.clone()
+    };
+    let loads = context
+        .engine
+        .warehouse
+        .loads(Some(&request.database.to_string()), Some(&request.label))?;
+    let Some(holder) = loads.into_iter().find(LoadRecord::has_published) else {
+        return Ok(None);
+    };
+    check_same_load(&holder, &details)?;
+    Ok((holder.state != State::Partial && details.label_use == LabelUse::Once).then_some(holder))
+}
+
 /// Returns when the job is no longer running. Fails if it failed for good.
 fn wait_for(
     running: &LoadRecord,
@@ -104,7 +140,9 @@ fn wait_for(
             continue;
         }
         // The error of a pending job is that of an attempt, and the server will make another.
+        // Another run of a label with a ledger may have been another statement, with other files.
         if job.state != State::Pending
+            && !request.settings.new_files_only
             && let Some(error) = job.details.error
             && !error.is_retryable()
         {
@@ -141,20 +179,4 @@ fn replay(
     report.replayed = true;
     listener.report(&report)?;
     Ok(report)
-}
-
-/// The lines of EXPLAIN SHAPE PLAN.
-pub(crate) fn explain(
-    request: &Request,
-    context: &Context,
-    notes: &mut Vec<String>,
-) -> Result<Vec<String>> {
-    let draft = Draft::new(request, context, notes)?;
-    let relation = draft.sources.relation;
-    let prepared = draft.complete(&[], Default::default(), context)?;
-    let query = match &prepared.feed {
-        Feed::Query(query) => query.lines(),
-        _ => Vec::new(),
-    };
-    Ok(shape(&prepared.plan, relation, &query))
 }

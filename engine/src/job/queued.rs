@@ -1,45 +1,57 @@
 //! A job of the server: entered in the queue by one connection, and run later by another thread.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use tideload_base::{ErrorKind, Result};
 use tideload_catalog::{LoadRecord, Submission};
-use tideload_stores::{Pipe, Stores};
+use tideload_planner::bind::loosen_for_partial_update;
+use tideload_stores::Pipe;
 
 use super::listener::Listener;
 use super::prepare::bind_clause;
 use super::report::Report;
 use super::request::{Request, RowSource};
 use super::run::{self, Claimed};
+use super::undo::reconcile_label;
 use crate::context::Context;
 
-/// Enters a job in the queue, after refusing what can be seen to be wrong without asking a store. Returns the job
-/// that has the label, and whether that is new.
+/// Refuses what can be seen to be wrong without asking a store. Returns the working directory, if a path is relative
+/// to it.
+pub(crate) fn check_unlisted(request: &Request, context: &Context) -> Result<Option<PathBuf>> {
+    request.check_publishing()?;
+    context.engine.cluster().check_settings(&request.settings)?;
+    if let RowSource::Files { clauses, .. } = &request.rows {
+        for clause in clauses {
+            let mut table = request.tables[clause.table].definition.clone();
+            if request.settings.partial_columns {
+                table = loosen_for_partial_update(&table)?;
+            }
+            bind_clause(&clause.infile, &table, request.clock, &mut Vec::new())?;
+        }
+    }
+    let mut directory = None;
+    for source in request.file_sources()? {
+        for path in &source.globs {
+            Pipe::at(path)?;
+            source.stores.patterns(path)?;
+            if !path.starts_with('/') && !path.contains("://") {
+                directory = std::env::current_dir().ok();
+            }
+        }
+    }
+    Ok(directory)
+}
+
+/// Enters a job in the queue. Returns the job that has the label, and whether that is new.
 pub(crate) fn submit(
     request: &Request,
     mut submission: Submission,
     context: &Context,
 ) -> Result<(LoadRecord, bool)> {
-    request.check_publishing()?;
-    context.engine.cluster().check_settings(&request.settings)?;
-    if let RowSource::Files { clauses, store } = &request.rows {
-        let stores = Stores::new(store.clone());
-        for clause in clauses {
-            bind_clause(
-                &clause.infile,
-                &request.tables[clause.table].definition,
-                request.clock,
-                &mut Vec::new(),
-            )?;
-            for path in &clause.infile.patterns {
-                Pipe::at(path)?;
-                stores.patterns(path)?;
-                if !path.starts_with('/') && !path.contains("://") {
-                    submission.directory = std::env::current_dir().ok();
-                }
-            }
-        }
-    }
+    submission.directory = check_unlisted(request, context)?;
+    let request = &request.clone().with_rejects_table(context)?;
+    reconcile_label(request, context)?;
     let mut details = request.details(context)?;
     details.submission = Some(submission);
     let database = request.database.to_string();
@@ -59,6 +71,7 @@ pub(crate) fn run_queued(
     context: &Context,
     listener: &mut dyn Listener,
 ) -> Result<Option<Report>> {
+    let request = request.with_rejects_table(context)?;
     let Some(lease) = context
         .engine
         .warehouse

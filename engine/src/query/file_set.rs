@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tideload_base::{ColumnType, Error, FileVersion, Result};
-use tideload_catalog::{Selection, StoredTable, TableFile};
+use tideload_catalog::{StoredTable, TableFile};
 use tideload_formats::convert::Zone;
 use tideload_formats::table::Entry;
 use tideload_formats::{Compression, Field, FieldFilter, Format, ReadSpec};
@@ -37,6 +37,8 @@ pub(crate) struct FileSet {
     pub is_declared: bool,
     /// The names and types of the columns whose values come from each file's path.
     pub path_keys: Vec<(String, ColumnType)>,
+    /// Whether the columns of `input_file_name()` and `input_line_number()` follow the others.
+    pub has_places: bool,
     /// The TABLESAMPLE clause, if the relation has one.
     pub sample: Option<Sample>,
     /// The stores that hold the files.
@@ -152,6 +154,7 @@ impl FileSet {
             kinds,
             is_declared: true,
             path_keys,
+            has_places: false,
             sample,
             stores: table.stores().clone(),
             specs: possible_specs(definition, zone),
@@ -187,25 +190,14 @@ impl FileSet {
         match &self.files {
             Files::Listed(files) => chosen.files = files.clone(),
             Files::OfTable(table) => {
-                let mut bounded: Vec<_> = filters.iter().map(|filter| filter.field).collect();
-                bounded.sort_unstable();
-                bounded.dedup();
                 let pruner = Pruner::new(&table.definition, filters, self.sample.as_ref(), zone);
-                let selected = table.select(Selection {
-                    partitions: Some(&|fields| pruner.partitions(fields)),
-                    bounded: &bounded,
-                    enough_files: None,
-                })?;
+                let bounded = filters.iter().map(|filter| filter.field).collect();
+                let selected = pruner.select(table, bounded)?;
                 chosen.skipped_files = selected.skipped_files;
                 chosen.skipped_rows = selected.skipped_rows;
                 for file in selected.files {
-                    if pruner.admits(&file) {
-                        chosen.rows += file.rows;
-                        chosen.files.push(self.scan_file(file));
-                    } else {
-                        chosen.skipped_files += 1;
-                        chosen.skipped_rows += file.rows;
-                    }
+                    chosen.rows += file.rows;
+                    chosen.files.push(self.scan_file(file));
                 }
             }
         }

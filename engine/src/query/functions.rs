@@ -1,4 +1,4 @@
-//! The table functions: `s3()`, `hdfs()`, `local()`, `numbers()` and `iceberg_meta()`.
+//! The table functions: `s3()`, `hdfs()`, `local()`, `numbers()`, `iceberg_meta()` and `jobs()`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,14 +7,14 @@ use tideload_base::{ColumnType, Error, ErrorKind, Properties, Result, suggestion
 use tideload_formats::{Field, Format, ReadSpec, infer_fields};
 use tideload_planner::bind::{FORMAT_PROPERTIES, FormatOptions};
 use tideload_planner::{parse_table_name, parse_type};
-use tideload_stores::{STORE_PROPERTIES, Stores, is_remote, take_store_properties};
+use tideload_stores::{FileStream, STORE_PROPERTIES, Stores, is_remote, take_store_properties};
 
 use super::file_set::{FileSet, Files, ScanFile};
-use super::listing::FileListing;
+use super::listing::{FileListing, find_files, no_files};
 use super::relation::Resolved;
 use crate::context::Context;
 
-const FUNCTIONS: [&str; 5] = ["s3", "hdfs", "local", "numbers", "iceberg_meta"];
+const FUNCTIONS: [&str; 6] = ["s3", "hdfs", "local", "numbers", "iceberg_meta", "jobs"];
 const MAX_NUMBERS: u64 = 1 << 50;
 /// How many files are looked at for their columns, unless they are delimited text.
 const SAMPLED_FILES: usize = 32;
@@ -29,8 +29,9 @@ pub(super) fn resolve(
     match name {
         "numbers" => numbers(arguments),
         "iceberg_meta" => iceberg_meta(arguments, context),
+        "jobs" => Ok(Resolved::Memory(super::jobs::rows(arguments, context)?)),
         "s3" | "hdfs" | "local" => {
-            let set = file_set(name, arguments, context, notes)?;
+            let set = file_set(name, arguments, None, context, notes)?;
             Ok(Resolved::Files(Box::new(set)))
         }
         _ => Err(Error::statement(format_args!(
@@ -68,25 +69,39 @@ fn iceberg_meta(mut arguments: Properties, context: &Context) -> Result<Resolved
     Ok(Resolved::Memory(rows))
 }
 
-/// Calls `s3()`, `hdfs()` or `local()`: lists the files, and finds their columns.
-fn file_set(
+/// Takes the arguments of `s3()`, `hdfs()` or `local()` that say which files it reads. Returns
+/// their stores and their glob.
+pub(crate) fn take_glob(
     function: &str,
-    mut arguments: Properties,
-    context: &Context,
+    arguments: &mut Properties,
     notes: &mut Vec<String>,
-) -> Result<FileSet> {
+) -> Result<(Stores, String)> {
     let is_local = function == "local";
     let path_argument = if is_local { "file_path" } else { "uri" };
     let Some(path) = arguments.take(path_argument) else {
         return Err(missing_argument(function, path_argument));
     };
-    let stores = Arc::new(Stores::new(take_store_properties(&mut arguments, notes)?));
+    let stores = Stores::new(take_store_properties(arguments, notes)?);
     let is_path_local = !is_remote(&stores.absolute(&path)?);
     if is_path_local != is_local {
         return Err(Error::statement(
             "local() reads a local path, s3() an s3:// URI, and hdfs() an hdfs:// URI",
         ));
     }
+    Ok((stores, path))
+}
+
+/// Calls `s3()`, `hdfs()` or `local()`: lists the files, unless some have been `chosen`, and finds
+/// their columns.
+pub(crate) fn file_set(
+    function: &str,
+    mut arguments: Properties,
+    chosen: Option<FileStream>,
+    context: &Context,
+    notes: &mut Vec<String>,
+) -> Result<FileSet> {
+    let (stores, path) = take_glob(function, &mut arguments, notes)?;
+    let stores = Arc::new(stores);
     context.lend(stores.properties());
 
     let options = FormatOptions::take(&mut arguments)?;
@@ -104,15 +119,11 @@ fn file_set(
     arguments.refuse_rest(&format!("an argument of {function}()"), &known)?;
 
     let globs = std::slice::from_ref(&path);
-    let mut listing = FileListing::start(
-        &stores,
-        globs,
-        options,
-        &path_keys,
-        context.zone(),
-        context,
-        notes,
-    )?;
+    let found = match chosen {
+        Some(files) => files,
+        None => find_files(&stores, globs, context, notes)?.ok_or_else(|| no_files(globs))?,
+    };
+    let mut listing = FileListing::new(found, options, &path_keys, context.zone());
     let files = listing.take_files(usize::MAX, notes)?;
     let mut specs = listing.specs;
     let is_declared = declared.is_some();
@@ -166,6 +177,7 @@ fn file_set(
         is_declared,
         path_keys,
         sample: None,
+        has_places: false,
         stores,
         specs,
         files: Files::Listed(files),
@@ -245,7 +257,10 @@ fn infer_columns(
 }
 
 /// Adds the columns whose names are new, and widens the types of the others.
-fn add_columns(columns: &mut Vec<(String, ColumnType)>, others: Vec<(String, ColumnType)>) {
+pub(crate) fn add_columns(
+    columns: &mut Vec<(String, ColumnType)>,
+    others: Vec<(String, ColumnType)>,
+) {
     let mut places = HashMap::new();
     for (place, (name, _)) in columns.iter().enumerate() {
         places.entry(name.to_lowercase()).or_insert(place);

@@ -13,7 +13,7 @@ use tideload_stores::{FileStream, Pipe, Stores, merge_sorted};
 use super::file_set::ScanFile;
 use crate::context::Context;
 
-/// Finds each file that any of some globs matches once, in order of location, as it is asked for.
+/// Says how each of some files is read, as it is asked for.
 pub(crate) struct FileListing {
     files: Peekable<FileStream>,
     options: FormatOptions,
@@ -23,45 +23,55 @@ pub(crate) struct FileListing {
     pub specs: Vec<ReadSpec>,
 }
 
+/// Yields the files that some globs match. Returns `None` if there are none.
+pub(crate) fn find_files(
+    stores: &Stores,
+    globs: &[String],
+    context: &Context,
+    notes: &mut Vec<String>,
+) -> Result<Option<FileStream>> {
+    let mut streams: Vec<FileStream> = Vec::new();
+    let mut unmatched = Vec::new();
+    for glob in globs {
+        if let Some(pipe) = Pipe::at(glob)? {
+            streams.push(Box::new(std::iter::once(context.drain(pipe))));
+            continue;
+        }
+        let mut files = stores.walk(glob)?;
+        match files.next().transpose()? {
+            Some(first) => streams.push(Box::new(std::iter::once(Ok(first)).chain(files))),
+            None => unmatched.push(format!("{glob} matches no file")),
+        }
+    }
+    if streams.is_empty() {
+        return Ok(None);
+    }
+    notes.append(&mut unmatched);
+    Ok(Some(merge_sorted(streams)))
+}
+
+/// Returns the error for globs that match nothing.
+pub(crate) fn no_files(globs: &[String]) -> Error {
+    Error::source(format_args!(
+        "No source files found in the specified paths: [{}]",
+        globs.join(", ")
+    ))
+}
+
 impl FileListing {
-    /// Fails if no glob matches anything.
-    pub(crate) fn start(
-        stores: &Stores,
-        globs: &[String],
+    pub(crate) fn new(
+        files: FileStream,
         options: FormatOptions,
         path_keys: &[String],
         zone: Zone,
-        context: &Context,
-        notes: &mut Vec<String>,
-    ) -> Result<Self> {
-        let mut streams: Vec<FileStream> = Vec::new();
-        let mut unmatched = Vec::new();
-        for glob in globs {
-            if let Some(pipe) = Pipe::at(glob)? {
-                streams.push(Box::new(std::iter::once(context.drain(pipe))));
-                continue;
-            }
-            let mut files = stores.walk(glob)?;
-            match files.next().transpose()? {
-                Some(first) => streams.push(Box::new(std::iter::once(Ok(first)).chain(files))),
-                None => unmatched.push(format!("{glob} matches no file")),
-            }
-        }
-        if streams.is_empty() {
-            return Err(Error::source(format_args!(
-                "No source files found in the specified paths: [{}]",
-                globs.join(", ")
-            )));
-        }
-        notes.append(&mut unmatched);
-        let files = merge_sorted(streams).peekable();
-        Ok(Self {
-            files,
+    ) -> Self {
+        Self {
+            files: files.peekable(),
             options,
             path_keys: path_keys.to_vec(),
             zone,
             specs: Vec::new(),
-        })
+        }
     }
 
     pub(crate) fn has_more(&mut self) -> bool {

@@ -72,7 +72,10 @@ pub(crate) fn plan(
     // DataFusion sees every name in lower case. This maps a name back to how it was spelt.
     let mut spellings: HashMap<String, String> = HashMap::new();
     let mut providers = Vec::new();
-    for relation in relations {
+    for mut relation in relations {
+        if let Resolved::Files(set) = &mut relation {
+            set.has_places = query.reads_places && set.table().is_none();
+        }
         for (name, _) in relation.columns() {
             spellings.insert(name.to_lowercase(), name);
         }

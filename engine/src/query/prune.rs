@@ -1,8 +1,10 @@
 //! Rules out a table's files by their partitions, their buckets and their column bounds.
 
+use std::collections::BTreeSet;
+
 use arrow::array::{Array, ArrayRef};
-use tideload_base::ColumnType;
-use tideload_catalog::TableFile;
+use tideload_base::{ColumnType, Result};
+use tideload_catalog::{Selected, Selection, StoredTable, TableFile};
 use tideload_formats::convert::{ColumnBuilder, Zone};
 use tideload_formats::{Comparison, FieldFilter, rules_out};
 use tideload_planner::bind::{Interval, Partitions, field_value};
@@ -53,8 +55,48 @@ impl<'a> Pruner<'a> {
         }
     }
 
+    /// Returns the files that may hold a wanted row, with the bounds of some columns. Those must
+    /// include the ones that the filters are about.
+    pub(super) fn select(&self, table: &StoredTable, bounded: BTreeSet<usize>) -> Result<Selected> {
+        let mut selected = table.select(Selection {
+            partitions: Some(&|fields| self.partitions(fields)),
+            bounded: &Vec::from_iter(bounded),
+            enough_files: None,
+        })?;
+        for file in selected.files.extract_if(.., |file| !self.admits(file)) {
+            selected.skipped_files += 1;
+            selected.skipped_rows += file.rows;
+        }
+        Ok(selected)
+    }
+
+    /// Whether the bounds of a file show that every row meets all the filters.
+    pub(super) fn covers(&self, file: &TableFile) -> bool {
+        self.filters.iter().all(|filter| {
+            let opposites: &[Comparison] = match filter.comparison {
+                Comparison::Less => &[Comparison::GreaterOrEqual],
+                Comparison::LessOrEqual => &[Comparison::Greater],
+                Comparison::Equal => &[Comparison::Less, Comparison::Greater],
+                Comparison::GreaterOrEqual => &[Comparison::Less],
+                Comparison::Greater => &[Comparison::LessOrEqual],
+            };
+            let is_ruled_out = |&comparison: &Comparison| {
+                let opposite = FieldFilter {
+                    comparison,
+                    ..filter.clone()
+                };
+                self.is_ruled_out(file, &opposite)
+            };
+            let has_no_nulls = file
+                .bounds
+                .iter()
+                .any(|bounds| bounds.column == filter.field && bounds.has_no_nulls);
+            has_no_nulls && opposites.iter().all(is_ruled_out)
+        })
+    }
+
     /// Returns the partitions that may hold a wanted row, of an Iceberg spec with these fields.
-    pub(super) fn partitions(&self, fields: &[PartitionField]) -> Partitions {
+    fn partitions(&self, fields: &[PartitionField]) -> Partitions {
         let mut region = Vec::new();
         for field in fields {
             let mut interval = Interval::default();
@@ -103,7 +145,7 @@ impl<'a> Pruner<'a> {
 
     /// Whether a file of those partitions may hold a wanted row. The answer is yes whenever there
     /// is doubt.
-    pub(super) fn admits(&self, file: &TableFile) -> bool {
+    fn admits(&self, file: &TableFile) -> bool {
         let mut filters = self.filters.iter();
         self.is_in_hive_buckets(file) && !filters.any(|filter| self.is_ruled_out(file, filter))
     }

@@ -44,6 +44,10 @@ enum ColumnSource {
     Decoded(usize),
     /// The column repeats one of the file's path values.
     PathKey { index: usize, kind: ColumnType },
+    /// The column repeats the file's name.
+    FileName,
+    /// The column has the line of each row.
+    LineNumber,
 }
 
 /// A TABLESAMPLE clause, with the columns that it hashes.
@@ -82,7 +86,12 @@ impl Reader {
                 hashed: column_sources(set, &sample.bucketing.columns, &mut wanted),
             });
         }
-        let is_path_key = |source: &&ColumnSource| matches!(source, ColumnSource::PathKey { .. });
+        let is_path_key = |source: &&ColumnSource| {
+            matches!(
+                source,
+                ColumnSource::PathKey { .. } | ColumnSource::FileName
+            )
+        };
         limit = limit.with_added(columns.iter().filter(is_path_key).count() * PATH_VALUE_BYTES);
         let mut specs = Vec::new();
         for spec in &set.specs {
@@ -204,14 +213,17 @@ fn column_sources(set: &FileSet, columns: &[usize], wanted: &mut Vec<Wanted>) ->
                 field: column,
                 kind: Some(kind.clone()),
             });
-        } else {
-            let index = column - set.fields.len();
-            let (_, kind) = &set.path_keys[index];
-            sources.push(ColumnSource::PathKey {
+            continue;
+        }
+        let index = column - set.fields.len();
+        sources.push(match set.path_keys.get(index) {
+            Some((_, kind)) => ColumnSource::PathKey {
                 index,
                 kind: kind.clone(),
-            });
-        }
+            },
+            None if index == set.path_keys.len() => ColumnSource::FileName,
+            None => ColumnSource::LineNumber,
+        });
     }
     sources
 }
@@ -222,16 +234,24 @@ fn build_columns(
     file: &ScanFile,
     zone: Zone,
 ) -> Result<Vec<ArrayRef>> {
+    let repeated = |kind: &ColumnType, text: Option<&str>| -> Result<ArrayRef> {
+        let value = widen(&ColumnBuilder::single(kind, zone, text).array)?;
+        // Taking row 0 again and again repeats the value for every row.
+        Ok(take(
+            &value,
+            &UInt32Array::from_value(0, decoded.rows),
+            None,
+        )?)
+    };
     let mut columns = Vec::new();
     for source in sources {
         let column = match source {
             ColumnSource::Decoded(index) => widen(&decoded.columns[*index].array)?,
             ColumnSource::PathKey { index, kind } => {
-                let text = file.path_values[*index].as_deref();
-                let value = widen(&ColumnBuilder::single(kind, zone, text).array)?;
-                // Taking row 0 again and again repeats the value for every row.
-                take(&value, &UInt32Array::from_value(0, decoded.rows), None)?
+                repeated(kind, file.path_values[*index].as_deref())?
             }
+            ColumnSource::FileName => repeated(&ColumnType::String, Some(file.file.name()))?,
+            ColumnSource::LineNumber => Arc::new(decoded.line_numbers()),
         };
         columns.push(column);
     }

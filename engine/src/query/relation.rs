@@ -4,6 +4,7 @@ use arrow::array::RecordBatch;
 use tideload_base::{ColumnType, Error, Result, TableName};
 use tideload_formats::convert::Zone;
 use tideload_formats::convert::temporal::Moment;
+use tideload_planner::expr::PLACE_COLUMNS;
 use tideload_planner::{Qualifier, Relation};
 
 use super::file_set::{FileSet, Sample};
@@ -83,6 +84,9 @@ impl Resolved {
                     columns.push((field.name.clone(), kind.clone()));
                 }
                 columns.extend_from_slice(&set.path_keys);
+                if set.has_places {
+                    columns.extend(PLACE_COLUMNS.map(|(name, kind)| (name.to_owned(), kind)));
+                }
             }
             Self::Numbers { .. } => columns.push(("number".to_owned(), ColumnType::BigInt)),
             Self::Memory(batch) => {

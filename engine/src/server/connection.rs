@@ -19,7 +19,7 @@ use super::reply::{Reply, Warning};
 use super::wire::{Hangup, Wire, malformed};
 use super::{Server, TICK, log, log_statement};
 use crate::context::Interruption;
-use crate::job::Listener;
+use crate::job::{Listener, Request};
 use crate::session::{Session, guarded, texts};
 
 const QUIT: u8 = Command::COM_QUIT as u8;
@@ -335,10 +335,28 @@ fn run_statement(
 ) -> Result<()> {
     match &located.statement {
         Statement::Load(load) => {
+            let mut notes = Vec::new();
+            let request = Request::of_load(load, &session.context, &mut notes);
+            // A dry run leaves no job to ask about, so its client waits for it.
+            if request.as_ref().is_ok_and(|request| {
+                request.settings.dry_run || request.settings.poll_seconds.is_some()
+            }) {
+                return session.execute(&located.statement, reply);
+            }
+            for note in notes {
+                reply.note(&note);
+            }
             server
                 .queue
-                .submit(load, located.text(packet_text), session, reply)?;
+                .submit(load, &request?, located.text(packet_text), session, reply)?;
             session.note_write();
+            Ok(())
+        }
+        Statement::CreateJob(create) => {
+            server
+                .streams
+                .create(create, located.text(packet_text), session, reply)?;
+            server.queue.wake();
             Ok(())
         }
         Statement::Client(ClientStatement::Kill {

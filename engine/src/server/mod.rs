@@ -11,6 +11,7 @@ mod metrics;
 mod queue;
 mod reply;
 mod statement_log;
+mod streams;
 mod tls;
 mod wire;
 mod workers;
@@ -30,6 +31,7 @@ use self::clients::Clients;
 use self::login::Gate;
 use self::queue::Queue;
 pub(crate) use self::statement_log::log_statement;
+use self::streams::Streams;
 use crate::cluster::WorkerFlags;
 use crate::context::{Engine, Interruption};
 use crate::job::{Report, ReportFile};
@@ -104,6 +106,7 @@ struct Server {
     gate: Gate,
     clients: Clients,
     queue: Queue,
+    streams: Streams,
     totals: Totals,
     reports: ReportFile,
     /// It is raised once, as the server stops.
@@ -125,6 +128,9 @@ pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
     let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
     let gate = Gate::new(flags, is_loopback)?;
     let warehouse = Warehouse::open(&setup.warehouse)?;
+    if let Some(note) = warehouse.note_if_new() {
+        log::info("note", json!({ "message": note }));
+    }
     let confinement = Confinement::new(
         &flags.local_roots,
         warehouse.directory(),
@@ -154,6 +160,7 @@ pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
             Duration::from_secs(flags.idle_timeout.into()),
         ),
         queue: Queue::default(),
+        streams: Streams::default(),
         totals: Totals::default(),
         reports: setup.reports,
         stop: Interruption::by("the server's stop"),
@@ -246,7 +253,8 @@ impl Server {
         let start = Instant::now();
         loop {
             let open_connections = self.clients.dismiss_all();
-            let is_idle = open_connections == 0 && self.queue.running() == 0;
+            let streams = self.streams.stop_all();
+            let is_idle = open_connections == 0 && streams == 0 && self.queue.running() == 0;
             if is_idle || start.elapsed() >= STOPPING {
                 break;
             }

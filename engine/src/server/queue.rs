@@ -12,10 +12,9 @@ use tideload_base::{Error, ErrorKind, Properties, Result};
 use tideload_catalog::{LoadRecord, State, Submission};
 use tideload_planner::ast::{Load, Statement};
 use tideload_planner::{Setter, Settings, parse_table_name, parse_text};
-use tideload_stores::holds_secret;
 
-use super::{Server, log};
-use crate::job::{self, Listener, Report, Request, with_notes};
+use super::{Server, log, streams};
+use crate::job::{self, Listener, Report, Request};
 use crate::session::{Session, guarded};
 
 /// How many more attempts a job gets after a store's outage or a worker's panic.
@@ -96,15 +95,13 @@ impl Queue {
     pub(super) fn submit(
         &self,
         load: &Load,
+        request: &Request,
         text: &str,
         session: &Session,
         listener: &mut dyn Listener,
     ) -> Result<()> {
-        let request = with_notes(listener, |notes| {
-            Request::of_load(load, &session.context, notes)
-        })?;
         // The catalog keeps no secret, so a job that needs one cannot outlive this process.
-        let stored_text = if needs_secret(load, &request) {
+        let stored_text = if request.needs_secret()? {
             None
         } else {
             Some(text.to_owned())
@@ -118,7 +115,7 @@ impl Queue {
         };
         // The lock is taken first, so that the job is not started before its secrets are here.
         let mut jobs = self.jobs();
-        let (job, is_new) = job::submit(&request, submission, &session.context)?;
+        let (job, is_new) = job::submit(request, submission, &session.context)?;
         if is_new {
             jobs.insert(
                 job.id,
@@ -143,15 +140,6 @@ impl Queue {
     }
 }
 
-fn needs_secret(load: &Load, request: &Request) -> bool {
-    for table in &request.tables {
-        if holds_secret(table.stores().properties()) {
-            return true;
-        }
-    }
-    holds_secret(&load.store)
-}
-
 /// Starts jobs as their turn comes, until the server stops.
 pub(super) fn dispatch(server: &Arc<Server>) {
     if let Err(error) = guarded(|| finish_moves(server)) {
@@ -160,6 +148,9 @@ pub(super) fn dispatch(server: &Arc<Server>) {
     let mut jobs = server.queue.jobs();
     while server.stop.check().is_ok() {
         if let Err(error) = guarded(|| start_due(server, &mut jobs)) {
+            log::failure("queue_failed", &error);
+        }
+        if let Err(error) = guarded(|| streams::tend(server)) {
             log::failure("queue_failed", &error);
         }
         let waited = server.queue.changed.wait_timeout(jobs, LOOK_EVERY);
@@ -268,6 +259,7 @@ fn attempt(server: &Server, job: &LoadRecord, tracked: Tracked) {
     let outcome = guarded(|| {
         let submission = job.details.submission.clone().unwrap_or_default();
         let load = statement_of(&submission, tracked.statement)?;
+        check_directory(&submission).map_err(submit_again)?;
         let session = session_of(server, submission, &tracked.lent)?;
         let request = Request::of_load(&load, &session.context, &mut Vec::new())?;
         job::run_queued(job, request, retried, &session.context, &mut job_log)
@@ -327,13 +319,20 @@ fn statement_of(submission: &Submission, in_memory: Option<Load>) -> Result<Load
     ))
 }
 
-/// Makes a session like the one that submitted a job.
-fn session_of(server: &Server, submission: Submission, lent: &[Properties]) -> Result<Session> {
+/// Says why a job's paths no longer mean what they did, if they do not.
+pub(super) fn check_directory(submission: &Submission) -> Result<(), &'static str> {
     if submission.directory.is_some() && submission.directory != std::env::current_dir().ok() {
-        return Err(submit_again(
-            "the server restarted in another directory, and the job has a relative path",
-        ));
+        return Err("the server restarted in another directory, and the job has a relative path");
     }
+    Ok(())
+}
+
+/// Makes a session like the one that submitted a job.
+pub(super) fn session_of(
+    server: &Server,
+    submission: Submission,
+    lent: &[Properties],
+) -> Result<Session> {
     let mut settings = Settings::default();
     settings.setter = Setter::Operator;
     for (name, value) in &submission.settings {

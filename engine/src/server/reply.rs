@@ -77,7 +77,7 @@ impl<'a> Reply<'a> {
             let rows = if report.replayed {
                 0
             } else {
-                report.rows.loaded
+                report.rows.loaded + report.rows.deleted.unwrap_or(0)
             };
             let label = &report.label;
             let job_id = report.job_id;

@@ -33,6 +33,8 @@ fn kind_of(statement: &Statement) -> &'static str {
         Statement::Load { .. } => "LOAD LABEL",
         Statement::LoadData { .. } => "LOAD DATA",
         Statement::Insert { .. } => "INSERT",
+        Statement::Delete { .. } => "DELETE",
+        Statement::UndoLoad { .. } => "UNDO LOAD",
         Statement::Select { .. } => "SELECT",
         Statement::ExplainAnalyze { .. } => "EXPLAIN ANALYZE",
         Statement::CreateTable { .. } => "CREATE TABLE",

@@ -1,14 +1,15 @@
 //! ALTER TABLE and TRUNCATE.
 
-use tideload_base::{Error, ErrorKind, Result, TableName, failpoint};
+use tideload_base::{Error, ErrorKind, Properties, Result, TableName, failpoint};
 use tideload_catalog::{Change, Edit, Publishing, Replace, StoredTable};
 use tideload_planner::Table;
 use tideload_planner::ast::{Alteration, PartitionChoice};
 use tideload_planner::bind::{
-    Chosen, Partitions, add_partitions, check_settable, choose_partitions,
+    Chosen, Partitions, add_partitions, changed_properties, choose_partitions, reshape,
 };
 
 use super::Session;
+use crate::job::{self, Listener, with_notes};
 
 /// How often a change is tried again when another writer changes the table first.
 const MAX_RETRIES: usize = 20;
@@ -37,28 +38,33 @@ impl Session {
     }
 
     /// Runs ALTER TABLE.
-    pub(super) fn alter_table(&self, name: &TableName, alteration: &Alteration) -> Result<()> {
-        self.change_table(name, |stored| match alteration {
-            Alteration::AddPartitions(added) => {
-                check_takes_new_partitions(name, stored)?;
-                let mut table = stored.definition.clone();
-                add_partitions(&mut table, added)?;
-                Ok(TableChange {
-                    removed: Replace::Nothing,
-                    edit: Edit::Redefine(table.into()),
-                })
-            }
-            Alteration::DropPartitions { choice, if_exists } => {
-                drop_partitions(stored, choice, *if_exists)
-            }
-            Alteration::SetProperties(properties) => {
-                check_settable(&stored.definition, properties)?;
-                Ok(TableChange {
-                    removed: Replace::Nothing,
-                    edit: Edit::SetProperties(properties.clone()),
-                })
-            }
-        })
+    pub(super) fn alter_table(
+        &self,
+        name: &TableName,
+        alteration: &Alteration,
+        listener: &mut dyn Listener,
+    ) -> Result<()> {
+        if let Alteration::Rename(new) = alteration {
+            return despite_conflicts(|| self.rename_table(name, new));
+        }
+        with_notes(listener, |notes| {
+            self.change_table(name, |stored| {
+                notes.clear();
+                altered(stored, alteration, notes)
+            })
+        })?;
+        if matches!(alteration, Alteration::RollBack(_)) {
+            job::reconcile_table(&self.context.table(name)?, &self.context)?;
+        }
+        Ok(())
+    }
+
+    fn rename_table(&self, name: &TableName, new: &TableName) -> Result<()> {
+        let table = self.context.table(name)?;
+        let database = table.definition.name.database();
+        self.context
+            .catalog(database)?
+            .rename_table(&table, &new.in_database(database))
     }
 
     /// Commits the change that `decide` gives for the table as it stands. If another writer
@@ -66,46 +72,85 @@ impl Session {
     fn change_table(
         &self,
         name: &TableName,
-        decide: impl Fn(&StoredTable) -> Result<TableChange>,
+        mut decide: impl FnMut(&StoredTable) -> Result<TableChange>,
     ) -> Result<()> {
-        self.context.engine.warehouse.make_room()?;
-        for _ in 0..MAX_RETRIES {
-            match self.try_change_table(name, &decide) {
-                Err(error) if error.kind == ErrorKind::Conflict => {}
-                outcome => return outcome,
+        let warehouse = &self.context.engine.warehouse;
+        warehouse.make_room()?;
+        despite_conflicts(|| {
+            let table = self.context.table(name)?;
+            let decided = decide(&table)?;
+            let keeps_files = matches!(decided.edit, Edit::Properties { .. } | Edit::Reshape(_));
+            if table.definition.is_external() && !keeps_files {
+                return Err(Error::statement(format_args!(
+                    "{name} is EXTERNAL: its files are not ours to delete"
+                )));
             }
-        }
-        self.try_change_table(name, &decide)
+            // Planning fails for a table that we cannot write. New properties may be the mend for that.
+            if !matches!(decided.edit, Edit::Properties { .. }) {
+                table.plan()?;
+            }
+            let change = Change {
+                table: &table,
+                files: Vec::new(),
+                manifests: Vec::new(),
+                replace: &decided.removed,
+                seen: None,
+                edit: decided.edit,
+            };
+            warehouse
+                .publish(Publishing::Statement, &[change])
+                .map(drop)
+        })
     }
+}
 
-    fn try_change_table(
-        &self,
-        name: &TableName,
-        decide: &impl Fn(&StoredTable) -> Result<TableChange>,
-    ) -> Result<()> {
-        let table = self.context.table(name)?;
-        if table.definition.is_external() {
+/// Runs `work` again for as long as another writer changes a table first, up to a limit.
+pub(super) fn despite_conflicts<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 0..MAX_RETRIES {
+        match work() {
+            Err(error) if error.kind == ErrorKind::Conflict => {}
+            outcome => return outcome,
+        }
+    }
+    work()
+}
+
+fn altered(
+    stored: &StoredTable,
+    alteration: &Alteration,
+    notes: &mut Vec<String>,
+) -> Result<TableChange> {
+    let table = &stored.definition;
+    let mut of_properties = |set: Properties, unset: Vec<String>| -> Result<Edit> {
+        let table = changed_properties(table, &set, &unset, notes)?.into();
+        Ok(Edit::Properties { set, unset, table })
+    };
+    let edit = match alteration {
+        Alteration::DropPartitions { choice, if_exists } => {
+            return drop_partitions(stored, choice, *if_exists);
+        }
+        Alteration::AddPartitions(added) => {
+            check_takes_new_partitions(&table.name, stored)?;
+            let mut table = table.clone();
+            add_partitions(&mut table, added)?;
+            Edit::Redefine(table.into())
+        }
+        Alteration::SetProperties(set) => of_properties(set.clone(), Vec::new())?,
+        Alteration::UnsetProperties(unset) => of_properties(Properties::default(), unset.clone())?,
+        Alteration::Reshape(changes) => Edit::Reshape(reshape(table, changes, notes)?.into()),
+        Alteration::RollBack(_) if table.hive.is_some() => {
             return Err(Error::statement(format_args!(
-                "{name} is EXTERNAL: its files are not ours to delete"
+                "{} is a Hive table, which has no snapshots",
+                table.name
             )));
         }
-        let decided = decide(&table)?;
-        // Planning fails for a table that we cannot write. New properties may be the mend for that.
-        if !matches!(decided.edit, Edit::SetProperties(_)) {
-            table.plan()?;
-        }
-        let change = Change {
-            table: &table,
-            files: Vec::new(),
-            manifests: Vec::new(),
-            replace: &decided.removed,
-            seen: None,
-            edit: decided.edit,
-        };
-        let warehouse = &self.context.engine.warehouse;
-        warehouse.publish(Publishing::Statement, &[change])?;
-        Ok(())
-    }
+        Alteration::RollBack(snapshot_id) => Edit::RollBack(*snapshot_id),
+        Alteration::Rename(_) => return Err(Error::internal("a new name is no commit")),
+    };
+    Ok(TableChange {
+        removed: Replace::Nothing,
+        edit,
+    })
 }
 
 fn check_takes_new_partitions(name: &TableName, stored: &StoredTable) -> Result<()> {

@@ -18,13 +18,13 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use tideload_base::{DatabaseName, Error, ErrorKind, Result, catch_panic};
 use tideload_planner::ast::Statement;
-use tideload_planner::{Doris, Relation, Settings};
+use tideload_planner::{Doris, Relation, Setter, Settings};
 
 pub(crate) use self::show::texts;
 use self::variables::ClientTransaction;
 pub(crate) use self::variables::SERVER_VERSION;
 use crate::context::{Context, Engine, Interruption};
-use crate::job::{self, Listener, Request, with_notes};
+use crate::job::{self, Detail, Listener, Request, with_notes};
 
 /// The state of one script, shell, connection or [`crate::Loader`] between its statements.
 pub(crate) struct Session {
@@ -57,6 +57,11 @@ impl Session {
         if !self.has_begun {
             self.has_begun = true;
             self.begin(listener)?;
+        }
+        if self.context.settings.dry_run && is_irreversible(statement) {
+            return Err(Error::statement(
+                "dry_run is on, and this statement cannot be tried without doing it. SET dry_run = false first",
+            ));
         }
         if handles_rows(statement) {
             self.wait_for_place()?;
@@ -107,7 +112,11 @@ impl Session {
             Statement::CreateDatabase {
                 name,
                 if_not_exists,
+                properties,
             } => {
+                for key in properties.0.keys() {
+                    listener.note(&format!("the property {key} has no effect in Tideload"));
+                }
                 return self.create_database(name, *if_not_exists);
             }
             Statement::DropDatabase { name, if_exists } => {
@@ -118,19 +127,33 @@ impl Session {
                 self.finish_deletions(listener)?;
                 return self.drop_table(name, *if_exists);
             }
-            Statement::AlterTable(name, alteration) => return self.alter_table(name, alteration),
+            Statement::AlterTable(name, alteration) => {
+                return self.alter_table(name, alteration, listener);
+            }
             Statement::Truncate(name, choice) => return self.truncate(name, choice),
 
-            Statement::Load(_) | Statement::LoadData(_) | Statement::Insert(_) => {
+            Statement::Load(_)
+            | Statement::LoadData(_)
+            | Statement::Insert(_)
+            | Statement::Delete(..) => {
                 return self.load(statement, listener);
             }
+            Statement::UndoLoad { label, database } => {
+                return self.undo_load(label, database.as_ref(), listener);
+            }
+            Statement::CreateJob(_) => {
+                return Err(Error::statement(
+                    "CREATE JOB is for clients of tideload serve. Here, give the statement new_files_only and poll_seconds",
+                ));
+            }
+            Statement::ControlJob(name, control) => return self.control_job(name, *control),
             Statement::Select(query) | Statement::ShowLoad(query) => {
                 return self.select(query, listener);
             }
 
             Statement::CancelLoad(query) => return self.cancel_loads(query, listener),
             Statement::CleanLabel { label, database } => {
-                return self.clean_labels(label.as_deref(), database.as_ref(), listener);
+                return self.clean_labels(label.as_ref(), database.as_ref(), listener);
             }
             Statement::Optimize(name) => return self.optimize(name, listener),
             Statement::Vacuum {
@@ -141,7 +164,10 @@ impl Session {
                 self.vacuum(table, *retain_hours)?
             }
 
-            Statement::ExplainShape(statement) => self.explain_shape(statement, listener)?,
+            Statement::ExplainShape(statement) => {
+                self.explain(statement, Detail::Shape, listener)?
+            }
+            Statement::Explain(statement) => self.explain(statement, Detail::Full, listener)?,
             Statement::ExplainAnalyze(statement) => self.explain_analyze(statement, listener)?,
             Statement::ExplainSelect(query) => {
                 show::explanation(self.plan(query, listener)?.lines())?
@@ -189,31 +215,37 @@ impl Session {
         Ok(())
     }
 
-    /// Turns a LOAD, LOAD DATA or INSERT into the request for a job.
-    fn request(&self, statement: &Statement, notes: &mut Vec<String>) -> Result<Request> {
-        match statement {
-            Statement::Load(load) => Request::of_load(load, &self.context, notes),
-            Statement::LoadData(load) => Request::of_load_data(load, &self.context, notes),
-            Statement::Insert(insert) => Request::of_insert(insert, &self.context),
-            _ => Err(Error::internal("the statement loads nothing")),
-        }
+    fn request(&self, statement: &Statement, listener: &mut dyn Listener) -> Result<Request> {
+        with_notes(listener, |notes| {
+            Request::of(statement, &self.context, notes)
+        })
     }
 
     fn load(&mut self, statement: &Statement, listener: &mut dyn Listener) -> Result<()> {
-        let request = with_notes(listener, |notes| self.request(statement, notes))?;
-        job::execute(&request, &self.context, listener)?;
+        let request = self.request(statement, listener)?;
+        let settings = &request.settings;
+        if settings.poll_seconds.is_none() || settings.is_trial() {
+            job::execute(&request, &self.context, listener)?;
+        } else if settings.setter == Setter::Client {
+            return Err(Error::statement(
+                "on the server, a load that polls is a job: write CREATE JOB name ON STREAMING DO before it",
+            ));
+        } else {
+            job::follow(statement, &self.context, listener, &|| Ok(()))?;
+        }
         self.note_write();
         Ok(())
     }
 
-    fn explain_shape(
+    fn explain(
         &self,
         statement: &Statement,
+        detail: Detail,
         listener: &mut dyn Listener,
     ) -> Result<RecordBatch> {
+        let request = self.request(statement, listener)?;
         let lines = with_notes(listener, |notes| {
-            let request = self.request(statement, notes)?;
-            job::explain(&request, &self.context, notes)
+            job::explain(&request, detail, &self.context, notes)
         })?;
         show::explanation(lines)
     }
@@ -223,9 +255,9 @@ impl Session {
         statement: &Statement,
         listener: &mut dyn Listener,
     ) -> Result<RecordBatch> {
-        let request = with_notes(listener, |notes| self.request(statement, notes))?;
+        let request = self.request(statement, listener)?;
         // These notes are dropped, because running the job gives them again.
-        let mut lines = job::explain(&request, &self.context, &mut Vec::new())?;
+        let mut lines = job::explain(&request, Detail::Shape, &self.context, &mut Vec::new())?;
         let report = job::execute(&request, &self.context, listener)?;
         lines.extend(job::analysis(&report));
         show::explanation(lines)
@@ -244,8 +276,25 @@ fn handles_rows(statement: &Statement) -> bool {
         Statement::Load(_)
         | Statement::LoadData(_)
         | Statement::Insert(_)
+        | Statement::Delete(..)
         | Statement::Optimize(_)
         | Statement::ExplainAnalyze(_) => true,
+        _ => false,
+    }
+}
+
+/// Returns whether a statement that knows no dry run changes or removes what is there.
+fn is_irreversible(statement: &Statement) -> bool {
+    match statement {
+        Statement::CreateTable(create) => create.query.is_some(),
+        Statement::AlterTable(..)
+        | Statement::Truncate(..)
+        | Statement::DropTable { .. }
+        | Statement::DropDatabase { .. }
+        | Statement::DropCatalog { .. }
+        | Statement::UndoLoad { .. }
+        | Statement::CleanLabel { .. }
+        | Statement::Vacuum { .. } => true,
         _ => false,
     }
 }

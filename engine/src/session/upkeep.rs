@@ -1,13 +1,16 @@
-//! CANCEL LOAD, CLEAN LABEL, OPTIMIZE and VACUUM, and the finishing of deletions that were cut off.
+//! CANCEL LOAD, UNDO LOAD, CLEAN LABEL, the control of jobs, OPTIMIZE and VACUUM, and the finishing of deletions that were cut off.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::Int64Type;
-use tideload_base::{DatabaseName, Error, Result, TableName};
+use tideload_base::{DatabaseName, Error, Result, TableName, suggestion};
+use tideload_catalog::LabelUse;
 use tideload_planner::Query;
+use tideload_planner::ast::{JobControl, WrittenLabel};
 
 use super::Session;
+use super::alter::despite_conflicts;
 use crate::job::{self, Listener, Request};
 
 const MILLIS_PER_HOUR: i64 = 3_600_000;
@@ -42,18 +45,79 @@ impl Session {
     /// Runs CLEAN LABEL.
     pub(super) fn clean_labels(
         &self,
-        label: Option<&str>,
-        database: Option<&DatabaseName>,
+        written: Option<&WrittenLabel>,
+        from: Option<&DatabaseName>,
         listener: &mut dyn Listener,
     ) -> Result<()> {
-        let database = self.context.database.complete(database);
+        let mut database = self.context.database.complete(from);
+        let mut label = None;
+        if let Some(written) = written {
+            let (own_database, name) = self.context.label(written)?;
+            label = Some(name);
+            if from.is_none() {
+                database = own_database;
+            }
+        }
         let catalog = self.context.catalog(&database)?;
         catalog.require_database(&database.name)?;
         if database.external().is_some() {
             listener.note("in another catalog a label stays taken while a snapshot has it");
         }
         let warehouse = &self.context.engine.warehouse;
-        warehouse.clean_labels(&database.to_string(), label)
+        let database = database.to_string();
+        let loads = warehouse.loads(Some(&database), label.as_deref())?;
+        if loads
+            .iter()
+            .any(|load| load.details.label_use == LabelUse::NewFiles)
+        {
+            listener.note("a label with new_files_only still knows its files, since the table keeps that ledger");
+        }
+        warehouse.clean_labels(&database, label.as_deref())
+    }
+
+    /// Runs UNDO LOAD.
+    pub(super) fn undo_load(
+        &self,
+        label: &str,
+        database: Option<&DatabaseName>,
+        listener: &mut dyn Listener,
+    ) -> Result<()> {
+        let database = self.context.database.complete(database);
+        let tables = despite_conflicts(|| job::undo(&database, label, &self.context))?;
+        if tables.is_empty() {
+            listener.note(&format!(
+                "{label} has no rows in any table. The label is free again"
+            ));
+        } else {
+            listener.note(&format!(
+                "{label} is undone in {}. The label is free again",
+                tables.join(", ")
+            ));
+        }
+        Ok(())
+    }
+
+    /// Runs PAUSE JOB, RESUME JOB or DROP JOB. The server sees the change in the catalog.
+    pub(super) fn control_job(&self, name: &str, control: JobControl) -> Result<()> {
+        let warehouse = &self.context.engine.warehouse;
+        let jobs = warehouse.streaming_jobs()?;
+        let Some(job) = jobs.iter().find(|job| job.name == name) else {
+            if matches!(control, JobControl::Drop { if_exists: true }) {
+                return Ok(());
+            }
+            let hint = suggestion(name, jobs.iter().map(|job| job.name.as_str()));
+            return Err(Error::statement(format_args!(
+                "job {name} does not exist{hint}"
+            )));
+        };
+        match control {
+            JobControl::Pause => warehouse.change_streaming_job(job.id, |job| job.is_paused = true),
+            JobControl::Resume => warehouse.change_streaming_job(job.id, |job| {
+                job.is_paused = false;
+                job.error = None;
+            }),
+            JobControl::Drop { .. } => warehouse.drop_streaming_job(job.id),
+        }
     }
 
     /// Deletes the files that a DROP TABLE left when it was cut off, and warns of any that stay.

@@ -189,6 +189,50 @@ impl Simulation<'_> {
         self.execute(&self.scenario.load, 0.0).unwrap()
     }
 
+    /// Runs a statement under faults until the table has these rows. It never shows a part of the change.
+    fn change(&self, script: &str, after: &[Row]) {
+        let before = self.rows();
+        for _ in 0..FAULTY_ATTEMPTS {
+            if let Some(Err(error)) = self.execute(script, 0.01) {
+                assert!(error.is_retryable(), "{error}");
+            }
+            let rows = self.rows();
+            if rows == after {
+                return;
+            }
+            assert_eq!(rows, before, "a part of the change shows");
+        }
+        self.execute(script, 0.0).unwrap().unwrap();
+        assert_eq!(self.rows(), after);
+    }
+
+    /// Lands a late file and corrects it, deletes some rows, and undoes another label.
+    fn amend(&self) {
+        let Scenario { table, load, .. } = &self.scenario;
+        let first = self.scenario.files.keys().next().unwrap();
+        let late = first.replace("/0.csv", "/-late.csv");
+        let mut rows = self.scenario.rows.clone();
+        self.world
+            .state()
+            .put(&late, "1001,1,x,0\n1002,2,x,1\n".into(), true);
+        self.change(load, &[&rows[..], &[(1001, 1), (1002, 2)]].concat());
+        self.world.state().put(&late, "1003,3,x,0\n".into(), true);
+        rows.push((1003, 3));
+        self.change(load, &rows);
+
+        rows.retain(|(id, _)| id % 3 != 1);
+        self.change(&format!("DELETE FROM {table} WHERE id % 3 = 1"), &rows);
+        if self.scenario.has_history {
+            let insert =
+                format!("INSERT INTO {table} (id, place) WITH LABEL u{table} VALUES (2000, 0)");
+            self.change(&insert, &[&rows[..], &[(2000, 0)]].concat());
+            self.change(&format!("UNDO LOAD WHERE LABEL = 'u{table}'"), &rows);
+        }
+        self.vacuum();
+        self.execute(load, 0.0).unwrap().unwrap();
+        assert_eq!(self.rows(), rows);
+    }
+
     fn vacuum(&self) {
         self.execute(
             &format!("VACUUM {} RETAIN 0 HOURS", self.scenario.table),
@@ -214,20 +258,28 @@ impl Simulation<'_> {
             *summary.counts.entry("loads with a bad row").or_default() += 1;
         } else {
             let report = &ended.unwrap().reports[0];
-            assert_eq!(report.rows.filtered, scenario.bad_rows);
+            // An attempt that was killed after its commit leaves a feed nothing to report.
+            if !scenario.is_feed || report.source_files.loaded > 0 {
+                assert_eq!(report.rows.filtered, scenario.bad_rows);
+            }
             *summary.counts.entry("resumed epochs").or_default() += report.epochs.resumed;
             *summary
                 .counts
                 .entry("loads on over 32 workers")
                 .or_default() += u64::from(report.workers > 32);
             let again = self.execute(&scenario.load, 0.0).unwrap().unwrap();
+            let again = &again.reports[0];
             assert!(
-                again.reports[0].replayed,
+                again.replayed || again.source_files.loaded == 0,
                 "the label was loaded a second time"
             );
         }
         self.vacuum();
         assert_eq!(self.rows(), scenario.rows);
+        if scenario.is_feed {
+            self.amend();
+            *summary.counts.entry("feeds").or_default() += 1;
+        }
 
         let state = self.world.state();
         summary.traces.push(state.trace());
@@ -318,6 +370,7 @@ fn every_row_is_loaded_exactly_once_under_every_seed() {
         "crash between steps",
         "lost process",
         "resumed epochs",
+        "feeds",
         "loads with a bad row",
         "loads on over 32 workers",
     ];

@@ -49,17 +49,22 @@ pub struct Scenario {
     /// The place of the first bad row, if that fails the load.
     pub fails_at: Option<String>,
     pub publishes_each_epoch: bool,
+    /// Whether the label has a ledger, and can replace the rows of a file.
+    pub is_feed: bool,
+    /// Whether UNDO LOAD works on the table.
+    pub has_history: bool,
 }
 
 fn create_table(kind: Kind, table: &str, root: &str, random: &mut fastrand::Rng) -> String {
-    let columns = "(id INT, place INT, note STRING, p INT)";
+    let columns = "(id INT, place INT, note STRING, p INT, file STRING)";
     let layout = match kind {
         Kind::Unpartitioned => columns.to_owned(),
         Kind::Partitioned => format!("{columns} PARTITIONED BY (p)"),
         Kind::Sorted => format!("{columns} DUPLICATE KEY (id) DISTRIBUTED BY HASH (p) BUCKETS 3"),
         Kind::Keyed => format!("{columns} UNIQUE KEY (id) DISTRIBUTED BY HASH (id) BUCKETS 3"),
         Kind::Hive => {
-            "(id INT, place INT, note STRING) PARTITIONED BY (p INT) STORED AS PARQUET".to_owned()
+            "(id INT, place INT, note STRING, file STRING) PARTITIONED BY (p INT) STORED AS PARQUET"
+                .to_owned()
         }
     };
     let group_rows = random.choice([4, 16, 1000]).unwrap();
@@ -91,6 +96,8 @@ impl Scenario {
             bad_rows: 0,
             fails_at: None,
             publishes_each_epoch: false,
+            is_feed: false,
+            has_history: kind != Kind::Hive,
         };
         scenario.write_files(kind, root, random);
         scenario.choose_settings(kind, random);
@@ -180,6 +187,11 @@ impl Scenario {
         } else if random.u8(..4) == 0 {
             set("publish", "each_epoch");
             self.publishes_each_epoch = true;
+        } else if kind != Kind::Keyed && random.u8(..3) == 0 {
+            set("new_files_only", "true");
+            set("changed_files", "replace");
+            self.is_feed = true;
         }
+        set("source_file_column", "file");
     }
 }

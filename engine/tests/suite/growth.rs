@@ -271,7 +271,7 @@ fn alter_table_refuses_properties_that_it_cannot_apply() {
             "t SET ('history.expire.max-snapshot-age-ms' = '1 day')",
             "max-snapshot-age-ms",
         ),
-        ("h SET ('history.expire.on-commit' = 'true')", "Hive table"),
+        ("h SET ('bucketing_version' = '2')", "present files mean"),
     ];
     for (change, saying) in refusals {
         sandbox

@@ -18,6 +18,7 @@ mod manual;
 mod memory;
 mod mends;
 mod model;
+mod pipeline;
 mod pipes;
 mod remote;
 mod s3_server;

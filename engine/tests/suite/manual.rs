@@ -6,11 +6,12 @@ use std::path::Path;
 use crate::sandbox::{Sandbox, repository};
 
 /// The pages that hold SQL, in the order in which they make the tables that later ones use.
-const PAGES_WITH_SQL: [&str; 7] = [
+const PAGES_WITH_SQL: [&str; 8] = [
     "loading.md",
     "sources.md",
     "functions.md",
     "tables.md",
+    "pipeline.md",
     "stores.md",
     "exchange.md",
     "server.md",
@@ -49,7 +50,7 @@ fn sql_in(text: &str) -> Vec<&str> {
 /// The name by which a link refers to a heading.
 fn anchor(heading: &str) -> String {
     let words = heading.trim_start_matches(['#', ' ']).to_lowercase();
-    words.replace(' ', "-").replace([',', '`'], "")
+    words.replace(' ', "-").replace([',', '`', '.'], "")
 }
 
 fn has_heading(path: &Path, wanted: &str) -> bool {
@@ -65,6 +66,10 @@ fn the_sql_of_the_manual_runs() {
     sandbox.write("changes.tsv", "2031-05-06\t1\t5\t1\t0\n");
     sandbox.write("orders.csv", "7;31.01.2031;1.234,50;NA\n");
     sandbox.write("visits.txt", "2,about\n");
+    sandbox.write(
+        "landing/2031-05-06.csv",
+        between(&page("pipeline.md"), "```text\n", "```")[0],
+    );
     for name in pages() {
         assert_eq!(
             PAGES_WITH_SQL.contains(&name.as_str()),
@@ -86,6 +91,9 @@ fn the_sql_of_the_manual_runs() {
         sandbox.rows("SELECT day, amount, city FROM sales WHERE amount > 9"),
         ["2031-05-06\t12.50\toslo"]
     );
+    let counts = "SELECT (SELECT count(*) FROM purchases), (SELECT count(*) FROM purchases$loaded_files), \
+                  (SELECT count(*) FROM purchases$snapshots)";
+    assert_eq!(sandbox.rows(counts), ["0\t1\t4"]);
 }
 
 #[test]

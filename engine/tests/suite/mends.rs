@@ -217,7 +217,11 @@ fn each_printed_mend_gives_the_value_that_was_meant() {
         let refusal = sandbox
             .run("", &load(&format!("t{number}"), ""))
             .fails(1, "is not a valid");
-        let message = refusal.stderr.lines().next().unwrap();
+        let message = refusal
+            .stderr
+            .lines()
+            .find(|line| line.starts_with("error"))
+            .unwrap();
         let mut results = Vec::new();
         for (index, (clause, promised)) in offers(message).into_iter().enumerate() {
             let rows = sandbox.rows(&load(&format!("t{number}_{index}"), clause));

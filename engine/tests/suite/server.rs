@@ -378,6 +378,7 @@ fn run_with_filter(sandbox: &Sandbox, filter: &str) -> Outcome {
 fn v_logs_each_statement_without_its_text() {
     let sandbox = Sandbox::new();
     let sql = "SELECT 'confidential' AS word";
+    sandbox.run("", sql).ok();
     let quiet = sandbox.run("", sql).ok();
     assert_eq!(quiet.stderr, "");
 

@@ -44,6 +44,12 @@ pub(super) fn match_fields(
     {
         return Ok((0..names.len()).map(Some).collect());
     }
+    if let Some(new_fields) = &spec.new_fields
+        && !matches_none
+        && let Some(new) = new_fields.check(names.iter())?
+    {
+        notes.push(format!("the file has columns that are not loaded: {new}"));
+    }
     if let Some(known) = &spec.inferred_columns {
         let known: HashSet<String> = known.iter().map(|name| name.to_lowercase()).collect();
         let others: Vec<&str> = names

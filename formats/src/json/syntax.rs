@@ -203,6 +203,9 @@ impl Syntax for JsonSyntax {
                 });
             }
         }
+        if let Some(new_fields) = &self.spec.new_fields {
+            new_fields.check(self.rows.keys.unknown[keys_noted..].iter())?;
+        }
         // With a field list no field is optional, and leaving keys out is what the user asked for.
         if self.spec.fields.iter().any(|field| field.optional) {
             for key in &self.rows.keys.unknown[keys_noted..] {

@@ -2,6 +2,7 @@
 
 mod dialect;
 mod json_path;
+mod new_fields;
 mod spellings;
 mod table_field;
 
@@ -10,6 +11,7 @@ use tideload_base::ColumnType;
 
 pub use self::dialect::{BlankRows, Dialect, Escapes, HeaderMatch};
 pub use self::json_path::JsonPath;
+pub use self::new_fields::NewFields;
 pub use self::spellings::Spellings;
 pub use self::table_field::{Naming, TableField};
 use crate::convert::Zone;
@@ -30,6 +32,8 @@ pub struct ReadSpec {
     pub spellings: Option<Spellings>,
     /// The columns that the first files had, if the fields were taken from those.
     pub inferred_columns: Option<Vec<String>>,
+    /// What becomes of a file's other fields, if `fields` are just the columns of a load's table.
+    pub new_fields: Option<NewFields>,
     /// The fields of a record. Delimited text has them by position, and other formats by name.
     pub fields: Vec<Field>,
     /// The columns to produce. A field that none of them names is skipped.
@@ -57,6 +61,7 @@ impl ReadSpec {
             zip_members: None,
             spellings: None,
             inferred_columns: None,
+            new_fields: None,
             fields: Vec::new(),
             wanted: Vec::new(),
             filters: Vec::new(),
@@ -175,6 +180,8 @@ pub struct Field {
     pub in_table: Option<TableField>,
     /// Whether a file may lack the field.
     pub optional: bool,
+    /// Whether its column was added to the table later, so that a header may lack it.
+    pub is_late: bool,
     /// The value, as text, that stands in where a file or a JSON object lacks the field.
     pub default: Option<String>,
 }

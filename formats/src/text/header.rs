@@ -9,7 +9,10 @@ use super::lines::{Line, first_lines, skip};
 use crate::excerpt::abridge;
 use crate::explain;
 use crate::records::{Block, count_lines};
-use crate::spec::{Dialect, Field, Header, HeaderMatch};
+use crate::spec::{Dialect, Field, Header, HeaderMatch, ReadSpec};
+
+/// The position of a field that the header lacks.
+pub(super) const ABSENT: usize = usize::MAX;
 
 /// How the records of a file hold the fields of a spec.
 pub(super) struct Layout {
@@ -36,9 +39,10 @@ impl Layout {
 pub(super) fn read_layout(
     block: Block,
     format: TextFormat,
-    fields: &[Field],
+    spec: &ReadSpec,
     notes: &mut Vec<String>,
 ) -> Result<Option<Layout>> {
+    let fields = &spec.fields[..];
     let dialect = format.dialect;
     let Some(rest) = skip(block, dialect, format.skip_lines) else {
         return Ok(None);
@@ -60,7 +64,9 @@ pub(super) fn read_layout(
     let is_by_position = dialect.header_match == HeaderMatch::Position;
     if format.skip_lines > 0
         && !is_by_position
-        && !lines.first().is_some_and(|line| line.names_all(fields))
+        && !lines.first().is_some_and(|line| {
+            line.names_all(fields) || positions_with_gaps(line, fields, dialect).is_some()
+        })
     {
         let Some(from_top) = first_lines(block, dialect, needed) else {
             return Ok(None);
@@ -83,17 +89,57 @@ pub(super) fn read_layout(
     if is_by_position {
         return Ok(Some(Layout::in_order(fields, first_record)));
     }
-    if let Some(positions) = names.positions(fields) {
+    let mut found = names.positions(fields);
+    if found.is_none() {
+        header.check_is_no_title(&lines, fields)?;
+        found = positions_with_gaps(names, fields, dialect);
+    }
+    if let Some(new_fields) = &spec.new_fields
+        && fields
+            .iter()
+            .any(|field| names.position(&field.name).is_some())
+    {
+        new_fields.check(names.values.iter())?;
+    }
+    if let Some(positions) = found {
         header.check_other_names(&positions, notes)?;
+        for (field, position) in fields.iter().zip(&positions) {
+            if *position == ABSENT {
+                let stand_in = field.default.as_deref().unwrap_or("NULL");
+                notes.push(format!(
+                    "the header lacks {}, so it is loaded as {stand_in}",
+                    field.name
+                ));
+            }
+        }
         return Ok(Some(Layout {
             positions,
             width: names.values.len(),
             first_record,
         }));
     }
-    header.check_is_no_title(&lines, fields)?;
     header.check_match_by_position(fields, notes)?;
     Ok(Some(Layout::in_order(fields, first_record)))
+}
+
+/// Returns where each field is, if a header lacks only those that have a default or were added
+/// later. A header that only spells some names otherwise is left to be matched by position.
+fn positions_with_gaps(names: &Line, fields: &[Field], dialect: &Dialect) -> Option<Vec<usize>> {
+    let mut positions = Vec::new();
+    let mut is_in_order = names.values.len() == fields.len();
+    for (index, field) in fields.iter().enumerate() {
+        if let Some(position) = names.position(&field.name) {
+            is_in_order &= position == index;
+            positions.push(position);
+        } else if field.default.is_some() || field.is_late {
+            positions.push(ABSENT);
+        } else {
+            return None;
+        }
+    }
+    let goes_by_position = is_in_order && dialect.header_match != HeaderMatch::Name;
+    let names_none = positions.iter().all(|position| *position == ABSENT);
+    (!goes_by_position && !names_none).then_some(positions)
 }
 
 /// The line that should name the fields, with what an error about it needs.

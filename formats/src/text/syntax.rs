@@ -252,7 +252,7 @@ impl TextSyntax {
             unquoter,
             unescaped: RefCell::default(),
         };
-        if !is_ragged {
+        if !is_ragged && column.position != header::ABSENT {
             return builder.extend(&column, 0..rows.len());
         }
         let has_field = |record: &Record| record.count as usize > column.position;
@@ -294,7 +294,7 @@ impl Syntax for TextSyntax {
 
     fn preamble(&mut self, block: Block, notes: &mut Vec<String>) -> Result<Option<usize>> {
         let format = TextFormat::new(&self.dialect, self.header, self.skip_lines);
-        let Some(layout) = header::read_layout(block, format, &self.spec.fields, notes)? else {
+        let Some(layout) = header::read_layout(block, format, &self.spec, notes)? else {
             return Ok(None);
         };
         self.positions = layout.positions;

@@ -6,6 +6,7 @@
 mod expressions;
 mod nulls;
 mod placement;
+mod rejects;
 mod verdicts;
 
 use std::sync::Arc;
@@ -17,11 +18,12 @@ use tideload_base::{ColumnType, Result};
 use tideload_formats::convert::{Change, ColumnBuilder, Issue, convert_array};
 use tideload_formats::{Decoded, Misfit, ReadSpec};
 use tideload_planner::ast::Action;
-use tideload_planner::expr::Evaluator;
-use tideload_planner::{Feed, LoadPlan, Mapping, Step, Table};
+use tideload_planner::expr::{Evaluator, FILE_NAME, LINE_NUMBER};
+use tideload_planner::{Feed, Input, LoadPlan, Mapping, Step, Table};
 
 use self::expressions::{Names, Target, apply_filter, evaluate, holds, lost_values};
 use self::placement::Placer;
+use self::rejects::Kept;
 use self::verdicts::{ColumnIssues, Verdicts};
 use crate::Tally;
 use crate::messages::Parsed;
@@ -34,6 +36,15 @@ pub(crate) struct Mapper {
     plan: Arc<LoadPlan>,
     evaluator: Evaluator,
     placer: Placer,
+}
+
+/// What has become of the rows of a batch.
+pub(crate) struct Mapped {
+    /// The rows to load.
+    pub batch: RecordBatch,
+    pub has_bad_rows: bool,
+    /// The bad rows as rows of the plan's table of rejects, if there are both.
+    pub rejected: Option<RecordBatch>,
 }
 
 /// The state of one batch on its way through the steps.
@@ -55,28 +66,32 @@ impl Mapper {
         }
     }
 
-    /// Returns the rows to load, and the number of bad ones.
+    /// Returns the rows to load, and the bad ones.
     ///
     /// After the table's columns comes its named partition or Hive bucket, if it has one. A table
     /// with keys then gets two more columns: each row's place in source order, and whether the row
     /// is a retraction, which is a delete or a NEGATIVE sum.
-    pub(crate) fn map(&mut self, parsed: Parsed, tally: &mut Tally) -> Result<(RecordBatch, u64)> {
+    pub(crate) fn map(&mut self, parsed: Parsed, tally: &mut Tally) -> Result<Mapped> {
         let plan = self.plan.clone();
         let split = &parsed.split;
         let input = split.input_number;
         let source = &plan.sources[split.input.source];
-        let path_values = &split.input.path_values;
         let spec = split.input.spec(&plan.sources);
         let first_position = ((split.number as u64) << SPLIT_SHIFT) + parsed.rows_before;
 
         let mut decoded = parsed.decoded;
         let mapping = &source.mapping;
         let table = &plan.tables[source.table].table;
+        let kept = if plan.rejects.is_some() {
+            Kept::All
+        } else {
+            Kept::Samples
+        };
         let mut state = BatchState {
             mapping,
             table,
-            names: self.source_names(mapping, &decoded, path_values)?,
-            verdicts: Verdicts::new(decoded.rows),
+            names: self.source_names(mapping, &decoded, &split.input)?,
+            verdicts: Verdicts::new(decoded.rows, kept),
             noted: Vec::new(),
         };
         if let Some(filter) = &mapping.preceding_filter {
@@ -111,29 +126,46 @@ impl Mapper {
         let decoded_issues = state.noted.into_iter().take(spec.wanted.len());
         for (converted, noted) in decoded.columns.iter_mut().zip(decoded_issues) {
             converted.issues = noted.issues;
+            converted.issues.sort_by_key(|issue| issue.row);
         }
         let batch = kept_rows(columns, verdicts)?;
-        let filtered = state
-            .verdicts
-            .settle(input, decoded, plan.clock.zone, tally);
-        Ok((batch, filtered))
+        let filtered_before = tally.filtered;
+        let bad_rows = state.verdicts.settle(input, decoded, spec, tally);
+        let mut rejected = None;
+        if let Some(target) = &plan.rejects
+            && !bad_rows.is_empty()
+        {
+            rejected = Some(rejects::table_rows(
+                &target.label,
+                split.input.name(),
+                &bad_rows,
+            )?);
+        }
+        tally.add_rejects(rejects::samples(bad_rows));
+        Ok(Mapped {
+            batch,
+            has_bad_rows: tally.filtered > filtered_before,
+            rejected,
+        })
     }
 
-    /// Returns the fields that have names, and the values from the file's path.
-    fn source_names(
-        &self,
-        mapping: &Mapping,
-        decoded: &Decoded,
-        path_values: &[Option<String>],
-    ) -> Result<Names> {
+    /// Returns the fields that have names, and the values from the file's path and each row's place.
+    fn source_names(&self, mapping: &Mapping, decoded: &Decoded, input: &Input) -> Result<Names> {
         let mut names = Names::with_capacity(mapping.named.len());
         for (name, wanted) in &mapping.named {
             names.insert(name.clone(), decoded.columns[*wanted].array.clone());
         }
-        for (at, (key, value)) in mapping.path_keys.iter().zip(path_values).enumerate() {
+        for (at, (key, value)) in mapping.path_keys.iter().zip(&input.path_values).enumerate() {
             let kind = mapping.path_kinds.get(at).unwrap_or(&ColumnType::String);
             let column = self.repeat(kind, value.as_deref(), decoded.rows)?;
             names.insert(key.clone(), column);
+        }
+        if mapping.reads_file_name {
+            let column = self.repeat(&ColumnType::String, Some(input.name()), decoded.rows)?;
+            names.insert(FILE_NAME.to_owned(), column);
+        }
+        if mapping.reads_line_number {
+            names.insert(LINE_NUMBER.to_owned(), Arc::new(decoded.line_numbers()));
         }
         Ok(names)
     }

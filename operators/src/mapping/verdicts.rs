@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use tideload_formats::convert::{Change, Converted, Issue, Zone, to_text};
-use tideload_formats::{BrokenRecord, Decoded, Origin, abridge, count_lines};
+use tideload_formats::convert::{Issue, Zone, to_text};
+use tideload_formats::{BrokenRecord, Decoded, Origin, ReadSpec, count_lines};
 
+use super::rejects::{Kept, raw_record, raw_row};
 use crate::{MAX_REJECTS, Reject, Tally};
-
-/// How much of a rejected row is kept.
-const RAW_BYTES: usize = 4096;
 
 /// The values that conversion changed, and the column that they are counted under.
 pub(super) struct ColumnIssues<'a> {
@@ -44,6 +42,8 @@ pub(super) struct Verdicts {
     filtered: u64,
     /// The faults of the first rejected rows, by row.
     faults: BTreeMap<usize, Fault>,
+    /// How many bad rows are described, and how fully.
+    kept: Kept,
 }
 
 /// Returns a value as text, or `None` if it is NULL.
@@ -52,8 +52,9 @@ pub(super) fn show(array: &ArrayRef, row: usize, zone: Zone) -> Option<String> {
 }
 
 impl Verdicts {
-    pub(super) fn new(rows: usize) -> Self {
+    pub(super) fn new(rows: usize, kept: Kept) -> Self {
         Self {
+            kept,
             rows,
             is_dropped: Vec::new(),
             unselected: 0,
@@ -105,7 +106,7 @@ impl Verdicts {
             return;
         }
         self.filtered += 1;
-        if self.faults.len() >= MAX_REJECTS
+        if self.faults.len() >= self.kept.most_rows()
             && let Some((last, _)) = self.faults.last_key_value()
             && row > *last
         {
@@ -116,19 +117,20 @@ impl Verdicts {
             reason: reason(),
         };
         self.faults.insert(row, fault);
-        if self.faults.len() > MAX_REJECTS {
+        if self.faults.len() > self.kept.most_rows() {
             self.faults.pop_last();
         }
     }
 
-    /// Counts the batch, and returns the number of its bad rows.
+    /// Counts the batch, and returns the bad rows that are worth describing.
     pub(super) fn settle(
         self,
         input: usize,
         decoded: Decoded,
-        zone: Zone,
+        spec: &ReadSpec,
         tally: &mut Tally,
-    ) -> u64 {
+    ) -> Vec<Reject> {
+        let kept = self.kept;
         let filtered = self.filtered + decoded.broken.len() as u64;
         tally.loaded += self.rows as u64 - self.filtered - self.unselected;
         tally.filtered += filtered;
@@ -144,8 +146,8 @@ impl Verdicts {
             Origin::Text { lines_before, .. } => *lines_before,
             Origin::Rows(positions) => positions.rows_before,
         };
-        if filtered == 0 || is_full_before(tally, input, lines_before) {
-            return filtered;
+        if filtered == 0 || (kept == Kept::Samples && is_full_before(tally, input, lines_before)) {
+            return Vec::new();
         }
         let mut rejects = Vec::new();
         match &decoded.origin {
@@ -168,7 +170,7 @@ impl Verdicts {
                         is_text: true,
                         column: record.fault.column,
                         reason: record.fault.reason,
-                        raw: raw_record(bytes, record.span),
+                        raw: raw_record(&bytes[start..record.span.end as usize], terminator, kept),
                     });
                 }
             }
@@ -181,13 +183,12 @@ impl Verdicts {
                         is_text: false,
                         column: fault.column,
                         reason: fault.reason,
-                        raw: raw_row(&decoded.columns, row, zone),
+                        raw: raw_row(&decoded.columns, spec, row, kept),
                     });
                 }
             }
         }
-        tally.add_rejects(rejects);
-        filtered
+        rejects
     }
 
     /// Returns the rejected rows and the records that could not be decoded, in the file's order.
@@ -198,7 +199,7 @@ impl Verdicts {
             let span = spans[row].clone();
             records.push(BadRecord { span, fault });
         }
-        for record in broken.into_iter().take(MAX_REJECTS) {
+        for record in broken.into_iter().take(self.kept.most_rows()) {
             records.push(BadRecord {
                 span: record.span,
                 fault: Fault {
@@ -218,34 +219,4 @@ fn is_full_before(tally: &Tally, input: usize, line: u64) -> bool {
         Some(last) => (last.input, last.line) <= (input, line),
         None => false,
     }
-}
-
-/// Returns the start of a text record, without its line break.
-fn raw_record(bytes: &[u8], span: Range<u32>) -> String {
-    let start = span.start as usize;
-    let end = (span.end as usize).min(start + RAW_BYTES);
-    let raw = String::from_utf8_lossy(&bytes[start..end]);
-    raw.trim_end_matches(['\r', '\n']).to_owned()
-}
-
-/// Returns the values of a row as text. A value that conversion changed is shown as it was read.
-fn raw_row(columns: &[Converted], row: usize, zone: Zone) -> String {
-    let mut values = Vec::with_capacity(columns.len());
-    for column in columns {
-        let text = match column
-            .issues
-            .iter()
-            .find(|issue| issue.row == row && issue.change != Change::MemberDropped)
-        {
-            Some(issue) => Some(issue.value.clone()),
-            None => show(&column.array, row, zone),
-        };
-        match text {
-            Some(text) => values.push(abridge(text.as_bytes())),
-            None => values.push("NULL".to_owned()),
-        }
-    }
-    let mut raw = values.join(", ");
-    raw.truncate(raw.floor_char_boundary(RAW_BYTES));
-    raw
 }

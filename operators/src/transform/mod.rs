@@ -10,7 +10,7 @@ use tideload_base::{Error, ErrorKind, Result};
 use crate::Epoch;
 use crate::job::Job;
 use crate::mapping::Mapper;
-use crate::messages::{Parsed, Shaped};
+use crate::messages::{Outlook, Parsed, Shaped};
 use crate::shell::{AfterStop, Logic, Turn};
 use crate::stop::Stop;
 
@@ -46,21 +46,31 @@ impl Logic for Transform {
         let outlook = parsed.outlook;
         let input_bytes = parsed.decoded.input_bytes;
         let tally = &mut turn.counts(epoch).tally;
-        let (batch, bad_rows) = self
+        let mapped = self
             .mapper
             .map(parsed, tally)
             .map_err(|error| error.at(split.input.name()))?;
         tally.name_input(split.input_number, split.input.name());
 
         let plan = &self.job.plan;
-        if bad_rows > 0 && !plan.settings.tolerates_bad_rows() {
+        if mapped.has_bad_rows && !plan.settings.tolerates_bad_rows() {
             // The earlier splits of the file are still parsed, so that the message names its first bad row.
             let stop = Stop {
                 wanted_splits: split.first_of_input..split.number,
             };
             turn.fail(Error::new(ErrorKind::Quality, "too many bad rows"), stop);
         } else if self.stop.is_none() {
+            if let (Some(rejects), Some(batch)) = (&plan.rejects, mapped.rejected) {
+                let rejected = Shaped {
+                    table: rejects.table,
+                    batch,
+                    input_bytes: 0,
+                    outlook: Outlook::default(),
+                };
+                turn.emit(epoch, rejected);
+            }
             let table = plan.sources[split.input.source].table;
+            let batch = mapped.batch;
             turn.emit(
                 epoch,
                 Shaped {

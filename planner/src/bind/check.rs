@@ -10,7 +10,7 @@ use tideload_formats::Field;
 
 use super::Bound;
 use crate::Table;
-use crate::expr::{Clock, Evaluator, Expression, Losses, visit_each};
+use crate::expr::{Clock, Evaluator, Expression, Losses, PLACE_COLUMNS, visit_each};
 
 /// Compiles every expression, so that a wrong one fails the statement before a row is read.
 /// `kind_of` gives the type of a field that comes as its file has it.
@@ -31,6 +31,9 @@ pub fn check_mapping(
             Some(kind) => scope.define(name, kind),
             None => scope.define(name, &kind_of(&bound.fields[wanted.field])),
         }
+    }
+    for (name, kind) in &PLACE_COLUMNS {
+        scope.define(name, kind);
     }
     for (index, key) in mapping.path_keys.iter().enumerate() {
         let kind = mapping.path_kinds.get(index);
@@ -57,6 +60,18 @@ pub fn check_mapping(
         scope.require_condition(condition)?;
     }
     Ok(())
+}
+
+/// Fails unless this is a condition on the columns of the table.
+pub fn check_condition(condition: &Expression, table: &Table, clock: Clock) -> Result<()> {
+    let mut scope = Scope {
+        types: HashMap::new(),
+        evaluator: Evaluator::new(clock, Losses::Counted),
+    };
+    for name in condition.columns() {
+        scope.define(name, &table.columns[table.require(name)?].kind);
+    }
+    scope.require_condition(condition)
 }
 
 /// The names that an expression may read at one point of a mapping.

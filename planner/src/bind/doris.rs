@@ -63,7 +63,7 @@ fn respell(table: &Table, names: &mut [String]) -> Result<()> {
 }
 
 /// Rows are merged within a partition and a bucket, so only the key may decide those.
-fn check_equal_keys_meet(table: &Table, doris: &Doris) -> Result<()> {
+pub(super) fn check_equal_keys_meet(table: &Table, doris: &Doris) -> Result<()> {
     let mut placed_by = Vec::new();
     for field in &table.partitioning {
         placed_by.push(&table.columns[field.column].name);
@@ -82,7 +82,7 @@ fn check_equal_keys_meet(table: &Table, doris: &Doris) -> Result<()> {
     Ok(())
 }
 
-fn check_aggregates(table: &Table, doris: &Doris) -> Result<()> {
+pub(super) fn check_aggregates(table: &Table, doris: &Doris) -> Result<()> {
     for Column { name, kind, .. } in &table.columns {
         let is_key = doris.keys.contains(name);
         let is_merged_by = is_key && doris.model != KeyModel::Duplicate;

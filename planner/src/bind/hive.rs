@@ -72,6 +72,17 @@ pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
             "a Hive table is sorted with CLUSTERED BY (..) SORTED BY (columns) INTO n BUCKETS",
         ));
     }
+    check_types(table, &hive)?;
+    if hive.stored_as == StoredAs::Orc {
+        orc_codec(table)?;
+    }
+    table.hive = Some(hive);
+    Ok(())
+}
+
+/// Fails if the table's files or directories cannot hold one of its columns.
+pub(super) fn check_types(table: &Table, hive: &Hive) -> Result<()> {
+    let stored_columns = table.columns.len() - table.partitioning.len();
     for (index, column) in table.columns.iter().enumerate() {
         let is_partition_column = index >= stored_columns;
         if let Some(place) = unsupported_in(&column.kind, hive.stored_as, is_partition_column) {
@@ -84,10 +95,6 @@ pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
             hive.text.check_nesting(&column.kind)?;
         }
     }
-    if hive.stored_as == StoredAs::Orc {
-        orc_codec(table)?;
-    }
-    table.hive = Some(hive);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use super::mapping::{Bound, default_text, refuse_repeats};
 use super::partitions::Chosen;
 use super::pushdown::field_filters;
 use crate::ast::{Action, DataInfile};
-use crate::expr::{Clock, Expression, printable};
+use crate::expr::{Clock, Expression, is_place, printable};
 use crate::syntax::{parse_expr, quote_text};
 use crate::table::same_name;
 use crate::{Aggregate, Feed, KeyModel, SEQUENCE_COLUMN, Step, Table};
@@ -124,6 +124,14 @@ fn is_path_key(infile: &DataInfile, name: &str) -> bool {
     infile.path_keys.iter().any(|key| same_name(key, name))
 }
 
+/// Whether SET gives a column nothing but a row's file or line, which no file has a field for.
+fn is_set_to_place(infile: &DataInfile, name: &str) -> bool {
+    infile.assignments.iter().any(|(target, value)| {
+        let read = value.columns();
+        same_name(target, name) && !read.is_empty() && read.iter().all(|read| is_place(read))
+    })
+}
+
 /// Returns the default of the table's column with this name, if there is one.
 fn default_of(table: &Table, name: &str, clock: Clock) -> Option<String> {
     default_text(&table.columns[table.position(name)?], clock)
@@ -142,7 +150,7 @@ fn source_fields(
     } else {
         for column in chosen.open_columns(table) {
             let name = &table.columns[column].name;
-            if !is_path_key(infile, name) {
+            if !is_path_key(infile, name) && !is_set_to_place(infile, name) {
                 names.push(name.clone());
             }
         }
@@ -158,6 +166,7 @@ fn source_fields(
         fields.push(Field {
             default: column.and_then(|column| default_text(&table.columns[*column], clock)),
             optional: infile.fields.is_none(),
+            is_late: table.added_columns.contains(&name),
             in_table: None,
             name,
         });

@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use chrono::Timelike;
 use tideload_base::{ColumnType, Error, Result, suggestion};
-use tideload_formats::{Field, FieldFilter, Format, Growth, ReadSpec, Wanted};
+use tideload_formats::{Field, FieldFilter, Format, Growth, NewFields, ReadSpec, Wanted};
 
 use super::partitions::Chosen;
 use super::pushdown::field_filters;
 use crate::ast::Action;
-use crate::expr::{Clock, Expression, FIXED_VALUE_BYTES, Size};
+use crate::expr::{Clock, Expression, FILE_NAME, FIXED_VALUE_BYTES, LINE_NUMBER, Size, is_place};
 use crate::{Column, ColumnDefault, Feed, Mapping, Step, Table};
 
 /// No name of a directory is longer.
@@ -26,6 +26,8 @@ pub struct Bound {
     pub filters: Vec<FieldFilter>,
     /// This says how the decoded columns become the table's.
     pub mapping: Mapping,
+    /// This says what becomes of a file's other fields, if the statement does not choose its own.
+    pub new_fields: Option<NewFields>,
     /// The index of each field, by its name in lower case.
     field_indexes: HashMap<String, usize>,
     /// The indexes of the decoded columns that are made from each field.
@@ -87,6 +89,7 @@ impl Bound {
             fields: self.fields.clone(),
             wanted: self.wanted.clone(),
             filters: self.filters.clone(),
+            new_fields: self.new_fields.clone(),
             ..spec
         })
     }
@@ -123,7 +126,10 @@ impl Bound {
         kinds: &[ColumnType],
     ) -> Result<()> {
         for name in expression.columns() {
-            let is_provided = self.mapping.named.iter().any(|(known, _)| known == name);
+            self.mapping.reads_file_name |= name == FILE_NAME;
+            self.mapping.reads_line_number |= name == LINE_NUMBER;
+            let is_provided =
+                is_place(name) || self.mapping.named.iter().any(|(known, _)| known == name);
             if is_provided || is_defined(name) || self.mapping.path_keys.contains(name) {
                 continue;
             }
@@ -141,7 +147,7 @@ impl Bound {
     }
 
     /// Sets the filter that sees the source's fields. `kinds` gives their types, if they are known.
-    pub(super) fn set_preceding_filter(
+    pub fn set_preceding_filter(
         &mut self,
         filter: &Expression,
         kinds: &[ColumnType],
@@ -194,6 +200,10 @@ fn growth_of(mapping: &Mapping, table: &Table) -> Result<Growth> {
     let mut computed = HashMap::new();
     for key in &mapping.path_keys {
         computed.insert(key.clone(), Size::of_bytes(PATH_VALUE_BYTES));
+    }
+    if mapping.reads_file_name {
+        kept = kept.plus(Size::of_bytes(PATH_VALUE_BYTES));
+        computed.insert(FILE_NAME.to_owned(), Size::of_bytes(PATH_VALUE_BYTES));
     }
     for step in &mapping.steps {
         let mut size = Size::of(&step.expression.parsed()?, &computed);

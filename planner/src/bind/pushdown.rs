@@ -6,15 +6,32 @@ use tideload_formats::{Comparison, FieldFilter};
 
 use crate::expr::{Expression, literal_text};
 
+/// The comparisons of a field with a literal that a filter requires.
+pub struct Comparisons {
+    /// A row that passes the filter meets all of these.
+    pub filters: Vec<FieldFilter>,
+    /// Whether the filter requires nothing else, so that a row which meets them all passes it.
+    pub are_all: bool,
+}
+
 /// Returns the comparisons of a field with a literal that the filter requires. `resolve` gives a
 /// name's field, and the type that it is converted to before the filter sees it.
 pub fn field_filters(
     filter: &Expression,
     resolve: impl Fn(&str) -> Option<(usize, Option<ColumnType>)>,
 ) -> Result<Vec<FieldFilter>> {
+    Ok(comparisons(filter, resolve)?.filters)
+}
+
+/// Returns what [`field_filters`] does, and whether that is the whole filter.
+pub fn comparisons(
+    filter: &Expression,
+    resolve: impl Fn(&str) -> Option<(usize, Option<ColumnType>)>,
+) -> Result<Comparisons> {
     let parsed = filter.parsed()?;
     let mut pending = vec![&parsed];
-    let mut filters = Vec::new();
+    // There is an item for each part that the filter requires, and `None` if that is no comparison.
+    let mut parts = Vec::new();
     while let Some(part) = pending.pop() {
         match part {
             Expr::Nested(inner) => pending.push(inner),
@@ -32,29 +49,28 @@ pub fn field_filters(
                 low,
                 high,
             } => {
-                if let Some(found) = field_filter(expr, Comparison::GreaterOrEqual, low, &resolve) {
-                    filters.push(found);
-                }
-                if let Some(found) = field_filter(expr, Comparison::LessOrEqual, high, &resolve) {
-                    filters.push(found);
-                }
+                parts.push(field_filter(
+                    expr,
+                    Comparison::GreaterOrEqual,
+                    low,
+                    &resolve,
+                ));
+                parts.push(field_filter(expr, Comparison::LessOrEqual, high, &resolve));
             }
-            Expr::BinaryOp { left, op, right } => {
-                let Some(comparison) = comparison_of(op) else {
-                    continue;
-                };
-                if let Some(found) = field_filter(left, comparison, right, &resolve) {
-                    filters.push(found);
-                } else if let Some(found) =
-                    field_filter(right, mirrored(comparison), left, &resolve)
-                {
-                    filters.push(found);
-                }
+            Expr::BinaryOp { left, op, right } if let Some(comparison) = comparison_of(op) => {
+                let as_written = field_filter(left, comparison, right, &resolve);
+                parts.push(
+                    as_written
+                        .or_else(|| field_filter(right, mirrored(comparison), left, &resolve)),
+                );
             }
-            _ => {}
+            _ => parts.push(None),
         }
     }
-    Ok(filters)
+    Ok(Comparisons {
+        are_all: parts.iter().all(Option::is_some),
+        filters: parts.into_iter().flatten().collect(),
+    })
 }
 
 /// Makes the filter for `column comparison value`, if these are a field and a literal.

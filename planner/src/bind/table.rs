@@ -28,6 +28,7 @@ pub fn define_table(
         order: Vec::new(),
         doris: None,
         hive: None,
+        added_columns: Vec::new(),
     };
     if let Some(hive) = &create.hive {
         table.columns.extend_from_slice(&hive.partition_columns);
@@ -136,7 +137,7 @@ pub(super) fn transformed(
     Ok(field)
 }
 
-fn check_default(column: &Column) -> Result<()> {
+pub(super) fn check_default(column: &Column) -> Result<()> {
     let fits = match &column.default {
         None => true,
         Some(ColumnDefault::Value(value)) => {

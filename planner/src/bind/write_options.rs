@@ -2,10 +2,10 @@
 
 use std::num::NonZeroU64;
 
-use tideload_base::{Error, Properties, Result};
+use tideload_base::{Error, Properties, Result, is_secret};
 use tideload_formats::encode::Codec;
 
-use super::HistoryOptions;
+use super::{HistoryOptions, orc_codec};
 use crate::{StoredAs, Table};
 
 /// The properties of a Hive table that Tideload reads, apart from the [`WriteOptions`].
@@ -17,7 +17,7 @@ const READ_FOR_HIVE: [&str; 4] = [
 ];
 /// The properties of an Iceberg table that Tideload reads, apart from the [`WriteOptions`] and the
 /// [`HistoryOptions`].
-const READ_FOR_ICEBERG: [&str; 8] = [
+const READ_FOR_ICEBERG: [&str; 9] = [
     "format-version",
     "gc.enabled",
     "history.expire.max-ref-age-ms",
@@ -26,6 +26,7 @@ const READ_FOR_ICEBERG: [&str; 8] = [
     "schema.name-mapping.default",
     "write.data.path",
     "write.metadata.path",
+    "write.upsert.enabled",
 ];
 
 /// Holds what a table's properties say about how its files are written.
@@ -121,34 +122,77 @@ pub(super) fn unread_properties(table: &Table) -> Result<Vec<String>> {
     Ok(unread.0.into_keys().collect())
 }
 
-/// Fails unless ALTER TABLE may give the table these properties. It sets only those that decide how
-/// later commits are written and how long they are kept.
-pub fn check_settable(table: &Table, given: &Properties) -> Result<()> {
-    if table.hive.is_some() {
-        return Err(Error::statement(format_args!(
-            "{} is a Hive table, whose properties cannot be changed",
-            table.name
-        )));
+/// Says why ALTER TABLE cannot change a property, if it cannot.
+fn obstacle_to_changing(key: &str) -> Option<&'static str> {
+    if is_secret(key) {
+        return Some("a secret is never stored");
     }
-    let mut rest = given.clone();
-    WriteOptions::take(&mut rest)?;
-    HistoryOptions::take(&mut rest)?;
+    if key.starts_with("tideload.") {
+        return Some("Tideload keeps its own records there");
+    }
+    let starts = ["s3.", "fs.", "dfs.", "hadoop.", "aws_"];
+    let places = [
+        "location",
+        "metadata_location",
+        "write.data.path",
+        "write.metadata.path",
+    ];
+    if places.contains(&key) || starts.iter().any(|start| key.starts_with(start)) {
+        return Some("it says where the table's files are");
+    }
+    let others = [
+        "format-version",
+        "schema.name-mapping.default",
+        "external",
+        "file_format",
+    ];
+    let is_doris = key.starts_with("dynamic_partition.") || key.starts_with("function_column.");
+    if is_doris || others.contains(&key) || READ_FOR_HIVE.contains(&key) {
+        return Some("it decides what the table's present files mean");
+    }
+    None
+}
+
+/// Checks the properties that ALTER TABLE sets and unsets, and returns the table with them. `notes`
+/// gets a line for each that has no effect.
+pub fn changed_properties(
+    table: &Table,
+    set: &Properties,
+    unset: &[String],
+    notes: &mut Vec<String>,
+) -> Result<Table> {
+    let mut changed = table.clone();
+    for key in set.0.keys().chain(unset) {
+        let key = key.to_lowercase();
+        if let Some(obstacle) = obstacle_to_changing(&key) {
+            return Err(Error::statement(format_args!(
+                "ALTER TABLE cannot set {key}: {obstacle}"
+            )));
+        }
+        changed.properties.take(&key);
+        if key == "comment" {
+            changed.comment = set.get("comment").map(str::to_owned);
+        }
+    }
+    let mut rest = set.clone();
+    rest.take("comment");
+    changed.properties.fill_from(&rest);
     for key in READ_FOR_ICEBERG {
         if key.starts_with("history.") {
             rest.take_number::<i64>(key)?;
         }
     }
-    if let Some(key) = rest.0.keys().next() {
-        return Err(Error::statement(format_args!(
-            "ALTER TABLE cannot set {key}: it sets the properties that steer the writer, manifests and retention"
-        )));
+    rest.take_flag("gc.enabled")?;
+    orc_codec(&changed)?;
+    // A codec and its level may come from different statements, so the whole table is checked.
+    for key in unread_properties(&changed)? {
+        if set.get(&key).is_some() {
+            notes.push(format!(
+                "the property {key} is stored with the table, and has no effect in Tideload"
+            ));
+        }
     }
-    // A codec and its level may come from different statements.
-    let mut changed = table.clone();
-    changed.properties = given.clone();
-    changed.properties.fill_from(&table.properties);
-    unread_properties(&changed)?;
-    Ok(())
+    Ok(changed)
 }
 
 /// Returns a note for a statement that writes to the table, if the table asks writers for something

@@ -11,6 +11,7 @@ mod evaluator;
 mod functions;
 mod growth;
 mod mixed;
+mod place;
 mod rewrite;
 mod rewrite_calls;
 mod row_function;
@@ -25,6 +26,8 @@ pub use self::coerce::Arithmetic;
 pub use self::convert::{Conversions, Losses};
 pub use self::evaluator::{Evaluator, Prepared, query_error, session};
 pub(crate) use self::growth::{FIXED_VALUE_BYTES, Size};
+pub use self::place::{FILE_NAME, LINE_NUMBER, PLACE_COLUMNS};
+pub(crate) use self::place::{is_place, name_places};
 pub(crate) use self::rewrite::rewrite;
 pub(crate) use self::tree::{
     change_each, literal_text, lower, printable, text_literal, try_change_each, visit_each,
@@ -61,6 +64,9 @@ pub struct Expression {
 
 impl Expression {
     pub(crate) fn new(expr: &Expr) -> Self {
+        let mut named = expr.clone();
+        name_places(&mut named);
+        let expr = &named;
         let mut intends_null = false;
         visit_each(expr, |part| intends_null |= asks_for_null(part));
         Self {
@@ -74,6 +80,43 @@ impl Expression {
     /// Makes the expression that is just this name.
     pub fn column(name: &str) -> Self {
         Self::new(&Expr::Identifier(sql::Ident::with_quote('`', name)))
+    }
+
+    /// Makes the condition that a column holds one of these texts.
+    pub fn is_one_of(column: &str, texts: &[String]) -> Self {
+        Self::new(&Expr::InList {
+            expr: Box::new(Expr::Identifier(sql::Ident::with_quote('`', column))),
+            list: texts.iter().map(text_literal).collect(),
+            negated: false,
+        })
+    }
+
+    /// Makes the condition that holds where this one is false or NULL.
+    pub fn fails(&self) -> Result<Self> {
+        Ok(Self::new(&parse_expr(&format!(
+            "if({}, false, true)",
+            self.sql
+        ))?))
+    }
+
+    /// Returns the expression with each `table.column` as plain `column`.
+    pub(crate) fn unqualified(&self, table: &str) -> Result<Self> {
+        Ok(Self::without_table(&self.parsed()?, table))
+    }
+
+    pub(crate) fn without_table(expr: &Expr, table: &str) -> Self {
+        let mut expr = expr.clone();
+        change_each(&mut expr, |part| {
+            if let Expr::CompoundIdentifier(names) = part
+                && names[0].value.to_lowercase() == table
+            {
+                names.remove(0);
+                if let [only] = &names[..] {
+                    *part = Expr::Identifier(only.clone());
+                }
+            }
+        });
+        Self::new(&expr)
     }
 
     /// Returns the expression as SQL.

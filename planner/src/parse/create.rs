@@ -302,7 +302,7 @@ fn order_key(cursor: &mut Cursor) -> Parsed<OrderKey> {
 }
 
 /// Parses a column, or a transform of one such as `bucket(16, id)`.
-fn partition_field(cursor: &mut Cursor) -> Parsed<TransformedColumn> {
+pub(super) fn partition_field(cursor: &mut Cursor) -> Parsed<TransformedColumn> {
     let place = cursor.place();
     let name = cursor.name()?;
     if !cursor.eat_token(Token::LParen) {

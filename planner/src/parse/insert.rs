@@ -29,6 +29,7 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
     }
     if let Some(given) = &given_label
         && given.database.is_some()
+        && given.undivided.is_none()
     {
         return Err(
             cursor.fault("an insert's label belongs to its table's database, and cannot name one")
@@ -46,7 +47,7 @@ pub(super) fn insert(cursor: &mut Cursor) -> Parsed<Insert> {
         partitions,
         detects_partitions,
         table,
-        label: given_label.map(|given| given.name),
+        label: given_label.map(|given| given.undivided.unwrap_or(given.name)),
         columns,
         rows,
     })

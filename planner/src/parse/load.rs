@@ -37,8 +37,7 @@ pub(super) fn load(cursor: &mut Cursor) -> Parsed<Load> {
     let properties = cursor.after("PROPERTIES", Cursor::properties)?;
     let comment = cursor.after("COMMENT", Cursor::text)?;
     Ok(Load {
-        database: label.database,
-        label: label.name,
+        label,
         sources,
         store: store.unwrap_or_default(),
         properties: properties.unwrap_or_default(),
@@ -91,8 +90,12 @@ fn data_infile(cursor: &mut Cursor) -> Parsed<DataInfile> {
         fields = Some(cursor.list(Cursor::name)?);
     }
     let path_keys = cursor.after("COLUMNS FROM PATH AS", |cursor| cursor.list(Cursor::name))?;
+    // Doris's manual has PRECEDING FILTER on either side of SET.
+    let mut preceding_filter = cursor.after("PRECEDING FILTER", expression)?;
     let assignments = cursor.after("SET", |cursor| cursor.list(assignment))?;
-    let preceding_filter = cursor.after("PRECEDING FILTER", expression)?;
+    if preceding_filter.is_none() {
+        preceding_filter = cursor.after("PRECEDING FILTER", expression)?;
+    }
     let filter = cursor.after("WHERE", expression)?;
     let delete_on = cursor.after("DELETE ON", expression)?;
     let action =

@@ -3,11 +3,13 @@
 //! A rule is a function that takes tokens from a `Cursor`. Most rules are called after the words
 //! that picked them have been taken.
 
+mod alter;
 mod client;
 mod column;
 mod create;
 mod embedded;
 mod insert;
+mod job;
 mod label;
 mod load;
 mod partitions;
@@ -16,13 +18,13 @@ mod show;
 use sqlparser::tokenizer::{Span, Token};
 use tideload_base::Result;
 
-use self::embedded::query;
+use self::embedded::{expression, query};
 pub use self::label::check_label;
 use crate::ast::{Located, Statement};
 use crate::syntax::{Cursor, Parsed, Script};
 
-const STATEMENTS: &str = "a statement: LOAD LABEL, INSERT, SELECT, CREATE, ALTER TABLE, TRUNCATE, \
-     DROP, USE, SET, SHOW, DESCRIBE, EXPLAIN, CANCEL LOAD, CLEAN LABEL, OPTIMIZE or VACUUM";
+const STATEMENTS: &str = "a statement: LOAD LABEL, INSERT, SELECT, DELETE, CREATE, ALTER TABLE, TRUNCATE, \
+     DROP, USE, SET, SHOW, DESCRIBE, EXPLAIN, CANCEL LOAD, UNDO LOAD, CLEAN LABEL, OPTIMIZE or VACUUM";
 
 /// Parses every statement before any runs, so that a slip at the end of a script costs no load.
 /// `variables` gives the values of `${NAME}`.
@@ -52,6 +54,16 @@ fn parse_all(script: &Script) -> Result<Vec<Located>> {
 }
 
 fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
+    cursor.refuse(
+        &["UPDATE"],
+        "in a UNIQUE KEY table, INSERT the keys and the new values after SET partial_columns = true. \
+         In any other, INSERT OVERWRITE the partition with a SELECT that computes them",
+    )?;
+    cursor.refuse(
+        &["MERGE INTO"],
+        "INSERT into a UNIQUE KEY table replaces the rows that have the same keys, \
+         and LOAD LABEL with MERGE DATA INFILE ... DELETE ON deletes some too",
+    )?;
     if cursor.eat("LOAD LABEL") {
         Ok(Statement::Load(load::load(cursor)?))
     } else if cursor.eat("INSERT") {
@@ -62,6 +74,10 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         Ok(Statement::LoadData(load::load_data(cursor)?))
     } else if let Some(statement) = show::upkeep(cursor)? {
         Ok(statement)
+    } else if let Some(statement) = job::job_statement(cursor)? {
+        Ok(statement)
+    } else if cursor.eat("DELETE FROM") {
+        delete(cursor)
     } else if cursor.eat("CREATE") {
         create_statement(cursor)
     } else if cursor.eat("DROP") {
@@ -69,7 +85,7 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
     } else if cursor.eat("SWITCH") {
         Ok(Statement::Switch(cursor.lower_name()?))
     } else if cursor.eat("ALTER TABLE") {
-        partitions::alter_table(cursor)
+        alter::alter_table(cursor)
     } else if cursor.eat("TRUNCATE") {
         truncate(cursor)
     } else if cursor.eat("USE") {
@@ -103,9 +119,11 @@ fn create_statement(cursor: &mut Cursor) -> Parsed<Statement> {
     if cursor.eat_any(&["DATABASE", "SCHEMA"]) {
         let if_not_exists = cursor.eat("IF NOT EXISTS");
         let name = cursor.database_name()?;
+        let properties = cursor.after("PROPERTIES", Cursor::properties)?;
         return Ok(Statement::CreateDatabase {
             name,
             if_not_exists,
+            properties: properties.unwrap_or_default(),
         });
     }
     let table = create::create_table(cursor)?;
@@ -131,6 +149,20 @@ fn drop_statement(cursor: &mut Cursor) -> Parsed<Statement> {
     Ok(Statement::DropTable { name, if_exists })
 }
 
+fn delete(cursor: &mut Cursor) -> Parsed<Statement> {
+    let table = cursor.table_name()?;
+    cursor.refuse(
+        &["PARTITION", "PARTITIONS", "USING"],
+        "choose the rows with WHERE, by the table's own columns",
+    )?;
+    if !cursor.eat("WHERE") {
+        return Err(cursor.expected("WHERE. To delete every row, use TRUNCATE TABLE"));
+    }
+    let condition = expression(cursor)?.unqualified(&table.table);
+    let condition = condition.map_err(|error| cursor.fault(error.message))?;
+    Ok(Statement::Delete(table, condition))
+}
+
 fn truncate(cursor: &mut Cursor) -> Parsed<Statement> {
     cursor.eat("TABLE");
     let table = cursor.table_name()?;
@@ -149,11 +181,15 @@ fn explain(cursor: &mut Cursor) -> Parsed<Statement> {
         }
         return Ok(Statement::ExplainAnalyze(Box::new(statement(cursor)?)));
     }
-    cursor.eat("SHAPE PLAN");
+    let is_shape_only = cursor.eat("SHAPE PLAN");
     if cursor.is_at_query() {
         Ok(Statement::ExplainSelect(query(cursor)?))
     } else if cursor.is_at("LOAD") || cursor.is_at("INSERT") {
-        Ok(Statement::ExplainShape(Box::new(statement(cursor)?)))
+        let explained = Box::new(statement(cursor)?);
+        if is_shape_only {
+            return Ok(Statement::ExplainShape(explained));
+        }
+        Ok(Statement::Explain(explained))
     } else {
         Err(cursor.expected("LOAD LABEL, INSERT or SELECT"))
     }

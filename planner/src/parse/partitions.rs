@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 use tideload_formats::convert::Zone;
 use tideload_formats::convert::temporal::Moment;
 
-use crate::ast::{Alteration, DeclaredPartition, PartitionChoice, Statement};
+use crate::ast::{DeclaredPartition, PartitionChoice};
 use crate::syntax::{Cursor, Fault, Parsed};
 use crate::{Limit, NamedPartition, PartitionValues, Unit};
 
@@ -185,7 +185,7 @@ pub(super) fn partition_clause(cursor: &mut Cursor) -> Parsed<PartitionChoice> {
     }
 }
 
-fn partition_choice(cursor: &mut Cursor) -> Parsed<PartitionChoice> {
+pub(super) fn partition_choice(cursor: &mut Cursor) -> Parsed<PartitionChoice> {
     if *cursor.peek(0) != Token::LParen {
         return Ok(vec![(cursor.name()?, None)]);
     }
@@ -206,36 +206,4 @@ fn add_to_choice(cursor: &mut Cursor, choice: &mut PartitionChoice) -> Parsed<()
     }
     choice.push((name, value));
     Ok(())
-}
-
-/// Parses what follows the words ALTER TABLE.
-pub(super) fn alter_table(cursor: &mut Cursor) -> Parsed<Statement> {
-    let table = cursor.table_name()?;
-    let alteration = if cursor.eat("ADD PARTITIONS FROM") {
-        Alteration::AddPartitions(partition_series(cursor)?)
-    } else if cursor.eat("ADD IF NOT EXISTS PARTITION")
-        || (*cursor.peek(2) == Token::LParen && cursor.eat("ADD PARTITION"))
-    {
-        return Err(cursor.fault(
-            "a Hive partition needs no adding: it is there when its directory holds a file",
-        ));
-    } else if cursor.eat("ADD PARTITION") {
-        Alteration::AddPartitions(vec![named_partition(cursor)?])
-    } else if cursor.eat("DROP") {
-        // Hive puts IF EXISTS before the word PARTITION, and Doris after it.
-        let has_early_if_exists = cursor.eat("IF EXISTS");
-        cursor.expect("PARTITION")?;
-        let if_exists = has_early_if_exists || cursor.eat("IF EXISTS");
-        let choice = partition_choice(cursor)?;
-        cursor.eat_any(&["FORCE", "PURGE"]);
-        Alteration::DropPartitions { choice, if_exists }
-    } else if cursor.eat("SET") {
-        cursor.eat_any(&["TBLPROPERTIES", "PROPERTIES"]);
-        Alteration::SetProperties(cursor.properties()?)
-    } else {
-        return Err(cursor.expected(
-            "SET, ADD PARTITION or DROP PARTITION. Other changes are left to other engines",
-        ));
-    };
-    Ok(Statement::AlterTable(table, alteration))
 }

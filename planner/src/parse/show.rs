@@ -85,10 +85,16 @@ pub(super) fn describe(cursor: &mut Cursor) -> Parsed<Statement> {
     Ok(Statement::Describe(cursor.table_name()?))
 }
 
-/// Parses CANCEL LOAD, CLEAN LABEL, OPTIMIZE or VACUUM, if one comes next.
+/// Parses CANCEL LOAD, UNDO LOAD, CLEAN LABEL, OPTIMIZE or VACUUM, if one comes next.
 pub(super) fn upkeep(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
     let statement = if cursor.eat("CANCEL LOAD") {
         cancel_load(cursor)?
+    } else if cursor.eat("UNDO LOAD") {
+        let database = database(cursor)?;
+        cursor.expect("WHERE LABEL")?;
+        cursor.expect_token(Token::Eq)?;
+        let label = cursor.text()?;
+        Statement::UndoLoad { label, database }
     } else if cursor.eat("CLEAN LABEL") {
         clean_label(cursor)?
     } else if cursor.eat("OPTIMIZE") {
@@ -124,10 +130,9 @@ fn clean_label(cursor: &mut Cursor) -> Parsed<Statement> {
             database: database(cursor)?,
         });
     }
-    let label = label(cursor)?;
     Ok(Statement::CleanLabel {
-        label: Some(label.name),
-        database: database(cursor)?.or(label.database),
+        label: Some(label(cursor)?),
+        database: database(cursor)?,
     })
 }
 

@@ -1,6 +1,7 @@
 //! A SELECT, with the tables and table functions that it reads taken out for the engine to resolve.
 
 mod collect;
+mod stars;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -14,7 +15,8 @@ use tideload_formats::Growth;
 
 use self::collect::Collector;
 use crate::expr::{
-    Expression, Size, change_each, literal_text, printable, rewrite, text_literal, try_change_each,
+    Expression, FILE_NAME, Size, change_each, literal_text, name_places, printable, rewrite,
+    text_literal, try_change_each,
 };
 use crate::syntax::Qualifier;
 
@@ -41,6 +43,13 @@ pub enum Relation {
     Listing(Listing),
 }
 
+impl Relation {
+    /// Returns whether this is a table function that reads files.
+    pub fn reads_files(&self) -> bool {
+        matches!(self, Self::Function { name, .. } if ["s3", "hdfs", "local"].contains(&name.as_str()))
+    }
+}
+
 /// Says what a SHOW statement selects from.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Listing {
@@ -64,6 +73,8 @@ pub struct Query {
     pub relations: Vec<Relation>,
     /// These are the aliases as the user spelt them, by their lower case.
     pub spellings: HashMap<String, String>,
+    /// Whether it calls `input_file_name()` or `input_line_number()`.
+    pub reads_places: bool,
 }
 
 /// Holds a query that only scans, filters and projects, which the dataflow can run by itself.
@@ -81,6 +92,7 @@ impl Query {
             return Err(message);
         }
         Ok(Self {
+            reads_places: name_places(&mut ast),
             ast,
             relations: collector.relations,
             spellings: collector.spellings,
@@ -120,8 +132,37 @@ impl Query {
     /// Returns the query as DataFusion plans it.
     pub fn statement(&self) -> Result<sql::Statement> {
         let mut ast = self.ast.clone();
+        if self.reads_places {
+            stars::hide_places(&mut ast, &self.relations);
+        }
         rewrite(&mut ast)?;
         Ok(sql::Statement::Query(ast))
+    }
+
+    /// Returns whether one of the query's results is just `input_file_name()`.
+    pub fn selects_file_name(&self) -> bool {
+        let Some(select) = self.ast.body.as_select() else {
+            return false;
+        };
+        select.projection.iter().any(|item| {
+            matches!(item, SelectItem::ExprWithAlias { expr: Expr::Identifier(name), .. } if name.value == FILE_NAME)
+        })
+    }
+
+    /// Returns the query with `input_file_name()` as one more result, unless it is a UNION or the
+    /// like.
+    pub fn with_file_name(&self) -> Option<Self> {
+        let mut query = self.clone();
+        let SetExpr::Select(select) = &mut *query.ast.body else {
+            return None;
+        };
+        let name = sql::Ident::with_quote('`', FILE_NAME);
+        select.projection.push(SelectItem::ExprWithAlias {
+            expr: Expr::Identifier(name.clone()),
+            alias: name,
+        });
+        query.reads_places = true;
+        Some(query)
     }
 
     /// Estimates what the query's expressions add to each row that it reads.
@@ -202,7 +243,7 @@ impl Query {
         for item in &select.projection {
             match item {
                 SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
-                    items.push(Some(unqualified(expr, table)));
+                    items.push(Some(Expression::without_table(expr, table)));
                 }
                 wildcard if wildcard.to_string().ends_with('*') => items.push(None),
                 _ => return None,
@@ -211,25 +252,9 @@ impl Query {
         let filter = select
             .selection
             .as_ref()
-            .map(|filter| unqualified(filter, table));
+            .map(|filter| Expression::without_table(filter, table));
         Some(SimpleSelect { items, filter })
     }
-}
-
-/// Returns the expression with each `table.column` as plain `column`.
-fn unqualified(expr: &Expr, table: &str) -> Expression {
-    let mut expr = expr.clone();
-    change_each(&mut expr, |part| {
-        if let Expr::CompoundIdentifier(names) = part
-            && names[0].value.to_lowercase() == table
-        {
-            names.remove(0);
-            if let [only] = &names[..] {
-                *part = Expr::Identifier(only.clone());
-            }
-        }
-    });
-    Expression::new(&expr)
 }
 
 /// Replaces the expression with its value, if it is `@@name` or a call that `value_of` knows.

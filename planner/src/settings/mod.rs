@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tideload_base::{Error, Result, parse_flag, suggestion};
+use tideload_base::{Error, Result, TableName, suggestion};
 use tideload_formats::convert::Zone;
 use tideload_routing::exchange::{Definition, definitions};
 
@@ -64,6 +64,32 @@ pub enum WriteMode {
     Overwrite,
 }
 
+/// Says what `new_files_only` does with a file that its label has loaded, and that differs now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangedFiles {
+    /// The load fails, and names the file.
+    Fail,
+    /// The file is passed over, with a warning.
+    Skip,
+    /// The file is loaded again, and its earlier rows stay.
+    Append,
+    /// The file is loaded again, and its earlier rows go.
+    Replace,
+}
+
+/// Says what a load does with a named field that its table has no column for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NewColumns {
+    /// The field is left out, with a warning.
+    Warn,
+    /// The table gets a column for it.
+    Add,
+    /// The load fails, and names the field.
+    Fail,
+}
+
 /// Holds the value of every setting. `docs/settings.md` describes them for users.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -115,6 +141,24 @@ pub struct Settings {
     pub strict_mode: bool,
     /// Whether a value that an expression cannot convert makes its row bad, instead of becoming NULL.
     pub strict_expressions: bool,
+    /// Whether the label remembers its files, so that it can be used again for the others.
+    pub new_files_only: bool,
+    /// Says what becomes of a remembered file that has changed.
+    pub changed_files: ChangedFiles,
+    /// This column gets the name of each row's file.
+    pub source_file_column: Option<String>,
+    /// The statement goes on, and looks for new files this often.
+    pub poll_seconds: Option<f64>,
+    /// Says what becomes of a field that the table lacks.
+    pub new_columns: NewColumns,
+    /// Every bad row goes to the table of this name.
+    pub rejects_table: Option<TableName>,
+    /// Whether a load does all its work, and keeps nothing of it.
+    pub dry_run: bool,
+    /// Whether a load whose globs match nothing succeeds.
+    pub allow_no_files: bool,
+    /// Whether the columns that a load does not feed keep the values that their key has.
+    pub partial_columns: bool,
     /// A load is cancelled after this many seconds.
     pub timeout: u64,
     /// Times without an offset are read in this zone.
@@ -160,6 +204,15 @@ impl Default for Settings {
             max_filter_ratio: 0,
             strict_mode: true,
             strict_expressions: false,
+            new_files_only: false,
+            changed_files: ChangedFiles::Fail,
+            source_file_column: None,
+            poll_seconds: None,
+            new_columns: NewColumns::Warn,
+            rejects_table: None,
+            dry_run: false,
+            allow_no_files: false,
+            partial_columns: false,
             timeout: 14_400,
             timezone: Zone::UTC,
             priority: Priority::Normal,
@@ -204,13 +257,8 @@ impl Settings {
         if self.set_of_strategy(name, value)? {
             return Ok(None);
         }
-        if has_no_effect(name, value) {
+        if has_no_effect(name) {
             return Ok(Some(format!("{name} has no effect in Tideload")));
-        }
-        if name == "partial_columns" {
-            return Err(Error::statement(
-                "partial_columns is not supported: a load writes whole rows",
-            ));
         }
         Err(unknown_setting(name))
     }
@@ -292,22 +340,35 @@ impl Settings {
         )))
     }
 
+    /// Whether a load is only tried, so that it changes no table and takes no label.
+    pub fn is_trial(&self) -> bool {
+        self.discards || self.dry_run
+    }
+
+    /// Bad rows that go to a table are not lost, so there is no limit to them unless one is given.
+    fn bad_share(&self) -> u64 {
+        if self.rejects_table.is_some() && !self.given.contains_key("max_filter_ratio") {
+            return RATIO_UNIT;
+        }
+        self.max_filter_ratio
+    }
+
     /// Returns the share of rows that may be bad, from 0 to 1.
     pub fn max_filter_ratio(&self) -> f64 {
-        format!("{}e-18", self.max_filter_ratio)
+        format!("{}e-18", self.bad_share())
             .parse()
             .expect("a float's spelling")
     }
 
     /// Whether a load may succeed although some rows are bad.
     pub fn tolerates_bad_rows(&self) -> bool {
-        self.max_filter_ratio > 0
+        self.bad_share() > 0
     }
 
     /// Whether `filtered` bad rows beside `loaded` good ones are within `max_filter_ratio`.
     pub fn is_quality_met(&self, loaded: u64, filtered: u64) -> bool {
         u128::from(filtered) * u128::from(RATIO_UNIT)
-            <= u128::from(loaded + filtered) * u128::from(self.max_filter_ratio)
+            <= u128::from(loaded + filtered) * u128::from(self.bad_share())
     }
 }
 
@@ -327,11 +388,8 @@ fn is_default(value: &str) -> bool {
 }
 
 /// Whether this is a setting of another system that is accepted and ignored.
-fn has_no_effect(name: &str, value: &str) -> bool {
-    WITHOUT_EFFECT.contains(&name)
-        || (name == "partial_columns" && parse_flag(value) == Some(false))
-        || name.starts_with("hive.")
-        || name.starts_with("mapreduce.")
+fn has_no_effect(name: &str) -> bool {
+    WITHOUT_EFFECT.contains(&name) || name.starts_with("hive.") || name.starts_with("mapreduce.")
 }
 
 fn refusal(name: &str, value: &str, expects: &str) -> Error {

@@ -1,11 +1,12 @@
 //! Every setting, with its default and how its value is read.
 
-use tideload_base::parse_flag;
+use tideload_base::{TableName, parse_flag};
 use tideload_formats::convert::Zone;
 use tideload_routing::exchange::definitions;
 
 use super::values::{choice, count, or_none, parse_size, ratio, seconds, variant};
 use super::{Settings, WriteMode};
+use crate::parse_table_name;
 
 /// The description of one setting.
 pub(super) struct Setting {
@@ -93,6 +94,31 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!(max_filter_ratio = "0", "a number from 0 to 1", ratio),
     setting!(strict_mode = "true", "true or false", parse_flag),
     setting!(strict_expressions = "false", "true or false", parse_flag),
+    setting!(new_files_only = "false", "true or false", parse_flag),
+    setting!(
+        changed_files = "fail",
+        "fail, skip, append or replace",
+        variant
+    ),
+    setting!(
+        source_file_column = "none",
+        "the name of a column, or none",
+        name_or_none
+    ),
+    setting!(
+        poll_seconds = "none",
+        "a number of seconds above 0, or none",
+        seconds_or_none
+    ),
+    setting!(new_columns = "warn", "warn, add or fail", variant),
+    setting!(
+        rejects_table = "none",
+        "the name of a table, or none",
+        table_or_none
+    ),
+    setting!(dry_run = "false", "true or false", parse_flag),
+    setting!(allow_no_files = "false", "true or false", parse_flag),
+    setting!(partial_columns = "false", "true or false", parse_flag),
     setting!(
         timeout = "14400",
         "a whole number of seconds from 1 to 259200",
@@ -122,6 +148,7 @@ pub(super) const OF_OPERATOR: &[&str] = &["slow_worker", "slow_worker_factor"];
 pub(super) const ALIASES: &[(&str, &str)] = &[
     ("time_zone", "timezone"),
     ("enable_insert_strict", "strict_mode"),
+    ("enable_unique_key_partial_update", "partial_columns"),
     ("insert_timeout", "timeout"),
     ("insert_max_filter_ratio", "max_filter_ratio"),
 ];
@@ -141,6 +168,7 @@ pub(super) const WITHOUT_EFFECT: &[&str] = &[
     "enable_profile",
     "enable_memtable_on_sink_node",
     "async_loading_load_task_pool_size",
+    "query_timeout",
     "sql_mode",
     "sql_auto_is_null",
     "sql_safe_updates",
@@ -194,6 +222,18 @@ fn size_or_none(value: &str) -> Option<Option<u64>> {
 
 fn count_or_none(value: &str) -> Option<Option<usize>> {
     or_none(value, count)
+}
+
+fn seconds_or_none(value: &str) -> Option<Option<f64>> {
+    or_none(value, seconds)
+}
+
+fn name_or_none(value: &str) -> Option<Option<String>> {
+    or_none(value, |name| (!name.is_empty()).then(|| name.to_owned()))
+}
+
+fn table_or_none(value: &str) -> Option<Option<TableName>> {
+    or_none(value, |name| parse_table_name(name).ok())
 }
 
 fn scope(value: &str) -> Option<WriteMode> {

@@ -31,6 +31,28 @@ pub struct Doris {
     pub hashed_by: Vec<String>,
     /// This is the number of buckets, if the table has DISTRIBUTED BY.
     pub buckets: Option<u32>,
+    /// Whether all this only stands for the identifier fields of an Iceberg table. Other engines do
+    /// not keep those unique, so the table may have rows with equal keys.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_implied: bool,
+}
+
+impl Doris {
+    /// Gives each column that the clauses name the name that `new_name` returns for it.
+    pub fn rename_columns(&mut self, new_name: impl Fn(&str) -> String) {
+        let mut names: Vec<&mut String> = self.keys.iter_mut().collect();
+        names.extend(&mut self.sequence);
+        names.extend(&mut self.hashed_by);
+        if let Some(partitions) = &mut self.partitions {
+            names.extend(&mut partitions.columns);
+        }
+        for name in names {
+            *name = new_name(name);
+        }
+        for (name, aggregate) in std::mem::take(&mut self.aggregates) {
+            self.aggregates.insert(new_name(&name), aggregate);
+        }
+    }
 }
 
 /// Says what a Doris table does with rows whose keys are equal.

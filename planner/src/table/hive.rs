@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use tideload_base::{ColumnType, Result};
 use tideload_formats::convert::widen;
 use tideload_formats::encode::DelimitedText;
+use tideload_formats::text::Dialect;
 use tideload_formats::{Format, Header};
 use tideload_routing::{HashedAs, hive_hashes};
 
@@ -100,7 +101,10 @@ impl Table {
         let hive = self.hive.as_ref()?;
         Some(match hive.stored_as {
             StoredAs::TextFile => Format::Text {
-                dialect: hive.text.dialect(),
+                dialect: Dialect {
+                    fills_missing_fields: !self.added_columns.is_empty(),
+                    ..hive.text.dialect()
+                },
                 header: Header::None,
                 skip_lines: self.header_lines(),
             },

@@ -42,6 +42,9 @@ pub struct Table {
     /// A Hive table has this too. Any other table is an Iceberg table.
     #[serde(default)]
     pub hive: Option<Hive>,
+    /// These name the columns that were added after the table was made, which older files lack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added_columns: Vec<String>,
 }
 
 /// Describes one key that the rows of a file are sorted by.

@@ -47,7 +47,9 @@ pub(crate) fn format_version(table: &Table) -> FormatVersion {
 /// Returns the property that holds the table's Doris clauses. The map is empty if it has none.
 pub(crate) fn doris_property(table: &Table) -> HashMap<String, String> {
     let mut properties = HashMap::new();
-    if let Some(doris) = &table.doris {
+    if let Some(doris) = &table.doris
+        && !doris.is_implied
+    {
         properties.insert(
             DORIS_PROPERTY.to_owned(),
             serde_json::json!(doris).to_string(),
@@ -56,7 +58,7 @@ pub(crate) fn doris_property(table: &Table) -> HashMap<String, String> {
     properties
 }
 
-fn refused(error: iceberg::Error) -> Error {
+pub(crate) fn refused(error: iceberg::Error) -> Error {
     Error::statement(error.message())
 }
 
@@ -82,7 +84,7 @@ fn schema(table: &Table) -> Result<Schema> {
         .map_err(refused)
 }
 
-fn iceberg_transform(transform: Transform) -> IcebergTransform {
+pub(super) fn iceberg_transform(transform: Transform) -> IcebergTransform {
     match transform {
         Transform::Identity => IcebergTransform::Identity,
         Transform::Bucket(buckets) | Transform::BucketOfUuid(buckets) => {
@@ -98,7 +100,7 @@ fn iceberg_transform(transform: Transform) -> IcebergTransform {
 }
 
 /// Names a partition field after its column and its transform, and unlike any other column.
-fn partition_field_name(table: &Table, field: &PartitionField) -> String {
+pub(super) fn partition_field_name(table: &Table, field: &PartitionField) -> String {
     let suffix = match field.transform {
         Transform::Identity => "",
         Transform::Bucket(_) | Transform::BucketOfUuid(_) => "_bucket",
@@ -155,15 +157,18 @@ fn sort_order(table: &Table) -> SortOrder {
 }
 
 /// The declarations that Iceberg's schema would lose, by field id.
-fn declared_columns(table: &Table) -> Result<BTreeMap<i32, Declared>> {
+pub(super) fn declared_columns(
+    table: &Table,
+    ids: impl Iterator<Item = i32>,
+) -> Result<BTreeMap<i32, Declared>> {
     let mut by_id = BTreeMap::new();
-    for (position, column) in table.columns.iter().enumerate() {
+    for (id, column) in ids.zip(&table.columns) {
         if column.default.is_some() || plain_type(&column.kind)? != column.kind {
             let declared = Declared {
                 kind: column.kind.clone(),
                 default: column.default.clone(),
             };
-            by_id.insert(field_id(position), declared);
+            by_id.insert(id, declared);
         }
     }
     Ok(by_id)
@@ -180,7 +185,7 @@ fn properties(table: &Table) -> Result<HashMap<String, String>> {
     if let Some(comment) = &table.comment {
         properties.insert("comment".to_owned(), comment.clone());
     }
-    let declared = declared_columns(table)?;
+    let declared = declared_columns(table, (0..).map(field_id))?;
     if !declared.is_empty() {
         let json = serde_json::to_string(&declared).map_err(Error::internal)?;
         properties.insert(COLUMNS_PROPERTY.to_owned(), json);

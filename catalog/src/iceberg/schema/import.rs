@@ -7,14 +7,16 @@ use iceberg::spec::{
     Transform as IcebergTransform,
 };
 use serde::de::DeserializeOwned;
-use tideload_base::{Error, Properties, Result, TableName};
+use tideload_base::{Error, Properties, Result, TableName, parse_flag};
 use tideload_planner::bind::NEW_TABLE_PROPERTIES;
-use tideload_planner::{Column, ColumnDefault, Doris, SortKey, Table};
+use tideload_planner::{Column, ColumnDefault, Doris, KeyModel, SortKey, Table};
 use tideload_routing::{PartitionField, Transform};
 
 use super::types::{column_type, plain_type};
 use super::{COLUMNS_PROPERTY, DORIS_PROPERTY, Declared};
+use crate::iceberg::format::check_keyed;
 use crate::iceberg::{IcebergTable, invalid};
+use crate::ledger::is_ledger_property;
 
 /// Converts a field of a partition spec or a sort order. The error says why it cannot be done.
 fn our_field(
@@ -141,32 +143,56 @@ impl IcebergTable {
         Some(current)
     }
 
-    fn update_name(&self, name: &mut String) {
-        if let Some(field) = self.column_once_named(name) {
-            *name = field.name.clone();
-        }
-    }
-
     /// Follows the renames that another engine has made of the columns that the clauses name.
     fn update_names(&self, doris: &mut Doris) {
-        for name in &mut doris.keys {
-            self.update_name(name);
-        }
-        if let Some(name) = &mut doris.sequence {
-            self.update_name(name);
-        }
-        for name in &mut doris.hashed_by {
-            self.update_name(name);
-        }
-        if let Some(partitions) = &mut doris.partitions {
-            for name in &mut partitions.columns {
-                self.update_name(name);
+        doris.rename_columns(|name| match self.column_once_named(name) {
+            Some(field) => field.name.clone(),
+            None => name.to_owned(),
+        });
+    }
+
+    /// Returns the names of the columns that some earlier schema lacks.
+    fn added_columns(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for field in self.schema.as_struct().fields() {
+            if !field.required
+                && self
+                    .metadata
+                    .schemas_iter()
+                    .any(|schema| schema.field_by_id(field.id).is_none())
+            {
+                names.push(field.name.clone());
             }
         }
-        for (mut name, aggregate) in std::mem::take(&mut doris.aggregates) {
-            self.update_name(&mut name);
-            doris.aggregates.insert(name, aggregate);
+        names
+    }
+
+    /// Returns the key that the table's identifier fields make, if it has any and wants upserts.
+    /// It is an error if rows cannot be merged by them.
+    pub(crate) fn implied_key(&self, table: &Table) -> Option<Result<Doris>> {
+        let ids: Vec<i32> = self.schema.identifier_field_ids().collect();
+        let wants_upserts = table
+            .properties
+            .get("write.upsert.enabled")
+            .and_then(parse_flag)
+            != Some(false);
+        if ids.is_empty() || !wants_upserts || table.doris.is_some() {
+            return None;
         }
+        let mut doris = Doris {
+            model: KeyModel::Unique,
+            is_implied: true,
+            ..Doris::default()
+        };
+        for field in self.schema.as_struct().fields() {
+            if ids.contains(&field.id) {
+                doris.keys.push(field.name.clone());
+            }
+        }
+        if doris.keys.len() < ids.len() {
+            return Some(Err(Error::statement("one of them is a member of a struct")));
+        }
+        Some(check_keyed(table, &doris).map(|()| doris))
     }
 
     /// Returns our definition of the table, under the given name.
@@ -196,6 +222,7 @@ impl IcebergTable {
         if let Some(doris) = &mut doris {
             self.update_names(doris);
         }
+        properties.take_if(|key| key == "tideload.history" || is_ledger_property(key));
         let comment = properties.take("comment");
         let order = sort_keys(self.metadata.default_sort_order(), schema).unwrap_or_default();
         let mut table = Table {
@@ -207,7 +234,11 @@ impl IcebergTable {
             order,
             doris,
             hive: None,
+            added_columns: self.added_columns(),
         };
+        if let Some(Ok(doris)) = self.implied_key(&table) {
+            table.doris = Some(doris);
+        }
         // Merging needs the order of the key, whatever another engine has set.
         if let Some(order) = key_order(&table) {
             table.order = order;

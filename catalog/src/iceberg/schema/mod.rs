@@ -1,6 +1,7 @@
 //! Converts between our definition of a table and Iceberg's. What Iceberg cannot say is kept in
 //! table properties.
 
+mod evolve;
 mod export;
 mod import;
 mod types;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tideload_base::ColumnType;
 use tideload_planner::ColumnDefault;
 
-pub(crate) use self::export::{NewTable, doris_property, format_version, to_iceberg};
+pub(crate) use self::export::{NewTable, doris_property, format_version, refused, to_iceberg};
 pub(super) use self::import::{partitioning, sort_keys, write_default};
 pub(super) use self::types::column_type;
 

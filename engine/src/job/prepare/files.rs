@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use tideload_base::{ColumnType, Properties, Result};
 use tideload_formats::text::BlankRows;
-use tideload_formats::{Format, ReadSpec, infer_fields};
+use tideload_formats::{Format, NewFields, ReadSpec, infer_fields};
 use tideload_planner::ast::DataInfile;
 use tideload_planner::bind::{
     Bound, FORMAT_PROPERTIES, FormatOptions, bind_infile, check_mapping, choose_partitions,
 };
 use tideload_planner::expr::Clock;
-use tideload_planner::{Input, InputSpec, Table, TablePlan};
-use tideload_stores::Stores;
+use tideload_planner::{Input, InputSpec, NewColumns, Table};
+use tideload_stores::{FileStream, Stores};
 
 use super::sources::{Feed, Sources, input_of};
 use crate::context::Context;
-use crate::job::request::Clause;
-use crate::query::{FileListing, ScanFile};
+use crate::job::request::{Clause, Request};
+use crate::query::{FileListing, ScanFile, find_files, no_files};
 
 /// A plan is made from this many files of a clause at most. The others are listed while the load runs.
 const FILES_LISTED_FIRST: usize = 10_000;
@@ -36,64 +36,104 @@ pub(crate) fn bind_clause(
 }
 
 pub(super) fn of_clauses(
+    request: &Request,
     clauses: &[Clause],
     store: &Properties,
-    tables: &[TablePlan],
-    clock: Clock,
+    tables: &[Table],
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Sources> {
     let mut sources = Sources::new("PhysicalFileScan", Feed::Nothing);
-    for clause in clauses {
+    for (number, clause) in clauses.iter().enumerate() {
         let target = Target {
+            request,
+            clause: number,
             index: clause.table,
-            table: &tables[clause.table].table,
+            table: &tables[clause.table],
             dictates_dialect: false,
         };
-        add_clause(
-            &mut sources,
-            &clause.infile,
-            store,
-            target,
-            clock,
-            context,
-            notes,
-        )?;
+        add_clause(&mut sources, &clause.infile, store, target, context, notes)?;
     }
     Ok(sources)
 }
 
 pub(super) fn like_table(
+    request: &Request,
     infile: &DataInfile,
     store: &Properties,
-    table: &Table,
-    clock: Clock,
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Sources> {
     let mut sources = Sources::new("PhysicalFileScan", Feed::Nothing);
-    add_clause(
-        &mut sources,
-        infile,
-        store,
-        Target {
-            index: 0,
-            table,
-            dictates_dialect: true,
-        },
-        clock,
-        context,
-        notes,
-    )?;
+    let target = Target {
+        request,
+        clause: 0,
+        index: 0,
+        table: &request.tables[0].definition,
+        dictates_dialect: true,
+    };
+    add_clause(&mut sources, infile, store, target, context, notes)?;
     Ok(sources)
 }
 
 /// The table that a clause loads.
 struct Target<'a> {
+    request: &'a Request,
+    /// The number of the clause in its statement.
+    clause: usize,
     index: usize,
     table: &'a Table,
     /// Whether text is read as the Hive table's own files are.
     dictates_dialect: bool,
+}
+
+/// Yields the files of the clause with this number. Returns `None` if it has none, and may have none.
+pub(super) fn files_of_clause(
+    request: &Request,
+    clause: usize,
+    stores: &Stores,
+    globs: &[String],
+    context: &Context,
+    notes: &mut Vec<String>,
+) -> Result<Option<FileStream>> {
+    if let Some(lists) = &request.chosen_files {
+        if lists[clause].count() == 0 {
+            return Ok(None);
+        }
+        return Ok(Some(Box::new(lists[clause].files()?)));
+    }
+    let found = find_files(stores, globs, context, notes)?;
+    if found.is_none() && !request.settings.allow_no_files {
+        return Err(no_files(globs));
+    }
+    Ok(found)
+}
+
+/// Says what becomes of the fields that the table lacks. A list of fields has chosen its own.
+pub(super) fn new_fields(
+    infile: &DataInfile,
+    table: &Table,
+    new_columns: NewColumns,
+) -> Option<NewFields> {
+    if infile.fields.is_some() {
+        return None;
+    }
+    let names = table
+        .columns
+        .iter()
+        .map(|column| &column.name)
+        .chain(&infile.path_keys);
+    let refusal = match new_columns {
+        NewColumns::Warn => None,
+        NewColumns::Fail => Some("and new_columns is fail"),
+        NewColumns::Add => Some(
+            "which new_columns = add did not find at the start of the file. Add it with ALTER TABLE",
+        ),
+    };
+    Some(NewFields {
+        known: names.map(|name| name.to_lowercase()).collect(),
+        refusal: refusal.map(str::to_owned),
+    })
 }
 
 fn add_clause(
@@ -101,21 +141,28 @@ fn add_clause(
     infile: &DataInfile,
     store: &Properties,
     target: Target,
-    clock: Clock,
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<()> {
+    let request = target.request;
+    let clock = request.clock;
     let stores = Stores::new(store.clone());
-    let (options, bound) = bind_clause(infile, target.table, clock, notes)?;
-    let mut listing = FileListing::start(
+    let (options, mut bound) = bind_clause(infile, target.table, clock, notes)?;
+    if !target.dictates_dialect {
+        bound.new_fields = new_fields(infile, target.table, request.settings.new_columns);
+    }
+    let Some(found) = files_of_clause(
+        request,
+        target.clause,
         &stores,
         &infile.patterns,
-        options,
-        &infile.path_keys,
-        clock.zone,
         context,
         notes,
-    )?;
+    )?
+    else {
+        return Ok(());
+    };
+    let mut listing = FileListing::new(found, options, &infile.path_keys, clock.zone);
     let files = listing.take_files(FILES_LISTED_FIRST, notes)?;
     let dialect_of = target.dictates_dialect.then(|| target.table.clone());
     let specs: Vec<ReadSpec> = listing

@@ -10,22 +10,23 @@ use tideload_planner::bind::{
     Bound, Targets, bind_positional, bind_select, check_mapping, choose_partitions, field_filters,
     insert_targets, values_batch,
 };
-use tideload_planner::expr::{Clock, Losses};
-use tideload_planner::{Input, InputKind, SimpleSelect, Table};
+use tideload_planner::expr::Clock;
+use tideload_planner::{Input, InputKind, Relation, SimpleSelect, Table};
 
 use super::sources::{Feed, Sources};
 use crate::context::Context;
-use crate::job::request::Supplied;
+use crate::job::request::{Request, Supplied};
 use crate::query::{self, FileSet, Resolved};
 
 pub(super) fn of_statement(
+    request: &Request,
     insert: &Insert,
     table: &Table,
-    clock: Clock,
-    losses: Losses,
     context: &Context,
     notes: &mut Vec<String>,
 ) -> Result<Sources> {
+    let clock = request.clock;
+    let losses = request.settings.losses();
     let chosen = choose_partitions(table, &insert.partitions)?;
     let listed = (insert.columns.as_deref(), &chosen);
     let targets;
@@ -40,7 +41,7 @@ pub(super) fn of_statement(
         InsertRows::Query(query) => {
             let mut relations = Vec::new();
             for relation in &query.relations {
-                relations.push(Resolved::new(relation, context, notes)?);
+                relations.push(resolve(relation, request, context, notes)?);
             }
             if let Some(select) = query.as_simple() {
                 let columns = relations[0].columns();
@@ -62,6 +63,24 @@ pub(super) fn of_statement(
     };
     let bound = bind_positional(table, &targets, &chosen, clock)?;
     with_generated(sources, InputKind::Batches, &bound, clock)
+}
+
+/// Looks a relation up. Under `new_files_only`, the one that reads files has only those that are new.
+fn resolve(
+    relation: &Relation,
+    request: &Request,
+    context: &Context,
+    notes: &mut Vec<String>,
+) -> Result<Resolved> {
+    if let Some(lists) = &request.chosen_files
+        && let Relation::Function { name, arguments } = relation
+        && relation.reads_files()
+    {
+        let files = Box::new(lists[0].files()?);
+        let set = query::file_set(name, arguments.clone(), Some(files), context, notes)?;
+        return Ok(Resolved::Files(Box::new(set)));
+    }
+    Resolved::new(relation, context, notes)
 }
 
 pub(super) fn of_supplied(
@@ -135,6 +154,12 @@ impl SimpleScan<'_> {
         let Some(bound) = self.bind(&set.fields, declared, &set.path_keys) else {
             return Ok(None);
         };
+        // Only the rows of a table function have a file and a line that a user would know.
+        if set.table().is_some()
+            && (bound.mapping.reads_file_name || bound.mapping.reads_line_number)
+        {
+            return Ok(None);
+        }
         let place_of = |name: &str| {
             let column = self
                 .columns

@@ -3,6 +3,7 @@
 
 mod files;
 mod insert;
+mod new_columns;
 mod rewrite;
 mod sources;
 mod staging;
@@ -14,11 +15,13 @@ use tideload_base::{Error, Result};
 use tideload_catalog::{ExistingFiles, Replace, Seen, StoredTable};
 use tideload_formats::BatchLimit;
 use tideload_operators::Inputs;
-use tideload_planner::bind::ignored_by_writer;
+use tideload_planner::bind::{ignored_by_writer, loosen_for_partial_update, partial_update};
 use tideload_planner::expr::Clock;
-use tideload_planner::{LoadPlan, Position, Scan, Settings, TablePlan};
+use tideload_planner::{LoadPlan, Position, Rejects, Scan, Settings, TablePlan};
 
 pub(crate) use self::files::bind_clause;
+pub(super) use self::new_columns::add_new_columns;
+pub(super) use self::rewrite::draft_retraction;
 pub(super) use self::sources::{Feed, Sources};
 pub(super) use self::staging::draft_merge;
 pub(super) use self::totals::{InputTotals, Totals};
@@ -35,6 +38,7 @@ pub(super) struct Draft {
     /// For each table, the files that its rows are merged with, if they are.
     pub existing: Vec<Option<ExistingFiles>>,
     pub sources: Sources,
+    pub rejects: Option<Rejects>,
 }
 
 /// A plan, with all that process 0 feeds into it.
@@ -66,6 +70,7 @@ fn inspect_table(
     table.stores().at(&plan.data_location)?;
     notes.extend(ignored_by_writer(&plan.table)?);
     notes.extend(table.note_on_history());
+    notes.extend(table.note_on_identifier());
     if matches!(replace, Replace::Nothing) && plan.table.keyed().is_none() {
         return Ok(None);
     }
@@ -85,6 +90,7 @@ impl Draft {
             .iter()
             .map(StoredTable::plan)
             .collect::<Result<Vec<_>>>()?;
+        let targets = request.targets().len();
         for table in &tables {
             table.check_exchange(settings)?;
         }
@@ -103,25 +109,41 @@ impl Draft {
             seen.push(inspect_table(table, replace, plan, notes)?);
             existing.push(merged_with(table, replace)?);
         }
-        let first = &tables[0].table;
+        let mut bound_to = Vec::new();
+        for plan in &tables[..targets] {
+            if settings.partial_columns {
+                bound_to.push(loosen_for_partial_update(&plan.table)?);
+            } else {
+                bound_to.push(plan.table.clone());
+            }
+        }
+        let first = &bound_to[0];
         let sources = match &request.rows {
             RowSource::Files { clauses, store } => {
-                files::of_clauses(clauses, store, &tables, clock, context, notes)?
+                files::of_clauses(request, clauses, store, &bound_to, context, notes)?
             }
             RowSource::LikeTable { infile, store } => {
-                files::like_table(infile, store, first, clock, context, notes)?
+                files::like_table(request, infile, store, context, notes)?
             }
             RowSource::Insert(statement) => {
-                insert::of_statement(statement, first, clock, settings.losses(), context, notes)?
+                insert::of_statement(request, statement, first, context, notes)?
             }
             RowSource::Supplied(supplied) => insert::of_supplied(supplied, first, clock)?,
-            RowSource::Rewrite(_) => rewrite::sources(
+            RowSource::Rewrite(_) => rewrite::of_replaced(
                 &request.tables[0],
                 &request.replace[0],
                 &mut tables[0],
                 clock,
             )?,
+            RowSource::Delete(_) => return Err(Error::internal("a DELETE has no source")),
         };
+        if settings.partial_columns {
+            for (index, plan) in tables[..targets].iter_mut().enumerate() {
+                let own = sources.plans.iter().filter(|source| source.table == index);
+                let mappings: Vec<_> = own.map(|source| &source.mapping).collect();
+                plan.partial = partial_update(&mut plan.table, &mappings)?;
+            }
+        }
         for source in &sources.plans {
             let limit = BatchLimit {
                 memory: context.engine.cluster().resources().worker_memory,
@@ -136,6 +158,10 @@ impl Draft {
             seen,
             existing,
             sources,
+            rejects: request.rejects.map(|table| Rejects {
+                table,
+                label: request.label.clone(),
+            }),
         })
     }
 
@@ -182,6 +208,7 @@ impl Draft {
             tables: self.tables,
             sources: plans,
             scan,
+            rejects: self.rejects,
         };
         let plan = Arc::new(plan);
         let (inputs, totals) = totals::count(&plan, processes, listed, unlisted);

@@ -1,16 +1,18 @@
-//! The source of OPTIMIZE TABLE: the files of the table that it replaces.
+//! The source of OPTIMIZE and of DELETE: the files of the table that they replace.
 
 use std::collections::HashMap;
 
 use arrow::datatypes::{Field as ArrowField, Schema};
 use tideload_base::{ColumnType, Error, Result};
-use tideload_catalog::{Replace, StoredTable};
+use tideload_catalog::{Replace, StoredTable, TableFile};
 use tideload_planner::bind::{Chosen, bind_select};
 use tideload_planner::expr::{Clock, Expression};
-use tideload_planner::{Column, OnDemand, SimpleSelect, TablePlan};
+use tideload_planner::{Column, OnDemand, Settings, SimpleSelect, TablePlan};
 
+use super::Draft;
 use super::sources::{Feed, Sources};
-use crate::query::FileSet;
+use crate::job::request::rewrite_settings;
+use crate::query::{FileSet, Search};
 
 /// Changes a plan so that it changes no value and drops no row.
 fn keep_every_value(stored: &StoredTable, plan: &mut TablePlan) {
@@ -42,6 +44,9 @@ fn keep_every_value(stored: &StoredTable, plan: &mut TablePlan) {
     }
     plan.write.schema = Schema::new(written).into();
 
+    // Another engine may have left several rows with one identifier.
+    plan.table.doris.take_if(|doris| doris.is_implied);
+
     // A row stays even if the clock has moved past its dynamic partition.
     if let Some(doris) = &mut plan.table.doris
         && let Some(partitions) = &mut doris.partitions
@@ -52,15 +57,53 @@ fn keep_every_value(stored: &StoredTable, plan: &mut TablePlan) {
     }
 }
 
-pub(super) fn sources(
+pub(super) fn of_replaced(
     stored: &StoredTable,
     replace: &Replace,
     plan: &mut TablePlan,
     clock: Clock,
 ) -> Result<Sources> {
-    let Replace::Files { locations, within } = replace else {
+    let Replace::Files {
+        locations, within, ..
+    } = replace
+    else {
         return Err(Error::internal("a rewrite has no files"));
     };
+    let mut files = stored.files_in(within)?;
+    files.retain(|file| locations.contains(&file.file.location));
+    sources(stored, files, None, plan, clock)
+}
+
+/// The draft that writes those rows of some files again that a search does not find.
+pub(in crate::job) fn draft_retraction(
+    stored: &StoredTable,
+    files: Vec<TableFile>,
+    search: &Search,
+    of_load: &Settings,
+) -> Result<Draft> {
+    let mut plan = stored.plan()?;
+    let filter = search.condition.fails()?;
+    let sources = sources(stored, files, Some(&filter), &mut plan, search.clock)?;
+    let mut settings = rewrite_settings(stored, of_load);
+    settings.strict_expressions = true;
+    Ok(Draft {
+        clock: search.clock,
+        settings,
+        tables: vec![plan],
+        seen: Vec::new(),
+        existing: vec![None],
+        sources,
+        rejects: None,
+    })
+}
+
+fn sources(
+    stored: &StoredTable,
+    files: Vec<TableFile>,
+    filter: Option<&Expression>,
+    plan: &mut TablePlan,
+    clock: Clock,
+) -> Result<Sources> {
     keep_every_value(stored, plan);
     let table = &plan.table;
     let set = FileSet::of_table(stored.clone(), None, clock.zone)?;
@@ -84,20 +127,18 @@ pub(super) fn sources(
     };
     let undeclared: &[ColumnType] = &[];
     let relation = (&fields[..], undeclared, &set.path_keys[..]);
-    let bound = bind_select(
+    let mut bound = bind_select(
         &select,
         relation,
         table,
         (Some(&names), &Chosen::default()),
         clock,
     )?;
-
-    let mut files = Vec::new();
-    for file in stored.files_in(within)? {
-        if locations.contains(&file.file.location) {
-            files.push(set.scan_file(file));
-        }
+    if let Some(filter) = filter {
+        bound.set_preceding_filter(filter, &set.kinds)?;
     }
+
+    let files = files.into_iter().map(|file| set.scan_file(file)).collect();
     let mut sources = Sources::new("", Feed::Nothing);
     let source = sources.add(0, set.stores.properties(), &set.specs, &bound)?;
     sources.add_files(source, files);

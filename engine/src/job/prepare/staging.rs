@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, Schema};
-use tideload_base::{ColumnType, FileVersion, Result};
+use tideload_base::{ColumnType, Error, ErrorKind, FileVersion, Result};
 use tideload_catalog::{Replace, StoredTable};
 use tideload_formats::convert::Zone;
 use tideload_formats::{Field, Format, ReadSpec, Wanted};
@@ -125,6 +125,34 @@ fn staged_source(table: usize, plan: &TablePlan, zone: Zone) -> SourcePlan {
     }
 }
 
+/// Has the merge leave the same columns alone as the load that staged the rows.
+fn keep_partial_update(merge: &mut TablePlan, staging: &TablePlan) -> Result<()> {
+    if staging.partial.kept.is_empty() {
+        return Ok(());
+    }
+    if layout_of(merge) != layout_of(staging) {
+        return Err(Error::new(
+            ErrorKind::Conflict,
+            format_args!(
+                "another writer changed the columns of {} meanwhile",
+                merge.table.name
+            ),
+        ));
+    }
+    merge.partial = staging.partial.clone();
+    for &column in &merge.partial.kept {
+        merge.table.columns[column].is_nullable = true;
+    }
+    Ok(())
+}
+
+fn layout_of(plan: &TablePlan) -> Vec<Option<i32>> {
+    plan.fields
+        .iter()
+        .map(|field| Some(field.in_table.as_ref()?.id))
+        .collect()
+}
+
 /// The draft that merges the files which `load` has staged with what `tables` hold, unless it replaces that.
 pub(in crate::job) fn draft_merge(
     load: &LoadPlan,
@@ -143,7 +171,8 @@ pub(in crate::job) fn draft_merge(
         if !plan.is_staging() {
             continue;
         }
-        *plan = tables[index].plan()?;
+        let staging = std::mem::replace(plan, tables[index].plan()?);
+        keep_partial_update(plan, &staging)?;
         existing[index] = merged_with(&tables[index], &replace[index])?;
         for file in staged.iter().filter(|file| file.table == index) {
             let file = FileVersion {
@@ -166,5 +195,6 @@ pub(in crate::job) fn draft_merge(
         seen: Vec::new(),
         existing,
         sources,
+        rejects: None,
     })
 }

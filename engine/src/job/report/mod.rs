@@ -36,6 +36,8 @@ pub struct Report {
     pub partitions: u64,
     /// What became of its rows.
     pub rows: Rows,
+    /// What became of its source files.
+    pub source_files: SourceFiles,
     /// How many epochs it had.
     pub epochs: Epochs,
     /// How its rows moved between the workers.
@@ -70,6 +72,9 @@ pub struct Report {
     /// Whether an earlier job had loaded this label. The report is then that job's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replayed: bool,
+    /// Whether it was a dry run, which kept nothing of what the report counts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 /// What became of the rows of a load.
@@ -83,6 +88,20 @@ pub struct Rows {
     pub filtered: u64,
     /// The rows that a filter left out.
     pub unselected: u64,
+    /// The rows that it took out of its tables, if it is a DELETE or has `changed_files = replace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted: Option<u64>,
+}
+
+/// What became of the files that the globs of a load match.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SourceFiles {
+    /// The files that were loaded.
+    pub loaded: u64,
+    /// The files that `new_files_only` passed over.
+    pub skipped: u64,
 }
 
 /// The epochs of a load.

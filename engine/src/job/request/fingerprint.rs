@@ -45,7 +45,7 @@ pub(super) fn of_request(request: &Request) -> Result<String> {
         ]),
         RowSource::Insert(insert) => of_insert(request, insert)?,
         // Their labels are never given, and so never repeated.
-        RowSource::LikeTable { .. } | RowSource::Rewrite(_) => Json::Null,
+        RowSource::LikeTable { .. } | RowSource::Rewrite(_) | RowSource::Delete(_) => Json::Null,
     };
     // A trial must not pass for the load itself.
     if settings.discards {
@@ -53,6 +53,12 @@ pub(super) fn of_request(request: &Request) -> Result<String> {
     }
     if settings.strict_expressions {
         rows = json!(["strict_expressions", rows]);
+    }
+    if settings.new_files_only {
+        rows = json!(["new_files_only", rows]);
+    }
+    if settings.partial_columns {
+        rows = json!(["partial_columns", rows]);
     }
     let target = match &request.rows {
         RowSource::Insert(insert) if insert.detects_partitions => json!(["*", insert.is_overwrite]),

@@ -1,19 +1,22 @@
 //! A load or an insert whose tables and settings have been looked up, but whose sources have not.
 
+mod file_sources;
 mod fingerprint;
+mod options;
 mod rewriting;
 mod statements;
 
 use std::sync::{Arc, Mutex};
 
 use tideload_base::{DatabaseName, Error, Properties, Result};
-use tideload_catalog::{Details, Label, Replace, StoredTable};
-use tideload_planner::Settings;
+use tideload_catalog::{Details, FileList, Label, LabelUse, Replace, StoredTable};
 use tideload_planner::ast::{DataInfile, Insert, InsertRows};
-use tideload_planner::expr::Clock;
+use tideload_planner::expr::{Clock, Expression};
+use tideload_planner::{ChangedFiles, Settings};
 
+pub(super) use self::file_sources::FileSource;
 pub(crate) use self::fingerprint::{digest_of, hex_of};
-pub(super) use self::rewriting::{Rewriting, SMALL_FILE_BYTES, worth_joining};
+pub(super) use self::rewriting::{Rewriting, SmallFiles, rewrite_settings};
 use crate::cluster::Batches;
 use crate::context::Context;
 
@@ -29,6 +32,10 @@ pub(crate) struct Request {
     /// What it replaces in each table.
     pub(super) replace: Vec<Replace>,
     pub(super) rows: RowSource,
+    /// The index of the table that takes the bad rows, once it is among `tables`.
+    pub(super) rejects: Option<usize>,
+    /// Under `new_files_only`, these are the files of each [`FileSource`], once they are chosen.
+    pub(super) chosen_files: Option<Vec<FileList>>,
 }
 
 /// Where the rows of a request come from.
@@ -49,6 +56,8 @@ pub(super) enum RowSource {
     Supplied(Arc<Supplied>),
     /// A rewrite, which reads the files that it replaces.
     Rewrite(Rewriting),
+    /// DELETE, which adds no rows, and takes out those that meet this condition.
+    Delete(Expression),
 }
 
 /// One DATA INFILE clause.
@@ -70,11 +79,36 @@ impl Request {
         !matches!(self.rows, RowSource::Files { .. })
     }
 
+    pub(super) fn is_supplied(&self) -> bool {
+        matches!(self.rows, RowSource::Supplied(_))
+    }
+
     /// Whether it replaces nothing in any table.
     pub(super) fn is_append(&self) -> bool {
         self.replace
             .iter()
             .all(|replace| matches!(replace, Replace::Nothing))
+    }
+
+    /// Whether it may take out rows that it finds by a condition.
+    pub(super) fn retracts(&self) -> bool {
+        let replaces_files =
+            self.settings.new_files_only && self.settings.changed_files == ChangedFiles::Replace;
+        replaces_files || matches!(self.rows, RowSource::Delete(_))
+    }
+
+    /// The tables that take the good rows.
+    pub(super) fn targets(&self) -> &[StoredTable] {
+        &self.tables[..self.rejects.unwrap_or(self.tables.len())]
+    }
+
+    /// What it does to its label, unless it is a trial.
+    pub(super) fn label_use(&self) -> LabelUse {
+        if self.settings.new_files_only {
+            LabelUse::NewFiles
+        } else {
+            LabelUse::Once
+        }
     }
 
     /// Whether the user named the label, and so can give it again.
@@ -100,6 +134,12 @@ impl Request {
             is_insert: self.is_insert(),
             statement: fingerprint::of_request(self)?,
             tables: self.tables.iter().map(|table| table.id()).collect(),
+            rejects_table: self.rejects.map(|index| self.tables[index].id()),
+            label_use: if self.settings.is_trial() {
+                LabelUse::Trial
+            } else {
+                self.label_use()
+            },
             comment: self.comment.clone(),
             timeout: self.settings.timeout,
             max_filter_ratio: self.settings.max_filter_ratio(),
@@ -111,7 +151,7 @@ impl Request {
 
     /// Fails if it is to publish each epoch, and cannot.
     pub(super) fn check_publishing(&self) -> Result<()> {
-        if !self.settings.publishes_each_epoch {
+        if !self.settings.publishes_each_epoch || matches!(self.rows, RowSource::Delete(_)) {
             return Ok(());
         }
         let is_values = matches!(
@@ -123,6 +163,8 @@ impl Request {
         );
         let obstacle = if !self.is_append() {
             "an overwrite, which is all or nothing"
+        } else if self.settings.new_files_only {
+            "new_files_only, which commits whole files"
         } else if self.tables[0]
             .definition
             .name

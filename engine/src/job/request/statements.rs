@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex};
 use arrow::datatypes::Schema;
 use tideload_base::{Error, Properties, Result, TableName};
 use tideload_catalog::{Replace, StoredTable};
-use tideload_planner::ast::{Action, DataInfile, Insert, InsertRows, Load, LoadData};
-use tideload_planner::bind::{Chosen, FORMAT_PROPERTIES, choose_partitions};
+use tideload_planner::ast::{Action, DataInfile, Insert, InsertRows, Load, LoadData, Statement};
+use tideload_planner::bind::{Chosen, FORMAT_PROPERTIES, check_condition, choose_partitions};
+use tideload_planner::expr::Expression;
 use tideload_planner::{
     Relation, Settings, StoredAs, Table, WriteMode, check_label, parse_table_name,
 };
 use tideload_stores::{STORE_PROPERTIES, take_store_properties};
 
-use super::{Clause, Request, Rewriting, RowSource, Supplied};
+use super::{Clause, Request, Rewriting, RowSource, Supplied, rewrite_settings};
 use crate::cluster::Batches;
 use crate::context::Context;
 
@@ -82,6 +83,8 @@ impl Request {
             tables: vec![table],
             replace: vec![replace],
             rows,
+            rejects: None,
+            chosen_files: None,
         }
     }
 
@@ -100,7 +103,7 @@ impl Request {
         for (name, value) in &properties.0 {
             notes.extend(settings.set(name, value)?);
         }
-        let database = context.database.complete(load.database.as_ref());
+        let (database, label) = context.label(&load.label)?;
         context
             .catalog(&database)?
             .require_database(&database.name)?;
@@ -138,24 +141,23 @@ impl Request {
                 settings.write_mode,
             )?);
         }
-        Ok(Self {
+        let request = Self {
             database,
-            label: load.label.clone(),
+            label,
             comment,
             clock: Context::clock(settings.timezone),
             settings,
             tables,
             replace,
             rows: RowSource::Files { clauses, store },
-        })
+            rejects: None,
+            chosen_files: None,
+        };
+        request.with_options(notes)
     }
 
     /// Hive's LOAD DATA. Unlike Hive, it parses the rows and leaves the files where they are.
-    pub(crate) fn of_load_data(
-        load: &LoadData,
-        context: &Context,
-        notes: &mut Vec<String>,
-    ) -> Result<Self> {
+    fn of_load_data(load: &LoadData, context: &Context, notes: &mut Vec<String>) -> Result<Self> {
         let table = context.table(&load.table)?;
         let definition = &table.definition;
         let Some(hive) = &definition.hive else {
@@ -197,17 +199,12 @@ impl Request {
             infile: Box::new(infile),
             store,
         };
-        Ok(Self::into_table(
-            table,
-            new_label("load_data"),
-            context.settings.clone(),
-            replace,
-            rows,
-        ))
+        let label = new_label("load_data");
+        Self::into_table(table, label, context.settings.clone(), replace, rows).with_options(notes)
     }
 
     /// INSERT, of values or of a query.
-    pub(crate) fn of_insert(insert: &Insert, context: &Context) -> Result<Self> {
+    fn of_insert(insert: &Insert, context: &Context, notes: &mut Vec<String>) -> Result<Self> {
         let mut insert = insert.clone();
         if let InsertRows::Query(query) = &mut insert.rows {
             for relation in &mut query.relations {
@@ -237,13 +234,50 @@ impl Request {
             )
         };
         let label = insert.label.clone().unwrap_or_else(|| new_label("insert"));
+        let rows = RowSource::Insert(insert);
+        Self::into_table(table, label, context.settings.clone(), replace, rows).with_options(notes)
+    }
+
+    /// DELETE.
+    fn of_delete(name: &TableName, condition: &Expression, context: &Context) -> Result<Self> {
+        let table = context.table(name)?;
+        if table.definition.is_external() {
+            return Err(Error::statement(format_args!(
+                "{name} is EXTERNAL: its files are not ours to delete"
+            )));
+        }
+        table.plan()?;
+        let mut settings = rewrite_settings(&table, &context.settings);
+        settings.timezone = context.zone();
+        settings.dry_run = context.settings.is_trial();
+        check_condition(
+            condition,
+            &table.definition,
+            Context::clock(settings.timezone),
+        )?;
+        let rows = RowSource::Delete(condition.clone());
         Ok(Self::into_table(
             table,
-            label,
-            context.settings.clone(),
-            replace,
-            RowSource::Insert(insert),
+            new_label("delete"),
+            settings,
+            Replace::Nothing,
+            rows,
         ))
+    }
+
+    /// Any of the statements that load.
+    pub(crate) fn of(
+        statement: &Statement,
+        context: &Context,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
+        match statement {
+            Statement::Load(load) => Self::of_load(load, context, notes),
+            Statement::LoadData(load) => Self::of_load_data(load, context, notes),
+            Statement::Insert(insert) => Self::of_insert(insert, context, notes),
+            Statement::Delete(table, condition) => Self::of_delete(table, condition, context),
+            _ => Err(Error::internal("the statement loads nothing")),
+        }
     }
 
     /// A load of the Arrow batches that a program supplies.
@@ -267,13 +301,14 @@ impl Request {
             columns,
             batches: Mutex::new(Some(batches)),
         }));
-        Ok(Self::into_table(
+        let request = Self::into_table(
             table,
             label.to_owned(),
             context.settings.clone(),
             replace,
             rows,
-        ))
+        );
+        request.with_options(&mut Vec::new())
     }
 
     /// OPTIMIZE TABLE, which is a load from some of a table's files that replaces them. `None` if there are none.
@@ -292,15 +327,7 @@ impl Request {
         if matches!(&replace, Replace::Files { locations, .. } if locations.is_empty()) {
             return Ok(None);
         }
-        // Whatever the session allows a load, no row may be lost here, and each partition is written once.
-        let mut settings = Settings::default();
-        settings.timeout = context.settings.timeout;
-        settings.wire = context.settings.wire;
-        // `auto` would leave a large sorted partition as one file for each reader, to be joined again every time.
-        if !table.definition.order.is_empty() {
-            "hash".clone_into(&mut settings.exchange);
-        }
-        settings.min_bytes_per_broker_scanner = context.settings.min_bytes_per_broker_scanner;
+        let settings = rewrite_settings(&table, &context.settings);
         Ok(Some(Self::into_table(
             table,
             new_label("optimize"),

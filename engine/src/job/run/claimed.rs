@@ -8,7 +8,7 @@ use tideload_planner::Written;
 
 use crate::context::Context;
 use crate::job::listener::Listener;
-use crate::job::request::{Request, RowSource};
+use crate::job::request::Request;
 
 /// How often an append is run again because another writer changed what it was planned against.
 pub(super) const RERUNS: u32 = 20;
@@ -43,7 +43,7 @@ impl Claimed<'_> {
 
     /// Whether running again after this error can neither lose nor double a row.
     pub(super) fn may_rerun(&self, error: &Error) -> bool {
-        let can_be_read_again = !matches!(self.request.rows, RowSource::Supplied(_));
+        let can_be_read_again = !self.request.is_supplied();
         error.kind == ErrorKind::Conflict
             && self.request.is_append()
             && can_be_read_again
@@ -61,6 +61,9 @@ impl Claimed<'_> {
 
     /// Deletes files and manifests that no seal and no table names.
     pub(super) fn delete(&self, written: &Written) -> Result<()> {
+        if self.request.settings.dry_run {
+            return Ok(());
+        }
         for (index, table) in self.request.tables.iter().enumerate() {
             let files = written.files.iter().filter(|file| file.table == index);
             table.discard(&files.map(|file| file.location.clone()).collect::<Vec<_>>())?;

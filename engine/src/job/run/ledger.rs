@@ -1,8 +1,9 @@
 //! All that an attempt has written, and how far each epoch of it has come. Starting over throws it away.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tideload_catalog::Seen;
+use tideload_catalog::{Replace, Seen};
 use tideload_operators::Tally;
 use tideload_planner::{LoadPlan, Written, WrittenFile, WrittenManifest};
 
@@ -41,6 +42,12 @@ pub(super) struct Setup {
     pub skipped_rows: u64,
 }
 
+/// The files of one table that go, because some or all of their rows do.
+pub(super) struct Retracted {
+    pub replace: Replace,
+    pub seen: Seen,
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     pub setup: Option<Setup>,
@@ -49,10 +56,16 @@ pub(super) struct Ledger {
     pub resumed: u64,
     /// The sum of the tallies of all epochs.
     pub tally: Tally,
-    /// What has been made of staged rows, and is not published yet.
+    /// What has been made of staged rows, or of the files that lose rows, and is not published yet.
     pub merged: Written,
     /// The files that the tables have got.
     pub published: Vec<WrittenFile>,
+    /// The files that lose rows, by the index of their table.
+    pub retracted: BTreeMap<usize, Retracted>,
+    /// How many rows those lose.
+    pub deleted_rows: u64,
+    /// How many source files `new_files_only` has passed over.
+    pub skipped_files: u64,
 }
 
 impl Ledger {

@@ -94,7 +94,7 @@ pub(super) fn seal(job: &Claimed, ledger: &mut Ledger) -> Result<()> {
         return Ok(());
     };
     // Merged rows hold only against the snapshot that they were merged with.
-    if !job.request.is_resumable() || setup.plan.is_one_epoch() {
+    if !job.request.is_resumable() || setup.plan.is_one_epoch() || job.request.settings.is_trial() {
         return Ok(());
     }
     let mut basis = setup.basis.clone();

@@ -11,12 +11,14 @@ mod outcome;
 mod publish;
 mod reporting;
 mod resume;
+mod retract;
+mod sources;
 mod turns;
 mod upkeep;
 mod watch;
 
 use tideload_base::{Error, ErrorKind, Result};
-use tideload_catalog::{Earlier, Replace, State};
+use tideload_catalog::{Earlier, LabelUse, Replace, State, StoredTable};
 
 pub(crate) use self::basis::discard_sealed;
 pub(super) use self::claimed::Claimed;
@@ -24,18 +26,35 @@ use self::claimed::{RERUNS, pause_before};
 use self::ledger::{EpochState, Ledger};
 pub(crate) use self::outcome::read_rejects;
 use self::publish::Scope;
+use self::sources::Work;
 use super::report::Report;
 use super::request::RowSource;
 
 /// How an attempt that did not fail has ended.
 enum Ending {
     Published,
+    /// No file is new, or none is there and the settings allow that.
+    NoFiles,
     /// A table of another catalog has this snapshot under the label, which another run made.
     FoundEarlier(Earlier),
 }
 
 /// Runs the job. After an error of a kind in `requeued_by`, it goes back into the server's queue.
-pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Report> {
+pub(super) fn finish(job: Claimed, requeued_by: &[ErrorKind]) -> Result<Report> {
+    let warehouse = &job.context.engine.warehouse;
+    let dry_run = job
+        .request
+        .settings
+        .dry_run
+        .then(|| job.lease.record.clone());
+    let outcome = try_until_done(job, requeued_by);
+    if let Some(record) = dry_run {
+        warehouse.forget_load(&record)?;
+    }
+    outcome
+}
+
+fn try_until_done(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Report> {
     tracing::info!(
         job = job.lease.record.id,
         label = job.request.label,
@@ -52,6 +71,12 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
             );
             *error = Error::new(ErrorKind::Conflict, message);
         }
+        if has_lost_its_ledger(&job, error) {
+            *error = Error::new(
+                ErrorKind::Conflict,
+                "another run has changed the label's ledger meanwhile",
+            );
+        }
         let is_rewrite = matches!(job.request.rows, RowSource::Rewrite(_));
         let may_rerun = job.may_rerun(error) || (is_expired && is_rewrite);
         if !may_rerun || ledger.count(EpochState::Published) > 0 {
@@ -63,7 +88,7 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
     }
 
     job.turns.clear();
-    if matches!(outcome, Ok(Ending::Published)) {
+    if matches!(outcome, Ok(Ending::Published)) && !job.request.settings.is_trial() {
         if let Some(warning) = outcome::partitions_left(&job.request, &ledger) {
             job.warn(warning);
         }
@@ -78,6 +103,7 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
             job.listener.report(&report)?;
             Ok(report)
         }
+        Ok(Ending::NoFiles) => end_without_files(job, ledger),
         Ok(Ending::FoundEarlier(earlier)) => replay_earlier(job, ledger, earlier),
         // The commit stands, and only what follows it has failed.
         Err(error) if job.lease.record.state == State::Finished => {
@@ -91,16 +117,24 @@ pub(super) fn finish(mut job: Claimed, requeued_by: &[ErrorKind]) -> Result<Repo
 
 fn attempt(job: &mut Claimed, ledger: &mut Ledger) -> Result<Ending> {
     turns::take(job)?;
-    let mut earlier = job
-        .request
-        .tables
-        .iter()
-        .find_map(|table| table.earlier_load(&job.request.label));
+    // The run that had the label before may have ended only now.
+    if job.request.settings.new_files_only {
+        for index in 0..job.request.tables.len() {
+            if !job
+                .context
+                .engine
+                .warehouse
+                .is_unchanged(&job.request.tables[index])?
+            {
+                job.request.refresh(index, job.context)?;
+            }
+        }
+    }
+    let mut earlier = sources::earlier_use(job)?;
     if earlier.is_none() {
-        let loaded = load::load(job, ledger);
-        job.listener.progress(None);
-        outcome::record_warnings(job, ledger, loaded.is_ok());
-        loaded.map_err(|error| outcome::explain(job, ledger, error))?;
+        if sources::write(job, ledger)? == Work::NoFiles {
+            return Ok(Ending::NoFiles);
+        }
         earlier = publish::publish(job, ledger, Scope::WholeLoad)?;
     }
     let Some(earlier) = earlier else {
@@ -122,7 +156,9 @@ fn lost_its_snapshot(job: &Claimed, error: &Error) -> bool {
         return false;
     }
     for (table, replace) in job.request.tables.iter().zip(&job.request.replace) {
-        let reads_it = table.definition.keyed().is_some() || !matches!(replace, Replace::Nothing);
+        let reads_it = table.definition.keyed().is_some()
+            || job.request.retracts()
+            || !matches!(replace, Replace::Nothing);
         if reads_it
             && job
                 .context
@@ -135,9 +171,33 @@ fn lost_its_snapshot(job: &Claimed, error: &Error) -> bool {
     false
 }
 
+/// Whether the error may have come of reading a segment of a ledger that another run has merged into a new one.
+fn has_lost_its_ledger(job: &Claimed, error: &Error) -> bool {
+    let is_unreadable = matches!(error.kind, ErrorKind::Source | ErrorKind::Storage);
+    if !is_unreadable
+        || !job.request.settings.new_files_only
+        || job.lease.is_in_doubt
+        || job.lease.commits > 0
+    {
+        return false;
+    }
+    let label = &job.request.label;
+    let has_changed = |table: &StoredTable| -> Result<bool> {
+        let now = job.context.table(&table.definition.name)?;
+        Ok(!table
+            .file_ledger(label)?
+            .is_same_as(&now.file_ledger(label)?))
+    };
+    job.request
+        .targets()
+        .iter()
+        .any(|table| has_changed(table) == Ok(true))
+}
+
 fn start_over(job: &mut Claimed, ledger: &mut Ledger, rerun: u32) -> Result<()> {
     discard_all(job, ledger)?;
     *ledger = Ledger::default();
+    job.request.chosen_files = None;
     pause_before(rerun);
     for index in 0..job.request.tables.len() {
         job.request.refresh(index, job.context)?;
@@ -154,12 +214,28 @@ fn discard_all(job: &Claimed, ledger: &mut Ledger) -> Result<()> {
     )
 }
 
+/// Ends a job that has found nothing to load. A label that is loaded once stays free for the files that come late.
+fn end_without_files(mut job: Claimed, mut ledger: Ledger) -> Result<Report> {
+    discard_all(&job, &mut ledger)?;
+    let details = &mut job.lease.record.details;
+    if details.label_use == LabelUse::Once {
+        details.label_use = LabelUse::Trial;
+    }
+    // An earlier attempt may have counted files that another run has loaded since.
+    details.input_files = 0;
+    details.input_bytes = 0;
+    let report = reporting::record(&mut job, &ledger, None);
+    job.context.engine.warehouse.settle(job.lease)?;
+    job.listener.report(&report)?;
+    Ok(report)
+}
+
 /// Ends as the run did whose snapshot has the label.
 fn replay_earlier(mut job: Claimed, mut ledger: Ledger, earlier: Earlier) -> Result<Report> {
     discard_all(&job, &mut ledger)?;
     let mut summaries = Vec::new();
-    for table in &job.request.tables {
-        if let Some(known) = table.earlier_load(&job.request.label) {
+    for table in job.request.targets() {
+        if let Some(known) = table.earlier_load(&job.request.label)? {
             summaries.push(known.summary);
         }
     }

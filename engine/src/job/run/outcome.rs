@@ -56,8 +56,22 @@ pub(super) fn record_warnings(job: &mut Claimed, ledger: &Ledger, goes_on: bool)
             warnings.push(describe_change(column, *change, changed));
         }
     }
-    if goes_on && let Some(path) = &rejects {
-        warnings.push(describe_filtered(tally, path));
+    if goes_on && let Some(first) = tally.rejects.first() {
+        let start = match (job.request.rejects, &rejects) {
+            (Some(table), _) => {
+                let name = &job.request.tables[table].definition.name;
+                format!(
+                    "{} bad row(s) were filtered. They are in the table {name}",
+                    tally.filtered
+                )
+            }
+            (None, Some(path)) => describe_filtered(tally.filtered, path),
+            (None, None) => format!("{} bad row(s) were filtered", tally.filtered),
+        };
+        warnings.push(format!(
+            "{start}, starting with {}",
+            describe_reject(tally, first)
+        ));
     }
     if job.request.settings.discards {
         warnings.push("sink = discard: the rows were dropped, and no table has changed".to_owned());
@@ -68,7 +82,7 @@ pub(super) fn record_warnings(job: &mut Claimed, ledger: &Ledger, goes_on: bool)
 
 /// Returns the path of the file, if there is one. A load does not fail for want of it.
 fn write_rejects(job: &mut Claimed, tally: &Tally) -> Option<String> {
-    if tally.rejects.is_empty() {
+    if tally.rejects.is_empty() || job.request.settings.dry_run {
         return None;
     }
     let mut text = String::new();
@@ -130,9 +144,7 @@ fn describe_change(column: &str, change: Change, changed: &Changed) -> String {
     warning
 }
 
-/// The tally has at least one reject.
-fn describe_filtered(tally: &Tally, path: &str) -> String {
-    let count = tally.filtered;
+fn describe_filtered(count: u64, path: &str) -> String {
     let start = if count == 1 {
         "1 bad row was filtered. It is".to_owned()
     } else if count as usize <= MAX_REJECTS {
@@ -140,10 +152,7 @@ fn describe_filtered(tally: &Tally, path: &str) -> String {
     } else {
         format!("{count} bad rows were filtered. The first {MAX_REJECTS} are")
     };
-    format!(
-        "{start} in {path}, starting with {}",
-        describe_reject(tally, &tally.rejects[0])
-    )
+    format!("{start} in {path}")
 }
 
 /// Has an error about bad rows name the first. The workers know that rows were bad, but only the whole tally knows
@@ -174,12 +183,15 @@ pub(super) fn explain(job: &Claimed, ledger: &Ledger, error: Error) -> Error {
 /// Without a PARTITION clause, Doris's INSERT OVERWRITE empties the whole table, and ours replaces only the
 /// partitions that get rows. On a Doris table, this names those where the two differ.
 pub(super) fn partitions_left(request: &Request, ledger: &Ledger) -> Option<String> {
-    let (RowSource::Insert(insert), [Replace::Touched]) = (&request.rows, &request.replace[..])
+    let (RowSource::Insert(insert), [Replace::Touched, ..]) = (&request.rows, &request.replace[..])
     else {
         return None;
     };
     let table = &request.tables[0].definition;
-    if table.doris.is_none() || insert.detects_partitions || !insert.partitions.is_empty() {
+    if table.doris.as_ref().is_none_or(|doris| doris.is_implied)
+        || insert.detects_partitions
+        || !insert.partitions.is_empty()
+    {
         return None;
     }
     let left = match PartitionsLeft::find(&request.tables[0], ledger) {

@@ -1,7 +1,7 @@
 //! Publishes the epochs of a load. Staged rows are merged first, and again if another writer changes their table
 //! before the commit.
 
-use tideload_base::{Error, Result};
+use tideload_base::{Error, ErrorKind, Result};
 use tideload_catalog::{Change, Earlier, Edit, Publishing, Replace};
 use tideload_operators::EndedEpoch;
 use tideload_planner::{Position, Written, WrittenFile};
@@ -12,6 +12,7 @@ use super::outcome::describe_reject;
 use super::watch::{self, Watcher};
 use super::{reporting, turns};
 use crate::job::prepare::draft_merge;
+use crate::job::request::Request;
 
 /// How much a commit publishes.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +67,6 @@ fn unplanned() -> Error {
 }
 
 fn commit(job: &mut Claimed, ledger: &Ledger, scope: Scope) -> Result<Option<Earlier>> {
-    let setup = ledger.setup.as_ref().ok_or_else(unplanned)?;
     job.context.interruption.check()?;
     if scope == Scope::WholeLoad {
         reporting::record(job, ledger, None);
@@ -74,7 +74,15 @@ fn commit(job: &mut Claimed, ledger: &Ledger, scope: Scope) -> Result<Option<Ear
     let pending = ledger.pending_files();
     let mut changes = Vec::new();
     for (index, table) in job.request.tables.iter().enumerate() {
-        let replace = &job.request.replace[index];
+        let mut replace = &job.request.replace[index];
+        let mut seen = ledger
+            .setup
+            .as_ref()
+            .and_then(|setup| setup.seen[index].as_ref());
+        if let Some(retracted) = ledger.retracted.get(&index) {
+            replace = &retracted.replace;
+            seen = Some(&retracted.seen);
+        }
         let files: Vec<&WrittenFile> = pending
             .iter()
             .copied()
@@ -91,15 +99,17 @@ fn commit(job: &mut Claimed, ledger: &Ledger, scope: Scope) -> Result<Option<Ear
             .pending_manifests()
             .filter(|manifest| manifest.table == index)
             .collect();
-        let seen = setup.seen[index].as_ref();
         changes.push(Change {
             table,
             files,
             manifests,
             replace,
             seen,
-            edit: Edit::Nothing,
+            edit: remembering(&job.request, index)?,
         });
+    }
+    if job.request.settings.is_trial() {
+        changes.clear();
     }
     let publishing = match scope {
         Scope::WholeLoad => Publishing::Load(&mut job.lease),
@@ -108,11 +118,45 @@ fn commit(job: &mut Claimed, ledger: &Ledger, scope: Scope) -> Result<Option<Ear
     job.context.engine.warehouse.publish(publishing, &changes)
 }
 
+/// Returns the edit that adds the request's files to the ledger of one of its tables, if it has any for that.
+fn remembering(request: &Request, table: usize) -> Result<Edit> {
+    let Some(lists) = &request.chosen_files else {
+        return Ok(Edit::Nothing);
+    };
+    let mut files = Vec::new();
+    for (source, list) in request.file_sources()?.iter().zip(lists) {
+        if source.table == table && list.count() > 0 {
+            files.push(list.clone());
+        }
+    }
+    if files.is_empty() {
+        return Ok(Edit::Nothing);
+    }
+    Ok(Edit::Remember {
+        label: request.label.clone(),
+        files,
+    })
+}
+
 /// Merges the staged files with what their tables hold now.
 fn merge(job: &mut Claimed, ledger: &mut Ledger, staged: &[WrittenFile]) -> Result<()> {
     let setup = ledger.setup.as_ref().ok_or_else(unplanned)?;
+    let planned = job.request.tables.clone();
     turns::take(job)?;
     let request = &job.request;
+    // The commit holds the ledger against the table as it is from here on, and the files were chosen before.
+    for (then, now) in planned.iter().zip(&request.tables) {
+        if !then
+            .file_ledger(&request.label)?
+            .is_same_as(&now.file_ledger(&request.label)?)
+            && request.settings.new_files_only
+        {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "another run has changed the label's ledger meanwhile",
+            ));
+        }
+    }
     let draft = draft_merge(&setup.plan, &request.tables, &request.replace, staged)?;
     let prepared = draft.complete(&job.new_stems(), Position::default(), job.context)?;
     watch::run(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use tideload_base::Error;
-use tideload_catalog::State;
+use tideload_catalog::{FileList, State};
 use tideload_operators::{Resources, Tally, traffic_group};
 use tideload_planner::{Settings, WrittenFile};
 use tideload_routing::exchange::Bounds;
@@ -11,7 +11,8 @@ use tideload_routing::exchange::Bounds;
 use super::claimed::Claimed;
 use super::ledger::{EpochState, Ledger};
 use crate::job::report::{
-    Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, Spread, WorkerMeasures,
+    Epochs, Exchange, Failure, Measures, ProcessMeasures, Report, Rows, SourceFiles, Spread,
+    WorkerMeasures,
 };
 
 /// Writes the end of the load into its record, which is not saved yet.
@@ -49,6 +50,12 @@ pub(super) fn report(job: &Claimed, ledger: &Ledger, error: Option<&Error>) -> R
     } else {
         State::Cancelled
     };
+    files.retain(|file| Some(file.table) != job.request.rejects);
+    let has_succeeded = error.is_none();
+    let chosen = job.request.chosen_files.as_ref();
+    let source_files = chosen.map_or(record.details.input_files, |lists| {
+        lists.iter().map(FileList::count).sum()
+    });
     let delete_files = files
         .iter()
         .filter(|file| file.deletes_from.is_some())
@@ -72,7 +79,17 @@ pub(super) fn report(job: &Claimed, ledger: &Ledger, error: Option<&Error>) -> R
             loaded,
             filtered: tally.filtered,
             unselected: tally.unselected + skipped_rows,
+            deleted: job.request.retracts().then_some(if has_succeeded {
+                ledger.deleted_rows
+            } else {
+                0
+            }),
         },
+        source_files: SourceFiles {
+            loaded: if has_succeeded { source_files } else { 0 },
+            skipped: ledger.skipped_files,
+        },
+        dry_run: settings.dry_run,
         epochs: Epochs {
             total: ledger.epochs.len() as u64,
             resumed: ledger.resumed,
@@ -89,7 +106,7 @@ pub(super) fn report(job: &Claimed, ledger: &Ledger, error: Option<&Error>) -> R
         replayed: false,
         tables: job
             .request
-            .tables
+            .targets()
             .iter()
             .map(|table| table.definition.name.to_string())
             .collect(),

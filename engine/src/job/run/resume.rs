@@ -1,7 +1,7 @@
 //! Plans an attempt, so that it goes on after the epochs that an earlier one has sealed if those still hold.
 
 use tideload_base::{Error, Result};
-use tideload_catalog::Sealed;
+use tideload_catalog::{Sealed, StoredTable};
 use tideload_planner::{Position, Written};
 
 use super::basis::{Basis, SealRecord, discard_sealed, layout_digest};
@@ -134,9 +134,15 @@ fn make_draft(
             sources = draft.sources.listed_digest();
             earlier.is_staged
         }
+        // Staged rows are read back, and by columns that the table must already have.
+        None if request.settings.dry_run
+            || request.tables.iter().any(StoredTable::adds_columns) =>
+        {
+            false
+        }
         None => request.is_resumable() && draft.needs_staging(context)?,
     };
-    if !is_staged {
+    if !is_staged && !request.is_resumable() {
         draft.note_one_epoch(context, notes)?;
     }
     let basis = Basis {

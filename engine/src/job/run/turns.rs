@@ -8,7 +8,7 @@ use tideload_catalog::{Replace, Turn};
 
 use super::claimed::Claimed;
 use super::watch::{check_may_go_on, save_progress};
-use crate::job::request::{Request, RowSource};
+use crate::job::request::Request;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
@@ -39,7 +39,7 @@ pub(super) fn take(job: &mut Claimed) -> Result<()> {
         return Ok(());
     }
     // A program may take any time over its batches, or load the same table while it makes them.
-    let takes_turns = !matches!(job.request.rows, RowSource::Supplied(_));
+    let takes_turns = !job.request.is_supplied();
     if takes_turns && job.turns.is_empty() {
         let had_place = job.context.has_place();
         for &index in &indexes {

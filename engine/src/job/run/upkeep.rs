@@ -3,13 +3,11 @@
 
 use tideload_base::Result;
 use tideload_catalog::StoredTable;
-use tideload_planner::WrittenFile;
-use tideload_planner::bind::Partitions;
 
 use super::claimed::Claimed;
 use super::ledger::Ledger;
 use crate::context::Context;
-use crate::job::request::{Request, Rewriting, SMALL_FILE_BYTES, worth_joining};
+use crate::job::request::{Request, Rewriting, SmallFiles};
 use crate::job::{Listener, Report, execute};
 
 pub(super) fn after_commit(job: &mut Claimed, ledger: &Ledger) {
@@ -24,11 +22,14 @@ pub(super) fn after_commit(job: &mut Claimed, ledger: &Ledger) {
                 "the files of expired snapshots of {name} are left for VACUUM: {error}"
             ));
         }
-        if table.definition.keyed().is_none() || !job.request.is_append() {
+        // Other readers of a Hive table would see the rows twice while its files are swapped.
+        let polls = job.request.settings.poll_seconds.is_some() && table.definition.hive.is_none();
+        if (table.definition.keyed().is_none() && !polls) || !job.request.is_append() {
             continue;
         }
         let own = ledger.published.iter().filter(|file| file.table == index);
-        if let Err(error) = join_small_files(table, own, job.context) {
+        let small = SmallFiles::beside(own, table, &job.request.settings);
+        if let Err(error) = join_small_files(table, small, job.context) {
             warnings.push(format!(
                 "small files of {name} are left for OPTIMIZE: {error}"
             ));
@@ -39,24 +40,13 @@ pub(super) fn after_commit(job: &mut Claimed, ledger: &Ledger) {
     }
 }
 
-/// Joins the small files that are due, where an upsert has added one. `table` is as it was before.
-fn join_small_files<'a>(
-    table: &StoredTable,
-    written: impl Iterator<Item = &'a WrittenFile>,
-    context: &Context,
-) -> Result<()> {
-    let mut small = Vec::new();
-    for file in written {
-        if file.deletes_from.is_none() && file.metrics.bytes < SMALL_FILE_BYTES {
-            small.push(&file.partition);
-        }
-    }
-    let partitions = Partitions::of_keys(&table.definition, small.into_iter());
-    // The upsert has read these manifests already, so most upserts end here at no cost.
-    if worth_joining(table, &partitions, 1)?.is_empty() {
+/// Joins the small files that are due, where a load has added one. `table` is as it was before.
+fn join_small_files(table: &StoredTable, small: SmallFiles, context: &Context) -> Result<()> {
+    // An upsert has read these manifests already, so most upserts end here at no cost.
+    if small.worth_joining(table, 1)?.is_empty() {
         return Ok(());
     }
-    let rewriting = Rewriting::SmallFiles(partitions);
+    let rewriting = Rewriting::SmallFiles(small);
     let Some(request) = Request::of_rewrite(&table.definition.name, rewriting, context)? else {
         return Ok(());
     };

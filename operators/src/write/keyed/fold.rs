@@ -10,10 +10,10 @@ use arrow::array::{
 use arrow::compute::{SortOptions, cast, concat, take};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
 use tideload_base::{ColumnType, Error, Result};
-use tideload_formats::convert::{Zone, convert_array, to_text, widen};
+use tideload_formats::convert::{Zone, convert_array, widen};
 use tideload_planner::{Aggregate, Column, Table};
 
-use super::Matches;
+use super::{Matches, key_text};
 
 /// The place in source order of a row that is already in the table. It precedes every new row.
 const OLD_ROW_POSITION: i64 = -1;
@@ -136,7 +136,8 @@ impl Folder<'_> {
         };
         for issue in &converted.issues {
             if issue.change.is_fault() {
-                let key = self.key_text(issue.row)?;
+                let rows = &self.groups[issue.row];
+                let key = key_text(self.table, self.batch, rows[rows.len() - 1])?;
                 return Err(Error::statement(format_args!(
                     "the SUM of column {} for the key ({key}) does not fit {}",
                     column.name, column.kind
@@ -207,18 +208,5 @@ impl Folder<'_> {
         } else {
             1
         }
-    }
-
-    /// Returns the key of a group, as a message shows it.
-    fn key_text(&self, group: usize) -> Result<String> {
-        let rows = &self.groups[group];
-        let row = rows[rows.len() - 1];
-        let mut parts = Vec::new();
-        for key in &self.table.order {
-            let value = self.batch.column(key.field.column).slice(row, 1);
-            let text = to_text(&value, Zone::UTC)?.remove(0);
-            parts.push(text.unwrap_or("NULL".into()));
-        }
-        Ok(parts.join(", "))
     }
 }

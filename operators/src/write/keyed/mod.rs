@@ -4,6 +4,7 @@
 mod bounds;
 mod consolidate;
 mod fold;
+mod partial;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -18,12 +19,12 @@ use arrow::datatypes::Int64Type;
 use arrow::row::Rows;
 use foldhash::HashMap;
 use tideload_base::{ColumnType, FileVersion, Result};
-use tideload_formats::convert::{to_text, widen};
+use tideload_formats::convert::{Zone, to_text, widen};
 use tideload_formats::table::{InTable, vector};
 use tideload_formats::{
     BatchLimit, Comparison, Decoder, FieldFilter, Origin, ReadSpec, Span, Wanted,
 };
-use tideload_planner::{Aggregate, Doris, ExistingFile, KeyModel, TablePlan};
+use tideload_planner::{Aggregate, Doris, ExistingFile, KeyModel, Table, TablePlan};
 use tideload_routing::PartitionKey;
 
 use self::bounds::KeyValues;
@@ -72,6 +73,17 @@ fn groups_of(keys: &Rows) -> Vec<Range<usize>> {
     groups
 }
 
+/// Returns the key of a row, as a message shows it.
+fn key_text(table: &Table, batch: &RecordBatch, row: usize) -> Result<String> {
+    let mut parts = Vec::new();
+    for key in &table.order {
+        let value = batch.column(key.field.column).slice(row, 1);
+        let text = to_text(&value, Zone::UTC)?.remove(0);
+        parts.push(text.unwrap_or("NULL".into()));
+    }
+    Ok(parts.join(", "))
+}
+
 /// Compares two arrays of the sequence column, if the table has one.
 fn compare_sequences(
     one: Option<&ArrayRef>,
@@ -114,6 +126,7 @@ impl<'a> Merger<'a> {
                 compared.push(plan.table.require(name)?);
             }
         }
+        compared.extend(&plan.partial.kept);
         Ok(Some(Self {
             job,
             table,
@@ -184,11 +197,10 @@ impl<'a> Merger<'a> {
         };
         let places = places.as_primitive::<Int64Type>().values();
         let is_delete = is_delete.as_boolean();
-        let sequence = self
-            .compared
-            .first()
-            .map(|column| widen(batch.column(*column)))
-            .transpose()?;
+        let mut sequence = None;
+        if self.doris.sequence.is_some() {
+            sequence = Some(widen(batch.column(self.compared[0]))?);
+        }
 
         let among_new = compare_sequences(sequence.as_ref(), sequence.as_ref())?;
         let order = |one: &usize, other: &usize| {
@@ -203,7 +215,9 @@ impl<'a> Merger<'a> {
             .collect();
 
         let mut is_written: Vec<bool> = winners.iter().map(|row| !is_delete.value(*row)).collect();
-        for found in matches {
+        // For each key, this is the match that has its old row, and that row.
+        let mut old_rows = vec![None; winners.len()];
+        for (at, found) in matches.iter().enumerate() {
             let against_old = compare_sequences(sequence.as_ref(), found.columns.first())?;
             for (old, &(group, position)) in found.rows.iter().enumerate() {
                 if against_old
@@ -213,20 +227,25 @@ impl<'a> Merger<'a> {
                     is_written[group] = false;
                 } else {
                     self.delete(found.file, position);
+                    old_rows[group] = Some((at, old));
                 }
             }
         }
 
         let mut written = Vec::with_capacity(winners.len());
+        let mut replaced = Vec::with_capacity(winners.len());
         for (group, row) in winners.into_iter().enumerate() {
             if is_written[group] {
                 written.push(row as u32);
+                replaced.push(old_rows[group]);
             }
         }
-        if written.len() == batch.num_rows() {
-            return Ok(batch.clone());
-        }
-        Ok(take_record_batch(batch, &UInt32Array::from(written))?)
+        let rows = if written.len() == batch.num_rows() {
+            batch.clone()
+        } else {
+            take_record_batch(batch, &UInt32Array::from(written))?
+        };
+        partial::keep_old_values(self.plan(), rows, &replaced, matches)
     }
 
     /// How an old file's keys are read. Row groups outside the batch's range of the first key are skipped.
