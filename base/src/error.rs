@@ -41,12 +41,74 @@ pub enum ErrorKind {
     Cancelled,
     /// Tideload has a bug.
     Internal,
+
+    // The rest are finer cases of `Statement`, for which MySQL has codes of its own. A program, a
+    // report and the catalog see only `Statement`.
+    /// A table does not exist.
+    #[doc(hidden)]
+    MissingTable,
+    /// A database does not exist.
+    #[doc(hidden)]
+    MissingDatabase,
+    /// A column does not exist.
+    #[doc(hidden)]
+    MissingColumn,
+    /// A connection does not exist.
+    #[doc(hidden)]
+    MissingConnection,
+    /// A setting does not exist.
+    #[doc(hidden)]
+    MissingSetting,
+    /// A table's name is taken.
+    #[doc(hidden)]
+    TableExists,
+    /// A database's name is taken.
+    #[doc(hidden)]
+    DatabaseExists,
+    /// A ROLLBACK came after a commit.
+    #[doc(hidden)]
+    NotUndone,
+    /// A flag of the server forbids it.
+    #[doc(hidden)]
+    Confined,
+    /// The user lacks a privilege.
+    #[doc(hidden)]
+    Denied,
+    /// The transaction is read-only.
+    #[doc(hidden)]
+    ReadOnly,
+}
+
+impl ErrorKind {
+    /// Returns the kind as a program sees it.
+    #[doc(hidden)]
+    pub fn general(self) -> Self {
+        match self {
+            Self::MissingTable
+            | Self::MissingDatabase
+            | Self::MissingColumn
+            | Self::MissingConnection
+            | Self::MissingSetting
+            | Self::TableExists
+            | Self::DatabaseExists
+            | Self::NotUndone
+            | Self::Confined
+            | Self::Denied
+            | Self::ReadOnly => Self::Statement,
+            other => other,
+        }
+    }
+
+    fn serialize_general<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.general().serialize(out)
+    }
 }
 
 /// Why a statement failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     /// The class of the error, which says what to do next.
+    #[serde(serialize_with = "ErrorKind::serialize_general")]
     pub kind: ErrorKind,
     /// The text that is shown to the user.
     pub message: String,

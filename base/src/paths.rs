@@ -16,6 +16,8 @@ pub struct Pattern {
     /// The fixed start of the pattern. It is a directory if anything follows it, and otherwise a
     /// file or a directory.
     pub base: String,
+    /// Each name right below the base that can match starts with this.
+    name_start: String,
     segments: Vec<Segment>,
     /// Whether names that start with `_` or `.` are wanted below the base too.
     admits_hidden: bool,
@@ -93,6 +95,7 @@ impl Pattern {
     pub fn below(directory: &str) -> Self {
         Self {
             base: format!("{directory}/"),
+            name_start: String::new(),
             segments: Vec::new(),
             admits_hidden: false,
         }
@@ -111,6 +114,7 @@ impl Pattern {
         let Some(wildcard) = text.find(['*', '?', '[', '\\']) else {
             return Ok(Self {
                 base: text.to_owned(),
+                name_start: String::new(),
                 segments: Vec::new(),
                 admits_hidden: false,
             });
@@ -124,9 +128,15 @@ impl Pattern {
         let base = if base.is_empty() { "./" } else { base };
         Ok(Self {
             base: base.to_owned(),
+            name_start: text[base_length..wildcard].to_owned(),
             segments,
             admits_hidden: false,
         })
+    }
+
+    /// Returns the text with which each name right below the base must start.
+    pub fn name_start(&self) -> &str {
+        &self.name_start
     }
 
     /// Returns whether a path below the base matches or, if it is a directory, may hold a match.

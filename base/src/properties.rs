@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result};
 
 /// A property whose key holds one of these words is a secret.
-const SECRET_WORDS: [&str; 6] = [
+const SECRET_WORDS: [&str; 7] = [
     "secret",
     "password",
     "token",
     "access_key",
     "accesskey",
+    "account_key",
     "keytab",
 ];
 

@@ -346,6 +346,26 @@ impl ColumnType {
 }
 
 /// Prints the type as CREATE TABLE takes it.
+impl ColumnType {
+    /// Returns the type of MySQL that is nearest, for the tools that know no others.
+    pub fn mysql_name(&self) -> String {
+        match self {
+            Self::Boolean => "tinyint(1)".to_owned(),
+            Self::LargeInt => "decimal(38,0)".to_owned(),
+            Self::DateTime(digits) => format!("datetime({digits})"),
+            Self::TimestampTz => "timestamp(6)".to_owned(),
+            Self::TimestampTzNanos => "timestamp(9)".to_owned(),
+            Self::Time => "time(6)".to_owned(),
+            Self::Uuid => "char(36)".to_owned(),
+            Self::Fixed(bytes) => format!("binary({bytes})"),
+            Self::String => "text".to_owned(),
+            Self::Binary => "blob".to_owned(),
+            Self::Array(_) | Self::Map(..) | Self::Struct(_) => "json".to_owned(),
+            same => same.to_string().to_lowercase(),
+        }
+    }
+}
+
 impl fmt::Display for ColumnType {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

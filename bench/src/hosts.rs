@@ -101,7 +101,7 @@ impl Hosts {
 
     /// Describes all that could change a result and is not in the sweep file.
     pub(crate) fn conditions(&self) -> Result<String> {
-        let program = std::env::current_exe()?.metadata()?;
+        let program = tideload::invocation::program()?.metadata()?;
         let hosts: Vec<&str> = self
             .addresses
             .iter()
@@ -208,7 +208,7 @@ impl Hosts {
     }
 
     fn command(&self, flags: &[String]) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(tideload::invocation::program()?);
         command
             .arg("run")
             .args(&self.flags)

@@ -90,17 +90,15 @@ struct Files {
 pub fn main() -> ExitCode {
     // Each load is a new process of this program, so it has the same strategies, and its own peak
     // memory.
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|command| command == "run")
-    {
+    let arguments = tideload::invocation::arguments();
+    if arguments.get(1).is_some_and(|command| command == "run") {
         if let Err(error) = profile::register_recorder() {
             eprintln!("error: {error}");
             return ExitCode::FAILURE;
         }
         return tideload::main();
     }
-    let outcome = match Command::parse() {
+    let outcome = match Command::parse_from(arguments) {
         Command::Sweep { files, workers, .. } => run_sweep(&files, &workers),
         Command::Simulate(files) => run_simulation(&files),
         Command::Calibrate {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use tideload_base::{
     DatabaseName, Error, ErrorKind, INTERNAL, Properties, Result, TableName, suggestion,
 };
@@ -11,9 +10,10 @@ use tideload_stores::{restore_secrets, without_secrets};
 
 use crate::catalogs::{self, FollowUp, OwnCatalog, StoredTable, TableCatalog, require_empty};
 use crate::labels::loads;
+use crate::source::SourceTable;
 use crate::warehouse::Warehouse;
+use crate::warehouse::db::{Connection, select_column};
 use crate::warehouse::names::check_name;
-use crate::warehouse::sqlite::select_column;
 
 /// A catalog that a warehouse knows by name: its own, or another.
 pub struct Catalog {
@@ -37,20 +37,26 @@ impl Catalog {
 
     /// Fails if there is no database of this name.
     pub fn require_database(&self, name: &str) -> Result<()> {
-        let known = self.databases()?;
-        if known.iter().any(|database| database == name) {
+        if self.backend.has_database(name)? {
             return Ok(());
         }
+        let known = self.databases()?;
         let hint = suggestion(name, known.iter().map(String::as_str));
-        Err(Error::statement(format_args!(
-            "database {} does not exist{hint}",
-            self.database(name)
-        )))
+        Err(Error::new(
+            ErrorKind::MissingDatabase,
+            format_args!("database {} does not exist{hint}", self.database(name)),
+        ))
     }
 
     /// Creates a database, and returns whether it is new.
     pub fn create_database(&self, name: &str) -> Result<bool> {
-        check_name(name, "database")?;
+        if self.backend.nests_databases() {
+            for level in name.split('.') {
+                check_name(level, "database")?;
+            }
+        } else {
+            check_name(name, "database")?;
+        }
         self.warehouse.check_at_home()?;
         self.backend.create_database(name)
     }
@@ -67,8 +73,9 @@ impl Catalog {
         let mut forget_labels =
             |sql: &Connection| loads::forget(sql, |load| load.database == database);
         let follow_up = FollowUp {
-            sqlite: &self.warehouse.sqlite,
+            db: &self.warehouse.db,
             work: &mut forget_labels,
+            notes: &mut Vec::new(),
         };
         self.backend.drop_database(name, follow_up)
     }
@@ -82,22 +89,35 @@ impl Catalog {
     /// Returns whether there is a table of this name, without reading it.
     pub fn has_table(&self, name: &TableName) -> Result<bool> {
         let database = &name.database().name;
-        Ok(self.databases()?.contains(database) && self.tables(database)?.contains(&name.table))
+        Ok(self.backend.has_database(database)?
+            && self.backend.tables(database)?.contains(&name.table))
     }
 
     /// Looks a table up, and fails if there is none of this name.
     pub fn table(&self, name: &TableName) -> Result<StoredTable> {
         match self.find_table(name) {
             Ok(Some(table)) => Ok(table),
-            Ok(None) => {
-                let known = self.tables(&name.database().name)?;
-                let hint = suggestion(&name.table, known.iter().map(String::as_str));
-                Err(Error::statement(format_args!(
-                    "table {name} does not exist{hint}"
-                )))
-            }
+            Ok(None) => Err(self.no_such_table(name)?),
             Err(error) => Err(error.at(format_args!("table {name}"))),
         }
+    }
+
+    /// Looks a table of a database server up. Returns `None` in a catalog of any other kind.
+    pub fn source_table(&self, name: &TableName) -> Result<Option<Box<dyn SourceTable>>> {
+        match self.backend.source(name) {
+            Some(Ok(None)) => Err(self.no_such_table(name)?),
+            Some(found) => found.map_err(|error| error.at(format_args!("table {name}"))),
+            None => Ok(None),
+        }
+    }
+
+    fn no_such_table(&self, name: &TableName) -> Result<Error> {
+        let known = self.tables(&name.database().name)?;
+        let hint = suggestion(&name.table, known.iter().map(String::as_str));
+        Ok(Error::new(
+            ErrorKind::MissingTable,
+            format_args!("table {name} does not exist{hint}"),
+        ))
     }
 
     pub(crate) fn find_table(&self, name: &TableName) -> Result<Option<StoredTable>> {
@@ -141,12 +161,11 @@ impl Catalog {
 impl Warehouse {
     /// Returns the name and the type of each catalog, starting with the warehouse's own.
     pub fn catalogs(&self) -> Result<Vec<(String, String)>> {
-        let select = "SELECT name, properties ->> 'type' FROM tideload_catalogs ORDER BY name";
-        self.sqlite.read(|sql| {
+        self.db.read(|sql| {
+            let kind = sql.json_field("properties", "type");
+            let select = &format!("SELECT name, {kind} FROM tideload_catalogs ORDER BY name");
             let mut catalogs = vec![(INTERNAL.to_owned(), INTERNAL.to_owned())];
-            let mut statement = sql.prepare(select)?;
-            let mut rows = statement.query([])?;
-            while let Some(row) = rows.next()? {
+            for row in sql.query(select, ())? {
                 catalogs.push((row.get(0)?, row.get(1)?));
             }
             Ok(catalogs)
@@ -164,7 +183,7 @@ impl Warehouse {
             })
         } else {
             let properties = restore_secrets(&self.stored_catalog(name)?, secrets);
-            catalogs::connect(name, properties)
+            catalogs::connect(name, properties, self)
                 .map_err(|error| error.at(format_args!("catalog {name}")))?
         };
         Ok(Catalog {
@@ -178,7 +197,7 @@ impl Warehouse {
     fn stored_catalog(&self, name: &str) -> Result<Properties> {
         let select = "SELECT properties FROM tideload_catalogs WHERE name = ?";
         let stored =
-            self.sqlite.read(
+            self.db.read(
                 |sql| match select_column::<String>(sql, select, [name])?.pop() {
                     Some(json) => Ok(Some(serde_json::from_str::<Properties>(&json)?)),
                     None => Ok(None),
@@ -195,8 +214,15 @@ impl Warehouse {
     }
 
     /// Checks the properties of CREATE CATALOG, and gives each its one name.
-    pub fn catalog_properties(given: Properties, notes: &mut Vec<String>) -> Result<Properties> {
-        catalogs::check_properties(given, notes)
+    pub fn catalog_properties(
+        name: &str,
+        given: Properties,
+        notes: &mut Vec<String>,
+    ) -> Result<Properties> {
+        let mut properties = catalogs::check_properties(given, notes)?;
+        // Two catalogs may differ in nothing but their secrets, and must not lend those to each other.
+        properties.0.insert("name".to_owned(), name.to_owned());
+        Ok(properties)
     }
 
     /// Records another catalog, which must answer, and returns whether it is new.
@@ -206,9 +232,9 @@ impl Warehouse {
         if self.catalogs()?.iter().any(|(known, _)| known == name) {
             return Ok(false);
         }
-        catalogs::connect(name, properties.clone())?.databases()?;
-        let insert = "INSERT OR IGNORE INTO tideload_catalogs VALUES (?, ?)";
-        self.sqlite.write(|sql| {
+        catalogs::connect(name, properties.clone(), self)?.databases()?;
+        let insert = "INSERT INTO tideload_catalogs VALUES (?, ?) ON CONFLICT DO NOTHING";
+        self.db.write(|sql| {
             let stored = serde_json::to_string(&without_secrets(properties))?;
             Ok(sql.execute(insert, (name, stored))? > 0)
         })
@@ -220,7 +246,7 @@ impl Warehouse {
         if name == INTERNAL {
             return Err(Error::statement("the catalog internal cannot be dropped"));
         }
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             loads::forget(sql, |load| load.database.starts_with(&format!("{name}.")))?;
             Ok(sql.execute("DELETE FROM tideload_catalogs WHERE name = ?", [name])? > 0)
         })

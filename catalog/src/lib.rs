@@ -4,7 +4,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `warehouse` | the directory, its SQLite file and its locks |
+//! | `warehouse` | the directory, its database and its locks |
+//! | `users` | the server's users and their grants |
 //! | `ledger` | the files that each label has loaded, which a table keeps |
 //! | `table` | what all table formats share, and the traits that they implement |
 //! | `iceberg`, `hive` | the table formats, which are registered in `catalogs/own.rs` |
@@ -22,10 +23,12 @@ mod iceberg;
 mod labels;
 mod ledger;
 mod publish;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod users;
 mod warehouse;
 
 pub use self::catalog::Catalog;
@@ -37,6 +40,9 @@ pub use self::labels::{
 };
 pub use self::ledger::{FileLedger, FileList, FileListWriter, LedgerCursor, Loaded};
 pub use self::publish::{Change, Earlier, Publishing};
+pub use self::source::{SourcePart, SourcePlan, SourceRows, SourceScan, SourceTable};
 pub use self::table::{Edit, OutsideTables, Replace, Seen, Selected, Selection, TableFile};
 pub use self::upkeep::{Adopted, Vacuumed};
+pub use self::users::{User, Verifier};
 pub use self::warehouse::Warehouse;
+pub use self::warehouse::locks::Lock;

@@ -19,9 +19,12 @@ mod cli;
 mod cluster;
 mod context;
 mod inspect;
+#[doc(hidden)]
+pub mod invocation;
 mod job;
 mod loader;
 mod monitoring;
+mod progress;
 mod query;
 mod server;
 mod session;
@@ -33,6 +36,7 @@ pub use arrow;
 pub use cli::main;
 pub use cluster::{Encryption, WorkerFlags};
 pub use loader::{Loader, Outcome};
+pub use progress::Progress;
 pub use tideload_base::{Error, ErrorKind};
 pub use tideload_routing::exchange;
 

@@ -1,11 +1,13 @@
 //! The library: a warehouse and its workers, for a program that loads.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::{Schema, SchemaRef};
-use futures::executor::block_on;
+use futures::channel::oneshot;
 use tideload_base::{Error, Result, STACK_BYTES};
 use tideload_catalog::Warehouse;
 use tideload_formats::convert::Zone;
@@ -14,7 +16,8 @@ use tokio::sync::mpsc::{self, Sender};
 
 use crate::cluster::{Cluster, Runner, WorkerFlags, quieten_reported_panics};
 use crate::context::{Engine, Interruption};
-use crate::job::{self, Listener, Report, Request};
+use crate::job::{self, Listener, Report, Request, Status};
+use crate::progress::{Latest, Observer, Progress, Waiter};
 use crate::session::{Session, guarded};
 
 /// How many supplied batches may wait for the load to take them.
@@ -27,6 +30,7 @@ const QUEUED_BATCHES: usize = 2;
 /// point.
 pub struct Loader {
     session: Session,
+    observer: Option<Observer>,
 }
 
 /// What the statements of one call to [`Loader::execute`] gave.
@@ -44,7 +48,13 @@ pub struct Outcome {
 impl Loader {
     /// Opens the warehouse in a directory, or creates it, with one worker for each core.
     pub fn open(warehouse: impl AsRef<Path>) -> Result<Self> {
-        Self::lead(warehouse.as_ref(), &WorkerFlags::default())
+        Self::lead(warehouse.as_ref(), None, &WorkerFlags::default())
+    }
+
+    /// Opens a warehouse whose catalog is in PostgreSQL, as `--catalog` does. The directory remembers
+    /// the URL, so that [`Loader::open`] and [`Loader::with_workers`] find it afterwards.
+    pub fn with_catalog(warehouse: impl AsRef<Path>, url: &str) -> Result<Self> {
+        Self::lead(warehouse.as_ref(), Some(url), &WorkerFlags::default())
     }
 
     /// Opens a warehouse as [`Loader::open`] does, on the threads and processes that the flags or a
@@ -75,14 +85,14 @@ impl Loader {
             Cluster::start(&flags)?.follow()?;
             return Ok(None);
         }
-        let loader = Self::lead(warehouse.as_ref(), &flags)?;
+        let loader = Self::lead(warehouse.as_ref(), None, &flags)?;
         Ok(Some(loader))
     }
 
     /// Starts the cluster as its process 0, and opens the warehouse.
-    fn lead(directory: &Path, flags: &WorkerFlags) -> Result<Self> {
+    fn lead(directory: &Path, catalog: Option<&str>, flags: &WorkerFlags) -> Result<Self> {
         let cluster = Arc::new(Cluster::start(flags)?);
-        let warehouse = match Warehouse::open(directory) {
+        let warehouse = match Warehouse::open_at(directory, catalog) {
             Ok(warehouse) => warehouse,
             Err(error) => {
                 cluster.finish(Some(&error));
@@ -90,8 +100,33 @@ impl Loader {
             }
         };
         let engine = Engine::new(warehouse, cluster);
-        let session = Session::new(engine, Settings::default(), Interruption::by("no one"));
-        Ok(Self { session })
+        let session = Session::new(engine, Settings::default(), Interruption::by("the program"));
+        Ok(Self {
+            session,
+            observer: None,
+        })
+    }
+
+    /// Has `observer` called ten times a second during every later call, on the caller's thread. If it
+    /// returns `Break`, the call stops with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted),
+    /// unless it is nearly done. A labelled load of files resumes when it is run again.
+    ///
+    /// ```
+    /// use std::ops::ControlFlow;
+    ///
+    /// # let directory = tempfile::tempdir()?;
+    /// let mut loader = tideload::Loader::open(&directory)?;
+    /// loader.execute("CREATE TABLE t (id BIGINT)")?;
+    /// loader.on_progress(|progress| if progress.rows > 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
+    /// let error = loader.execute("INSERT INTO t SELECT * FROM numbers('number' = '10000000000')").unwrap_err();
+    /// assert_eq!(error.kind, tideload::ErrorKind::Interrupted);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn on_progress(
+        &mut self,
+        observer: impl FnMut(&Progress) -> ControlFlow<()> + Send + 'static,
+    ) {
+        self.observer = Some(Box::new(observer));
     }
 
     /// Runs statements in order, waits for each load, and stops at the first that fails. A syntax
@@ -108,14 +143,14 @@ impl Loader {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn execute(&mut self, sql: &str) -> Result<Outcome> {
-        let execute = |session: &mut Session| {
-            let mut outcome = Outcome::default();
+        let execute = |session: &mut Session, mut listener: Gatherer| {
             for located in &parse_text(sql)? {
-                session.execute(&located.statement, &mut outcome)?;
+                session.context.interruption.check()?;
+                session.execute(&located.statement, &mut listener)?;
             }
-            Ok(outcome)
+            Ok(listener.outcome)
         };
-        self.on_own_thread(execute, || {})
+        self.on_own_thread(execute, |_| {})
     }
 
     /// Loads batches into a table, all or none, once for each label. Columns are matched by name
@@ -147,31 +182,54 @@ impl Loader {
     ) -> Result<Report> {
         let schema = batches.schema();
         let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
-        let load = |session: &mut Session| {
+        let load = |session: &mut Session, mut listener: Gatherer| {
+            session.check_writable()?;
             let request = Request::of_supplied(table, label, &schema, receiver, &session.context)?;
-            job::execute(&request, &session.context, &mut Outcome::default())
+            job::execute(&request, &session.context, &mut listener)
         };
-        self.on_own_thread(load, || supply(batches, &schema, sender))
+        self.on_own_thread(load, |waiter| supply(batches, &schema, sender, waiter))
     }
 
     /// Runs `work` on a new thread, because planning needs a deep stack and must be outside any
     /// async runtime. The caller's thread runs `meanwhile`.
     fn on_own_thread<T: Send>(
         &mut self,
-        work: impl FnOnce(&mut Session) -> Result<T> + Send,
-        meanwhile: impl FnOnce(),
+        work: impl FnOnce(&mut Session, Gatherer) -> Result<T> + Send,
+        meanwhile: impl FnOnce(&mut Waiter),
     ) -> Result<T> {
-        std::thread::scope(|scope| {
+        let session = &mut self.session;
+        session.context.interruption.set(false);
+        let latest = &Latest::default();
+        let mut waiter = Waiter {
+            observer: self.observer.as_mut(),
+            latest,
+            interruption: session.context.interruption.clone(),
+            observed_at: Instant::now(),
+        };
+        let (sender, outcome) = oneshot::channel();
+        let listener = Gatherer {
+            outcome: Outcome::default(),
+            latest,
+        };
+        let outcome = std::thread::scope(|scope| {
             let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let thread = builder
-                .spawn_scoped(scope, || guarded(|| work(&mut self.session)))
+            builder
+                .spawn_scoped(scope, move || {
+                    sender.send(guarded(|| work(session, listener))).is_ok()
+                })
                 .map_err(Error::internal)?;
-            meanwhile();
-            match thread.join() {
-                Ok(outcome) => outcome,
-                Err(_) => Err(Error::internal("a panic")),
-            }
-        })
+            meanwhile(&mut waiter);
+            waiter.wait_for(outcome).map_err(Error::internal)?
+        });
+        outcome.map_err(public)
+    }
+}
+
+/// Returns an error as a program sees it.
+fn public(error: Error) -> Error {
+    Error {
+        kind: error.kind.general(),
+        ..error
     }
 }
 
@@ -189,6 +247,7 @@ fn supply(
     batches: impl RecordBatchReader,
     schema: &SchemaRef,
     sender: Sender<Option<Result<RecordBatch>>>,
+    waiter: &mut Waiter,
 ) {
     for (index, batch) in batches.enumerate() {
         let checked = match batch {
@@ -196,13 +255,12 @@ fn supply(
             Err(error) => Err(Error::source(error)),
         };
         let checked = checked.map_err(|error| error.at(format_args!("batch {}", index + 1)));
-        // Tokio's own blocking send would panic if the caller is inside a runtime.
-        if block_on(sender.send(Some(checked))).is_err() {
+        if waiter.wait_for(sender.send(Some(checked))).is_err() {
             // The load has ended, and its own outcome says why.
             return;
         }
     }
-    if block_on(sender.send(None)).is_err() {
+    if waiter.wait_for(sender.send(None)).is_err() {
         tracing::debug!("the load ended before its last batch");
     }
 }
@@ -226,9 +284,19 @@ fn column_names(schema: &Schema) -> Vec<&String> {
     schema.fields().iter().map(|field| field.name()).collect()
 }
 
-impl Listener for Outcome {
+/// The listener of a call.
+pub(crate) struct Gatherer<'a> {
+    pub outcome: Outcome,
+    pub latest: &'a Latest,
+}
+
+impl Listener for Gatherer<'_> {
+    fn progress(&mut self, status: Option<Status>) {
+        self.latest.set(status);
+    }
+
     fn note(&mut self, text: &str) {
-        self.warnings.push(text.to_owned());
+        self.outcome.warnings.push(text.to_owned());
     }
 
     fn warn(&mut self, text: &str) {
@@ -236,21 +304,22 @@ impl Listener for Outcome {
     }
 
     fn report(&mut self, report: &Report) -> Result<()> {
-        self.reports.push(report.clone());
+        self.outcome.reports.push(report.clone());
         Ok(())
     }
 
     fn start_rows(&mut self, schema: &SchemaRef, _: Zone) -> Result<()> {
-        self.rows = vec![RecordBatch::new_empty(schema.clone())];
+        self.outcome.rows = vec![RecordBatch::new_empty(schema.clone())];
         Ok(())
     }
 
     fn rows(&mut self, batch: &RecordBatch) -> Result<()> {
         // The result's schema spells the names as the user did, and the batch's does not.
-        let renamed = RecordBatch::try_new(self.rows[0].schema(), batch.columns().to_vec())?;
+        let renamed =
+            RecordBatch::try_new(self.outcome.rows[0].schema(), batch.columns().to_vec())?;
         // An empty batch is kept only while there is no other to carry the schema.
-        self.rows.pop_if(|last| last.num_rows() == 0);
-        self.rows.push(renamed);
+        self.outcome.rows.pop_if(|last| last.num_rows() == 0);
+        self.outcome.rows.push(renamed);
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use tideload_base::{ColumnType, DatabaseName, Properties, TableName};
 use tideload_formats::encode::DelimitedText;
 use tideload_routing::Transform;
 
+pub use crate::accounts::{AccountStatement, Password, Privilege, Scope};
 use crate::expr::Expression;
 use crate::syntax::quote_text;
 use crate::{Aggregate, Column, Doris, NamedPartition, Query, StoredAs};
@@ -77,7 +78,11 @@ pub enum Statement {
     /// `USE` makes the named database the current one.
     Use(DatabaseName),
     /// `SET` gives values to settings. Each pair is a name and its value.
-    Set(Vec<(String, String)>),
+    Set(Vec<(String, Assigned)>),
+    /// `CREATE INDEX` is accepted from clients that send it, and does nothing to this table.
+    CreateIndex(TableName),
+    /// The statement is about the server's users.
+    Account(AccountStatement),
     /// `CREATE TABLE` makes a table, and may fill it from a query.
     CreateTable(Box<CreateTable>),
     /// `ALTER TABLE` changes what a table is, or goes back in its history.
@@ -126,6 +131,8 @@ pub enum Statement {
     },
     /// Hive's `LOAD DATA` loads the files at one path.
     LoadData(LoadData),
+    /// MySQL's `LOAD DATA INFILE` loads one file.
+    LoadInfile(Box<LoadInfile>),
     /// `INSERT` writes literal rows, or the rows of a query.
     Insert(Insert),
     /// A query returns rows.
@@ -163,6 +170,13 @@ pub enum Statement {
         /// Only names that match this pattern are listed.
         like: Option<String>,
     },
+    /// `SHOW FULL COLUMNS` lists a table's columns as MySQL does.
+    ShowFullColumns {
+        /// This is the table's name.
+        table: TableName,
+        /// Only names that match this pattern are listed.
+        like: Option<String>,
+    },
     /// `SHOW CREATE TABLE` prints the statement that would make a table.
     ShowCreateTable(TableName),
     /// `SHOW LOAD` lists jobs. The query selects from the relation of the database's loads.
@@ -180,6 +194,24 @@ pub enum Statement {
     Transaction(Transaction),
     /// The statement is about the server's connections.
     Client(ClientStatement),
+}
+
+/// Holds the value of one item of SET.
+#[derive(Clone, Debug)]
+pub enum Assigned {
+    /// The value is written out.
+    Text(String),
+    /// This query computes it. Drivers add to `sql_mode` in this way.
+    Computed(Query),
+}
+
+/// Holds MySQL's LOAD DATA INFILE.
+#[derive(Clone, Debug)]
+pub struct LoadInfile {
+    /// Whether the file is the client's.
+    pub is_local: bool,
+    /// This is the same load as LOAD LABEL would say it. Without a label, that is empty.
+    pub load: Load,
 }
 
 /// Holds a label as a statement spells it.
@@ -226,6 +258,10 @@ pub enum JobControl {
 pub enum Transaction {
     /// The client sent `BEGIN` or `START TRANSACTION`.
     Begin,
+    /// The client sent `START TRANSACTION READ ONLY`.
+    BeginReadOnly,
+    /// The client sent `SET TRANSACTION READ ONLY`, which holds for its next transaction.
+    NextIsReadOnly,
     /// The client sent `COMMIT`.
     Commit,
     /// The client sent `ROLLBACK`.

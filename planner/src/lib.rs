@@ -1,6 +1,7 @@
 //! From SQL text to statements, and from a statement to a [`LoadPlan`]. No I/O: the engine lists files and reads
 //! tables, and hands the facts in.
 
+mod accounts;
 pub mod ast;
 pub mod bind;
 mod directory;
@@ -29,7 +30,8 @@ pub use settings::{
     ChangedFiles, NewColumns, Priority, Setter, Settings, Wire, WriteMode, parse_size,
 };
 pub use syntax::{
-    MAX_SCRIPT_BYTES, Qualifier, is_complete, parse_table_name, parse_type, quote_name, quote_text,
+    Backslashes, MAX_SCRIPT_BYTES, Qualifier, count_parameters, is_complete, may_hold_secret,
+    parse_table_name, parse_type, quote_name, quote_text, standard_text,
 };
 pub use table::*;
 pub use written::{Written, WrittenFile, WrittenManifest};

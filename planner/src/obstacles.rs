@@ -47,6 +47,15 @@ impl TablePlan {
         let endpoint = self.store.get("s3.endpoint").unwrap_or_default();
         match self.remote_scheme().as_deref() {
             Some("hdfs" | "viewfs") => Some("HDFS takes one writer for each file"),
+            Some(scheme) if is_azure(scheme) || self.store.get("provider").is_some() => {
+                Some("Azure takes one writer for each file")
+            }
+            Some("gs" | "gcs")
+                if endpoint.is_empty()
+                    || self.store.0.keys().any(|key| key.starts_with("gcs.")) =>
+            {
+                Some("Google Cloud Storage takes one writer for each file")
+            }
             Some(_) if endpoint.contains(".r2.cloudflarestorage.com") => {
                 Some("Cloudflare R2 takes only parts of equal size")
             }
@@ -91,4 +100,8 @@ impl TablePlan {
             "exchange = {name} cannot load {table}: {obstacle}. Use auto"
         )))
     }
+}
+
+fn is_azure(scheme: &str) -> bool {
+    matches!(scheme, "az" | "azure" | "abfs" | "abfss" | "wasb" | "wasbs")
 }

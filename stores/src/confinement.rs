@@ -1,38 +1,56 @@
-//! What a server lets its clients reach: some local folders, and some endpoints with the server's
-//! own credentials.
+//! What a server lets its clients reach: some local folders, some endpoints, and fewer of those with
+//! the server's own credentials.
 //!
 //! It holds for the whole process, so no path through a table, a catalog or a query can miss it.
-//! Only process 0 needs it, since that opens every store and lists every file before any other
-//! process hears of them.
+//! Process 0 opens every store and lists every file before any other process hears of them. The
+//! others need only the folders, since a link may change after that.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
 use tideload_base::{Error, ErrorKind, Result};
-use url::Origin;
 
 use crate::location::endpoint_url;
 
-static IMPOSED: OnceLock<Confinement> = OnceLock::new();
+static FOLDERS: OnceLock<Folders> = OnceLock::new();
+static ENDPOINTS: OnceLock<Endpoints> = OnceLock::new();
 
-/// The local folders and the endpoints that a server's clients may use.
-pub struct Confinement {
+/// The local folders that a server's clients may use.
+pub struct Folders {
     roots: Vec<PathBuf>,
     warehouse: PathBuf,
-    endpoints: Vec<Origin>,
 }
 
-fn origin(endpoint: &str) -> Option<Origin> {
-    let origin = endpoint_url(endpoint)?.origin();
-    if origin.is_tuple() {
-        Some(origin)
-    } else {
-        None
-    }
+/// The endpoints that a server's clients may use.
+pub struct Endpoints {
+    /// These origins may get the server's own credentials.
+    trusted: Vec<String>,
+    /// If there are any, clients may name only these hosts and ports.
+    allowed: Vec<String>,
+}
+
+/// Returns where an endpoint listens, whatever its protocol is called.
+fn host_and_port(endpoint: &str) -> Option<String> {
+    let url = endpoint_url(endpoint.trim_start_matches("jdbc:"))?;
+    let usual_port = match url.scheme() {
+        "postgres" | "postgresql" => 5432,
+        "mysql" | "mariadb" => 3306,
+        "thrift" => 9083,
+        "hdfs" => 8020,
+        _ => 0,
+    };
+    let port = url.port_or_known_default().unwrap_or(usual_port);
+    Some(format!("{}:{port}", url.host_str()?.to_lowercase()))
+}
+
+fn origin(endpoint: &str) -> Option<String> {
+    let url = endpoint_url(endpoint.trim_start_matches("jdbc:"))?;
+    let port = url.port_or_known_default().unwrap_or_default();
+    Some(format!("{}://{}:{port}", url.scheme(), url.host_str()?))
 }
 
 /// Resolves the links and `..` in a path. The part that does not exist yet must be plain names.
-fn resolved(path: &Path) -> Option<PathBuf> {
+pub fn resolved(path: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
     let existing = path
         .ancestors()
@@ -57,7 +75,7 @@ fn resolved_root(root: &Path) -> Result<PathBuf> {
 }
 
 /// Returns the origins of the given endpoints, and of those in the standard AWS variables.
-fn trusted_origins(endpoints: &[String]) -> Result<Vec<Origin>> {
+fn trusted_origins(endpoints: &[String]) -> Result<Vec<String>> {
     let mut origins = Vec::new();
     for endpoint in endpoints {
         let Some(origin) = origin(endpoint) else {
@@ -78,29 +96,59 @@ fn trusted_origins(endpoints: &[String]) -> Result<Vec<Origin>> {
     Ok(origins)
 }
 
-impl Confinement {
-    /// Allows the folders `roots`, the databases in `warehouse`, and `endpoints`. The links in
-    /// `warehouse` must already be resolved.
-    pub fn new(roots: &[PathBuf], warehouse: &Path, endpoints: &[String]) -> Result<Self> {
+impl Endpoints {
+    /// Takes the values of `--trusted-endpoint` and `--allowed-endpoint`. What is trusted is allowed.
+    pub fn new(trusted: &[String], allowed: &[String]) -> Result<Self> {
+        let trusted = trusted_origins(trusted)?;
+        let mut hosts = Vec::new();
+        for endpoint in allowed {
+            hosts.push(host_and_port(endpoint).ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Usage,
+                    format_args!("--allowed-endpoint {endpoint} is not a URL"),
+                )
+            })?);
+        }
+        if !hosts.is_empty() {
+            hosts.extend(trusted.iter().filter_map(|origin| host_and_port(origin)));
+        }
+        Ok(Self {
+            trusted,
+            allowed: hosts,
+        })
+    }
+
+    /// Confines this process for the rest of its life. Only the first call has an effect.
+    pub fn impose(self) {
+        ENDPOINTS.get_or_init(|| self);
+    }
+}
+
+impl Folders {
+    /// Allows the folders `roots`, and the databases in `warehouse`.
+    pub fn new(roots: &[PathBuf], warehouse: &Path) -> Result<Self> {
         let mut folders = Vec::new();
         for root in roots {
             folders.push(resolved_root(root)?);
         }
         Ok(Self {
             roots: folders,
-            warehouse: warehouse.to_owned(),
-            endpoints: trusted_origins(endpoints)?,
+            warehouse: resolved(warehouse).unwrap_or(warehouse.to_owned()),
         })
     }
 
     /// Confines this process for the rest of its life. Only the first call has an effect.
     pub fn impose(self) {
-        if IMPOSED.set(self).is_err() {
-            tracing::debug!("the process is already confined, and stays as it is");
-        }
+        FOLDERS.get_or_init(|| self);
     }
 
-    fn admits(&self, path: &Path) -> bool {
+    /// Returns the folders that this process is confined to, if it is.
+    pub(crate) fn imposed() -> Option<&'static Self> {
+        FOLDERS.get()
+    }
+
+    /// Returns whether a path that has no links may be used.
+    pub(crate) fn admits(&self, path: &Path) -> bool {
         let Ok(inside) = path.strip_prefix(&self.warehouse) else {
             return self.roots.iter().any(|root| path.starts_with(root));
         };
@@ -114,41 +162,56 @@ impl Confinement {
 
 /// Returns whether this process is a server that confines its clients.
 pub(crate) fn is_imposed() -> bool {
-    IMPOSED.get().is_some()
+    ENDPOINTS.get().is_some()
 }
 
 /// Fails if this process is confined and may not use a local path. The refusal is the same whether
 /// or not the path exists.
 pub fn check_path(path: &Path) -> Result<()> {
-    let Some(confinement) = IMPOSED.get() else {
+    let Some(folders) = FOLDERS.get() else {
         return Ok(());
     };
     if let Some(resolved) = resolved(path)
-        && confinement.admits(&resolved)
+        && folders.admits(&resolved)
     {
         return Ok(());
     }
-    Err(Error::statement(format_args!(
+    let message = format!(
         "{} is outside the server's --local-root folders",
         path.display()
-    )))
+    );
+    Err(Error::new(ErrorKind::Confined, message))
+}
+
+/// Fails if this process is a server whose clients may not name an endpoint.
+pub fn check_allowed(endpoint: &str) -> Result<()> {
+    let Some(endpoints) = ENDPOINTS.get() else {
+        return Ok(());
+    };
+    let host = host_and_port(endpoint).unwrap_or_default();
+    if endpoints.allowed.is_empty() || endpoints.allowed.contains(&host) {
+        return Ok(());
+    }
+    let message = format!("{host} is no --allowed-endpoint of the server");
+    Err(Error::new(ErrorKind::Confined, message))
 }
 
 /// Fails unless the credentials of this process may go to an endpoint. `None` means the endpoint
 /// that the process's environment names.
 pub(crate) fn check_trusted(endpoint: Option<&str>) -> Result<()> {
-    let Some(confinement) = IMPOSED.get() else {
+    let Some(endpoints) = ENDPOINTS.get() else {
         return Ok(());
     };
     let Some(endpoint) = endpoint else {
         return Ok(());
     };
     if let Some(origin) = origin(endpoint)
-        && confinement.endpoints.contains(&origin)
+        && endpoints.trusted.contains(&origin)
     {
         return Ok(());
     }
-    Err(Error::statement(
+    Err(Error::new(
+        ErrorKind::Confined,
         "the server's own credentials go only to a --trusted-endpoint. Give keys in the statement, or \
              \"s3.credentials_provider_type\" = \"ANONYMOUS\"",
     ))

@@ -1,8 +1,9 @@
 //! The properties of stores: their many spellings, and the secrets among them.
 
-use tideload_base::{Error, Properties, Result, is_secret};
+use tideload_base::{Error, ErrorKind, Properties, Result, is_secret};
 
 use crate::confinement;
+use crate::s3::VENDOR_PREFIX;
 
 /// Each list holds our name for a property, and then its other spellings.
 const ALIASES: &[&[&str]] = &[
@@ -47,11 +48,53 @@ const ALIASES: &[&[&str]] = &[
         "s3.credentials_provider_type",
         "aws_credentials_provider_type",
     ],
+    &["s3.profile", "s3.profile-name", "aws_profile"],
+    &["s3.role_arn", "s3.role-arn", "aws_role_arn", "role_arn"],
+    &["s3.external_id", "aws_external_id", "external_id"],
+    &["s3.sse.type", "fs.s3a.encryption.algorithm"],
+    &["s3.sse.key", "fs.s3a.encryption.key"],
+    &[
+        "s3.requester_pays",
+        "s3.requester-pays",
+        "fs.s3a.requester.pays.enabled",
+    ],
     &["s3.connection.maximum", "aws_max_connections"],
     &["s3.connection.request.timeout", "aws_request_timeout_ms"],
     &["s3.connection.timeout", "aws_connection_timeout_ms"],
+    &["azure.endpoint"],
+    &[
+        "azure.account_name",
+        "adls.account-name",
+        "adls.auth.shared-key.account.name",
+    ],
+    &[
+        "azure.account_key",
+        "adls.account-key",
+        "adls.auth.shared-key.account.key",
+    ],
+    &["azure.sas_token", "adls.sas-token"],
+    &["azure.client_id", "adls.client-id"],
+    &["azure.client_secret", "adls.client-secret"],
+    &["azure.tenant_id", "adls.tenant-id"],
+    &["azure.credentials_provider_type"],
+    &["gcs.endpoint", "gcs.service.host"],
+    &["gcs.key_file"],
+    &["gcs.oauth2.token"],
+    &["gcs.credentials_provider_type"],
     &["fs.defaultFS"],
     &["hadoop.username", "username"],
+    &["hadoop.security.authentication", "hdfs.authentication.type"],
+    &[
+        "hadoop.kerberos.principal",
+        "hdfs.authentication.kerberos.principal",
+        "kerberos_principal",
+    ],
+    &[
+        "hadoop.kerberos.keytab",
+        "hdfs.authentication.kerberos.keytab",
+        "kerberos_keytab",
+    ],
+    &["hadoop.rpc.protection"],
 ];
 
 /// The common properties of stores, which are suggested when a user misspells one.
@@ -103,6 +146,12 @@ pub fn take_store_properties(
         }
     }
     refuse_unsupported(properties)?;
+    if properties
+        .take("provider")
+        .is_some_and(|provider| provider.eq_ignore_ascii_case("azure"))
+    {
+        respell_for_azure(&mut taken);
+    }
     let without_effect = properties.take_if(|key| WITHOUT_EFFECT.contains(&key));
     for (key, value) in &without_effect.0 {
         if !value.is_empty() {
@@ -112,42 +161,72 @@ pub fn take_store_properties(
     Ok(taken)
 }
 
-/// Takes out the properties about Kerberos, roles and providers, and fails if one asks for
-/// something that we cannot do.
+/// With the provider AZURE, Doris gives an account under the names of S3.
+fn respell_for_azure(properties: &mut Properties) {
+    for (of_s3, of_azure) in [
+        ("s3.endpoint", "azure.endpoint"),
+        ("s3.access_key", "azure.account_name"),
+        ("s3.secret_key", "azure.account_key"),
+    ] {
+        if let Some(value) = properties.take(of_s3) {
+            properties.0.insert(of_azure.to_owned(), value);
+        }
+    }
+    properties
+        .0
+        .insert("provider".to_owned(), "azure".to_owned());
+}
+
+/// Takes out the properties about authentication, and fails if one asks for something that we
+/// cannot do.
 fn refuse_unsupported(properties: &mut Properties) -> Result<()> {
     let authentication =
         properties.take_if(|key| key.contains("authentication") || key.contains("kerberos"));
-    let is_simple = |value: &String| value.is_empty() || value.eq_ignore_ascii_case("simple");
-    if !authentication.0.values().all(is_simple) {
-        return Err(Error::statement(
-            "Kerberos is not supported: HDFS is reached with simple authentication",
-        ));
-    }
-    let role = properties.take_if(|key| key.ends_with("role_arn") || key.ends_with("external_id"));
-    if let Some(key) = role.0.keys().next() {
-        return Err(Error::statement(format_args!(
-            "{key} is not supported: assume the role first, and give its keys and s3.session_token"
-        )));
-    }
-    if let Some(provider) = properties.take("provider")
-        && provider.eq_ignore_ascii_case("azure")
-    {
-        return Err(Error::statement(
-            "the provider AZURE is not supported: a store must speak S3 or HDFS",
-        ));
+    for (key, value) in &authentication.0 {
+        if !value.is_empty() && !value.eq_ignore_ascii_case("simple") {
+            return Err(Error::statement(format_args!(
+                "{key} is not supported: Kerberos is only for HDFS, with the path of a keytab or with a ticket cache"
+            )));
+        }
     }
     Ok(())
 }
 
-/// Returns whether any secret is given as a value, rather than as `env:NAME`.
+/// Returns whether any secret is given as a value, rather than as `env:NAME`. Keys from a
+/// catalog do not count, since it gives them again.
 pub fn holds_secret(properties: &Properties) -> bool {
+    let is_vended = properties
+        .0
+        .keys()
+        .any(|key| key.starts_with(VENDOR_PREFIX));
     for (key, value) in &properties.0 {
+        if is_vended && key.starts_with("s3.") {
+            continue;
+        }
         let is_value = !value.is_empty() && !value.starts_with("env:") && value != WITHHELD;
         if is_secret(key) && is_value {
             return true;
         }
     }
     false
+}
+
+/// Returns the values that no message may show. A token may show in parts, such as its signature.
+pub(crate) fn secrets_in(properties: &Properties) -> Vec<String> {
+    let mut secrets = Vec::new();
+    for (key, value) in &properties.0 {
+        if is_secret(key) && !value.is_empty() {
+            secrets.push(value.clone());
+        }
+    }
+    let token = properties.get("azure.sas_token").unwrap_or_default();
+    for (name, value) in url::form_urlencoded::parse(token.trim_start_matches('?').as_bytes()) {
+        if name == "sig" && !value.is_empty() {
+            secrets.push(url::form_urlencoded::byte_serialize(value.as_bytes()).collect());
+            secrets.push(value.into_owned());
+        }
+    }
+    secrets
 }
 
 /// Returns the properties as they may be stored or shown, with a placeholder for each secret.
@@ -162,7 +241,7 @@ pub fn without_secrets(properties: &Properties) -> Properties {
 }
 
 /// Fills in the secrets that `stored` lacks, from the last of `candidates` that has one of them and
-/// is for the same endpoint.
+/// is for the same endpoint and catalog.
 pub fn restore_secrets(stored: &Properties, candidates: &[Properties]) -> Properties {
     let mut restored = stored.clone();
     if let Some(source) = candidates.iter().rfind(|other| can_restore(stored, other)) {
@@ -174,7 +253,19 @@ pub fn restore_secrets(stored: &Properties, candidates: &[Properties]) -> Proper
 }
 
 fn can_restore(stored: &Properties, candidate: &Properties) -> bool {
-    for key in ["s3.endpoint", "uri"] {
+    if stored
+        .get("name")
+        .is_some_and(|name| candidate.get("name") != Some(name))
+    {
+        return false;
+    }
+    for key in [
+        "s3.endpoint",
+        "azure.endpoint",
+        "azure.account_name",
+        "gcs.endpoint",
+        "uri",
+    ] {
         if candidate.get(key) != stored.get(key) {
             return false;
         }
@@ -192,7 +283,10 @@ fn can_restore(stored: &Properties, candidate: &Properties) -> bool {
 pub fn resolve(properties: &Properties) -> Result<Properties> {
     let mut resolved = Properties::default();
     for (key, value) in &properties.0 {
-        if let Some(name) = value.strip_prefix("env:") {
+        if key.starts_with(VENDOR_PREFIX) {
+            // The client of the catalog reads these, by the rules for its own address.
+            resolved.0.insert(key.clone(), value.clone());
+        } else if let Some(name) = value.strip_prefix("env:") {
             check_may_read_environment(key, properties)?;
             let Ok(value) = std::env::var(name) else {
                 return Err(Error::statement(format_args!(
@@ -227,7 +321,22 @@ fn check_may_read_environment(key: &str, properties: &Properties) -> Result<()> 
             "{key} cannot be env:NAME in the server: only a secret can"
         )));
     }
-    for endpoint_key in ["s3.endpoint", "uri", "oauth2-server-uri"] {
+    // The path of a file could otherwise choose the host.
+    if key.starts_with("azure.") && properties.get("azure.endpoint").is_none() {
+        return Err(Error::new(
+            ErrorKind::Confined,
+            format_args!(
+                "{key} can be env:NAME in the server only with an azure.endpoint that is a --trusted-endpoint"
+            ),
+        ));
+    }
+    for endpoint_key in [
+        "s3.endpoint",
+        "azure.endpoint",
+        "gcs.endpoint",
+        "uri",
+        "oauth2-server-uri",
+    ] {
         confinement::check_trusted(properties.get(endpoint_key))?;
     }
     Ok(())
@@ -259,11 +368,23 @@ mod tests {
     }
 
     #[test]
+    fn a_catalog_gets_no_secret_of_another() {
+        let catalog = |name: &str| {
+            let pairs = [("name", name), ("signing.secret_key", name)];
+            Properties(
+                pairs
+                    .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                    .into(),
+            )
+        };
+        let both = [catalog("prod"), catalog("dev")];
+        assert_eq!(restore_secrets(&without_secrets(&both[0]), &both), both[0]);
+    }
+
+    #[test]
     fn what_cannot_work_is_refused_by_name() {
-        let error = taken(&[("hadoop.security.authentication", "kerberos")]).unwrap_err();
+        let error = taken(&[("hive.metastore.authentication.type", "kerberos")]).unwrap_err();
         assert!(error.message.contains("Kerberos"));
-        let error = taken(&[("s3.role_arn", "x")]).unwrap_err();
-        assert!(error.message.contains("s3.role_arn"));
         let error = taken(&[("region", "a"), ("s3.region", "b")]).unwrap_err();
         assert!(error.message.contains("twice"));
     }

@@ -83,4 +83,10 @@ pub trait Store: Send + Sync {
     /// Deletes files, and the directories below `root` that this leaves empty. A missing file is
     /// no error.
     fn delete(&self, locations: &[String], root: &str) -> Result<()>;
+
+    /// Gives up the unfinished uploads that killed processes have left, at the locations that
+    /// `is_abandoned` chooses. Most stores have none, or drop them by themselves.
+    fn abort_uploads(&self, _is_abandoned: &dyn Fn(&str) -> bool) -> Result<()> {
+        Ok(())
+    }
 }

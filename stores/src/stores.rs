@@ -1,6 +1,7 @@
 //! Finds the store of a location, and the files of a glob.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -19,6 +20,25 @@ use crate::{options, schemes};
 pub struct Stores {
     properties: Properties,
     by_root: Mutex<HashMap<String, Arc<dyn Store>>>,
+}
+
+/// Resolves each `..` of a local path, so that a file has one name from whichever directory it is loaded.
+fn without_parents(location: &str) -> Result<String> {
+    if is_remote(location) {
+        return Ok(location.to_owned());
+    }
+    let path = path_of(location);
+    for ancestor in path.ancestors() {
+        // Only the file system knows the parent of a link. A listing reports a path that leads nowhere.
+        if ancestor.ends_with("..")
+            && let Ok(resolved) = ancestor.canonicalize()
+            && let Ok(rest) = path.strip_prefix(ancestor)
+        {
+            let whole: PathBuf = resolved.components().chain(rest.components()).collect();
+            return location_of(&whole);
+        }
+    }
+    Ok(location.to_owned())
 }
 
 impl Stores {
@@ -42,7 +62,9 @@ impl Stores {
             return Ok(store);
         }
         let Some(root) = Root::of(location) else {
-            check_path(path_of(location))?;
+            if location != crate::local::piped::STANDARD_INPUT {
+                check_path(path_of(location))?;
+            }
             return Ok(Arc::new(Local));
         };
         let key = root.to_string();
@@ -81,6 +103,7 @@ impl Stores {
         for pattern in &mut patterns {
             pattern.base = self.absolute(&pattern.base)?;
             self.at(&pattern.base)?;
+            pattern.base = without_parents(&pattern.base)?;
         }
         Ok(patterns)
     }

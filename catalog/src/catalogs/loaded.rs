@@ -6,7 +6,7 @@ use tideload_base::{Error, Result};
 use super::StoredTable;
 use crate::iceberg::Undoing;
 use crate::labels::LoadRecord;
-use crate::ledger::FileLedger;
+use crate::ledger::{FileLedger, Loaded};
 
 /// Says how much a table still has of the commits of one load.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +23,25 @@ impl StoredTable {
     /// Returns the files that a label with `new_files_only` has loaded into the table.
     pub fn file_ledger(&self, label: &str) -> Result<FileLedger> {
         self.format.ledgers()?.of(label)
+    }
+
+    /// Returns a label, other than this one, whose ledger has a file that `is_sought` admits.
+    pub fn other_label_with(
+        &self,
+        label: &str,
+        is_sought: impl Fn(&Loaded) -> bool,
+    ) -> Result<Option<String>> {
+        for ledger in self.format.ledgers()?.all()? {
+            if ledger.label() == label {
+                continue;
+            }
+            let mut is_found = false;
+            ledger.for_each(|loaded| is_found |= is_sought(&loaded))?;
+            if is_found {
+                return Ok(Some(ledger.label().to_owned()));
+            }
+        }
+        Ok(None)
     }
 
     /// Returns a number for a column that stays with it when it is renamed or moved.

@@ -1,17 +1,21 @@
-//! Catalogs: the warehouse's own, and the Iceberg catalogs that others own.
+//! Catalogs: the warehouse's own, and those that others own.
 //!
 //! A new kind of catalog is a module that implements [`TableCatalog`], and a line in `KINDS`, in
-//! `kinds.rs`.
+//! `kinds.rs`. One that only knows the metadata file of each Iceberg table implements the smaller
+//! trait in `registry.rs` instead.
 
-mod http;
+mod glue;
+mod jdbc;
 mod kinds;
 mod loaded;
+mod metastore;
 mod own;
+mod postgres;
+mod registry;
 mod rest;
 mod sql;
 mod stored;
 
-use rusqlite::Connection;
 use tideload_base::{Error, Properties, Result, TableName};
 use tideload_planner::Table;
 
@@ -20,13 +24,24 @@ pub use self::loaded::Standing;
 pub(crate) use self::own::{FORMATS, OwnCatalog, SCHEMA, is_moving_files};
 pub use self::stored::StoredTable;
 use crate::iceberg::{Commit, IcebergTable};
+use crate::source::SourceTable;
 use crate::table::LoadedTable;
-use crate::warehouse::sqlite::{Attempt, Sqlite};
+use crate::warehouse::db::{Attempt, CatalogDb, Connection};
 
 /// A catalog of databases and tables.
 pub(crate) trait TableCatalog: Send + Sync {
     /// Returns the names of the databases, in order.
     fn databases(&self) -> Result<Vec<String>>;
+
+    /// Returns whether there is a database of this name.
+    fn has_database(&self, name: &str) -> Result<bool> {
+        Ok(self.databases()?.iter().any(|known| known == name))
+    }
+
+    /// Returns whether a database may lie in another, with a dot between their names.
+    fn nests_databases(&self) -> bool {
+        false
+    }
 
     /// Returns whether the database is new.
     fn create_database(&self, name: &str) -> Result<bool>;
@@ -39,6 +54,11 @@ pub(crate) trait TableCatalog: Send + Sync {
 
     /// Returns `None` if there is no such table.
     fn load(&self, name: &TableName) -> Result<Option<LoadedTable>>;
+
+    /// Looks a table up, if this is a catalog whose tables a server reads for us.
+    fn source(&self, _name: &TableName) -> Option<Result<Option<Box<dyn SourceTable>>>> {
+        None
+    }
 
     /// Returns whether the table is new. `store` holds the properties that reach its files.
     fn create_table(
@@ -57,11 +77,12 @@ pub(crate) trait TableCatalog: Send + Sync {
     fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<bool>;
 
     /// Returns whether the catalog itself deletes the files of a table that it drops.
-    fn deletes_files(&self) -> bool {
+    fn deletes_files(&self, _table: &StoredTable) -> bool {
         false
     }
 
-    /// Says how a change to the catalog's tables is committed.
+    /// Says how a change to the catalog's Iceberg tables is committed. A Hive table always changes
+    /// with the label.
     fn commit_protocol(&self) -> CommitProtocol<'_>;
 }
 
@@ -97,8 +118,10 @@ pub(crate) enum Answer {
 
 /// What the warehouse must record when something is dropped, such as forgetting its labels.
 pub(crate) struct FollowUp<'a> {
-    pub sqlite: &'a Sqlite,
+    pub db: &'a CatalogDb,
     pub work: &'a mut dyn FnMut(&Connection) -> Attempt<()>,
+    /// The catalog adds to these whatever the user should know of the drop.
+    pub notes: &'a mut Vec<String>,
 }
 
 impl FollowUp<'_> {
@@ -109,7 +132,7 @@ impl FollowUp<'_> {
 
     /// Records it in a transaction of its own.
     fn run(self) -> Result<()> {
-        self.sqlite.write(self.work)
+        self.db.write(self.work)
     }
 }
 
@@ -127,15 +150,26 @@ pub(crate) fn require_empty(database: &str, tables: &[String]) -> Result<()> {
 fn check_external_table(table: &Table, store: &Properties) -> Result<()> {
     if table.hive.is_some() {
         return Err(Error::statement(
-            "a Hive table can only be in the internal catalog",
+            "a Hive table can only be in the internal catalog or in a Hive Metastore",
         ));
     }
+    check_no_store(store)
+}
+
+fn check_no_store(store: &Properties) -> Result<()> {
     if !store.0.is_empty() {
         return Err(Error::statement(
             "the properties of a store belong in CREATE CATALOG",
         ));
     }
     Ok(())
+}
+
+/// Our names are in lower case, so they cannot tell two such things of another catalog apart.
+fn differ_only_in_case(name: &str) -> Error {
+    Error::statement(format_args!(
+        "the catalog has several names that differ from {name} only in their case. Rename one with another engine"
+    ))
 }
 
 /// Looks a table up in a catalog that holds only Iceberg tables.

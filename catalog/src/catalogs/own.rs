@@ -1,8 +1,7 @@
-//! The warehouse's own catalog, which holds tables of every format in `catalog.db`.
+//! The warehouse's own catalog, which holds tables of every format.
 
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use tideload_base::{Error, Properties, Result, TableName};
 use tideload_planner::Table;
 use tideload_stores::{Stores, restore_secrets, without_secrets};
@@ -11,9 +10,9 @@ use super::{CommitProtocol, FollowUp, StoredTable, TableCatalog, require_empty};
 use crate::hive::HiveRecords;
 use crate::iceberg::IcebergRecords;
 use crate::table::{LoadedTable, Lookup, TableRecords};
+use crate::warehouse::db::{Attempt, Connection, select_column};
 use crate::warehouse::names::{free_location, name_is_taken};
 use crate::warehouse::pointers::Pointers;
-use crate::warehouse::sqlite::{Attempt, select_column};
 use crate::warehouse::{Warehouse, home};
 
 /// Every table format is registered here.
@@ -63,6 +62,21 @@ fn places(sql: &Connection) -> Attempt<Vec<(TableName, String)>> {
     Ok(places)
 }
 
+impl Warehouse {
+    /// Returns the name and the directory of each table of the warehouse's own catalog.
+    pub fn table_directories(&self) -> Result<Vec<(TableName, String)>> {
+        let mut places = self.db.read(places)?;
+        for (_, place) in &mut places {
+            if place.ends_with(".json")
+                && let Some((directory, _)) = place.rsplit_once("/metadata/")
+            {
+                *place = directory.to_owned();
+            }
+        }
+        Ok(places)
+    }
+}
+
 /// Returns the stored properties that reach a table's files.
 fn store_of(sql: &Connection, name: &TableName) -> Attempt<Properties> {
     let select = "SELECT properties FROM tideload_stores WHERE database = ? AND name = ?";
@@ -75,19 +89,17 @@ fn store_of(sql: &Connection, name: &TableName) -> Attempt<Properties> {
 
 impl TableCatalog for OwnCatalog {
     fn databases(&self) -> Result<Vec<String>> {
-        self.warehouse
-            .sqlite
-            .read(|sql| Pointers::own(sql).databases())
+        self.warehouse.db.read(|sql| Pointers::own(sql).databases())
     }
 
     fn create_database(&self, name: &str) -> Result<bool> {
         self.warehouse
-            .sqlite
+            .db
             .write(|sql| Pointers::own(sql).create_database(name))
     }
 
     fn drop_database(&self, name: &str, follow_up: FollowUp) -> Result<()> {
-        self.warehouse.sqlite.write(|sql| {
+        self.warehouse.db.write(|sql| {
             require_empty(name, &table_names(sql, name)?)?;
             Pointers::own(sql).drop_database(name)?;
             follow_up.run_in(sql)
@@ -95,18 +107,18 @@ impl TableCatalog for OwnCatalog {
     }
 
     fn tables(&self, database: &str) -> Result<Vec<String>> {
-        self.warehouse.sqlite.read(|sql| table_names(sql, database))
+        self.warehouse.db.read(|sql| table_names(sql, database))
     }
 
     fn load(&self, name: &TableName) -> Result<Option<LoadedTable>> {
         self.warehouse.check_readable()?;
-        let sqlite = &self.warehouse.sqlite;
-        let store = sqlite.read(|sql| store_of(sql, name))?;
+        let db = &self.warehouse.db;
+        let store = db.read(|sql| store_of(sql, name))?;
         let lookup = Lookup {
             warehouse: &self.warehouse,
             name,
             stores: Arc::new(Stores::new(restore_secrets(&store, &self.secrets))),
-            is_borrowed: sqlite.read(|sql| home::lender(sql, name))?.is_some(),
+            is_borrowed: db.read(|sql| home::lender(sql, name))?.is_some(),
         };
         for format in FORMATS {
             if let Some(table) = format.load(&lookup)? {
@@ -133,19 +145,19 @@ impl TableCatalog for OwnCatalog {
             Some(location) => stores.absolute(location)?,
             None => {
                 let root = format!("file://{}", self.warehouse.directory().display());
-                free_location(&root, name, &self.warehouse.sqlite.read(places)?)
+                free_location(&root, name, &self.warehouse.db.read(places)?)
             }
         };
         let location = location.trim_end_matches('/');
         // This fails for a store that cannot be used, even if the format writes no file yet.
         stores.at(location)?;
         let place = format.create_files(table, location, &stores)?;
-        let is_new = self.warehouse.sqlite.write(|sql| {
+        let is_new = self.warehouse.db.write(|sql| {
             if table_names(sql, database)?.contains(&name.table) {
                 return Ok(false);
             }
             sql.execute(
-                "INSERT OR REPLACE INTO tideload_stores VALUES (?, ?, ?)",
+                "INSERT INTO tideload_stores VALUES (?, ?, ?) ON CONFLICT (database, name) DO UPDATE SET properties = excluded.properties",
                 (database, &name.table, serde_json::to_string(&stored)?),
             )?;
             format.insert(sql, table, &place)
@@ -158,7 +170,7 @@ impl TableCatalog for OwnCatalog {
 
     fn drop_table(&self, table: &StoredTable, follow_up: FollowUp) -> Result<bool> {
         let name = &table.definition.name;
-        self.warehouse.sqlite.write(|sql| {
+        self.warehouse.db.write(|sql| {
             if !table.format.remove(sql, name)? {
                 return Ok(false);
             }
@@ -174,7 +186,7 @@ impl TableCatalog for OwnCatalog {
 
     fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<bool> {
         let old = &table.definition.name;
-        self.warehouse.sqlite.write(|sql| {
+        self.warehouse.db.write(|sql| {
             if table_names(sql, &new.database().name)?.contains(&new.table) {
                 return Err(name_is_taken(new).into());
             }
@@ -182,8 +194,17 @@ impl TableCatalog for OwnCatalog {
                 return Ok(false);
             }
             sql.execute(
-                "UPDATE OR REPLACE tideload_stores SET database = ?, name = ? WHERE database = ? AND name = ?",
-                (&new.database().name, &new.table, &old.database().name, &old.table),
+                "DELETE FROM tideload_stores WHERE database = ? AND name = ?",
+                (&new.database().name, &new.table),
+            )?;
+            sql.execute(
+                "UPDATE tideload_stores SET database = ?, name = ? WHERE database = ? AND name = ?",
+                (
+                    &new.database().name,
+                    &new.table,
+                    &old.database().name,
+                    &old.table,
+                ),
             )?;
             Ok(true)
         })

@@ -4,39 +4,39 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tideload_base::{Error, Properties, Result, TableName};
-use tideload_planner::Table;
 use tideload_stores::{Stores, check_path};
 
-use super::kinds::{CatalogKind, store_properties};
-use super::{
-    Answer, CommitProtocol, ExternalCommits, FollowUp, StoredTable, TableCatalog,
-    check_external_table, load_external,
-};
-use crate::iceberg::{Commit, IcebergRecords, IcebergTable};
-use crate::table::{LoadedTable, TableRecords};
-use crate::warehouse::names::{free_location, name_is_taken};
+use super::kinds::{CatalogKind, required_uri};
+use super::registry::{NewEntry, Registry, RegistryCatalog, Swap};
+use super::{Answer, TableCatalog};
+use crate::warehouse::Warehouse;
+use crate::warehouse::db::{Attempt, CatalogDb, select_column};
+use crate::warehouse::names::free_location;
 use crate::warehouse::pointers::{Pointers, SCHEMA};
-use crate::warehouse::sqlite::{Attempt, Sqlite, select_column};
 
 pub(super) const KIND: CatalogKind = CatalogKind {
     names: &["sqlite", "sql"],
+    properties: &[&["uri"], &["warehouse"], &["catalog_name"]],
     complete,
     connect,
 };
 
+/// One database may hold several catalogs, whose names this finds.
+pub(super) const SELECT_CATALOGS: &str = "SELECT catalog_name FROM iceberg_tables UNION SELECT catalog_name FROM iceberg_namespace_properties";
+
 /// An Iceberg SQL catalog in a SQLite file.
 struct SqlCatalog {
-    sqlite: Sqlite,
+    db: CatalogDb,
     /// One file may hold several catalogs.
     name: String,
     /// New tables get a directory below this one.
     root: String,
-    stores: Arc<Stores>,
 }
 
 /// Makes its paths absolute. A file that is not there is made only if a warehouse is named too, so
 /// that a slip in the path is no new, empty catalog.
-fn complete(mut properties: Properties, uri: &str) -> Result<Properties> {
+fn complete(mut properties: Properties) -> Result<Properties> {
+    let uri = &required_uri(&properties)?.to_owned();
     let path = uri
         .strip_prefix("sqlite:///")
         .or(uri.strip_prefix("sqlite:"))
@@ -62,7 +62,7 @@ fn complete(mut properties: Properties, uri: &str) -> Result<Properties> {
     let root = properties
         .take("warehouse")
         .unwrap_or_else(|| file.parent().unwrap_or(&file).display().to_string());
-    let root = Stores::new(store_properties(&properties)).absolute(&root)?;
+    let root = Stores::new(KIND.store_properties(&properties)).absolute(&root)?;
     properties.0.insert("warehouse".to_owned(), root);
     properties
         .0
@@ -70,38 +70,46 @@ fn complete(mut properties: Properties, uri: &str) -> Result<Properties> {
     Ok(properties)
 }
 
-fn connect(alias: &str, properties: Properties) -> Result<Arc<dyn TableCatalog>> {
+fn connect(alias: &str, properties: Properties, _: &Warehouse) -> Result<Arc<dyn TableCatalog>> {
     let file = Path::new(properties.get("uri").unwrap_or_default());
     check_path(file)?;
-    let sqlite = Sqlite::open_foreign(file)?;
-    let select = "SELECT catalog_name FROM iceberg_tables UNION SELECT catalog_name FROM iceberg_namespace_properties";
-    let known: Vec<String> = sqlite.read(|sql| {
+    let db = CatalogDb::open_foreign(file)?;
+    let known: Vec<String> = db.read(|sql| {
         sql.execute_batch(SCHEMA)?;
-        select_column(sql, select, [])
+        select_column(sql, SELECT_CATALOGS, ())
     })?;
-    let name = if let Some(name) = properties.get("catalog_name") {
-        name
-    } else if let [only] = &known[..] {
-        only
-    } else if known.is_empty() || known.iter().any(|name| name == alias) {
-        alias
-    } else {
-        return Err(Error::statement(format_args!(
-            "the file holds the catalogs {}: choose one with catalog_name",
-            known.join(", ")
-        )));
-    };
-    Ok(Arc::new(SqlCatalog {
-        sqlite,
-        name: name.to_owned(),
+    let registry = SqlCatalog {
+        db,
+        name: choose_catalog(&known, alias, &properties)?,
         root: properties.get("warehouse").unwrap_or_default().to_owned(),
-        stores: Arc::new(Stores::new(store_properties(&properties))),
-    }))
+    };
+    let stores = Arc::new(Stores::new(KIND.store_properties(&properties)));
+    Ok(Arc::new(RegistryCatalog { registry, stores }))
+}
+
+/// Says which of the catalogs in one database is meant by a catalog that we call `alias`.
+pub(super) fn choose_catalog(
+    known: &[String],
+    alias: &str,
+    properties: &Properties,
+) -> Result<String> {
+    if let Some(name) = properties.get("catalog_name") {
+        Ok(name.to_owned())
+    } else if let [only] = known {
+        Ok(only.clone())
+    } else if known.is_empty() || known.iter().any(|name| name == alias) {
+        Ok(alias.to_owned())
+    } else {
+        Err(Error::statement(format_args!(
+            "it holds the catalogs {}: choose one with catalog_name",
+            known.join(", ")
+        )))
+    }
 }
 
 impl SqlCatalog {
     fn read<T>(&self, work: impl FnOnce(Pointers) -> Attempt<T>) -> Result<T> {
-        self.sqlite.read(|sql| {
+        self.db.read(|sql| {
             work(Pointers {
                 sql,
                 catalog: &self.name,
@@ -110,7 +118,7 @@ impl SqlCatalog {
     }
 
     fn write<T>(&self, work: impl FnOnce(Pointers) -> Attempt<T>) -> Result<T> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             work(Pointers {
                 sql,
                 catalog: &self.name,
@@ -119,7 +127,7 @@ impl SqlCatalog {
     }
 }
 
-impl TableCatalog for SqlCatalog {
+impl Registry for SqlCatalog {
     fn databases(&self) -> Result<Vec<String>> {
         self.read(|pointers| pointers.databases())
     }
@@ -128,105 +136,52 @@ impl TableCatalog for SqlCatalog {
         self.write(|pointers| pointers.create_database(name))
     }
 
-    fn drop_database(&self, name: &str, follow_up: FollowUp) -> Result<()> {
-        self.write(|pointers| pointers.drop_database(name))?;
-        follow_up.run()
+    fn drop_database(&self, name: &str) -> Result<()> {
+        self.write(|pointers| pointers.drop_database(name))
     }
 
     fn tables(&self, database: &str) -> Result<Vec<String>> {
         self.read(|pointers| pointers.tables(database))
     }
 
-    fn load(&self, name: &TableName) -> Result<Option<LoadedTable>> {
-        load_external(self, name)
+    fn pointer(&self, name: &TableName) -> Result<Option<String>> {
+        self.read(|pointers| pointers.get(name))
     }
 
-    fn create_table(
-        &self,
-        table: &Table,
-        location: Option<&str>,
-        store: Properties,
-    ) -> Result<bool> {
-        check_external_table(table, &store)?;
-        let location = match location {
-            Some(location) => self.stores.absolute(location)?,
-            None => {
-                let all = self.read(|pointers| pointers.all())?.into_iter();
-                let places: Vec<_> = all.map(|other| (other.name, other.pointer)).collect();
-                free_location(&self.root, &table.name, &places)
-            }
-        };
-        let location = location.trim_end_matches('/');
-        let pointer = IcebergRecords.create_files(table, location, &self.stores)?;
-        let is_new = self.write(|pointers| pointers.insert(&table.name, &pointer))?;
-        if !is_new {
-            IcebergRecords.discard_files(&pointer, location, &self.stores)?;
-        }
-        Ok(is_new)
+    fn new_location(&self, name: &TableName) -> Result<Option<String>> {
+        let all = self.read(|pointers| pointers.all())?.into_iter();
+        let places: Vec<_> = all.map(|other| (other.name, other.pointer)).collect();
+        Ok(Some(free_location(&self.root, name, &places)))
     }
 
-    fn drop_table(&self, table: &StoredTable, follow_up: FollowUp) -> Result<bool> {
-        let pointer = &table.iceberg()?.pointer;
-        if !self.write(|pointers| pointers.remove(&table.definition.name, pointer))? {
-            return Ok(false);
-        }
-        follow_up.run()?;
-        Ok(true)
+    fn insert(&self, entry: &NewEntry) -> Result<bool> {
+        self.write(|pointers| pointers.insert(&entry.table.name, entry.pointer))
     }
 
-    fn rename_table(&self, table: &StoredTable, new: &TableName) -> Result<bool> {
-        let pointer = &table.iceberg()?.pointer;
-        self.write(|pointers| {
-            if pointers.get(new)?.is_some() {
-                return Err(name_is_taken(new).into());
-            }
-            pointers.rename(&table.definition.name, new, pointer)
-        })
+    fn remove(&self, name: &TableName, pointer: &str) -> Result<bool> {
+        self.write(|pointers| pointers.remove(name, pointer))
     }
 
-    fn commit_protocol(&self) -> CommitProtocol<'_> {
-        CommitProtocol::External(self)
-    }
-}
-
-impl ExternalCommits for SqlCatalog {
-    fn load_iceberg(&self, name: &TableName) -> Result<Option<IcebergTable>> {
-        IcebergTable::read_current(|| self.read(|pointers| pointers.get(name)), &self.stores)
+    fn rename(&self, old: &TableName, new: &TableName, pointer: &str) -> Result<bool> {
+        self.write(|pointers| pointers.rename(old, new, pointer))
     }
 
-    fn commits_together(&self) -> bool {
+    fn swaps_together(&self) -> bool {
         true
     }
 
-    fn commit(&self, commits: &[Commit]) -> Result<Answer> {
-        let mut written = Vec::new();
-        for commit in commits {
-            written.push(commit.write_with_metadata()?);
-        }
+    fn swap(&self, swaps: &[Swap]) -> Result<Answer> {
         let swapped = self.write(|pointers| {
-            for commit in commits {
-                if !pointers.points_at(&commit.name, &commit.base.pointer)? {
-                    return Ok(false);
+            for swap in swaps {
+                if !pointers.points_at(swap.name, swap.old)? {
+                    return Ok(Answer::Refused);
                 }
             }
-            for (commit, new) in commits.iter().zip(&written) {
-                pointers.swap(&commit.name, &commit.base.pointer, &new.pointer)?;
+            for swap in swaps {
+                pointers.swap(swap.name, swap.old, swap.new)?;
             }
-            Ok(true)
+            Ok(Answer::Committed)
         });
-        let answer = match swapped {
-            Ok(false) => return Ok(Answer::Refused),
-            Ok(true) => {
-                for commit in commits {
-                    commit.delete_old_metadata();
-                }
-                Answer::Committed
-            }
-            Err(error) => Answer::Unknown(error),
-        };
-        for commit in &mut written {
-            commit.files.keep();
-        }
-        Ok(answer)
+        Ok(swapped.unwrap_or_else(Answer::Unknown))
     }
 }

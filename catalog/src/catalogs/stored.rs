@@ -52,8 +52,9 @@ impl StoredTable {
         })
     }
 
-    /// Returns the table's catalog, unless that is the warehouse's own.
+    /// Returns the catalog that its commits are sent to, unless the warehouse records them.
     pub(crate) fn external_catalog(&self) -> Option<&dyn ExternalCommits> {
+        self.as_iceberg()?;
         match self.catalog.commit_protocol() {
             CommitProtocol::WithLabel => None,
             CommitProtocol::External(catalog) => Some(catalog),

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Schema};
-use rusqlite::Connection;
 use tideload_base::{ColumnType, FileVersion, Result, TableName};
 use tideload_formats::Field;
 use tideload_formats::encode::{FileFormat, WriteSpec};
@@ -20,9 +19,9 @@ use crate::table::{
     DropPlan, Leftovers, Selected, Selection, Signature, StagedChange, TableChange, TableFormat,
     directory_of, is_below,
 };
+use crate::warehouse::db::{Attempt, Connection};
 use crate::warehouse::deletions::{Deletion, any_version};
 use crate::warehouse::pointers::Pointers;
-use crate::warehouse::sqlite::Attempt;
 
 /// Returns the columns that files hold. The directories give the others.
 fn stored_columns(definition: &Table) -> &[Column] {
@@ -111,6 +110,9 @@ impl TableFormat for HiveTable {
     }
 
     fn plan(&self, definition: &Table) -> Result<TablePlan> {
+        if let Some(registration) = &self.registration {
+            registration.check_writable()?;
+        }
         let hive = definition.hive.clone().unwrap_or_default();
         let options = WriteOptions::take(&mut definition.properties.clone())?;
         let format = match hive.stored_as {
@@ -201,8 +203,8 @@ impl TableFormat for HiveTable {
             files.push(any_version(location));
         }
         files.extend(self.ledgers()?.locations()?.into_iter().map(any_version));
-        let sqlite = &self.warehouse.sqlite;
-        for step in sqlite.read(|sql| Step::select(sql, &self.id))? {
+        let db = &self.warehouse.db;
+        for step in db.read(|sql| Step::select(sql, &self.id))? {
             if let Some(unmoved) = step.source {
                 files.push(any_version(unmoved));
             }
@@ -220,6 +222,10 @@ impl TableFormat for HiveTable {
 
     fn remove(&self, sql: &Connection, _: &TableName) -> Attempt<bool> {
         Step::save_all(sql, &self.id, &[])?;
+        sql.execute(
+            "DELETE FROM tideload_ledgers WHERE table_id = ?",
+            [&self.id],
+        )?;
         Ok(sql.execute("DELETE FROM tideload_hive_tables WHERE id = ?", [&self.id])? > 0)
     }
 }
@@ -227,12 +233,12 @@ impl TableFormat for HiveTable {
 impl HiveTable {
     /// Returns the files in the table's directory that belong to nothing else.
     fn own_files(&self, name: &TableName) -> Result<Vec<FileVersion>> {
-        let sqlite = &self.warehouse.sqlite;
-        let others = sqlite.read(|sql| self.directories_of_others(sql, name))?;
+        let db = &self.warehouse.db;
+        let others = db.read(|sql| self.directories_of_others(sql, name))?;
         let mut files = self.list()?;
         files.retain(|file| !others.iter().any(|other| is_below(&file.location, other)));
         // A table can be laid over the warehouse itself.
-        let catalog_file = self.warehouse.directory().join("catalog.db");
+        let catalog_file = self.warehouse.directory().join("catalog.");
         let catalog_file = catalog_file.display().to_string();
         files.retain(|file| !file.name().starts_with(&catalog_file));
         Ok(files)

@@ -11,19 +11,24 @@ use tideload_planner::{ColumnBounds, Table};
 use tideload_routing::PartitionKey;
 
 use super::naming::numbers_of;
-use super::{HiveTable, Locked};
+use super::{Directory, HiveTable, Locked};
 use crate::table::{TableFile, directory_of};
 use crate::warehouse::deletions;
 
 impl HiveTable {
     /// Returns the files that a dropped table had here, and that its DROP may yet delete.
     pub(super) fn doomed(&self) -> Result<Vec<FileVersion>> {
-        let sqlite = &self.warehouse.sqlite;
-        sqlite.read(|sql| deletions::doomed_near(sql, &self.location))
+        let db = &self.warehouse.db;
+        db.read(|sql| deletions::doomed_near(sql, &self.location))
     }
 
     /// Returns the table's files, in order of name.
     pub(super) fn list(&self) -> Result<Vec<FileVersion>> {
+        self.list_with(&self.registered_directories()?)
+    }
+
+    /// Returns the files in the table's directory and in those of its partitions, in order of name.
+    pub(super) fn list_with(&self, directories: &[Directory]) -> Result<Vec<FileVersion>> {
         // This is read first, since a deletion is forgotten only after its files are gone.
         let mut doomed = HashMap::new();
         for file in self.doomed()? {
@@ -31,18 +36,19 @@ impl HiveTable {
         }
         let store = self.stores.at(&self.location)?;
         let mut files = store.list(&Pattern::below(&self.location))?;
+        files.extend(self.files_outside(directories)?);
         files.retain(|file| match doomed.get(&file.location) {
             Some(old) => !deletions::is_same(old, file),
             None => true,
         });
         files.sort_by(|one, other| one.location.cmp(&other.location));
+        files.dedup_by(|one, other| one.location == other.location);
         Ok(files)
     }
 
     /// Describes a file by its directory alone, so the description fits its neighbours too.
     fn describe(&self, table: &Table, file: FileVersion) -> Result<TableFile> {
-        let stored = table.stored_columns();
-        let columns = &table.columns[stored..];
+        let columns = &table.columns[table.stored_columns()..];
         let keys: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
         let path = file
             .location
@@ -55,50 +61,61 @@ impl HiveTable {
                 keys.join("=/") + "="
             )));
         };
-        let mut bounds = Vec::new();
-        let mut key = Vec::new();
-        for (column, text) in columns.iter().zip(&texts) {
-            let value = ColumnBuilder::single(&column.kind, Zone::UTC, text.as_deref());
-            if !value.issues.is_empty() {
-                return Err(Error::source(format_args!(
-                    "the directory of {} has no valid {} for {}",
-                    file.name(),
-                    column.kind,
-                    column.name
-                )));
-            }
-            let bound = widen(&value.array)?;
-            bounds.push(ColumnBounds {
-                column: stored + key.len(),
-                has_no_nulls: bound.is_valid(0),
-                least: bound.clone(),
-                greatest: bound,
-            });
-            key.push(identity_value(value.array)?);
-        }
-        let Some(format) = table.hive_format() else {
-            return Err(Error::internal("a Hive table has no format"));
-        };
-        Ok(TableFile {
-            file,
-            format,
-            rows: 0,
-            partitioning: Some(table.partitioning.clone().into()),
-            partition: PartitionKey(key.into()),
-            is_current: true,
-            bounds,
-            spec_id: 0,
-            sequence_number: i64::MAX,
-            entry: Entry::default(),
-            bucket: None,
-            path_values: texts,
-        })
+        describe(table, file, texts)
     }
+}
+
+/// Describes a file of the partition whose values have these texts.
+pub(super) fn describe(
+    table: &Table,
+    file: FileVersion,
+    texts: Vec<Option<String>>,
+) -> Result<TableFile> {
+    let stored = table.stored_columns();
+    let columns = &table.columns[stored..];
+    let mut bounds = Vec::new();
+    let mut key = Vec::new();
+    for (column, text) in columns.iter().zip(&texts) {
+        let value = ColumnBuilder::single(&column.kind, Zone::UTC, text.as_deref());
+        if !value.issues.is_empty() {
+            return Err(Error::source(format_args!(
+                "the directory of {} has no valid {} for {}",
+                file.name(),
+                column.kind,
+                column.name
+            )));
+        }
+        let bound = widen(&value.array)?;
+        bounds.push(ColumnBounds {
+            column: stored + key.len(),
+            has_no_nulls: bound.is_valid(0),
+            least: bound.clone(),
+            greatest: bound,
+        });
+        key.push(identity_value(value.array)?);
+    }
+    let Some(format) = table.hive_format() else {
+        return Err(Error::internal("a Hive table has no format"));
+    };
+    Ok(TableFile {
+        file,
+        format,
+        rows: 0,
+        partitioning: Some(table.partitioning.clone().into()),
+        partition: PartitionKey(key.into()),
+        is_current: true,
+        bounds,
+        spec_id: 0,
+        sequence_number: i64::MAX,
+        entry: Entry::default(),
+        bucket: None,
+        path_values: texts,
+    })
 }
 
 /// Gives each file the bucket that its name tells, in the directories that have every bucket. A
 /// writer that ignored the buckets may still have named its one file 000000_0.
-fn assign_buckets(files: &mut [TableFile], buckets: u32) {
+pub(super) fn assign_buckets(files: &mut [TableFile], buckets: u32) {
     let mut buckets_in: HashMap<String, HashSet<u32>> = HashMap::new();
     for file in files.iter_mut() {
         let directory = directory_of(&file.file.location).to_owned();
@@ -120,6 +137,11 @@ fn assign_buckets(files: &mut [TableFile], buckets: u32) {
 impl Locked<'_> {
     /// Returns the table's files, each with its partition and its bucket.
     pub(super) fn files(&self, table: &Table) -> Result<Vec<TableFile>> {
+        if let Some(registration) = &self.table.registration {
+            return self
+                .table
+                .registered_files(table, &registration.directories()?);
+        }
         let mut described: HashMap<String, TableFile> = HashMap::new();
         let mut files = Vec::new();
         for file in self.table.list()? {

@@ -7,9 +7,9 @@ mod moves;
 mod naming;
 mod publish;
 pub(crate) mod records;
+pub(crate) mod registered;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,11 +17,13 @@ use tideload_base::{Error, ErrorKind, Result};
 use tideload_stores::Stores;
 
 pub(crate) use self::records::HiveRecords;
+pub(crate) use self::registered::{Directory, Registered, Registration, load_registered};
 use crate::warehouse::Warehouse;
+use crate::warehouse::locks::{Lock, Sharing};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A Hive table in the warehouse's own catalog.
+/// A Hive table.
 struct HiveTable {
     id: String,
     location: String,
@@ -31,12 +33,14 @@ struct HiveTable {
     is_borrowed: bool,
     /// These properties name the segments of the ledgers. The definition does not show them.
     ledger_properties: BTreeMap<String, String>,
+    /// It has this unless it is in the warehouse's own catalog.
+    registration: Option<Arc<dyn Registration>>,
 }
 
 /// A table that no one else in this warehouse is changing.
 struct Locked<'a> {
     table: &'a HiveTable,
-    lock: File,
+    lock: Lock,
 }
 
 impl HiveTable {
@@ -56,9 +60,9 @@ impl HiveTable {
     }
 
     fn lock_as_it_is(&self) -> Result<Locked<'_>> {
-        let lock = self.warehouse.lock_file(&self.id)?;
+        let lock = self.warehouse.locks.open(&self.id)?;
         let start = Instant::now();
-        while lock.try_lock().is_err() {
+        while !lock.try_take(Sharing::Exclusive)? {
             if start.elapsed() > LOCK_TIMEOUT {
                 return Err(Error::new(
                     ErrorKind::Unavailable,

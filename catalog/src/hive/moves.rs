@@ -7,14 +7,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result, failpoint};
 use tideload_stores::{Move, Replaces};
 
 use super::Locked;
 use super::naming::{FreeCopies, numbered, numbers_of};
 use crate::table::directory_of;
-use crate::warehouse::sqlite::Attempt;
+use crate::warehouse::db::{Attempt, Connection};
 
 /// How often files get new names before the other writer is left to finish first.
 const RENAMINGS: u32 = 20;
@@ -32,11 +31,12 @@ pub(super) struct Step {
 impl Step {
     /// Returns the steps that are due for a table.
     pub(super) fn select(sql: &Connection, table_id: &str) -> Attempt<Vec<Self>> {
-        let mut statement = sql.prepare("SELECT * FROM tideload_moves WHERE table_id = ?")?;
-        let mut rows = statement.query([table_id])?;
         let mut steps = Vec::new();
-        while let Some(row) = rows.next()? {
-            let replaces = match row.get::<_, Option<String>>("replaces")? {
+        for row in sql.query(
+            "SELECT * FROM tideload_moves WHERE table_id = ?",
+            [table_id],
+        )? {
+            let replaces = match row.get::<Option<String>>("replaces")? {
                 None => Replaces::Nothing,
                 Some(version) if version == ANY_VERSION => Replaces::Anything,
                 Some(version) => Replaces::Version(version),
@@ -53,16 +53,15 @@ impl Step {
     /// Records these steps in place of those that the table had.
     pub(super) fn save_all(sql: &Connection, table_id: &str, steps: &[Self]) -> Attempt<()> {
         sql.execute("DELETE FROM tideload_moves WHERE table_id = ?", [table_id])?;
-        let mut insert = sql.prepare(
-            "INSERT INTO tideload_moves (table_id, source, target, replaces) VALUES (?, ?, ?, ?)",
-        )?;
+        let insert =
+            "INSERT INTO tideload_moves (table_id, source, target, replaces) VALUES (?, ?, ?, ?)";
         for step in steps {
             let replaces = match &step.replaces {
                 Replaces::Nothing => None,
                 Replaces::Version(version) => Some(version.as_str()),
                 Replaces::Anything => Some(ANY_VERSION),
             };
-            insert.execute((table_id, &step.source, &step.target, replaces))?;
+            sql.execute(insert, (table_id, &step.source, &step.target, replaces))?;
         }
         Ok(())
     }
@@ -80,8 +79,8 @@ impl Locked<'_> {
     /// Carries out the steps that are due. Each may be repeated, so a crash here does no harm.
     pub(super) fn finish_moves(&self) -> Result<()> {
         let table = self.table;
-        let sqlite = &table.warehouse.sqlite;
-        let mut steps = sqlite.read(|sql| Step::select(sql, &table.id))?;
+        let db = &table.warehouse.db;
+        let mut steps = db.read(|sql| Step::select(sql, &table.id))?;
         if steps.is_empty() {
             return Ok(());
         }
@@ -108,8 +107,9 @@ impl Locked<'_> {
         // Naming a moved file takes the staging directory away, if that is empty.
         deleted.extend(first.iter().map(|moved| moved.from.clone()));
         store.delete(&deleted, &table.location)?;
+        table.register(&steps)?;
         failpoint("move.forget")?;
-        sqlite.write(|sql| Step::save_all(sql, &table.id, &[]))
+        db.write(|sql| Step::save_all(sql, &table.id, &[]))
     }
 
     /// Renames the targets of blocked moves. The names are recorded before any file is moved to
@@ -138,7 +138,7 @@ impl Locked<'_> {
         }
         table
             .warehouse
-            .sqlite
+            .db
             .write(|sql| Step::save_all(sql, &table.id, steps))?;
         Ok(moves)
     }

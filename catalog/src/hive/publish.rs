@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rusqlite::Connection;
 use tideload_base::{Error, Result};
 use tideload_formats::encode::TableEncoder;
 use tideload_routing::Value;
@@ -11,10 +10,12 @@ use tideload_stores::{Provisional, Replaces};
 
 use super::moves::Step;
 use super::naming::{FreeCopies, numbered};
-use super::{HiveTable, Locked, records};
+use super::{HiveTable, Locked, records, registered};
 use crate::ledger::{Ledgers, StagedLedger};
-use crate::table::{Edit, PreparedChange, Seen, StagedChange, TableChange, TableFormat, Writer};
-use crate::warehouse::sqlite::{Attempt, Sqlite};
+use crate::table::{
+    Edit, PreparedChange, Replace, Seen, StagedChange, TableChange, TableFormat, Writer,
+};
+use crate::warehouse::db::{Attempt, CatalogDb, Connection};
 
 /// A change to a Hive table, in which every file has been given its name.
 pub(super) struct HiveChange<'a> {
@@ -31,14 +32,14 @@ type Buckets<'a> = BTreeMap<u32, Vec<&'a str>>;
 
 /// Groups the files of a change by the directory and the bucket that they go to.
 fn by_directory<'a>(
-    location: &str,
+    hive: &HiveTable,
     change: TableChange<'a>,
 ) -> Result<BTreeMap<String, Buckets<'a>>> {
     let table = change.definition;
     let mut directories: BTreeMap<String, Buckets> = BTreeMap::new();
+    let targets = hive.targets(table)?;
     for file in change.files {
-        let directory = format!("{location}/{}", table.partition_name(&file.partition));
-        let directory = directory.trim_end_matches('/');
+        let directory = targets.directory_of(hive, table, &file.partition)?;
         if directory.split('/').any(|name| name.len() > 255) {
             return Err(Error::statement(format_args!(
                 "a partition value is too long for a directory's name: {directory}"
@@ -48,7 +49,7 @@ fn by_directory<'a>(
             Some(Value::Int(bucket)) if table.bucketing().is_some() => *bucket as u32,
             _ => 0,
         };
-        let buckets = directories.entry(directory.to_owned()).or_default();
+        let buckets = directories.entry(directory).or_default();
         buckets.entry(bucket).or_default().push(&file.location);
     }
     Ok(directories)
@@ -63,6 +64,17 @@ impl<'a> HiveChange<'a> {
     ) -> Result<Self> {
         let table = change.definition;
         let locked = hive.lock()?;
+        if let Some(registration) = &hive.registration {
+            if matches!(change.edit, Edit::Reshape(_) | Edit::Properties { .. }) {
+                return Err(Error::statement(format_args!(
+                    "{} is a Hive table in a metastore, whose columns and properties only other engines can alter",
+                    table.name
+                )));
+            }
+            if !registration.is_current()? {
+                return Err(change.dropped());
+            }
+        }
         let present = locked.files(table)?;
         let seen = match change.seen {
             Some(Seen::Files(files)) => Some(&files[..]),
@@ -78,6 +90,12 @@ impl<'a> HiveChange<'a> {
                 free.mark_taken(&old.file.location);
             }
         }
+        let directories = by_directory(hive, change)?;
+        if matches!(change.replace, Replace::Touched | Replace::Chosen(_)) {
+            for old in hive.leftovers_in(|directory| directories.contains_key(directory))? {
+                going.insert(old.location, Replaces::Version(old.version));
+            }
+        }
         for file in hive.doomed()? {
             free.mark_taken(&file.location);
         }
@@ -87,7 +105,7 @@ impl<'a> HiveChange<'a> {
         let buckets = table.bucketing().map_or(1, |bucketing| bucketing.buckets);
         let mut steps = Vec::new();
         let mut fillers = Vec::new();
-        for (directory, by_bucket) in by_directory(&hive.location, change)? {
+        for (directory, by_bucket) in directories {
             // Each round gives every bucket one file, all with the same copy number.
             let rounds = by_bucket.values().map(Vec::len).max().unwrap_or(0);
             let first_copy = free.first_in(&directory);
@@ -114,6 +132,11 @@ impl<'a> HiveChange<'a> {
             }
         }
         for (target, replaces) in going {
+            if !hive.shares_store_with(&target) {
+                return Err(Error::statement(format_args!(
+                    "{target} cannot be deleted, since it is not in the table's own store"
+                )));
+            }
             steps.push(Step {
                 source: None,
                 target,
@@ -132,7 +155,7 @@ impl<'a> HiveChange<'a> {
 }
 
 impl StagedChange for HiveChange<'_> {
-    fn prepare(&self, _: &Sqlite) -> Result<Option<Box<dyn PreparedChange + '_>>> {
+    fn prepare(&self, _: &CatalogDb) -> Result<Option<Box<dyn PreparedChange + '_>>> {
         // The lock has kept the table as it was staged against, so every try is the same.
         Ok(Some(Box::new(self)))
     }
@@ -161,9 +184,36 @@ impl StagedChange for HiveChange<'_> {
     }
 }
 
+impl HiveChange<'_> {
+    /// Returns the property that names the label's ledger, as it is to be. The table has those in `now`.
+    fn ledger_property(&self, now: BTreeMap<String, String>) -> Result<Option<(String, String)>> {
+        let Some(ledger) = &self.ledger else {
+            return Ok(None);
+        };
+        let ledgers = Ledgers {
+            properties: now,
+            ..self.locked.table.ledgers()?
+        };
+        ledger
+            .property(&ledgers, ledger.planned.next_sequence())
+            .map(Some)
+    }
+}
+
 impl PreparedChange for &HiveChange<'_> {
     fn record(&self, sql: &Connection) -> Attempt<()> {
         let id = &self.locked.table.id;
+        if self.locked.table.registration.is_some() {
+            if let Some((key, value)) =
+                self.ledger_property(registered::ledger_properties(sql, id)?)?
+            {
+                sql.execute(
+                    "INSERT INTO tideload_ledgers VALUES (?, ?, ?) ON CONFLICT (table_id, key) DO UPDATE SET value = excluded.value",
+                    (id, key, value),
+                )?;
+            }
+            return Step::save_all(sql, id, &self.steps);
+        }
         let now = records::get(sql, &self.change.definition.name)?;
         let Some(mut now) = now.filter(|now| now.id == *id) else {
             return Err(self.change.dropped().into());
@@ -180,12 +230,7 @@ impl PreparedChange for &HiveChange<'_> {
             }
             now.definition = edited.clone();
             now.save(sql)?;
-        } else if let Some(ledger) = &self.ledger {
-            let ledgers = Ledgers {
-                properties: now.ledger_properties.clone(),
-                ..self.locked.table.ledgers()?
-            };
-            let (key, value) = ledger.property(&ledgers, ledger.planned.next_sequence())?;
+        } else if let Some((key, value)) = self.ledger_property(now.ledger_properties.clone())? {
             now.ledger_properties.insert(key, value);
             now.save(sql)?;
         }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use tideload_base::{Error, Result, TableName};
 use tideload_planner::Table;
 use tideload_stores::{Replaces, Stores, local_path};
@@ -15,7 +14,7 @@ use crate::ledger::is_ledger_property;
 use crate::table::{
     LoadedTable, Lookup, OutsideTables, RelocatedTable, Relocation, TablePlace, TableRecords,
 };
-use crate::warehouse::sqlite::{Attempt, select_column};
+use crate::warehouse::db::{Attempt, Connection, Parameters, select_column};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_hive_tables (
@@ -54,13 +53,11 @@ impl HiveRecord {
 fn select(
     sql: &Connection,
     condition: &str,
-    parameters: impl rusqlite::Params,
+    parameters: impl Parameters,
 ) -> Attempt<Vec<HiveRecord>> {
     let query = format!("SELECT * FROM tideload_hive_tables WHERE {condition}");
-    let mut statement = sql.prepare(&query)?;
-    let mut rows = statement.query(parameters)?;
     let mut records = Vec::new();
-    while let Some(row) = rows.next()? {
+    for row in sql.query(&query, parameters)? {
         let definition: String = row.get("definition")?;
         let mut definition: Table = serde_json::from_str(&definition)?;
         let ledger_properties = definition
@@ -86,7 +83,7 @@ pub(super) fn get(sql: &Connection, name: &TableName) -> Attempt<Option<HiveReco
 
 /// Returns the row of every Hive table.
 pub(crate) fn all(sql: &Connection) -> Attempt<Vec<HiveRecord>> {
-    select(sql, "1", [])
+    select(sql, "TRUE", ())
 }
 
 fn has_entries(directory: &Path) -> bool {
@@ -120,7 +117,7 @@ impl TableRecords for HiveRecords {
     }
 
     fn load(&self, lookup: &Lookup) -> Result<Option<LoadedTable>> {
-        let Some(record) = lookup.warehouse.sqlite.read(|sql| get(sql, lookup.name))? else {
+        let Some(record) = lookup.warehouse.db.read(|sql| get(sql, lookup.name))? else {
             return Ok(None);
         };
         let table = HiveTable {
@@ -130,6 +127,7 @@ impl TableRecords for HiveRecords {
             warehouse: lookup.warehouse.clone(),
             is_borrowed: lookup.is_borrowed,
             ledger_properties: record.ledger_properties,
+            registration: None,
         };
         Ok(Some(LoadedTable {
             definition: record.definition,
@@ -159,10 +157,12 @@ impl TableRecords for HiveRecords {
     }
 
     fn is_moving_files(&self, sql: &Connection, table_ids: &[String]) -> Attempt<bool> {
-        let select =
-            "SELECT 1 FROM tideload_moves WHERE table_id IN (SELECT value FROM json_each(?))";
-        let table_ids = serde_json::to_string(table_ids)?;
-        Ok(sql.prepare(select)?.exists([table_ids])?)
+        for id in table_ids {
+            if sql.exists("SELECT 1 FROM tideload_moves WHERE table_id = ?", [id])? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn relocate(

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use tideload_base::{Error, Result, TableName};
 use tideload_formats::Field;
 use tideload_formats::encode::{FileFormat, WriteSpec};
@@ -18,9 +17,9 @@ use crate::table::{
     DropPlan, Leftovers, Selected, Selection, Signature, StagedChange, TableChange, TableFormat,
     is_below,
 };
+use crate::warehouse::db::{Attempt, Connection};
 use crate::warehouse::deletions::{Deletion, any_version};
 use crate::warehouse::pointers::Pointers;
-use crate::warehouse::sqlite::Attempt;
 
 impl TableFormat for IcebergTable {
     fn id(&self) -> String {
@@ -153,10 +152,14 @@ impl IcebergTable {
     /// Fails if the table uses something that our writer does not understand.
     fn check_writable(&self, definition: &Table) -> Result<()> {
         let name = &definition.name;
-        if self.format_version() < 2 {
+        // The iceberg crate would drop them.
+        if self.format_version() < 2 && self.references()?.keys().any(|name| name != "main") {
             return Err(Error::statement(format_args!(
-                "table {name} has Iceberg format v1, and only v2 and v3 can be written"
+                "table {name} has Iceberg format v1 and tags or branches, so it can only be read. Upgrade it to v2"
             )));
+        }
+        if self.format_version() < 2 && definition.keyed().is_some() {
+            return Err(only_appends(name));
         }
         for field in self.schema.as_struct().fields() {
             if field.write_default.is_some() && schema::write_default(field).is_none() {
@@ -177,6 +180,15 @@ impl IcebergTable {
         }
         Ok(())
     }
+}
+
+/// Returns the error for any change to a table of format version 1 but an append. Such a table has
+/// no delete files, and no sequence numbers by which to tell what a rollback took back.
+pub(super) fn only_appends(name: &TableName) -> Error {
+    Error::statement(format_args!(
+        "table {name} has Iceberg format v1, to which rows can only be appended, without keys or new_files_only. \
+         Upgrade it to v2 with another engine"
+    ))
 }
 
 /// Fails if a keyed table lacks a column of its key, or if one key can lie in several partitions.

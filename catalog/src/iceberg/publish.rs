@@ -5,7 +5,6 @@
 use std::collections::HashSet;
 
 use iceberg::spec::Schema;
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result, TableName};
 use tideload_planner::bind::Partitions;
 use tideload_planner::{NamedPartition, PartitionValues, Table};
@@ -18,8 +17,8 @@ use crate::table::{
     Edit, Landing, PreparedChange, Replace, Signature, StagedChange, TableChange, TableFile,
     TableFormat, in_current_spec,
 };
+use crate::warehouse::db::{Attempt, CatalogDb, Connection};
 use crate::warehouse::pointers::Pointers;
-use crate::warehouse::sqlite::{Attempt, Sqlite};
 
 /// Looks a table up again in its catalog.
 pub(crate) type Reload<'a> = &'a dyn Fn(&TableName) -> Result<Option<IcebergTable>>;
@@ -57,6 +56,10 @@ impl<'a> IcebergChange<'a> {
         change: TableChange<'a>,
         signature: Signature,
     ) -> Result<Self> {
+        let is_append = change.is_plain_append() && matches!(change.edit, Edit::Nothing);
+        if planned.format_version() < 2 && !is_append {
+            return Err(super::format::only_appends(&change.definition.name));
+        }
         let staged = planned.stage_snapshot(change, signature)?;
         Ok(Self {
             change,
@@ -218,8 +221,8 @@ impl<'a> IcebergChange<'a> {
     }
 
     /// Looks the table up in the warehouse's own catalog.
-    fn reload_own(&self, sqlite: &Sqlite, name: &TableName) -> Result<Option<IcebergTable>> {
-        let pointer = || sqlite.read(|sql| Pointers::own(sql).get(name));
+    fn reload_own(&self, db: &CatalogDb, name: &TableName) -> Result<Option<IcebergTable>> {
+        let pointer = || db.read(|sql| Pointers::own(sql).get(name));
         if pointer()?.as_ref() == Some(&self.planned.pointer) {
             return Ok(Some(self.planned.clone()));
         }
@@ -228,8 +231,8 @@ impl<'a> IcebergChange<'a> {
 }
 
 impl StagedChange for IcebergChange<'_> {
-    fn prepare(&self, sqlite: &Sqlite) -> Result<Option<Box<dyn PreparedChange + '_>>> {
-        let reload = |name: &TableName| self.reload_own(sqlite, name);
+    fn prepare(&self, db: &CatalogDb) -> Result<Option<Box<dyn PreparedChange + '_>>> {
+        let reload = |name: &TableName| self.reload_own(db, name);
         let current = self.current(&reload)?;
         let Some(commit) = self.commit_after(&current, &reload)? else {
             return Ok(None);

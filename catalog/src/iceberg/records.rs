@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Properties, Result};
 use tideload_planner::Table;
 use tideload_stores::Stores;
@@ -12,9 +11,9 @@ use crate::table::{
     LoadedTable, Lookup, OutsideTables, RelocatedTable, Relocation, TableFormat, TablePlace,
     TableRecords,
 };
+use crate::warehouse::db::{Attempt, Connection};
 use crate::warehouse::deletions::{Deletion, any_version};
 use crate::warehouse::pointers::Pointers;
-use crate::warehouse::sqlite::Attempt;
 
 /// Records Iceberg tables in the warehouse's catalog.
 pub(crate) struct IcebergRecords;
@@ -40,8 +39,8 @@ impl TableRecords for IcebergRecords {
     }
 
     fn load(&self, lookup: &Lookup) -> Result<Option<LoadedTable>> {
-        let sqlite = &lookup.warehouse.sqlite;
-        let pointer = || sqlite.read(|sql| Pointers::own(sql).get(lookup.name));
+        let db = &lookup.warehouse.db;
+        let pointer = || db.read(|sql| Pointers::own(sql).get(lookup.name));
         let Some(table) = IcebergTable::read_current(pointer, &lookup.stores)? else {
             return Ok(None);
         };

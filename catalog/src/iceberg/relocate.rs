@@ -153,7 +153,7 @@ impl Relocator<'_> {
             manifest.tallies = written.tallies;
         }
         let header = ListHeader {
-            format_version: self.table.format_version().max(2),
+            format_version: self.table.format_version(),
             snapshot_id: snapshot.snapshot_id(),
             parent_id: snapshot.parent_snapshot_id(),
             sequence_number: snapshot.sequence_number(),

@@ -143,8 +143,7 @@ impl IcebergTable {
             .schemas_newest_first()
             .find(|schema| spec.partition_type(schema).is_ok());
         Ok(ManifestHeader {
-            // The manifests of version 2 are valid in a table of version 1 too.
-            format_version: self.format_version().max(2),
+            format_version: self.format_version(),
             snapshot_id,
             schema: schema.unwrap_or(&self.schema),
             spec,

@@ -70,7 +70,14 @@ impl IcebergTable {
         is_own: impl Fn(&SnapshotRef) -> bool,
     ) -> Result<Result<HashSet<String>, &'static str>> {
         let mut own = OwnFiles::default();
+        let has_sequence = table.keyed().is_some_and(|keyed| keyed.sequence.is_some());
         for snapshot in snapshots {
+            let is_compaction = snapshot.summary().operation == Operation::Replace;
+            // A later row that lost to one of the label's was never written, so it cannot come back.
+            let is_load = !is_compaction && snapshot.summary().operation != Operation::Delete;
+            if has_sequence && is_load && !is_own(snapshot) && !own.locations.is_empty() {
+                return Ok(Err(HAS_MERGED));
+            }
             if !is_own(snapshot) && snapshot.summary().operation == Operation::Append {
                 continue;
             }
@@ -86,6 +93,11 @@ impl IcebergTable {
                         "it has replaced earlier rows, and the table has changed since",
                     ));
                 }
+                own.locations.extend(changes.added);
+            } else if is_compaction
+                && removed_of_own == changes.removed.len()
+                && !own.may_be_updated
+            {
                 own.locations.extend(changes.added);
             } else if !changes.added.is_empty() {
                 if removed_of_own > 0 {
@@ -129,14 +141,26 @@ impl IcebergTable {
         let start = lineage.iter().position(|snapshot| is_own(snapshot));
         let first = start.map(|start| lineage[start].sequence_number());
         let name = &table.name;
-        if first_known.is_some_and(|known| first.is_none_or(|first| known < first)) {
-            return Err(Error::statement(format_args!(
-                "{label} cannot be undone in {name}: its snapshot has expired, so its rows cannot be told from others. Use DELETE"
-            )));
-        }
-        let (Some(start), Some(first)) = (start, first) else {
+        let earliest = first_known.into_iter().chain(first).min();
+        let Some(earliest) = earliest else {
             return Ok(None);
         };
+        // Whatever the label did before the table was last emptied has left no row.
+        let emptied = lineage.iter().rposition(|snapshot| {
+            snapshot.sequence_number() > earliest
+                && !is_own(snapshot)
+                && in_summary(snapshot, "total-data-files") == Some("0")
+        });
+        let start = match (emptied, start) {
+            (Some(emptied), _) => emptied,
+            (None, Some(start)) if first == Some(earliest) => start,
+            (None, _) => {
+                return Err(Error::statement(format_args!(
+                    "{label} cannot be undone in {name}: its snapshot has expired, so its rows cannot be told from others. Use DELETE"
+                )));
+            }
+        };
+        let first = earliest;
         let since = &lineage[start..];
         let obstacle = match self.own_files(table, since, is_own)? {
             Err(obstacle) => obstacle,
@@ -159,12 +183,12 @@ impl IcebergTable {
             .iter()
             .all(|snapshot| is_own(snapshot) || snapshot.summary().operation == Operation::Replace);
         let refusal = format!("{label} cannot be undone in {name}");
-        if start == 0 {
+        if start == 0 && emptied.is_none() {
             return self
                 .undo_first_snapshot(table, label, since[0], is_all_own)
                 .map_err(|error| error.at(refusal));
         }
-        let before = lineage[start - 1].snapshot_id();
+        let before = lineage[emptied.unwrap_or_else(|| start - 1)].snapshot_id();
         if is_all_own {
             return Ok(Some(Undoing {
                 replace: Replace::Nothing,
@@ -194,7 +218,7 @@ impl IcebergTable {
         if !is_all_own {
             return Err(Error::statement(format_args!(
                 "{HAS_MERGED}. It made the first snapshot, {}, so to take back the load and all that came after it, \
-                 run TRUNCATE TABLE and CLEAN LABEL",
+                 run TRUNCATE TABLE, and then this statement again",
                 first.snapshot_id()
             )));
         }

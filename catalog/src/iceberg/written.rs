@@ -74,6 +74,10 @@ pub fn write_manifests(
         && files.iter().any(needs_manifest)
     {
         let manifest_plan: ManifestPlan = serde_json::from_str(json).map_err(invalid)?;
+        // An entry of version 1 must name its snapshot, so only the commit can write it.
+        if manifest_plan.format_version < 2 {
+            return Ok(Written { files, manifests });
+        }
         manifests = manifest_plan.write(stores, &Writer::of_stem(&plan.stem), &files)?;
         for file in &mut files {
             if needs_manifest(file) {

@@ -1,27 +1,24 @@
 //! Who may load under a label.
 //!
-//! An attempt owns its label while it holds a lock on a file, which its death releases, and while
+//! An attempt owns its label while it holds a lock, which its death releases, and while
 //! it renews its lease, which a frozen process does not. Every seal and every publish checks, in
 //! its own transaction, that the job is still LOADING. A new run is a new job. Only the server
 //! tries a job again, once its last attempt has returned.
 
-use std::fs::File;
-use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result, failpoint};
-use tideload_stores::write_error;
 
 use super::loads::{forget_one, requeue, save, save_if_owner, select, stop};
 use super::{Details, LabelUse, LoadRecord, State, seals, writers};
 use crate::catalogs::StoredTable;
 use crate::clock::now_millis;
 use crate::table::Writer;
-use crate::warehouse::sqlite::{Attempt, Sqlite};
-use crate::warehouse::{Warehouse, remove_spare_file};
+use crate::warehouse::Warehouse;
+use crate::warehouse::db::{Attempt, CatalogDb, Connection, select_value};
+use crate::warehouse::locks::Lock;
 
 const RENEWAL: Duration = Duration::from_secs(3);
 /// SHOW LOAD lists this many runs of a label with `new_files_only`.
@@ -45,8 +42,7 @@ pub struct Lease {
     pub commits: u64,
     /// There is one writer for each of [`Details::tables`].
     writers: Vec<Writer>,
-    _lock: File,
-    lock_path: PathBuf,
+    lock: Lock,
     /// Dropping it ends the renewals.
     _renewer: Sender<()>,
 }
@@ -70,7 +66,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        remove_spare_file(&self.lock_path);
+        self.lock.remove();
     }
 }
 
@@ -96,9 +92,11 @@ fn forget_expired(sql: &Connection, database: &str, keep_seconds: usize) -> Atte
     let keep_millis = i64::try_from(keep_seconds)
         .unwrap_or(i64::MAX)
         .saturating_mul(1000);
-    let has_expired =
-        "database = ? AND state IN ('FINISHED', 'CANCELLED') AND details ->> 'finished' <= ?";
-    for load in select(sql, has_expired, (database, now_millis() - keep_millis))? {
+    let finished = sql.json_field("details", "finished");
+    let has_expired = format!(
+        "database = ? AND state IN ('FINISHED', 'CANCELLED') AND CAST({finished} AS BIGINT) <= ?"
+    );
+    for load in select(sql, &has_expired, (database, now_millis() - keep_millis))? {
         forget_one(sql, &load)?;
     }
     Ok(())
@@ -141,13 +139,13 @@ fn pass_over_earlier_runs(sql: &Connection, earlier: &mut Vec<LoadRecord>) -> At
     Ok(())
 }
 
-fn keep_renewing(id: i64, sqlite: &Weak<Sqlite>, stopped: &Receiver<()>) {
+fn keep_renewing(id: i64, db: &Weak<CatalogDb>, stopped: &Receiver<()>) {
     while stopped.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
-        let Some(sqlite) = sqlite.upgrade() else {
+        let Some(db) = db.upgrade() else {
             return;
         };
         let update = "UPDATE tideload_loads SET renewed = ? WHERE id = ?";
-        if let Err(error) = sqlite.note(|sql| Ok(sql.execute(update, [now_millis(), id])?)) {
+        if let Err(error) = db.note(|sql| sql.execute(update, [now_millis(), id])) {
             tracing::debug!("the lease of job {id} is not renewed: {error}");
         }
     }
@@ -159,12 +157,10 @@ impl Warehouse {
     pub fn claim(&self, label: &Label, details: &Details) -> Result<Claim> {
         failpoint("claim.before")?;
         self.check_room()?;
-        let claim = self
-            .sqlite
-            .note(|sql| match self.enter(sql, label, details)? {
-                Entered::New(record) => self.lease(sql, record).map(Claim::Won),
-                Entered::Held(holder) => Ok(Claim::Held(holder)),
-            })?;
+        let claim = self.db.note(|sql| match self.enter(sql, label, details)? {
+            Entered::New(record) => self.lease(sql, record).map(Claim::Won),
+            Entered::Held(holder) => Ok(Claim::Held(holder)),
+        })?;
         failpoint("claim.after")?;
         Ok(claim)
     }
@@ -208,10 +204,14 @@ impl Warehouse {
                 return Ok(Entered::Held(holder.clone()));
             }
         }
-        let insert = "INSERT INTO tideload_loads (database, label, state, renewed, details) VALUES (?, ?, 'PENDING', ?, ?)";
+        let insert = "INSERT INTO tideload_loads (database, label, state, renewed, details) VALUES (?, ?, 'PENDING', ?, ?) RETURNING id";
         let details = serde_json::to_string(&details)?;
-        sql.execute(insert, (label.database, label.name, now_millis(), details))?;
-        let record = select(sql, "id = ?", [sql.last_insert_rowid()])?.remove(0);
+        let id: i64 = select_value(
+            sql,
+            insert,
+            (label.database, label.name, now_millis(), details),
+        )?;
+        let record = select(sql, "id = ?", [id])?.remove(0);
         for load in &mut earlier {
             let jobs = [record.id, load.id];
             sql.execute("UPDATE tideload_epochs SET job = ? WHERE job = ?", jobs)?;
@@ -230,18 +230,15 @@ impl Warehouse {
         for table_id in &record.details.tables {
             writers.push(writers::register(sql, &record, table_id)?);
         }
-        let lock_path = self.lock_path(record.id);
-        let lock = self.lock_file(record.id)?;
-        lock.lock()
-            .map_err(|error| write_error(&lock_path, error))?;
+        let lock = self.locks.open(&record.id.to_string())?;
+        lock.take()?;
         let renewer = self.start_renewing(record.id)?;
         Ok(Lease {
             record,
             is_in_doubt: false,
             commits: 0,
             writers,
-            _lock: lock,
-            lock_path,
+            lock,
             _renewer: renewer,
         })
     }
@@ -250,22 +247,22 @@ impl Warehouse {
     /// than a lease lasts. Dropping the returned sender ends the thread.
     fn start_renewing(&self, id: i64) -> Result<Sender<()>> {
         let (sender, stopped) = channel();
-        let sqlite = Arc::downgrade(&self.sqlite);
+        let db = Arc::downgrade(&self.db);
         std::thread::Builder::new()
-            .spawn(move || keep_renewing(id, &sqlite, &stopped))
+            .spawn(move || keep_renewing(id, &db, &stopped))
             .map_err(Error::internal)?;
         Ok(sender)
     }
 
     /// Saves the progress of a load. Fails if it no longer owns its label.
     pub fn save_progress(&self, lease: &Lease) -> Result<()> {
-        self.sqlite.note(|sql| save_if_owner(sql, &lease.record))
+        self.db.note(|sql| save_if_owner(sql, &lease.record))
     }
 
     /// Records a load whose rows are in its tables already.
     pub fn settle(&self, mut lease: Lease) -> Result<()> {
         lease.record.state = State::Finished;
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             save(sql, &lease.record)?;
             writers::close_commits(sql, lease.record.id)?;
             seals::delete(sql, lease.record.id)
@@ -275,7 +272,7 @@ impl Warehouse {
     /// Records that an attempt failed. With `requeues` the job waits for another, unless it was
     /// cancelled meanwhile. Otherwise its label is free, unless it has published epochs.
     pub fn give_up(&self, lease: &mut Lease, requeues: bool) -> Result<()> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             let stored = select(sql, "id = ?", [lease.record.id])?
                 .pop()
                 .map(|load| load.state);

@@ -1,9 +1,8 @@
 //! The record of each attempt to load under a label.
 
-use std::fs::File;
 use std::path::Path;
 
-use rusqlite::{Connection, ToSql};
+use rusqlite::ToSql;
 use serde::{Deserialize, Serialize};
 use tideload_base::{Error, ErrorKind, Result};
 
@@ -11,7 +10,7 @@ use super::{Sealed, Submission, seals};
 use crate::catalogs::is_moving_files;
 use crate::clock::now_millis;
 use crate::table::Landing;
-use crate::warehouse::sqlite::Attempt;
+use crate::warehouse::db::{Attempt, Connection, Parameters};
 use crate::warehouse::{Warehouse, remove_spare_file};
 
 pub(crate) const SCHEMA: &str = "
@@ -70,6 +69,8 @@ pub struct Details {
     pub sources: String,
     /// These are the ids of the target tables.
     pub tables: Vec<String>,
+    /// This user of the server sent the statement. It is `None` for root.
+    pub user: Option<String>,
     /// This is the statement's COMMENT.
     pub comment: Option<String>,
     /// The load may take this many seconds.
@@ -204,13 +205,11 @@ impl LoadRecord {
 pub(crate) fn select(
     sql: &Connection,
     condition: &str,
-    parameters: impl rusqlite::Params,
+    parameters: impl Parameters,
 ) -> Attempt<Vec<LoadRecord>> {
     let query = format!("SELECT * FROM tideload_loads WHERE {condition} ORDER BY id");
-    let mut statement = sql.prepare(&query)?;
-    let mut rows = statement.query(parameters)?;
     let mut loads = Vec::new();
-    while let Some(row) = rows.next()? {
+    for row in sql.query(&query, parameters)? {
         let state: String = row.get("state")?;
         let details: String = row.get("details")?;
         loads.push(LoadRecord {
@@ -259,9 +258,11 @@ pub(crate) fn save_if_owner(sql: &Connection, record: &LoadRecord) -> Attempt<()
 
 /// Records that the files of a load's commit are in place.
 pub(crate) fn clear_moves_files(sql: &Connection, id: i64) -> Attempt<()> {
-    let update =
-        "UPDATE tideload_loads SET details = json_remove(details, '$.moves_files') WHERE id = ?";
-    sql.execute(update, [id])?;
+    if let Some(mut load) = select(sql, "id = ?", [id])?.pop() {
+        load.details.moves_files = false;
+        let update = "UPDATE tideload_loads SET details = ? WHERE id = ?";
+        sql.execute(update, (serde_json::to_string(&load.details)?, id))?;
+    }
     Ok(())
 }
 
@@ -286,7 +287,7 @@ pub(crate) fn requeue(sql: &Connection, load: &mut LoadRecord) -> Attempt<()> {
 
 /// Forgets the chosen loads. The files, manifests and lists of their epochs are left for VACUUM.
 pub(crate) fn forget(sql: &Connection, is_chosen: impl Fn(&LoadRecord) -> bool) -> Attempt<()> {
-    for load in select(sql, "1", [])? {
+    for load in select(sql, "TRUE", ())? {
         if is_chosen(&load) {
             forget_one(sql, &load)?;
         }
@@ -308,7 +309,7 @@ pub(super) fn forget_one(sql: &Connection, load: &LoadRecord) -> Attempt<()> {
 pub(crate) fn forget_table(sql: &Connection, table: &str) -> Attempt<()> {
     let is_alone = |load: &LoadRecord| load.details.targets() == [table];
     forget(sql, |load| is_alone(load) && !load.state.is_unfinished())?;
-    for mut load in select(sql, "1", [])?.into_iter().filter(is_alone) {
+    for mut load in select(sql, "TRUE", ())?.into_iter().filter(is_alone) {
         seals::delete(sql, load.id)?;
         load.details.error = Some(Error::new(ErrorKind::Cancelled, "its table was dropped"));
         stop(sql, &mut load)?;
@@ -319,11 +320,7 @@ pub(crate) fn forget_table(sql: &Connection, table: &str) -> Attempt<()> {
 impl Warehouse {
     /// Returns why a load that is recorded as running is not, or `None` if it is.
     fn death_of(&self, load: &LoadRecord) -> Option<Error> {
-        let is_locked = match File::open(self.lock_path(load.id)) {
-            Ok(file) => file.try_lock_shared().is_err(),
-            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
-        };
-        let cause = if !is_locked {
+        let cause = if !self.locks.may_be_held(&load.id.to_string()) {
             "the process that ran this load ended before it did"
         } else if now_millis() - load.renewed > LEASE_MILLIS {
             "the process that ran this load stopped responding"
@@ -335,7 +332,7 @@ impl Warehouse {
 
     /// Cancels the loads whose owners are dead. Those of the server wait for it again.
     pub(crate) fn reap(&self, sql: &Connection) -> Attempt<()> {
-        for mut load in select(sql, "state = 'LOADING'", [])? {
+        for mut load in select(sql, "state = 'LOADING'", ())? {
             let Some(error) = self.death_of(&load) else {
                 continue;
             };
@@ -346,7 +343,7 @@ impl Warehouse {
             } else {
                 stop(sql, &mut load)?;
             }
-            remove_spare_file(&self.lock_path(load.id));
+            self.locks.forget(&load.id.to_string());
         }
         Ok(())
     }
@@ -357,14 +354,14 @@ impl Warehouse {
         condition: &str,
         parameters: &[&dyn ToSql],
     ) -> Result<Vec<LoadRecord>> {
-        let loads = self.sqlite.read(|sql| select(sql, condition, parameters))?;
+        let loads = self.db.read(|sql| select(sql, condition, parameters))?;
         let has_dead = loads
             .iter()
             .any(|load| load.state == State::Loading && self.death_of(load).is_some());
         if !has_dead || self.check_at_home().is_err() {
             return Ok(loads);
         }
-        self.sqlite.note(|sql| {
+        self.db.note(|sql| {
             self.reap(sql)?;
             select(sql, condition, parameters)
         })
@@ -381,7 +378,7 @@ impl Warehouse {
             if load.state == State::Finished
                 && load.details.moves_files
                 && self
-                    .sqlite
+                    .db
                     .read(|sql| is_moving_files(sql, &load.details.tables))?
             {
                 load.state = State::Committed;
@@ -399,7 +396,7 @@ impl Warehouse {
     /// published. Returns those epochs, whose files the caller deletes; or `None` if there was
     /// nothing to cancel.
     pub fn cancel(&self, id: i64) -> Result<Option<Vec<Sealed>>> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             let Some(mut load) = select(sql, "id = ? AND state <> 'FINISHED'", [id])?.pop() else {
                 return Ok(None);
             };
@@ -416,7 +413,7 @@ impl Warehouse {
     /// Frees the label of a job whose rows a rollback or UNDO LOAD has taken out of its tables. Returns
     /// the epochs that it had not published, whose files the caller deletes.
     pub fn take_back(&self, id: i64) -> Result<Vec<Sealed>> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             let Some(mut load) =
                 select(sql, "id = ? AND state IN ('FINISHED', 'PARTIAL')", [id])?.pop()
             else {
@@ -436,7 +433,7 @@ impl Warehouse {
 
     /// Gives a job its label again, after a rollback has brought its rows back.
     pub fn reinstate(&self, id: i64) -> Result<()> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             let Some(mut load) = select(sql, "id = ? AND state = 'CANCELLED'", [id])?.pop() else {
                 return Ok(());
             };
@@ -449,7 +446,7 @@ impl Warehouse {
 
     /// Forgets one job, as if it had never run.
     pub fn forget_load(&self, load: &LoadRecord) -> Result<()> {
-        self.sqlite.note(|sql| {
+        self.db.note(|sql| {
             sql.execute("DELETE FROM tideload_writers WHERE job = ?", [load.id])?;
             forget_one(sql, load)
         })
@@ -457,7 +454,7 @@ impl Warehouse {
 
     /// Forgets loads that have ended, which frees their labels. Their rows stay.
     pub fn clean_labels(&self, database: &str, label: Option<&str>) -> Result<()> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             self.reap(sql)?;
             let loads = match label {
                 Some(label) => select(sql, "database = ? AND label = ?", [database, label])?,

@@ -1,5 +1,5 @@
 //! Labels: the record of each load, who owns it, and the epochs that it has sealed. All of this is
-//! kept in the warehouse's SQLite file, whatever catalog and format the tables have.
+//! kept in the warehouse's own database, whatever catalog and format the tables have.
 
 mod lease;
 pub(crate) mod loads;

@@ -1,7 +1,6 @@
 //! The server's queue: the PENDING jobs. It is in the catalog, so it outlives the server.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,9 +12,9 @@ use super::lease::Entered;
 use super::loads::{select, stop};
 use super::{Details, Label, Lease, LoadRecord};
 use crate::warehouse::Warehouse;
+use crate::warehouse::locks::{Lock, Sharing};
 
-/// This SQL condition holds for the server's unfinished jobs.
-const IS_QUEUED: &str = "state IN ('PENDING', 'LOADING') AND details ->> 'submission' NOTNULL";
+const IS_UNFINISHED: &str = "state IN ('PENDING', 'LOADING')";
 
 /// All that a job of the server needs in order to start. It is stored as JSON, so a field may be
 /// added, and never renamed.
@@ -24,6 +23,8 @@ const IS_QUEUED: &str = "state IN ('PENDING', 'LOADING') AND details ->> 'submis
 pub struct Submission {
     /// This is the text of the statement. It is not stored if the job needs a secret.
     pub statement: Option<String>,
+    /// This user sent the statement. It is `None` for root.
+    pub user: Option<String>,
     /// This was the connection's current database.
     pub database: DatabaseName,
     /// This was the server's working directory, if a path is relative to it.
@@ -35,14 +36,14 @@ pub struct Submission {
 }
 
 impl Warehouse {
-    /// Makes this process the warehouse's one server, for as long as it holds the returned file.
-    pub fn lock_for_server(&self) -> Result<File> {
+    /// Makes this process the warehouse's one server, for as long as it holds the returned lock.
+    pub fn lock_for_server(&self) -> Result<Lock> {
         self.check_at_home()?;
-        let file = self.lock_file("server")?;
+        let lock = self.locks.open("server")?;
         // Whoever asks whether there is a server holds the lock for a moment.
         for _ in 0..20 {
-            if file.try_lock().is_ok() {
-                return Ok(file);
+            if lock.try_take(Sharing::Exclusive)? {
+                return Ok(lock);
             }
             std::thread::sleep(Duration::from_millis(50));
         }
@@ -54,7 +55,7 @@ impl Warehouse {
 
     /// Returns whether a server is running on the warehouse.
     pub fn is_served(&self) -> bool {
-        File::open(self.lock_path("server")).is_ok_and(|file| file.try_lock_shared().is_err())
+        self.locks.may_be_held("server")
     }
 
     /// Queues a job. Returns the job that has the label, and whether it is new. A new one is on the
@@ -65,13 +66,13 @@ impl Warehouse {
         details: &Details,
         most_unfinished: usize,
     ) -> Result<(LoadRecord, bool)> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             let job = match self.enter(sql, label, details)? {
                 Entered::New(job) => job,
                 Entered::Held(holder) => return Ok((holder, false)),
             };
-            let count = format!("SELECT count(*) FROM tideload_loads WHERE {IS_QUEUED}");
-            if sql.query_row(&count, [], |row| row.get::<_, usize>(0))? > most_unfinished {
+            let unfinished = select(sql, IS_UNFINISHED, ())?;
+            if unfinished.iter().filter(|job| job.details.submission.is_some()).count() > most_unfinished {
                 let message =
                     format!("There are more than {most_unfinished} unfinished load jobs, please retry later.");
                 return Err(Error::new(ErrorKind::Unavailable, message).into());
@@ -82,13 +83,15 @@ impl Warehouse {
 
     /// Returns the server's unfinished jobs, oldest first.
     pub fn queued(&self) -> Result<Vec<LoadRecord>> {
-        self.loads_where(IS_QUEUED, &[])
+        let mut jobs = self.loads_where(IS_UNFINISHED, &[])?;
+        jobs.retain(|job| job.details.submission.is_some());
+        Ok(jobs)
     }
 
     /// Starts a waiting job, or returns `None` if it waits no more. `planned` is what its statement
     /// means now.
     pub fn start_queued(&self, id: i64, planned: &Details) -> Result<Option<Lease>> {
-        self.sqlite.note(|sql| {
+        self.db.note(|sql| {
             let Some(mut job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else {
                 return Ok(None);
             };
@@ -105,7 +108,7 @@ impl Warehouse {
 
     /// Ends a job if it waits. Its sealed epochs stay for the next job under its label.
     pub fn fail_queued(&self, id: i64, error: &Error) -> Result<()> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             let Some(mut job) = select(sql, "id = ? AND state = 'PENDING'", [id])?.pop() else {
                 return Ok(());
             };

@@ -1,7 +1,6 @@
 //! The rows of sealed epochs. They belong to the latest attempt under their label, and only whoever
 //! takes one out of the catalog may delete its files.
 
-use rusqlite::Connection;
 use tideload_base::{Result, failpoint};
 use tideload_planner::Written;
 
@@ -10,7 +9,7 @@ use super::{Lease, LoadRecord, Sealed, State, loads, writers};
 use crate::catalogs::StoredTable;
 use crate::table::Relocation;
 use crate::warehouse::Warehouse;
-use crate::warehouse::sqlite::Attempt;
+use crate::warehouse::db::{Attempt, Connection, Parameters};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_epochs (
@@ -18,16 +17,10 @@ pub(crate) const SCHEMA: &str = "
         files TEXT NOT NULL, account TEXT NOT NULL);";
 
 /// Returns the epochs that meet an SQL condition, in order.
-fn select(
-    sql: &Connection,
-    condition: &str,
-    parameters: impl rusqlite::Params,
-) -> Attempt<Vec<Sealed>> {
+fn select(sql: &Connection, condition: &str, parameters: impl Parameters) -> Attempt<Vec<Sealed>> {
     let query = format!("SELECT * FROM tideload_epochs WHERE {condition} ORDER BY id");
-    let mut statement = sql.prepare(&query)?;
-    let mut rows = statement.query(parameters)?;
     let mut epochs = Vec::new();
-    while let Some(row) = rows.next()? {
+    for row in sql.query(&query, parameters)? {
         let files: String = row.get("files")?;
         let account: String = row.get("account")?;
         epochs.push(Sealed {
@@ -42,31 +35,31 @@ fn select(
 
 /// Returns the epochs of every job, in order.
 pub(crate) fn all(sql: &Connection) -> Attempt<Vec<Sealed>> {
-    select(sql, "1", [])
+    select(sql, "TRUE", ())
 }
 
 /// Returns whether the catalog still holds the epoch with this id.
 pub(crate) fn exists(sql: &Connection, id: i64) -> Attempt<bool> {
     let select = "SELECT 1 FROM tideload_epochs WHERE id = ?";
-    Ok(sql.prepare(select)?.exists([id])?)
+    sql.exists(select, [id])
 }
 
 pub(super) fn has_published(sql: &Connection, job: i64) -> Attempt<bool> {
-    let select = "SELECT 1 FROM tideload_epochs WHERE job = ? AND is_published";
-    Ok(sql.prepare(select)?.exists([job])?)
+    let select = "SELECT 1 FROM tideload_epochs WHERE job = ? AND is_published = 1";
+    sql.exists(select, [job])
 }
 
 /// Takes a job's unpublished epochs out of the catalog. They come without their files, if a
 /// snapshot may name those.
 pub(super) fn take_unpublished(sql: &Connection, job: i64) -> Attempt<Vec<Sealed>> {
-    let mut taken = select(sql, "job = ? AND NOT is_published", [job])?;
+    let mut taken = select(sql, "job = ? AND is_published = 0", [job])?;
     if writers::has_open_commit(sql, job)? {
         for epoch in &mut taken {
             epoch.contents = Contents::default();
         }
     }
     sql.execute(
-        "DELETE FROM tideload_epochs WHERE job = ? AND NOT is_published",
+        "DELETE FROM tideload_epochs WHERE job = ? AND is_published = 0",
         [job],
     )?;
     Ok(taken)
@@ -94,7 +87,7 @@ pub(crate) fn mark_published(sql: &Connection, load: &LoadRecord) -> Attempt<()>
 pub(crate) fn relocate(sql: &Connection, relocation: &Relocation) -> Attempt<()> {
     // An unfinished load starts again. Its sealed files name the old place, and are left for
     // VACUUM.
-    sql.execute("DELETE FROM tideload_epochs WHERE NOT is_published", [])?;
+    sql.execute("DELETE FROM tideload_epochs WHERE is_published = 0", ())?;
     for mut epoch in all(sql)? {
         if epoch.contents.relocate(relocation) {
             let files = serde_json::to_string(&epoch.contents)?;
@@ -122,7 +115,7 @@ impl Warehouse {
         let mut record = || {
             contents.fill(lease, tables, written)?;
             failpoint("seal.before")?;
-            self.sqlite.write(|sql| {
+            self.db.write(|sql| {
                 loads::save_if_owner(sql, &lease.record)?;
                 let insert = "INSERT INTO tideload_epochs (job, is_published, files, account) VALUES (?, 0, ?, ?)";
                 let files = serde_json::to_string(&contents)?;
@@ -143,14 +136,13 @@ impl Warehouse {
 
     /// Returns the sealed epochs of a load, those of earlier attempts included, in order.
     pub fn sealed(&self, lease: &Lease) -> Result<Vec<Sealed>> {
-        self.sqlite
+        self.db
             .read(|sql| select(sql, "job = ?", [lease.record.id]))
     }
 
     /// Gives up the epochs that are not published. The caller deletes their files, with
     /// [`Sealed::discard`].
     pub fn unseal(&self, lease: &Lease) -> Result<Vec<Sealed>> {
-        self.sqlite
-            .write(|sql| take_unpublished(sql, lease.record.id))
+        self.db.write(|sql| take_unpublished(sql, lease.record.id))
     }
 }

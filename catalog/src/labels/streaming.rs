@@ -1,13 +1,12 @@
 //! The streaming jobs of the server. They are in the catalog, so they outlive it. What a job has
 //! loaded is not here, but in the ledger of its label.
 
-use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use tideload_base::{Error, Result};
 
 use super::Submission;
 use crate::warehouse::Warehouse;
-use crate::warehouse::sqlite::Attempt;
+use crate::warehouse::db::{Attempt, Connection, select_column};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_jobs (
@@ -46,10 +45,8 @@ pub struct StreamingJob {
 }
 
 fn select(sql: &Connection) -> Attempt<Vec<StreamingJob>> {
-    let mut statement = sql.prepare("SELECT id, details FROM tideload_jobs ORDER BY id")?;
-    let mut rows = statement.query([])?;
     let mut jobs = Vec::new();
-    while let Some(row) = rows.next()? {
+    for row in sql.query("SELECT id, details FROM tideload_jobs ORDER BY id", ())? {
         let details: String = row.get(1)?;
         jobs.push(StreamingJob {
             id: row.get(0)?,
@@ -62,19 +59,17 @@ fn select(sql: &Connection) -> Attempt<Vec<StreamingJob>> {
 impl Warehouse {
     /// Returns the streaming jobs, oldest first.
     pub fn streaming_jobs(&self) -> Result<Vec<StreamingJob>> {
-        self.sqlite.read(select)
+        self.db.read(select)
     }
 
     /// Records a streaming job, and returns its number.
     pub fn create_streaming_job(&self, job: &StreamingJob) -> Result<i64> {
-        self.sqlite.write(|sql| {
-            let insert = "INSERT OR IGNORE INTO tideload_jobs (name, details) VALUES (?, ?)";
-            if sql.execute(insert, (&job.name, serde_json::to_string(job)?))? == 0 {
-                return Err(
-                    Error::statement(format_args!("job {} already exists", job.name)).into(),
-                );
+        self.db.write(|sql| {
+            let insert = "INSERT INTO tideload_jobs (name, details) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING id";
+            match select_column(sql, insert, (&job.name, serde_json::to_string(job)?))?.pop() {
+                Some(id) => Ok(id),
+                None => Err(Error::statement(format_args!("job {} already exists", job.name)).into()),
             }
-            Ok(sql.last_insert_rowid())
         })
     }
 
@@ -84,7 +79,7 @@ impl Warehouse {
         id: i64,
         change: impl FnOnce(&mut StreamingJob),
     ) -> Result<()> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             if let Some(mut job) = select(sql)?.into_iter().find(|job| job.id == id) {
                 change(&mut job);
                 sql.execute(
@@ -98,7 +93,7 @@ impl Warehouse {
 
     /// Forgets a streaming job. Its rows and its ledger stay.
     pub fn drop_streaming_job(&self, id: i64) -> Result<()> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             sql.execute("DELETE FROM tideload_jobs WHERE id = ?", [id])?;
             Ok(())
         })

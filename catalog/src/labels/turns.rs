@@ -3,41 +3,20 @@
 //! A turn only saves work. Every commit still checks what it was planned against, so two jobs that
 //! both think that it is their turn lose nothing but time.
 
-use std::fs::{self, File, TryLockError};
-use std::io::Write;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-
 use tideload_base::Result;
-use tideload_stores::write_error;
 
 use super::{Lease, State};
 use crate::catalogs::StoredTable;
+use crate::warehouse::Warehouse;
+use crate::warehouse::locks::{Lock, Sharing};
 use crate::warehouse::pointers::Pointers;
-use crate::warehouse::{Warehouse, remove_spare_file};
 
-/// One job's turn at a table. It is a lock on a file that holds the job's number, and ends when it
-/// is dropped or its process dies.
-pub struct Turn {
-    file: File,
-    path: PathBuf,
-}
-
-impl Turn {
-    /// Returns whether the file still has its name. It loses that when a turn ends.
-    fn is_current(&self) -> bool {
-        match (self.file.metadata(), self.path.metadata()) {
-            (Ok(own), Ok(named)) => own.ino() == named.ino(),
-            _ => false,
-        }
-    }
-}
+/// One job's turn at a table. It ends when it is dropped or its process dies.
+pub struct Turn(Lock);
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        if self.is_current() {
-            remove_spare_file(&self.path);
-        }
+        self.0.remove();
     }
 }
 
@@ -48,30 +27,20 @@ fn lock_name(table: &StoredTable) -> String {
 impl Warehouse {
     /// Takes the turn at a table, unless another job has it.
     pub fn try_turn(&self, table: &StoredTable, lease: &Lease) -> Result<Option<Turn>> {
-        let path = self.lock_path(lock_name(table));
-        let file = self.lock_file(lock_name(table))?;
-        match file.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(write_error(&path, error)),
-        }
-        let mut turn = Turn { file, path };
-        if !turn.is_current() {
+        let lock = self.locks.open(&lock_name(table))?;
+        if !lock.try_take(Sharing::Exclusive)? || !lock.is_current() {
             return Ok(None);
         }
-        let emptied = turn.file.set_len(0);
-        emptied
-            .and_then(|()| write!(turn.file, "{}", lease.record.id))
-            .map_err(|error| write_error(&turn.path, error))?;
+        let turn = Turn(lock);
+        turn.0.sign(lease.record.id)?;
         Ok(Some(turn))
     }
 
     /// Returns the running job that has the turn at a table. If the holder has been cancelled, or
     /// has frozen and lost its label, this takes the turn from it.
     pub fn holder_of_turn(&self, table: &StoredTable) -> Result<Option<i64>> {
-        let path = self.lock_path(lock_name(table));
-        let holder = || fs::read_to_string(&path).ok()?.parse::<i64>().ok();
-        let job = holder();
+        let name = lock_name(table);
+        let job = self.locks.signature(&name)?;
         if let Some(job) = job
             && self
                 .load(job)?
@@ -79,9 +48,7 @@ impl Warehouse {
         {
             return Ok(Some(job));
         }
-        if path.exists() && holder() == job {
-            remove_spare_file(&path);
-        }
+        self.locks.take_away(&name, job)?;
         Ok(None)
     }
 
@@ -94,7 +61,7 @@ impl Warehouse {
             return Ok(false);
         }
         let name = &table.definition.name;
-        self.sqlite
+        self.db
             .read(|sql| Pointers::own(sql).points_at(name, pointer))
     }
 }

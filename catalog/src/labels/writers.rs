@@ -6,11 +6,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rusqlite::Connection;
-
 use super::LoadRecord;
 use crate::table::Writer;
-use crate::warehouse::sqlite::{Attempt, select_column};
+use crate::warehouse::db::{Attempt, Connection, select_column};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tideload_writers (
@@ -39,10 +37,8 @@ pub(crate) fn ended_marks(sql: &Connection, table_id: &str) -> Attempt<HashSet<S
 /// digest of its statement.
 pub(crate) fn open_marks(sql: &Connection, job: &LoadRecord) -> Attempt<HashMap<String, String>> {
     let select = "SELECT mark, coalesce(statement, ?) FROM tideload_writers WHERE job = ? AND open_commits > 0";
-    let mut statement = sql.prepare(select)?;
-    let mut rows = statement.query((&job.details.statement, job.id))?;
     let mut marks = HashMap::new();
-    while let Some(row) = rows.next()? {
+    for row in sql.query(select, (&job.details.statement, job.id))? {
         marks.insert(row.get(0)?, row.get(1)?);
     }
     Ok(marks)
@@ -67,13 +63,15 @@ pub(crate) fn close_commits(sql: &Connection, job: i64) -> Attempt<()> {
 
 pub(super) fn has_open_commit(sql: &Connection, job: i64) -> Attempt<bool> {
     let select = "SELECT 1 FROM tideload_writers WHERE job = ? AND open_commits > 0";
-    Ok(sql.prepare(select)?.exists([job])?)
+    sql.exists(select, [job])
 }
 
 /// Forgets the marks of every table but those with these ids.
 pub(crate) fn keep_only(sql: &Connection, table_ids: &[String]) -> Attempt<()> {
-    let delete =
-        "DELETE FROM tideload_writers WHERE table_id NOT IN (SELECT value FROM json_each(?))";
-    sql.execute(delete, [serde_json::to_string(table_ids)?])?;
+    for id in select_column::<String>(sql, "SELECT DISTINCT table_id FROM tideload_writers", ())? {
+        if !table_ids.contains(&id) {
+            sql.execute("DELETE FROM tideload_writers WHERE table_id = ?", [id])?;
+        }
+    }
     Ok(())
 }

@@ -126,6 +126,10 @@ impl FileLedger {
         format!("{}/{}", self.directory, segment.name)
     }
 
+    pub(crate) fn label(&self) -> &str {
+        &self.label
+    }
+
     /// Returns whether the label has ever loaded files into the table.
     pub(crate) fn exists(&self) -> bool {
         !self.index.segments.is_empty()

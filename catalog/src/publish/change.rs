@@ -61,6 +61,15 @@ impl StoredTable {
                 "the tables are in different catalogs, which cannot commit together: use one load for each",
             ));
         }
+        let is_sent = first.external_catalog().is_some();
+        if others
+            .iter()
+            .any(|other| other.external_catalog().is_some() != is_sent)
+        {
+            return Err(Error::statement(format_args!(
+                "catalog {name} cannot commit a Hive table together with an Iceberg table: use one load for each"
+            )));
+        }
         if !others.is_empty()
             && let Some(catalog) = first.external_catalog()
             && !catalog.commits_together()

@@ -13,7 +13,7 @@ use crate::catalogs::{Answer, ExternalCommits, StoredTable};
 use crate::iceberg::{Commit, IcebergChange, IcebergTable, STATEMENT_KEY};
 use crate::labels::{LabelUse, LoadRecord, State, loads, writers};
 use crate::table::{Landing, StagedChange, find_mark};
-use crate::warehouse::sqlite::Sqlite;
+use crate::warehouse::db::CatalogDb;
 
 /// A commit that an earlier run made under the same label.
 pub struct Earlier {
@@ -52,7 +52,7 @@ fn find_label(table: &IcebergTable, label: &str) -> Result<Option<Earlier>> {
 
 /// Staged changes to tables of another catalog.
 pub(super) struct ExternalProtocol<'a> {
-    sqlite: &'a Sqlite,
+    db: &'a CatalogDb,
     catalog: &'a dyn ExternalCommits,
     changes: Vec<IcebergChange<'a>>,
     /// This is true once a commit has gone to the catalog.
@@ -67,7 +67,7 @@ pub(super) struct ExternalProtocol<'a> {
 
 impl<'a> ExternalProtocol<'a> {
     pub(super) fn stage(
-        sqlite: &'a Sqlite,
+        db: &'a CatalogDb,
         catalog: &'a dyn ExternalCommits,
         signed: Vec<SignedChange<'a>>,
     ) -> Result<Self> {
@@ -77,7 +77,7 @@ impl<'a> ExternalProtocol<'a> {
             changes.push(IcebergChange::stage(table, change.for_format(), signature)?);
         }
         Ok(Self {
-            sqlite,
+            db,
             catalog,
             changes,
             has_sent: false,
@@ -92,10 +92,7 @@ impl<'a> ExternalProtocol<'a> {
         if let Some(load) = &mut record {
             load.details.landings.extend(self.landings.clone());
         }
-        if let Err(error) = self
-            .sqlite
-            .write(|sql| save_committed(sql, record.as_deref()))
-        {
+        if let Err(error) = self.db.write(|sql| save_committed(sql, record.as_deref())) {
             tracing::debug!("a commit to another catalog is not recorded: {error}");
         }
         Progress::Answered(Answer::Committed)
@@ -105,7 +102,7 @@ impl<'a> ExternalProtocol<'a> {
     fn close_failed_commit(&self, record: Option<&LoadRecord>) {
         if let Some(load) = record
             && let Err(error) = self
-                .sqlite
+                .db
                 .note(|sql| writers::add_open_commits(sql, load.id, -1))
         {
             tracing::debug!("a failed commit is still recorded as open: {error}");
@@ -134,7 +131,7 @@ impl<'a> ExternalProtocol<'a> {
         }
         // Some catalogs show only the newest snapshot, and other writers merge manifests. The files
         // still tell.
-        let statements = self.sqlite.read(|sql| writers::open_marks(sql, load))?;
+        let statements = self.db.read(|sql| writers::open_marks(sql, load))?;
         if statements.is_empty() {
             return Ok(None);
         }
@@ -161,7 +158,7 @@ impl<'a> ExternalProtocol<'a> {
 
     /// Sends the commits, after recording that they are open.
     fn send(&mut self, commits: &[Commit], record: Option<&mut LoadRecord>) -> Result<Progress> {
-        self.sqlite.write(|sql| {
+        self.db.write(|sql| {
             let Some(load) = record.as_deref() else {
                 return Ok(());
             };
@@ -215,7 +212,7 @@ impl Protocol for ExternalProtocol<'_> {
         }
         if commits.is_empty() {
             // No table changes, so only the label is left to record.
-            return own::commit(self.sqlite, Vec::new(), record).map(Progress::Answered);
+            return own::commit(self.db, Vec::new(), record).map(Progress::Answered);
         }
         self.send(&commits, record)
     }

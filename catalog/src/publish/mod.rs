@@ -10,7 +10,6 @@ mod own;
 
 use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result, failpoint};
 
 pub use self::change::Change;
@@ -22,7 +21,7 @@ use crate::iceberg::{LABEL_KEY, STATEMENT_KEY};
 use crate::labels::{Lease, LoadRecord, Sealed, State, loads, seals, writers};
 use crate::table::{Edit, Replace, Signature, Writer};
 use crate::warehouse::Warehouse;
-use crate::warehouse::sqlite::{Attempt, Sqlite};
+use crate::warehouse::db::{Attempt, CatalogDb, Connection};
 
 const RETRY_FOR: Duration = Duration::from_secs(120);
 /// A commit is sent to another catalog this often without an answer before it is left in doubt.
@@ -126,11 +125,11 @@ fn sign<'a>(changes: &'a [Change<'a>], lease: Option<&Lease>) -> Result<Vec<Sign
 }
 
 /// Stages changes for the protocol of their catalog.
-fn stage<'a>(sqlite: &'a Sqlite, changes: Vec<SignedChange<'a>>) -> Result<Box<dyn Protocol + 'a>> {
+fn stage<'a>(db: &'a CatalogDb, changes: Vec<SignedChange<'a>>) -> Result<Box<dyn Protocol + 'a>> {
     let first_table = changes.first().map(|first| first.change.table);
     match first_table.and_then(|table| table.external_catalog()) {
-        Some(catalog) => Ok(Box::new(ExternalProtocol::stage(sqlite, catalog, changes)?)),
-        None => Ok(Box::new(OwnProtocol::stage(sqlite, changes)?)),
+        Some(catalog) => Ok(Box::new(ExternalProtocol::stage(db, catalog, changes)?)),
+        None => Ok(Box::new(OwnProtocol::stage(db, changes)?)),
     }
 }
 
@@ -198,7 +197,7 @@ impl Warehouse {
             Publishing::Epochs(lease) | Publishing::Load(lease) => Some(lease),
         };
         self.check_at_home()?;
-        let mut protocol = stage(&self.sqlite, sign(changes, lease.as_deref())?)?;
+        let mut protocol = stage(&self.db, sign(changes, lease.as_deref())?)?;
         let mut record = None;
         let mut ending_epochs = Vec::new();
         if let Some(lease) = &lease {
@@ -241,9 +240,7 @@ impl Warehouse {
         protocol.finish()?;
         if let Some(load) = record
             && load.details.moves_files
-            && let Err(error) = self
-                .sqlite
-                .note(|sql| loads::clear_moves_files(sql, load.id))
+            && let Err(error) = self.db.note(|sql| loads::clear_moves_files(sql, load.id))
         {
             tracing::debug!("job {} is still recorded as moving files: {error}", load.id);
         }
@@ -254,7 +251,7 @@ impl Warehouse {
     fn delete_lists(&self, epochs: &[Sealed], changes: &[Change]) {
         for epoch in epochs {
             // Another catalog's commit stands even if our record of it failed, and left the seals.
-            let exists = self.sqlite.read(|sql| seals::exists(sql, epoch.id));
+            let exists = self.db.read(|sql| seals::exists(sql, epoch.id));
             if !matches!(exists, Ok(false)) {
                 continue;
             }

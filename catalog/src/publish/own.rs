@@ -1,5 +1,5 @@
 //! The commit protocol of the warehouse's own catalog: a label and all its tables, of whatever
-//! format, change in one SQLite transaction.
+//! format, change in one transaction.
 
 use tideload_base::{Result, failpoint};
 
@@ -7,27 +7,27 @@ use super::{Progress, Protocol, SignedChange, save_committed};
 use crate::catalogs::Answer;
 use crate::labels::LoadRecord;
 use crate::table::{PreparedChange, StagedChange};
-use crate::warehouse::sqlite::Sqlite;
+use crate::warehouse::db::CatalogDb;
 
 /// Staged changes to tables of the warehouse's own catalog.
 pub(super) struct OwnProtocol<'a> {
-    sqlite: &'a Sqlite,
+    db: &'a CatalogDb,
     changes: Vec<Box<dyn StagedChange + 'a>>,
 }
 
 impl<'a> OwnProtocol<'a> {
-    pub(super) fn stage(sqlite: &'a Sqlite, signed: Vec<SignedChange<'a>>) -> Result<Self> {
+    pub(super) fn stage(db: &'a CatalogDb, signed: Vec<SignedChange<'a>>) -> Result<Self> {
         let mut changes = Vec::new();
         for SignedChange { change, signature } in signed {
             changes.push(change.table.format.stage(change.for_format(), signature)?);
         }
-        Ok(Self { sqlite, changes })
+        Ok(Self { db, changes })
     }
 }
 
 /// Makes the changes and saves the load's record, in one transaction.
 pub(super) fn commit(
-    sqlite: &Sqlite,
+    db: &CatalogDb,
     mut changes: Vec<Box<dyn PreparedChange + '_>>,
     record: Option<&mut LoadRecord>,
 ) -> Result<Answer> {
@@ -36,7 +36,7 @@ pub(super) fn commit(
     }
     failpoint("commit.before")?;
     let mut has_reached_commit = false;
-    let outcome = sqlite.write(|sql| {
+    let outcome = db.write(|sql| {
         for change in &changes {
             if !change.is_current(sql)? {
                 return Ok(Answer::Refused);
@@ -57,7 +57,7 @@ pub(super) fn commit(
     if !has_reached_commit {
         return outcome;
     }
-    // An error from here on came of SQLite's own commit, which may have reached the disk.
+    // An error from here on came of the database's own commit, which may have reached the disk.
     for change in &mut changes {
         change.keep_files();
         if outcome.is_ok() {
@@ -71,12 +71,12 @@ impl Protocol for OwnProtocol<'_> {
     fn attempt(&mut self, record: Option<&mut LoadRecord>) -> Result<Progress> {
         let mut prepared = Vec::new();
         for change in &self.changes {
-            let Some(change) = change.prepare(self.sqlite)? else {
+            let Some(change) = change.prepare(self.db)? else {
                 return Ok(Progress::Outdated);
             };
             prepared.push(change);
         }
-        commit(self.sqlite, prepared, record).map(Progress::Answered)
+        commit(self.db, prepared, record).map(Progress::Answered)
     }
 
     fn keep_files(&mut self) {

@@ -5,10 +5,8 @@
 
 use std::any::Any;
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use tideload_base::{Result, TableName};
 use tideload_formats::Field;
 use tideload_planner::{Table, TablePlan};
@@ -17,8 +15,8 @@ use tideload_stores::Stores;
 use super::{Landing, OutsideTables, Relocation, Selected, Selection, Signature, TableChange};
 use crate::ledger::Ledgers;
 use crate::warehouse::Warehouse;
+use crate::warehouse::db::{Attempt, CatalogDb, Connection};
 use crate::warehouse::deletions::Deletion;
-use crate::warehouse::sqlite::{Attempt, Sqlite};
 
 /// One table in some format, as it was when it was looked up.
 pub(crate) trait TableFormat: Any + Send + Sync {
@@ -79,7 +77,7 @@ pub(crate) type Leftovers<'a> = &'a dyn Fn(&str) -> Result<Vec<String>>;
 pub(crate) struct DropPlan {
     pub deletions: Vec<Deletion>,
     /// A format may hold a lock, which keeps others from adding files until the plan is dropped.
-    pub _lock: Option<File>,
+    pub _lock: Option<crate::Lock>,
 }
 
 /// A change to one table that can be tried again after a conflict. Dropping it deletes the files
@@ -87,7 +85,7 @@ pub(crate) struct DropPlan {
 pub(crate) trait StagedChange {
     /// Prepares one try, against the table as it is now. Returns `None` if the table changed while
     /// it was read.
-    fn prepare(&self, sqlite: &Sqlite) -> Result<Option<Box<dyn PreparedChange + '_>>>;
+    fn prepare(&self, db: &CatalogDb) -> Result<Option<Box<dyn PreparedChange + '_>>>;
 
     /// Keeps the files that staging wrote, since a commit may name them.
     fn keep_files(&mut self);

@@ -42,7 +42,8 @@ impl Fixture {
             given.0.insert("type".into(), "sqlite".into());
             given.0.insert("uri".into(), format!("{root}/other.db"));
             given.0.insert("warehouse".into(), format!("{root}/other"));
-            let properties = Warehouse::catalog_properties(given, &mut Vec::new()).unwrap();
+            let properties =
+                Warehouse::catalog_properties(catalog_name, given, &mut Vec::new()).unwrap();
             assert!(warehouse.create_catalog(catalog_name, &properties).unwrap());
         }
         let catalog = warehouse.catalog(Some(catalog_name), &[]).unwrap();

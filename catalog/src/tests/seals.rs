@@ -7,7 +7,7 @@ use tideload_planner::Written;
 use tideload_planner::bind::Chosen;
 
 use super::{Fixture, ROWS_PER_FILE, files_on_disk, path_of};
-use crate::warehouse::sqlite::select_column;
+use crate::warehouse::db::select_column;
 use crate::{Lease, OutsideTables, Publishing, Replace, Warehouse};
 
 fn both_formats() -> [Fixture; 2] {
@@ -73,8 +73,8 @@ fn a_seal_stays_small_with_many_files() {
         assert!(written.manifests.len() <= 2);
         fixture.seal(&lease, &written).unwrap();
         let select = "SELECT length(files) FROM tideload_epochs";
-        let sqlite = &fixture.warehouse.sqlite;
-        let lengths: Vec<i64> = sqlite.read(|sql| select_column(sql, select, [])).unwrap();
+        let db = &fixture.warehouse.db;
+        let lengths: Vec<i64> = db.read(|sql| select_column(sql, select, ())).unwrap();
         assert!(lengths[0] < 2000, "{lengths:?}");
 
         let read = read_first(&fixture, &lease);
@@ -197,8 +197,8 @@ fn a_seal_of_format_version_1_is_kept_read_and_discarded() {
     let files = serde_json::to_string(&fixture.write_files(&lease, 2)).unwrap();
     let insert = "INSERT INTO tideload_epochs VALUES (NULL, ?, 0, ?, 'null')";
     let row = (lease.record.id, files);
-    let sqlite = &fixture.warehouse.sqlite;
-    sqlite.write(|sql| Ok(sql.execute(insert, row)?)).unwrap();
+    let db = &fixture.warehouse.db;
+    db.write(|sql| sql.execute(insert, row)).unwrap();
     drop(lease);
     fixture.vacuum();
 

@@ -7,16 +7,17 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result, failpoint};
 
 use super::versions::{bring_up_to_date, check_not_linked};
 use crate::catalogs::FORMATS;
 use crate::labels::{loads, seals, writers};
 use crate::table::{OutsideTables, RelocatedTable, Relocation, TablePlace, TableRecords};
+use crate::warehouse::db::{Attempt, Connection};
 use crate::warehouse::deletions::{Deletion, RecordedDeletion, any_version};
 use crate::warehouse::home::{self, Displacement, Original};
-use crate::warehouse::sqlite::Attempt;
+use crate::warehouse::locks::Sharing;
+use crate::warehouse::shared::remembered_url;
 use crate::warehouse::{Warehouse, WhenDisplaced, local_directory};
 
 /// What `adopt` did.
@@ -101,7 +102,7 @@ fn relocate_records(
     relocation: &Relocation,
     outside: OutsideTables,
 ) -> Attempt<()> {
-    for RecordedDeletion { id, mut deletion } in Deletion::select(sql, "1", [])? {
+    for RecordedDeletion { id, mut deletion } in Deletion::select(sql, "TRUE", ())? {
         let is_inside = relocation.stays_inside(&deletion.root);
         Deletion::forget(sql, id)?;
         if relocation.new_path(&deletion.root).is_some() {
@@ -114,7 +115,7 @@ fn relocate_records(
             deletion.record(sql)?;
         }
     }
-    for mut load in loads::select(sql, "details ->> 'rejects' NOTNULL", [])? {
+    for mut load in loads::select(sql, "details ->> 'rejects' IS NOT NULL", ())? {
         if let Some(old) = load.details.rejects.take()
             && let Some(new) = relocation.new_path(&old)
         {
@@ -128,10 +129,8 @@ fn relocate_records(
 /// Warns of the other catalogs whose files lie in the old place.
 fn catalog_warnings(sql: &Connection, relocation: &Relocation) -> Attempt<Vec<String>> {
     let select = "SELECT name, properties ->> 'uri' FROM tideload_catalogs WHERE properties ->> 'type' = 'sqlite'";
-    let mut statement = sql.prepare(select)?;
-    let mut rows = statement.query([])?;
     let mut warnings = Vec::new();
-    while let Some(row) = rows.next()? {
+    for row in sql.query(select, ())? {
         let name: String = row.get(0)?;
         let file: String = row.get(1)?;
         if relocation.new_path(&file).is_some() {
@@ -147,6 +146,10 @@ impl Warehouse {
     /// Makes the warehouse in `directory`, which was copied or moved there, own the files below it.
     pub fn adopt(directory: &Path, outside: OutsideTables) -> Result<Adopted> {
         let directory = local_directory(directory)?;
+        if remembered_url(directory)?.is_some() {
+            let message = "a warehouse whose catalog is in PostgreSQL is one warehouse in all its copies, and cannot be adopted";
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
         if !directory.join("catalog.db").is_file() {
             let message = format!(
                 "{} is no warehouse: it has no catalog.db",
@@ -154,15 +157,20 @@ impl Warehouse {
             );
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        let lock = Self::open(directory)?.lock_file("adopt")?;
-        if lock.try_lock().is_err() {
+        let lock = Self::open(directory)?.locks.open("adopt")?;
+        if !lock.try_take(Sharing::Exclusive)? {
             return Err(Error::new(
                 ErrorKind::Unavailable,
                 "another process is adopting this warehouse",
             ));
         }
         // It is opened again under the lock, since another process may have adopted it meanwhile.
-        let warehouse = Self::open_with(directory, bring_up_to_date, WhenDisplaced::AllowWrites)?;
+        let warehouse = Self::open_with(
+            directory,
+            None,
+            bring_up_to_date,
+            WhenDisplaced::AllowWrites,
+        )?;
         if warehouse.displacement.is_some() {
             check_not_linked(warehouse.directory())?;
         }
@@ -170,7 +178,7 @@ impl Warehouse {
         failpoint("adopt.before")?;
         let tables = warehouse.prepare_tables(outside, &mut adopted)?;
         warehouse
-            .sqlite
+            .db
             .write(|sql| warehouse.switch_all(sql, tables, outside, &mut adopted))?;
         failpoint("adopt.after")?;
         for error in warehouse.finish_deletions(&[])? {
@@ -219,7 +227,7 @@ impl Warehouse {
         adopted: &mut Adopted,
     ) -> Result<Vec<ReadyTable>> {
         let mut ready = Vec::new();
-        for foreign in self.sqlite.read(|sql| self.foreign_tables(sql, outside))? {
+        for foreign in self.db.read(|sql| self.foreign_tables(sql, outside))? {
             let name = &foreign.table.name;
             let ownership = match foreign.prepare() {
                 Ok(Ownership::Borrowed) => {

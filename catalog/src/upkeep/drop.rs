@@ -1,7 +1,6 @@
 //! DROP TABLE. It first decides which files the table owns, and then lists those for deletion in
 //! the transaction that takes the table out of the catalog.
 
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Properties, Result, failpoint};
 use tideload_stores::Stores;
 
@@ -9,27 +8,30 @@ use crate::catalog::Catalog;
 use crate::catalogs::{FollowUp, StoredTable};
 use crate::labels::{loads, writers};
 use crate::table::{DropPlan, marked_files};
+use crate::warehouse::db::Connection;
 
 /// The files are listed at most this often, if other writers keep committing meanwhile.
 const TRIES: u32 = 20;
 
 impl Catalog {
     /// Drops a table, deletes its files unless it is EXTERNAL, and frees the labels that loaded
-    /// this table alone.
-    pub fn drop_table(&self, table: &StoredTable) -> Result<()> {
+    /// this table alone. Returns notes for the user.
+    pub fn drop_table(&self, table: &StoredTable) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
         let name = &table.definition.name;
         self.warehouse.make_room()?;
         let mut current = table.clone();
         for _ in 0..TRIES {
-            if let Some(deletions) = self.take_out(&current)? {
+            if let Some(deletions) = self.take_out(&current, &mut notes)? {
                 let deleted = self.delete_files(table, &deletions);
-                return deleted.map_err(|error| error.at(format_args!("{name} is dropped")));
+                deleted.map_err(|error| error.at(format_args!("{name} is dropped")))?;
+                return Ok(notes);
             }
             match self.find_table(name)? {
                 Some(now) if now.id() == table.id() => current = now,
                 // Someone else has dropped it. A new table of that name is not the one that was
                 // meant.
-                _ => return Ok(()),
+                _ => return Ok(notes),
             }
         }
         Err(Error::new(
@@ -40,8 +42,8 @@ impl Catalog {
 
     /// Takes a table out of the catalog, and returns the ids of the deletions of its files. Returns
     /// `None` if the catalog no longer has the table as it was looked up.
-    fn take_out(&self, table: &StoredTable) -> Result<Option<Vec<i64>>> {
-        let plan = if table.is_borrowed || self.backend.deletes_files() {
+    fn take_out(&self, table: &StoredTable, notes: &mut Vec<String>) -> Result<Option<Vec<i64>>> {
+        let plan = if table.is_borrowed || self.backend.deletes_files(table) {
             DropPlan::default()
         } else {
             let leftovers = |directory: &str| self.leftovers(table, directory);
@@ -59,8 +61,9 @@ impl Catalog {
             Ok(())
         };
         let follow_up = FollowUp {
-            sqlite: &self.warehouse.sqlite,
+            db: &self.warehouse.db,
             work: &mut record,
+            notes,
         };
         if !self.backend.drop_table(table, follow_up)? {
             return Ok(None);
@@ -70,7 +73,7 @@ impl Catalog {
 
     /// Returns the files that attempts at a table left below a directory without publishing them.
     fn leftovers(&self, table: &StoredTable, directory: &str) -> Result<Vec<String>> {
-        let ended = self.warehouse.sqlite.note(|sql| {
+        let ended = self.warehouse.db.note(|sql| {
             self.warehouse.reap(sql)?;
             writers::ended_marks(sql, &table.id())
         })?;

@@ -3,6 +3,7 @@
 
 mod adopt;
 mod drop;
+mod handover;
 mod old_home;
 mod vacuum;
 mod versions;

@@ -2,16 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::Connection;
 use tideload_base::TableName;
 use tideload_planner::Table;
 use tideload_stores::local_path;
 
 use crate::hive;
+use crate::warehouse::db::{Attempt, Connection};
 use crate::warehouse::home::is_same_directory;
 use crate::warehouse::names::default_location;
 use crate::warehouse::pointers::Pointers;
-use crate::warehouse::sqlite::Attempt;
 
 /// Returns the root below which `path` is the place that a table of this name gets by default.
 fn root_by_layout<'a>(path: &'a Path, name: &TableName) -> Option<&'a Path> {

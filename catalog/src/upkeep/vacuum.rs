@@ -10,7 +10,7 @@ use crate::catalog::Catalog;
 use crate::catalogs::StoredTable;
 use crate::labels::{seals, writers};
 use crate::publish::{Change, Publishing};
-use crate::table::{Edit, Replace, file_name, marked_files};
+use crate::table::{Edit, Replace, file_name, find_mark, marked_files};
 
 /// What a VACUUM took away.
 #[derive(Default)]
@@ -96,8 +96,8 @@ impl Catalog {
     }
 
     fn attempts_at(&self, table: &StoredTable) -> Result<Attempts> {
-        let sqlite = &self.warehouse.sqlite;
-        let (ended_marks, epochs) = sqlite.note(|sql| {
+        let db = &self.warehouse.db;
+        let (ended_marks, epochs) = db.note(|sql| {
             self.warehouse.reap(sql)?;
             Ok((writers::ended_marks(sql, &table.id())?, seals::all(sql)?))
         })?;
@@ -108,8 +108,7 @@ impl Catalog {
                 // An epoch's manifests and lists are deleted only after its row. By then its files
                 // are given up, or are in the table, which is read after this.
                 Err(error)
-                    if !error.is_retryable()
-                        && !sqlite.read(|sql| seals::exists(sql, epoch.id))? => {}
+                    if !error.is_retryable() && !db.read(|sql| seals::exists(sql, epoch.id))? => {}
                 Err(error) => return Err(error),
             }
         }
@@ -127,7 +126,26 @@ impl Catalog {
         failpoint("vacuum.before")?;
         self.expire_snapshots(table, retained)?;
         failpoint("vacuum.between")?;
-        self.sweep(table)
+        let vacuumed = self.sweep(table)?;
+        // Keys that may write often may not list uploads, and a bucket's own rule can abort those.
+        if let Err(error) = self.abort_uploads(table) {
+            tracing::debug!("unfinished uploads may be left: {error}");
+        }
+        Ok(vacuumed)
+    }
+
+    /// Gives up the uploads that attempts left unfinished when they were killed.
+    fn abort_uploads(&self, table: &StoredTable) -> Result<()> {
+        let marks = self
+            .warehouse
+            .db
+            .read(|sql| writers::ended_marks(sql, &table.id()))?;
+        let is_abandoned =
+            |location: &str| find_mark(location, |mark| marks.contains(mark)).is_some();
+        table
+            .stores()
+            .at(&table.format.data_directory())?
+            .abort_uploads(&is_abandoned)
     }
 
     /// Deletes the files of the snapshots that commits have expired, if it is time to. `table` is

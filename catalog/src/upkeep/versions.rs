@@ -4,20 +4,40 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rusqlite::Connection;
 use tideload_base::{Error, ErrorKind, Result};
 
 use super::old_home::infer_home;
 use crate::labels::{loads, seals, streaming, writers};
+use crate::warehouse::db::{Attempt, CatalogDb, Connection, select_value};
 use crate::warehouse::pointers::{self, Pointers};
-use crate::warehouse::sqlite::{Attempt, Sqlite};
 use crate::warehouse::{Warehouse, WhenDisplaced, deletions, home};
-use crate::{catalogs, hive};
+use crate::{catalogs, hive, users};
 
-const FORMAT_VERSION: i64 = 3;
+pub(super) const FORMAT_VERSION: i64 = 3;
+/// A SQLite file has this version once it has handed its content over to PostgreSQL.
+pub(super) const RETIRED: i64 = -1;
 
-fn version(sql: &Connection) -> Attempt<i64> {
-    Ok(sql.pragma_query_value(None, "user_version", |row| row.get(0))?)
+/// SQLite has a field for the version. PostgreSQL has a table.
+pub(super) fn version(sql: &Connection) -> Attempt<i64> {
+    if sql.is_sqlite() {
+        return select_value(sql, "PRAGMA user_version", ());
+    }
+    let has_table = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'tideload_version'";
+    if !sql.exists(has_table, ())? {
+        return Ok(0);
+    }
+    select_value(sql, "SELECT version FROM tideload_version", ())
+}
+
+pub(super) fn set_version(sql: &Connection, version: i64) -> Attempt<()> {
+    if sql.is_sqlite() {
+        return sql.execute_batch(&format!("PRAGMA user_version = {version}"));
+    }
+    sql.execute_batch(&format!(
+        "CREATE TABLE IF NOT EXISTS tideload_version (version INTEGER NOT NULL);
+         DELETE FROM tideload_version;
+         INSERT INTO tideload_version VALUES ({version})"
+    ))
 }
 
 /// Fails for a copy that is made of hard links. It shares its catalog with the original, which a
@@ -50,7 +70,11 @@ fn create_version_1(sql: &Connection) -> Attempt<()> {
 }
 
 fn migrate_to_version_2(sql: &Connection, directory: &Path) -> Attempt<()> {
-    let home = infer_home(sql, directory)?;
+    let home = if sql.is_sqlite() {
+        infer_home(sql, directory)?
+    } else {
+        directory.to_owned()
+    };
     if home != directory {
         check_not_linked(directory)?;
     }
@@ -65,41 +89,64 @@ fn migrate_to_version_2(sql: &Connection, directory: &Path) -> Attempt<()> {
     home::set_home(sql, &home)
 }
 
-/// Makes or migrates the catalog of the warehouse in `directory`, in one transaction.
-pub(super) fn bring_up_to_date(sqlite: &Sqlite, directory: &Path) -> Result<()> {
-    let found = sqlite.read(version)?;
+/// Takes the steps that a catalog lacks. Returns whether it was empty.
+pub(super) fn migrate(sql: &Connection, directory: &Path) -> Attempt<bool> {
+    let found = version(sql)?;
+    if found < 1 {
+        create_version_1(sql)?;
+    }
+    if found < 2 {
+        migrate_to_version_2(sql, directory)?;
+    }
+    if found < 3 {
+        sql.execute_batch(streaming::SCHEMA)?;
+        sql.execute_batch(hive::registered::SCHEMA)?;
+        sql.execute_batch(users::SCHEMA)?;
+    }
+    set_version(sql, FORMAT_VERSION.max(found))?;
+    Ok(found == 0)
+}
+
+/// Makes or migrates the catalog of the warehouse in `directory`, in one transaction. Returns whether
+/// it was empty.
+pub(super) fn bring_up_to_date(db: &CatalogDb, directory: &Path) -> Result<bool> {
+    let found = db.read(version)?;
     if found == FORMAT_VERSION {
-        return Ok(());
+        return Ok(false);
+    }
+    if found == RETIRED {
+        let directory = directory.display();
+        return Err(Error::statement(format_args!(
+            "the catalog of {directory} is on its way to PostgreSQL. To finish the move, run again: \
+             tideload adopt --warehouse {directory} --catalog URL"
+        )));
     }
     if !(0..FORMAT_VERSION).contains(&found) {
         return Err(Error::new(
             ErrorKind::Storage,
             format_args!(
-                "{} has format version {found}, and this Tideload reads up to version {FORMAT_VERSION}: upgrade Tideload",
-                directory.join("catalog.db").display()
+                "the catalog of {} has format version {found}, and this Tideload reads up to version {FORMAT_VERSION}: upgrade Tideload",
+                directory.display()
             ),
         ));
     }
-    sqlite.write(|sql| {
-        // Another process may have done it meanwhile.
-        let found = version(sql)?;
-        if found < 1 {
-            create_version_1(sql)?;
-        }
-        if found < 2 {
-            migrate_to_version_2(sql, directory)?;
-        }
-        if found < 3 {
-            sql.execute_batch(streaming::SCHEMA)?;
-        }
-        Ok(sql.pragma_update(None, "user_version", FORMAT_VERSION.max(found))?)
-    })
+    db.write(|sql| migrate(sql, directory))
 }
 
 impl Warehouse {
     /// Opens a warehouse, and creates it if there is none. One that is not where its catalog says
     /// refuses every change.
     pub fn open(directory: &Path) -> Result<Self> {
-        Self::open_with(directory, bring_up_to_date, WhenDisplaced::RefuseWrites)
+        Self::open_at(directory, None)
+    }
+
+    /// Opens a warehouse as [`Warehouse::open`] does. `url` names a catalog in PostgreSQL.
+    pub fn open_at(directory: &Path, url: Option<&str>) -> Result<Self> {
+        Self::open_with(
+            directory,
+            url,
+            bring_up_to_date,
+            WhenDisplaced::RefuseWrites,
+        )
     }
 }

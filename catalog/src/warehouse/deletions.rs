@@ -11,13 +11,13 @@ use std::io::{BufReader, Write};
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
-use rusqlite::Connection;
 use tideload_base::paths::Pattern;
 use tideload_base::{Error, ErrorKind, FileVersion, Properties, Result, failpoint};
 use tideload_stores::{Stores, is_remote, restore_secrets, without_secrets};
 
-use super::sqlite::{Attempt, select_column};
-use super::{Warehouse, remove_spare_file};
+use super::Warehouse;
+use super::db::{Attempt, Connection, Parameters, select_column, select_value};
+use super::locks::Sharing;
 use crate::clock::now_millis;
 
 pub(crate) const SCHEMA: &str = "
@@ -53,7 +53,7 @@ pub(crate) fn any_version(location: String) -> FileVersion {
 
 /// Returns the files that are listed for deletion in, above or below a directory.
 pub(crate) fn doomed_near(sql: &Connection, directory: &str) -> Attempt<Vec<FileVersion>> {
-    let is_near = "instr(?1, root) = 1 OR instr(root, ?1) = 1";
+    let is_near = "substr(?1, 1, length(root)) = root OR substr(root, 1, length(?1)) = ?1";
     let mut files = Vec::new();
     for recorded in Deletion::select(sql, is_near, [directory])? {
         files.extend(recorded.deletion.files);
@@ -72,13 +72,11 @@ impl Deletion {
     pub(crate) fn select(
         sql: &Connection,
         condition: &str,
-        parameters: impl rusqlite::Params,
+        parameters: impl Parameters,
     ) -> Attempt<Vec<RecordedDeletion>> {
         let select = format!("SELECT * FROM tideload_deletions WHERE {condition}");
-        let mut statement = sql.prepare(&select)?;
-        let mut rows = statement.query(parameters)?;
         let mut deletions = Vec::new();
-        while let Some(row) = rows.next()? {
+        for row in sql.query(&select, parameters)? {
             let packed: Vec<u8> = row.get("files")?;
             let store: String = row.get("store")?;
             let deletion = Self {
@@ -103,11 +101,9 @@ impl Deletion {
             .map_err(Error::internal)?;
         let packed = packer.finish().map_err(Error::internal)?;
         let store = serde_json::to_string(&without_secrets(&self.store))?;
-        sql.execute(
-            "INSERT INTO tideload_deletions (root, store, files) VALUES (?, ?, ?)",
-            (&self.root, store, packed),
-        )?;
-        Ok(sql.last_insert_rowid())
+        let insert =
+            "INSERT INTO tideload_deletions (root, store, files) VALUES (?, ?, ?) RETURNING id";
+        select_value(sql, insert, (&self.root, store, packed))
     }
 
     /// Takes a deletion out of the catalog.
@@ -149,20 +145,18 @@ impl Warehouse {
         stores_for: impl Fn(&Properties) -> Stores,
     ) -> Result<()> {
         let lock_name = format!("deletion-{id}");
-        let lock = self.lock_file(&lock_name)?;
-        if lock.try_lock_shared().is_err() {
+        let lock = self.locks.open(&lock_name)?;
+        if !lock.try_take(Sharing::Shared)? {
             // Another process has deleted the files, and is forgetting them.
             return Ok(());
         }
-        let mut recorded = self
-            .sqlite
-            .read(|sql| Deletion::select(sql, "id = ?", [id]))?;
+        let mut recorded = self.db.read(|sql| Deletion::select(sql, "id = ?", [id]))?;
         if let Some(RecordedDeletion { deletion, .. }) = recorded.pop() {
             if let Err(error) = deletion.carry_out(&stores_for(&deletion.store)) {
                 if error.kind == ErrorKind::Unavailable && is_remote(&deletion.root) {
                     let rest = "UPDATE tideload_deletions SET not_before = ? WHERE id = ?";
-                    self.sqlite
-                        .note(|sql| Ok(sql.execute(rest, [now_millis() + REST_MILLIS, id])?))?;
+                    self.db
+                        .note(|sql| sql.execute(rest, [now_millis() + REST_MILLIS, id]))?;
                 }
                 return Err(error.at(format_args!(
                     "files are left in {}, for a later run to delete",
@@ -170,13 +164,14 @@ impl Warehouse {
                 )));
             }
             failpoint("drop.forget")?;
-            if lock.unlock().is_err() || lock.try_lock().is_err() {
+            lock.release()?;
+            if !lock.try_take(Sharing::Exclusive)? {
                 // The last process to finish forgets it.
                 return Ok(());
             }
-            self.sqlite.write(|sql| Deletion::forget(sql, id))?;
+            self.db.write(|sql| Deletion::forget(sql, id))?;
         }
-        remove_spare_file(&self.lock_path(lock_name));
+        self.locks.forget(&lock_name);
         Ok(())
     }
 
@@ -189,7 +184,7 @@ impl Warehouse {
         }
         let select = "SELECT id FROM tideload_deletions WHERE not_before <= ?";
         let due: Vec<i64> = self
-            .sqlite
+            .db
             .read(|sql| select_column(sql, select, [now_millis()]))?;
         let stores_for = |stored: &Properties| Stores::new(restore_secrets(stored, lent));
         let mut errors = Vec::new();

@@ -7,10 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use rusqlite::{Connection, OptionalExtension};
 use tideload_base::{Error, TableName};
 
-use super::sqlite::Attempt;
+use super::db::{Attempt, Connection, select_column};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE tideload_home (directory TEXT NOT NULL, identity TEXT NOT NULL);
@@ -56,7 +55,7 @@ pub(crate) fn is_same_directory(one: &Path, other: &Path) -> bool {
 
 /// Records the directory that the warehouse belongs in.
 pub(crate) fn set_home(sql: &Connection, directory: &Path) -> Attempt<()> {
-    sql.execute("DELETE FROM tideload_home", [])?;
+    sql.execute("DELETE FROM tideload_home", ())?;
     sql.execute(
         "INSERT INTO tideload_home VALUES (?, ?)",
         (directory.to_string_lossy(), identity(directory)),
@@ -67,8 +66,11 @@ pub(crate) fn set_home(sql: &Connection, directory: &Path) -> Attempt<()> {
 /// Returns `None` if the warehouse in `directory` is at home.
 pub(crate) fn displacement(sql: &Connection, directory: &Path) -> Attempt<Option<Displacement>> {
     let select = "SELECT directory, identity FROM tideload_home";
-    let (home, known_identity): (String, String) =
-        sql.query_row(select, [], |row| row.try_into())?;
+    let Some(row) = sql.query(select, ())?.pop() else {
+        return Ok(None);
+    };
+    let home: String = row.get(0)?;
+    let known_identity: String = row.get(1)?;
     if home == directory.to_string_lossy() || is_same_directory(Path::new(&home), directory) {
         return Ok(None);
     }
@@ -103,10 +105,8 @@ impl Displacement {
 /// Returns the warehouse that owns the files of a table which this one may only read.
 pub(crate) fn lender(sql: &Connection, name: &TableName) -> Attempt<Option<PathBuf>> {
     let select = "SELECT lender FROM tideload_borrowed WHERE database = ? AND name = ?";
-    let lender = sql.query_row(select, (&name.database().name, &name.table), |row| {
-        row.get::<_, String>(0)
-    });
-    Ok(lender.optional()?.map(PathBuf::from))
+    let lender = select_column::<String>(sql, select, (&name.database().name, &name.table))?.pop();
+    Ok(lender.map(PathBuf::from))
 }
 
 /// Records which warehouse owns a table's files. `None` means this one.

@@ -1,24 +1,28 @@
-//! The warehouse directory: its `catalog.db`, its locks and the room on its disk.
+//! The warehouse directory: its catalog, its locks and the room on its disk.
 
+mod advisory;
+pub(crate) mod db;
 pub(crate) mod deletions;
 mod disk;
 pub(crate) mod home;
+pub(crate) mod locks;
 pub(crate) mod names;
 pub(crate) mod pointers;
 mod reserve;
-pub(crate) mod sqlite;
+pub(crate) mod shared;
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use tideload_base::{Error, ErrorKind, Result, check_failpoint};
-use tideload_stores::{local_path, write_error};
+use tideload_stores::local_path;
 
+use self::db::CatalogDb;
 use self::disk::is_nearly_full;
 use self::home::{Displacement, Original};
+use self::locks::Locks;
 use self::reserve::Reserve;
-use self::sqlite::Sqlite;
 
 /// What a warehouse that is not where its catalog says does about changes.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +32,7 @@ pub(crate) enum WhenDisplaced {
     AllowWrites,
 }
 
-/// A local directory that holds the catalog, and the tables that have no location of their own.
+/// A catalog, and a local directory for the tables that have no location of their own.
 /// Clones share one connection to the catalog.
 #[derive(Clone)]
 pub struct Warehouse {
@@ -36,11 +40,14 @@ pub struct Warehouse {
     /// This is true if opening it has created it.
     is_new: bool,
     pub(crate) displacement: Option<Displacement>,
-    pub(crate) sqlite: Arc<Sqlite>,
+    pub(crate) db: Arc<CatalogDb>,
+    pub(crate) locks: Locks,
     /// This field comes last so that it is dropped after the catalog, and can take back the room
     /// that the catalog's log had.
     reserve: Arc<Reserve>,
 }
+
+type Migrate = fn(&CatalogDb, &Path) -> Result<bool>;
 
 /// Returns the directory that a user means, who may have written it as a URL.
 pub(crate) fn local_directory(given: &Path) -> Result<&Path> {
@@ -60,10 +67,12 @@ pub(crate) fn local_directory(given: &Path) -> Result<&Path> {
 }
 
 impl Warehouse {
-    /// Opens the warehouse, or creates it. `migrate` brings its catalog up to date.
+    /// Opens the warehouse, or creates it. `url` names a catalog in PostgreSQL. `migrate` brings the
+    /// catalog up to date, and returns whether it was empty.
     pub(crate) fn open_with(
         directory: &Path,
-        migrate: fn(&Sqlite, &Path) -> Result<()>,
+        url: Option<&str>,
+        migrate: Migrate,
         when_displaced: WhenDisplaced,
     ) -> Result<Self> {
         check_failpoint()?;
@@ -76,20 +85,55 @@ impl Warehouse {
         };
         fs::create_dir_all(directory).map_err(unusable)?;
         let directory = directory.canonicalize().map_err(unusable)?;
+        let remembered = shared::remembered_url(&directory)?;
+        if let Some(url) = url.or(remembered.as_deref()) {
+            if remembered.is_none() && directory.join("catalog.db").exists() {
+                let directory = directory.display();
+                return Err(Error::new(
+                    ErrorKind::Usage,
+                    format_args!(
+                        "{directory} has a catalog of its own. Name another directory, or move that catalog to PostgreSQL with: \
+                     tideload adopt --warehouse {directory} --catalog URL"
+                    ),
+                ));
+            }
+            let address = shared::address_of(url)?;
+            let db = CatalogDb::open_postgres(&address)?;
+            let is_new = migrate(&db, &directory)?;
+            if remembered.is_none() {
+                shared::remember_url(&directory, url)?;
+            }
+            return Ok(Self {
+                reserve: Reserve::of(&directory).into(),
+                directory: directory.into(),
+                is_new,
+                displacement: None,
+                db: db.into(),
+                locks: Locks::in_postgres(&address),
+            });
+        }
+        Self::open_in_sqlite(&directory, migrate, when_displaced)
+    }
+
+    fn open_in_sqlite(
+        directory: &Path,
+        migrate: Migrate,
+        when_displaced: WhenDisplaced,
+    ) -> Result<Self> {
         let is_new = !directory.join("catalog.db").exists();
-        let reserve = Reserve::of(&directory);
-        let mut sqlite = loop {
-            let opened = Sqlite::open_own(&directory.join("catalog.db"))
-                .and_then(|sqlite| migrate(&sqlite, &directory).map(|()| sqlite));
+        let reserve = Reserve::of(directory);
+        let mut db = loop {
+            let opened = CatalogDb::open_own(&directory.join("catalog.db"))
+                .and_then(|db| migrate(&db, directory).map(|_| db));
             // Even to be read, the catalog needs some room.
-            if opened.is_ok() || !is_nearly_full(&directory) || !reserve.lend_a_little() {
+            if opened.is_ok() || !is_nearly_full(directory) || !reserve.lend_a_little() {
                 break opened?;
             }
         };
-        let displacement = sqlite.read(|sql| home::displacement(sql, &directory))?;
+        let displacement = db.read(|sql| home::displacement(sql, directory))?;
         if let Some(displacement) = &displacement {
             if when_displaced == WhenDisplaced::RefuseWrites {
-                sqlite.refuse_writes(displacement.refusal(&directory));
+                db.refuse_writes(displacement.refusal(directory));
             }
         } else {
             reserve.top_up();
@@ -98,7 +142,8 @@ impl Warehouse {
             directory: directory.into(),
             is_new,
             displacement,
-            sqlite: sqlite.into(),
+            db: db.into(),
+            locks: Locks::Files(directory.join(".locks")),
             reserve: reserve.into(),
         })
     }
@@ -116,7 +161,7 @@ impl Warehouse {
 
     /// Fails in a warehouse that was copied or moved, and not adopted since.
     pub fn check_at_home(&self) -> Result<()> {
-        self.sqlite.check_writable()
+        self.db.check_writable()
     }
 
     /// Fails in a copy whose original is gone, since its tables name the original's files.
@@ -147,24 +192,6 @@ impl Warehouse {
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         Ok(())
-    }
-
-    pub(crate) fn lock_path(&self, name: impl ToString) -> PathBuf {
-        self.directory.join(".locks").join(name.to_string())
-    }
-
-    /// Opens a lock file, without locking it.
-    pub(crate) fn lock_file(&self, name: impl ToString) -> Result<File> {
-        let path = self.lock_path(name);
-        fs::create_dir_all(self.directory.join(".locks"))
-            .map_err(|error| write_error(&path, error))?;
-        // NFS gives a shared lock only to a reader, and an exclusive one only to a writer.
-        let opened = File::options()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(&path);
-        opened.map_err(|error| write_error(&path, error))
     }
 }
 

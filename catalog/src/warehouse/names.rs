@@ -1,11 +1,11 @@
 //! The names of databases and tables, and the directories that they get.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tideload_base::{Error, Result, TableName};
+use tideload_base::{Error, ErrorKind, Result, TableName};
 
 /// Spells a name as one harmless part of a path. The result never holds a dot, so it cannot be the
 /// name of one of the warehouse's own files.
-fn directory_name(name: &str) -> String {
+pub(crate) fn directory_name(name: &str) -> String {
     const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
     utf8_percent_encode(name, UNSAFE).to_string()
 }
@@ -48,7 +48,10 @@ pub(crate) fn free_location(
 
 /// Returns the error for a new name that another table has.
 pub(crate) fn name_is_taken(name: &TableName) -> Error {
-    Error::statement(format_args!("table {name} already exists"))
+    Error::new(
+        ErrorKind::TableExists,
+        format_args!("table {name} already exists"),
+    )
 }
 
 /// Fails if `name` cannot name a catalog, a database or a table. `what` says which it is.

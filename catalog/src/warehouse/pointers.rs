@@ -1,9 +1,8 @@
 //! The two tables of an Iceberg SQL catalog, as PyIceberg and the JDBC catalog lay them out.
 
-use rusqlite::{Connection, OptionalExtension};
 use tideload_base::{DatabaseName, INTERNAL, TableName};
 
-use super::sqlite::{Attempt, select_column};
+use super::db::{Attempt, Connection, select_column};
 
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (
@@ -24,7 +23,7 @@ pub(crate) struct TablePointer {
     pub pointer: String,
 }
 
-/// The catalog of one name in a SQLite file.
+/// The catalog of one name in a database.
 pub(crate) struct Pointers<'a> {
     pub sql: &'a Connection,
     pub catalog: &'a str,
@@ -67,10 +66,12 @@ impl<'a> Pointers<'a> {
 
     /// Returns the location of a table's metadata file.
     pub(crate) fn get(&self, name: &TableName) -> Attempt<Option<String>> {
-        let select = format!("SELECT metadata_location FROM iceberg_tables WHERE {IS_TABLE}");
+        let select = format!(
+            "SELECT metadata_location FROM iceberg_tables WHERE {IS_TABLE}{}",
+            self.sql.row_lock()
+        );
         let key = [self.catalog, &name.database().name, &name.table];
-        let pointer = self.sql.query_row(&select, key, |row| row.get(0));
-        Ok(pointer.optional()?)
+        Ok(select_column(self.sql, &select, key)?.pop())
     }
 
     /// Returns whether the name was free.
@@ -130,11 +131,9 @@ impl<'a> Pointers<'a> {
     /// Returns every table, with its pointer.
     pub(crate) fn all(&self) -> Attempt<Vec<TablePointer>> {
         let select = "SELECT lower(table_namespace), lower(table_name), metadata_location FROM iceberg_tables
-            WHERE catalog_name = ? AND metadata_location NOTNULL";
-        let mut statement = self.sql.prepare(select)?;
-        let mut rows = statement.query([self.catalog])?;
+            WHERE catalog_name = ? AND metadata_location IS NOT NULL";
         let mut tables = Vec::new();
-        while let Some(row) = rows.next()? {
+        for row in self.sql.query(select, [self.catalog])? {
             let database = DatabaseName {
                 catalog: Some(INTERNAL.to_owned()),
                 name: row.get(0)?,

@@ -21,10 +21,21 @@ pub(super) struct Arguments {
     /// Also own the tables whose files lie outside it. Give this only if the original is no longer used
     #[arg(long)]
     outside_tables: bool,
+    /// Move the warehouse's catalog, labels and seals to this PostgreSQL database
+    #[arg(long, value_name = "URL", conflicts_with = "outside_tables")]
+    catalog: Option<String>,
 }
 
 /// Adopts the warehouse, and returns the line to print.
 pub(super) fn adopt(arguments: &Arguments) -> Result<String> {
+    let directory = arguments.warehouse.display();
+    if let Some(url) = &arguments.catalog {
+        let has_moved = Warehouse::hand_over(&arguments.warehouse, url)?;
+        let when = if has_moved { "now" } else { "already" };
+        return Ok(format!(
+            "the catalog of {directory} is in PostgreSQL {when}\n"
+        ));
+    }
     let outside = if arguments.outside_tables {
         OutsideTables::Own
     } else {
@@ -34,7 +45,6 @@ pub(super) fn adopt(arguments: &Arguments) -> Result<String> {
     for warning in &adopted.warnings {
         print_message(&format!("warning: {warning}"));
     }
-    let directory = arguments.warehouse.display();
     let tables = if adopted.tables == 1 {
         "1 table".to_owned()
     } else {

@@ -131,7 +131,7 @@ From PyIceberg:
   from pyiceberg.catalog.sql import SqlCatalog
   trips = SqlCatalog("tideload", uri={for_python}).load_table("demo.trips").scan().to_arrow()
 
-From DuckDB, with its iceberg extension:
+From DuckDB, with its iceberg extension (no test runs this one):
   SELECT count(*) FROM iceberg_scan('{for_duckdb}');"#
     )
 }

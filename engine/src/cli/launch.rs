@@ -28,6 +28,14 @@ pub(super) struct Common {
         default_value = "warehouse"
     )]
     pub warehouse: PathBuf,
+    /// Keep the catalog, labels and seals in PostgreSQL: postgresql://user@host/database. The password is PGPASSWORD
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "TIDELOAD_CATALOG",
+        hide_env_values = true
+    )]
+    pub catalog: Option<String>,
     /// A setting
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
     settings: Vec<(String, String)>,
@@ -128,7 +136,7 @@ impl Common {
 
         let cluster = Arc::new(Cluster::start(&workers)?);
         let outcome = guarded(|| {
-            let warehouse = Warehouse::open(&self.warehouse)?;
+            let warehouse = Warehouse::open_at(&self.warehouse, self.catalog.as_deref())?;
             if let Some(note) = warehouse.note_if_new() {
                 ready.terminal.note(&note);
             }

@@ -67,7 +67,7 @@ enum Command {
     /// Generate data, load it, and show how to query it
     #[command(disable_help_flag = true)]
     Demo(Common),
-    /// Make a copied or moved warehouse own the files below it
+    /// Make a copied or moved warehouse own the files below it, or move its catalog to PostgreSQL
     Adopt(adopt::Arguments),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
@@ -86,7 +86,7 @@ enum Command {
 ///
 /// With `-v` or `TIDELOAD_LOG` it installs a global `tracing` subscriber, unless there is one.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(crate::invocation::arguments());
     quieten_reported_panics();
     // The parent of a spawned process prints the error, so that the user sees it once.
     let is_spawned = match cli.command.common() {
@@ -177,6 +177,7 @@ fn serve(flags: &server::Flags, common: &Common) -> Result<()> {
     let setup = server::Setup {
         workers,
         warehouse: common.warehouse.clone(),
+        catalog: common.catalog.clone(),
         settings: given.settings,
         notes: given.notes,
         reports: ReportFile::open(report_path)?,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
-use tideload_base::{Error, Result, is_secret};
+use tideload_base::{Error, Result};
 use tideload_planner::{is_complete, parse_script};
 
 use super::launch::{Common, Console};
@@ -96,7 +96,7 @@ impl Input {
 
     /// Adds a text to the history, unless it may hold a secret.
     fn remember(&mut self, text: &str) {
-        if is_secret(text) {
+        if tideload_planner::may_hold_secret(text) {
             return;
         }
         let is_new = self.editor.add_history_entry(text.trim()).unwrap_or(false);

@@ -82,8 +82,8 @@ impl Children {
         for (index, listener) in listeners.into_iter().enumerate() {
             let process = index + 1;
             // A child has this process's arguments and environment, so it also logs as this does.
-            let child = Command::new(std::env::current_exe()?)
-                .args(std::env::args_os().skip(1))
+            let child = Command::new(crate::invocation::program()?)
+                .args(crate::invocation::arguments().into_iter().skip(1))
                 .stdin(OwnedFd::from(listener))
                 .stdout(Stdio::null())
                 .env(PLACE_VARIABLE, format!("{process} {}", addresses.join(" ")))

@@ -5,6 +5,8 @@
 mod admission;
 mod engine;
 mod interruption;
+mod password;
+mod rights;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,9 +14,10 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use tideload_base::{DatabaseName, FileVersion, INTERNAL, Properties, Result, TableName};
-use tideload_catalog::{Catalog, StoredTable};
+use tideload_catalog::{Catalog, SourceTable, StoredTable};
 use tideload_formats::convert::Zone;
 use tideload_planner::Settings;
+use tideload_planner::Table;
 use tideload_planner::ast::WrittenLabel;
 use tideload_planner::expr::Clock;
 use tideload_stores::{Pipe, Piped};
@@ -22,6 +25,8 @@ use tideload_stores::{Pipe, Piped};
 pub(crate) use self::admission::{Admission, Place};
 pub(crate) use self::engine::Engine;
 pub(crate) use self::interruption::Interruption;
+pub(crate) use self::password::{Proof, verifier_of};
+pub(crate) use self::rights::{ROOT, Rights};
 
 /// Everything that a job or a query needs in order to look up names and to run.
 pub(crate) struct Context {
@@ -33,6 +38,8 @@ pub(crate) struct Context {
     pub settings: Settings,
     /// Tells the running statement when to stop.
     pub interruption: Interruption,
+    /// Who sends the statements.
+    pub rights: Rights,
     /// The store properties that earlier statements gave, oldest first.
     lent: RefCell<Vec<Properties>>,
     /// The external catalogs that are connected, by name.
@@ -51,6 +58,7 @@ impl Context {
             database: DatabaseName::initial(INTERNAL),
             settings,
             interruption,
+            rights: Rights::Root,
             lent: RefCell::default(),
             connected: RefCell::default(),
             place: RefCell::default(),
@@ -80,6 +88,19 @@ impl Context {
     /// Takes out the statement's place, if it has one. Dropping that lets another statement run.
     pub(crate) fn leave_place(&self) -> Option<Place> {
         self.place.take()
+    }
+
+    /// Has the path `-` stand for a file that a client has sent, until the statement ends.
+    pub(crate) fn supply_input(&self, content: Piped) {
+        self.piped.borrow_mut().insert(Pipe::StandardInput, content);
+    }
+
+    /// Returns the pipe that a path names, if it names one.
+    pub(crate) fn pipe_at(&self, path: &str) -> Result<Option<Pipe>> {
+        if path == "-" && self.piped.borrow().contains_key(&Pipe::StandardInput) {
+            return Ok(Some(Pipe::StandardInput));
+        }
+        Pipe::at(path)
     }
 
     /// Returns the file that stands for what came through a pipe, which a statement reads once.
@@ -130,7 +151,23 @@ impl Context {
     /// Looks up a table. A name without a database is looked up in the current one.
     pub(crate) fn table(&self, name: &TableName) -> Result<StoredTable> {
         let name = name.in_database(&self.database);
+        self.rights.require_sight(name.database())?;
         self.catalog(name.database())?.table(&name)
+    }
+
+    /// Looks a table of a database server up. Returns `None` in a catalog of any other kind.
+    pub(crate) fn source_table(&self, name: &TableName) -> Result<Option<Box<dyn SourceTable>>> {
+        let name = name.in_database(&self.database);
+        self.rights.require_sight(name.database())?;
+        self.catalog(name.database())?.source_table(&name)
+    }
+
+    /// Looks up the definition of a table of any kind.
+    pub(crate) fn definition(&self, name: &TableName) -> Result<Table> {
+        match self.source_table(name)? {
+            Some(source) => Ok(source.definition().clone()),
+            None => Ok(self.table(name)?.definition),
+        }
     }
 
     /// Returns the database of a label, and the label itself.

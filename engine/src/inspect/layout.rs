@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tideload_base::{Error, FileVersion, Properties, Result, SourceFile};
-use tideload_formats::infer_fields;
+use tideload_formats::{Format, infer_fields};
 
 use super::columns::Guess;
 use super::sample::{Sample, Sampler, with_option};
@@ -41,6 +41,15 @@ impl Layout {
         let mut doubts = Vec::new();
         let sample = match json::best_sample(&sampler, &options, &mut doubts)? {
             Some(sample) => sample,
+            None if matches!(
+                sampler.spec(&Properties::default())?.format,
+                Format::Json(_)
+            ) =>
+            {
+                return Err(Error::source(
+                    "the file is named as JSON, but does not start with valid JSON records. A load names the first bad line",
+                ));
+            }
             None => {
                 let mut sample = text::best_sample(&sampler, &options, &mut doubts)?;
                 header::take(&mut sample, &mut doubts);

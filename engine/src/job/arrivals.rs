@@ -31,6 +31,8 @@ struct Replaced {
     names: BTreeSet<String>,
     /// The earliest commit that added rows of any of them.
     first_sequence: i64,
+    /// The id of the column that holds the names.
+    file_column: Option<i32>,
 }
 
 /// Counts some files, and names the first.
@@ -134,7 +136,27 @@ impl Arrivals {
             })?;
             arrivals.lists.push(list.finish()?);
         }
+        arrivals.check_rows_are_own(request)?;
         Ok(arrivals)
+    }
+
+    /// A row names its file and not its label, so replacing would take out another label's rows too.
+    fn check_rows_are_own(&self, request: &Request) -> Result<()> {
+        for (table, replaced) in &self.replaced {
+            let is_replaced = |loaded: &Loaded| {
+                loaded.file_column == replaced.file_column
+                    && replaced.names.contains(loaded.file.name())
+            };
+            if let Some(other) =
+                request.tables[*table].other_label_with(&request.label, is_replaced)?
+            {
+                return Err(Error::source(format_args!(
+                    "a file has changed that the label {other} has loaded into this table too, and the rows of the two \
+                     cannot be told apart. Give each label a source_file_column of its own, or undo {other}"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether a file is loaded into the table with this index.
@@ -172,6 +194,7 @@ impl Arrivals {
                 let replaced = self.replaced.entry(table).or_insert(Replaced {
                     names: BTreeSet::new(),
                     first_sequence: i64::MAX,
+                    file_column: new.file_column,
                 });
                 replaced.names.insert(file.name().to_owned());
                 replaced.first_sequence = replaced.first_sequence.min(versions[0].sequence);
@@ -196,13 +219,14 @@ impl Arrivals {
     }
 
     /// Returns the index of each table that loses rows, with the search for those.
-    pub(super) fn searches(&self, request: &Request) -> Vec<(usize, Search)> {
+    pub(super) fn searches(&self, request: &Request) -> Result<Vec<(usize, Search)>> {
         let column = request
             .settings
             .source_file_column
             .as_deref()
             .unwrap_or_default();
         let mut searches = Vec::new();
+        let mut all_names = Vec::new();
         for (table, replaced) in &self.replaced {
             let names = Vec::from_iter(replaced.names.iter().cloned());
             let search = Search {
@@ -211,7 +235,20 @@ impl Arrivals {
                 first_sequence: replaced.first_sequence,
             };
             searches.push((*table, search));
+            all_names.extend(names);
         }
-        searches
+        // The bad rows of the earlier version go too, so that nobody mends them a second time.
+        if let Some(rejects) = request.rejects
+            && !all_names.is_empty()
+        {
+            let of_label = Expression::is_one_of("label", std::slice::from_ref(&request.label));
+            let search = Search {
+                condition: of_label.and(&Expression::is_one_of("file", &all_names))?,
+                clock: request.clock,
+                first_sequence: 0,
+            };
+            searches.push((rejects, search));
+        }
+        Ok(searches)
     }
 }

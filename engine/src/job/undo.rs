@@ -3,11 +3,11 @@
 //! The tables are the truth about whether a label's rows are there, since any engine can roll them back. A label's
 //! record is brought into line with them whenever the label is used.
 
-use tideload_base::{DatabaseName, Error, Result, TableName, failpoint};
+use tideload_base::{DatabaseName, Error, ErrorKind, Result, TableName, failpoint};
 use tideload_catalog::{Change, LabelUse, LoadRecord, Publishing, Standing, StoredTable};
 use tideload_planner::parse_table_name;
 
-use super::request::Request;
+use super::request::{Request, is_rejects_table};
 use super::run::discard_sealed;
 use crate::context::Context;
 
@@ -181,8 +181,43 @@ pub(crate) fn reconcile_table(table: &StoredTable, context: &Context) -> Result<
     Ok(())
 }
 
-/// Makes one try at UNDO LOAD. Returns the names of the tables that it has changed.
-pub(crate) fn undo(database: &DatabaseName, label: &str, context: &Context) -> Result<Vec<String>> {
+/// A later load whose rows all lost by their sequence has left no snapshot, so only its record tells of it.
+fn check_nothing_lost_to(table: &StoredTable, own: &[LoadRecord], context: &Context) -> Result<()> {
+    let has_sequence = table
+        .definition
+        .keyed()
+        .is_some_and(|keyed| keyed.sequence.is_some());
+    let Some(first) = own.iter().find(|load| has_sequence && load.has_published()) else {
+        return Ok(());
+    };
+    for load in context
+        .engine
+        .warehouse
+        .loads(Some(&first.database), None)?
+    {
+        let report = &load.details.report;
+        let has_lost_all = report["files"] == 0 && report["rows"]["loaded"] != 0;
+        let is_later = load.id > first.id && load.label != first.label && load.has_published();
+        if is_later && has_lost_all && load.details.tables.contains(&table.id()) {
+            return Err(Error::statement(format_args!(
+                "{} cannot be undone in {}: later work has merged with its rows. Undo {} first, and load it again afterwards",
+                first.label, table.definition.name, load.label
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// What UNDO LOAD has done.
+pub(crate) struct Undone {
+    /// The names of the tables that it has changed.
+    pub changed: Vec<String>,
+    /// The names of the tables of bad rows that keep the label's, since they have been edited.
+    pub passed_over: Vec<String>,
+}
+
+/// Makes one try at UNDO LOAD.
+pub(crate) fn undo(database: &DatabaseName, label: &str, context: &Context) -> Result<Undone> {
     let warehouse = &context.engine.warehouse;
     warehouse.make_room()?;
     context
@@ -215,11 +250,23 @@ pub(crate) fn undo(database: &DatabaseName, label: &str, context: &Context) -> R
     }
 
     let mut planned = Vec::new();
+    let mut passed_over = Vec::new();
     for table in &tables.known {
-        if let Some(undoing) = table.plan_undo(label, &loads)? {
-            table.plan()?;
-            let seen = table.seen(&undoing.replace)?;
-            planned.push((table, undoing.replace, undoing.edit, seen));
+        match table.plan_undo(label, &loads) {
+            Ok(Some(undoing)) => {
+                table.plan()?;
+                check_nothing_lost_to(table, &loads, context)?;
+                let seen = table.seen(&undoing.replace)?;
+                planned.push((table, undoing.replace, undoing.edit, seen));
+            }
+            Ok(None) => {}
+            Err(error)
+                if error.kind.general() == ErrorKind::Statement
+                    && is_rejects_table(&table.definition) =>
+            {
+                passed_over.push(table.definition.name.to_string());
+            }
+            Err(error) => return Err(error),
         }
     }
     if planned.is_empty() && !loads.iter().any(LoadRecord::has_published) {
@@ -243,8 +290,11 @@ pub(crate) fn undo(database: &DatabaseName, label: &str, context: &Context) -> R
     for load in loads.iter().filter(|load| load.has_published()) {
         discard_sealed(context, warehouse.take_back(load.id)?)?;
     }
-    Ok(changes
+    let changed = changes
         .iter()
-        .map(|change| change.table.definition.name.to_string())
-        .collect())
+        .map(|change| change.table.definition.name.to_string());
+    Ok(Undone {
+        changed: changed.collect(),
+        passed_over,
+    })
 }

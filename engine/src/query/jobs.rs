@@ -8,7 +8,7 @@ use tideload_base::{Error, Properties, Result};
 use tideload_catalog::StreamingJob;
 use tideload_planner::expr::Clock;
 
-use crate::context::Context;
+use crate::context::{Context, ROOT};
 
 pub(super) fn rows(mut arguments: Properties, context: &Context) -> Result<RecordBatch> {
     let kind = arguments.take("type").unwrap_or_default();
@@ -17,7 +17,8 @@ pub(super) fn rows(mut arguments: Properties, context: &Context) -> Result<Recor
         return Err(Error::statement(r#"jobs() needs "type" = "insert""#));
     }
     let warehouse = &context.engine.warehouse;
-    let jobs = warehouse.streaming_jobs()?;
+    let mut jobs = warehouse.streaming_jobs()?;
+    jobs.retain(|job| context.rights.controls(job.submission.user.as_deref()));
     let texts = |value: &dyn Fn(&StreamingJob) -> Option<String>| -> ArrayRef {
         Arc::new(jobs.iter().map(value).collect::<StringArray>())
     };
@@ -41,7 +42,10 @@ pub(super) fn rows(mut arguments: Properties, context: &Context) -> Result<Recor
     Ok(RecordBatch::try_from_iter([
         ("Id", numbers(|job| job.id)),
         ("Name", texts(&|job| Some(job.name.clone()))),
-        ("Definer", texts(&|_| Some("root".to_owned()))),
+        (
+            "Definer",
+            texts(&|job| Some(job.submission.user.clone().unwrap_or(ROOT.to_owned()))),
+        ),
         ("ExecuteType", texts(&|_| Some("STREAMING".to_owned()))),
         ("Status", texts(&|job| Some(status(job).to_owned()))),
         ("ExecuteSql", texts(&|job| job.submission.statement.clone())),

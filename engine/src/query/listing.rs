@@ -8,7 +8,7 @@ use tideload_formats::ReadSpec;
 use tideload_formats::convert::Zone;
 use tideload_formats::table::Entry;
 use tideload_planner::bind::FormatOptions;
-use tideload_stores::{FileStream, Pipe, Stores, merge_sorted};
+use tideload_stores::{FileStream, Stores, merge_sorted};
 
 use super::file_set::ScanFile;
 use crate::context::Context;
@@ -33,7 +33,7 @@ pub(crate) fn find_files(
     let mut streams: Vec<FileStream> = Vec::new();
     let mut unmatched = Vec::new();
     for glob in globs {
-        if let Some(pipe) = Pipe::at(glob)? {
+        if let Some(pipe) = context.pipe_at(glob)? {
             streams.push(Box::new(std::iter::once(context.drain(pipe))));
             continue;
         }

@@ -8,6 +8,7 @@ mod delivery;
 mod file_set;
 mod filters;
 mod functions;
+mod information;
 mod jobs;
 mod listing;
 mod matching;
@@ -37,6 +38,9 @@ use tideload_planner::expr::{Conversions, query_error};
 pub(crate) use self::delivery::deliver;
 pub(crate) use self::file_set::{FileSet, ScanFile};
 pub(crate) use self::functions::{add_columns, file_set, take_glob};
+pub(crate) use self::information::{
+    CHARACTER_SET, COLLATION, ColumnFacts, is_information_schema, texts, visible_databases,
+};
 pub(crate) use self::listing::{FileListing, find_files, no_files};
 pub(crate) use self::matching::{Search, matching_files};
 pub(crate) use self::planning::plan;

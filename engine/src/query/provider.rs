@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use tideload_base::{Error, Result};
+use tideload_catalog::{SourceScan, SourceTable};
 use tideload_formats::BatchLimit;
 use tideload_formats::convert::Zone;
 
@@ -105,6 +106,36 @@ impl Provider {
         self.scans.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Has a server's table divide a scan among threads. It fills in `size`.
+    fn share_source(
+        &self,
+        source: &dyn SourceTable,
+        projection: &[usize],
+        filters: &[Expr],
+        threads: usize,
+        size: &mut ScanSize,
+    ) -> Result<Vec<Share>> {
+        let translator = Translator {
+            schema: &self.schema,
+            zone: self.options.zone,
+        };
+        let plan = source.plan(&SourceScan {
+            columns: projection,
+            filters: &translator.field_filters(filters),
+            threads,
+            limit: self.options.limit,
+        })?;
+        let name = &source.definition().name;
+        self.planned().lines.push(format!(
+            "scan of {name} in {} part(s): {}",
+            plan.parts.len(),
+            plan.statement
+        ));
+        size.rows = plan.rows;
+        size.row_bytes = size.row_bytes.max(plan.row_bytes);
+        Ok(plan.parts.into_iter().map(Share::Source).collect())
+    }
+
     /// Chooses the files that a scan must read, and divides them among threads. It fills in `size`.
     fn share_files(
         &self,
@@ -191,6 +222,11 @@ impl TableProvider for Provider {
             Resolved::Files(set) => {
                 let threads = state.config().target_partitions();
                 self.share_files(set, &projection, filters, threads, &mut size)
+                    .map_err(datafusion_error)?
+            }
+            Resolved::Source(source) => {
+                let threads = state.config().target_partitions();
+                self.share_source(&**source, &projection, filters, threads, &mut size)
                     .map_err(datafusion_error)?
             }
             Resolved::Memory(batch) => {

@@ -2,19 +2,22 @@
 
 use arrow::array::RecordBatch;
 use tideload_base::{ColumnType, Error, Result, TableName};
+use tideload_catalog::SourceTable;
 use tideload_formats::convert::Zone;
 use tideload_formats::convert::temporal::Moment;
 use tideload_planner::expr::PLACE_COLUMNS;
 use tideload_planner::{Qualifier, Relation};
 
 use super::file_set::{FileSet, Sample};
-use super::functions;
+use super::{functions, information};
 use crate::context::Context;
 
 /// A relation that is ready to be scanned.
 pub(crate) enum Resolved {
     /// The files of a table, or those that a table function matches.
     Files(Box<FileSet>),
+    /// A table of a database server.
+    Source(Box<dyn SourceTable>),
     /// The rows of `numbers()`, which count from 0.
     Numbers {
         /// The number of rows.
@@ -35,6 +38,9 @@ impl Resolved {
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         match relation {
+            Relation::Table { name, .. } if information::is_information_schema(name, context)? => {
+                Ok(Self::Memory(information::rows(name, context, notes)?))
+            }
             Relation::Table {
                 name,
                 suffix,
@@ -54,6 +60,14 @@ impl Resolved {
         qualifiers: &[Qualifier],
         context: &Context,
     ) -> Result<Self> {
+        if let Some(source) = context.source_table(name)? {
+            if suffix.is_some() || !qualifiers.is_empty() {
+                return Err(Error::statement(format_args!(
+                    "{name} is in a jdbc catalog, so it has no versions, buckets or metadata tables"
+                )));
+            }
+            return Ok(Self::Source(source));
+        }
         let mut table = context.table(name)?;
         let mut sample = None;
         for qualifier in qualifiers {
@@ -86,6 +100,11 @@ impl Resolved {
                 columns.extend_from_slice(&set.path_keys);
                 if set.has_places {
                     columns.extend(PLACE_COLUMNS.map(|(name, kind)| (name.to_owned(), kind)));
+                }
+            }
+            Self::Source(source) => {
+                for column in &source.definition().columns {
+                    columns.push((column.name.clone(), column.kind.clone()));
                 }
             }
             Self::Numbers { .. } => columns.push(("number".to_owned(), ColumnType::BigInt)),

@@ -1,7 +1,7 @@
 //! Divides a scan among threads, and streams each thread's share to DataFusion.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
@@ -12,6 +12,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{StreamExt, stream};
 use tideload_base::{Error, Result, STACK_BYTES, catch_panic};
+use tideload_catalog::{SourcePart, SourceRows};
 use tideload_formats::ReadSpec;
 
 use super::file_set::ScanFile;
@@ -31,6 +32,8 @@ pub(super) enum Share {
         /// The ranges of files that are this thread's.
         splits: Vec<Split>,
     },
+    /// The thread reads a part of a server's table.
+    Source(Box<dyn SourcePart>),
     /// The thread hands over rows that are already in memory.
     Memory(Vec<RecordBatch>),
     /// The thread generates the rows of `numbers()`.
@@ -111,6 +114,15 @@ impl Share {
                         break;
                     }
                 }
+            }
+            Self::Source(part) => {
+                part.read(&|SourceRows { columns, count }| match send(ScannedRows {
+                    columns,
+                    count,
+                })? {
+                    Demand::More => Ok(ControlFlow::Continue(())),
+                    Demand::Enough => Ok(ControlFlow::Break(())),
+                })?;
             }
             Self::Memory(batches) => {
                 for batch in batches {

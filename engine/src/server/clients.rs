@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use tideload_base::{Error, Result};
+use tideload_base::{Error, ErrorKind, Result};
 
 use crate::cluster::has_hung_up;
-use crate::context::Interruption;
+use crate::context::{Interruption, ROOT, Rights};
 use crate::session::texts;
 
 /// How long a client may take to log in.
@@ -39,6 +39,8 @@ pub(super) enum Activity {
 struct Client {
     socket: Arc<TcpStream>,
     interruption: Interruption,
+    /// It is `None` for root, and until the client has logged in.
+    user: Option<String>,
     activity: Activity,
     /// When the activity began.
     since: Instant,
@@ -83,6 +85,7 @@ impl Clients {
         let client = Client {
             socket,
             interruption,
+            user: None,
             activity: Activity::Connect,
             since: Instant::now(),
         };
@@ -93,6 +96,13 @@ impl Clients {
     /// Forgets a connection that has ended.
     pub(super) fn remove(&self, id: u32) {
         self.open().remove(&id);
+    }
+
+    /// Notes who has logged in on a connection.
+    pub(super) fn set_user(&self, id: u32, rights: &Rights) {
+        if let Some(client) = self.open().get_mut(&id) {
+            client.user = rights.user().map(str::to_owned);
+        }
     }
 
     /// Notes what a connection does next. A KILL that came for its last statement is forgotten, so
@@ -135,11 +145,17 @@ impl Clients {
     }
 
     /// Answers KILL, which closes a connection, or KILL QUERY, which stops its statement.
-    pub(super) fn kill(&self, id: u32, is_query: bool) -> Result<()> {
+    pub(super) fn kill(&self, id: u32, is_query: bool, rights: &Rights) -> Result<()> {
         let open = self.open();
         let client = open
             .get(&id)
-            .ok_or_else(|| Error::statement(format_args!("connection {id} does not exist")))?;
+            .filter(|client| rights.controls(client.user.as_deref()))
+            .ok_or_else(|| {
+                Error::new(
+                    ErrorKind::MissingConnection,
+                    format_args!("connection {id} does not exist"),
+                )
+            })?;
         if is_query {
             client.interruption.set(true)
         } else {
@@ -149,11 +165,16 @@ impl Clients {
     }
 
     /// Answers SHOW PROCESSLIST. It leaves out the text of statements, which may hold secrets.
-    pub(super) fn list(&self) -> Result<RecordBatch> {
+    pub(super) fn list(&self, rights: &Rights) -> Result<RecordBatch> {
         let open = self.open();
-        let clients: Vec<&Client> = open.values().collect();
-        let ids = numbers(open.keys().map(|id| u64::from(*id)));
-        let users = texts(&clients, |_| Some("root".into()));
+        let shown = open
+            .iter()
+            .filter(|(_, client)| rights.controls(client.user.as_deref()));
+        let (ids, clients): (Vec<u32>, Vec<&Client>) = shown.unzip();
+        let ids = numbers(ids.into_iter().map(u64::from));
+        let users = texts(&clients, |client| {
+            Some(client.user.clone().unwrap_or(ROOT.into()))
+        });
         let hosts = texts(&clients, |client| {
             Some(client.socket.peer_addr().ok()?.to_string())
         });

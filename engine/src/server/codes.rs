@@ -27,8 +27,6 @@ pub(super) const SERVER_SHUTDOWN: Code = code(1053, "08S01");
 pub(super) const UNKNOWN_ERROR: Code = code(1105, "HY000");
 /// A packet is longer than the server takes.
 pub(super) const NET_PACKET_TOO_LARGE: Code = code(1153, "08S01");
-/// The statement cannot be prepared.
-pub(super) const UNSUPPORTED_PS: Code = code(1295, "HY000");
 /// A packet does not follow the protocol.
 pub(super) const MALFORMED_PACKET: Code = code(1835, "HY000");
 /// The client must use TLS.
@@ -37,6 +35,7 @@ pub(super) const SECURE_TRANSPORT_REQUIRED: Code = code(3159, "HY000");
 pub(super) const CLIENT_INTERACTION_TIMEOUT: Code = code(4031, "HY000");
 
 const DB_CREATE_EXISTS: Code = code(1007, "HY000");
+const DBACCESS_DENIED_ERROR: Code = code(1044, "42000");
 const BAD_DB_ERROR: Code = code(1049, "42000");
 const TABLE_EXISTS_ERROR: Code = code(1050, "42S01");
 const BAD_FIELD_ERROR: Code = code(1054, "42S22");
@@ -49,6 +48,7 @@ const LOCK_DEADLOCK: Code = code(1213, "40001");
 const OPTION_PREVENTS_STATEMENT: Code = code(1290, "HY000");
 const QUERY_INTERRUPTED: Code = code(1317, "70100");
 const TRUNCATED_WRONG_VALUE_FOR_FIELD: Code = code(1366, "22007");
+const CANT_EXECUTE_IN_READ_ONLY_TRANSACTION: Code = code(1792, "25006");
 const QUERY_TIMEOUT: Code = code(3024, "HY000");
 
 /// Returns the code that a client gets for an error.
@@ -59,35 +59,17 @@ pub(super) fn code_of(error: &Error) -> Code {
         ErrorKind::Timeout => QUERY_TIMEOUT,
         ErrorKind::Conflict => LOCK_DEADLOCK,
         ErrorKind::Quality => TRUNCATED_WRONG_VALUE_FOR_FIELD,
-        ErrorKind::Statement => code_of_statement_error(&error.message),
+        ErrorKind::MissingTable => NO_SUCH_TABLE,
+        ErrorKind::MissingDatabase => BAD_DB_ERROR,
+        ErrorKind::MissingColumn => BAD_FIELD_ERROR,
+        ErrorKind::MissingConnection => NO_SUCH_THREAD,
+        ErrorKind::MissingSetting => UNKNOWN_SYSTEM_VARIABLE,
+        ErrorKind::TableExists => TABLE_EXISTS_ERROR,
+        ErrorKind::DatabaseExists => DB_CREATE_EXISTS,
+        ErrorKind::NotUndone => WARNING_NOT_COMPLETE_ROLLBACK,
+        ErrorKind::Confined => OPTION_PREVENTS_STATEMENT,
+        ErrorKind::Denied => DBACCESS_DENIED_ERROR,
+        ErrorKind::ReadOnly => CANT_EXECUTE_IN_READ_ONLY_TRANSACTION,
         _ => UNKNOWN_ERROR,
-    }
-}
-
-/// Our errors are classed by what the user does next. MySQL's clients also want to know what was
-/// missing, and only the message says that.
-fn code_of_statement_error(message: &str) -> Code {
-    let is_missing = message.contains(" does not exist");
-    let is_taken = message.contains(" already exists");
-    if is_missing && message.starts_with("table ") {
-        NO_SUCH_TABLE
-    } else if is_missing && message.starts_with("database ") {
-        BAD_DB_ERROR
-    } else if is_missing && message.starts_with("connection ") {
-        NO_SUCH_THREAD
-    } else if is_taken && message.starts_with("table ") {
-        TABLE_EXISTS_ERROR
-    } else if is_taken && message.starts_with("database ") {
-        DB_CREATE_EXISTS
-    } else if message.contains("no column") || message.contains("No field named") {
-        BAD_FIELD_ERROR
-    } else if message.starts_with("unknown setting") {
-        UNKNOWN_SYSTEM_VARIABLE
-    } else if message.starts_with("ROLLBACK") {
-        WARNING_NOT_COMPLETE_ROLLBACK
-    } else if message.contains("--local-root") || message.contains("--trusted-endpoint") {
-        OPTION_PREVENTS_STATEMENT
-    } else {
-        UNKNOWN_ERROR
     }
 }

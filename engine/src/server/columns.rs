@@ -9,6 +9,8 @@ use mysql_common::io::BufMutExt;
 use tideload_base::{ColumnType, Result};
 use tideload_formats::convert::{Zone, to_text};
 
+use super::rows::TextColumn;
+
 /// MySQL's number for the collation `utf8mb4_bin`, in which all text is sent.
 pub(super) const UTF8MB4: u8 = 46;
 /// MySQL's number for the collation of everything that is not text.
@@ -95,8 +97,16 @@ pub(super) fn definition(field: &Field) -> Vec<u8> {
     packet
 }
 
-/// Returns the values of a column as a client gets them. NULL is `None`.
-pub(super) fn values(column: &ArrayRef, zone: Zone) -> Result<Vec<Option<Vec<u8>>>> {
+/// Returns the values of a column as a client gets them.
+pub(super) fn as_text(column: &ArrayRef, zone: Zone) -> Result<TextColumn> {
+    Ok(TextColumn {
+        mysql_type: Description::of(column.data_type()).mysql_type,
+        values: values(column, zone)?,
+    })
+}
+
+/// NULL is `None`.
+fn values(column: &ArrayRef, zone: Zone) -> Result<Vec<Option<Vec<u8>>>> {
     let texts = match Description::of(column.data_type()).mysql_type {
         MysqlType::MYSQL_TYPE_BLOB => return binary_values(column),
         MysqlType::MYSQL_TYPE_TIMESTAMP => return timestamp_values(column, zone),

@@ -6,21 +6,24 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Field, Fields};
+use bytes::BufMut;
 use mysql_common::constants::{Command, StatusFlags};
 use serde_json::json;
 use tideload_base::{DatabaseName, Error, ErrorKind, Result, catch_panic};
 use tideload_planner::ast::{ClientStatement, Located, Statement};
-use tideload_planner::{MAX_SCRIPT_BYTES, parse_text};
+use tideload_planner::{Backslashes, MAX_SCRIPT_BYTES, parse_text, standard_text};
 
 use super::clients::Activity;
 use super::codes::{self, Code};
+use super::commands::{Surroundings, run_statement};
+use super::prepared::{Prepared, PreparedStatements};
 use super::reply::{Reply, Warning};
+use super::rows::Encoding;
 use super::wire::{Hangup, Wire, malformed};
-use super::{Server, TICK, log, log_statement};
+use super::{Server, TICK, columns, log, log_statement};
 use crate::context::Interruption;
-use crate::job::{Listener, Request};
-use crate::session::{Session, guarded, texts};
+use crate::session::{Session, guarded};
 
 const QUIT: u8 = Command::COM_QUIT as u8;
 const INIT_DB: u8 = Command::COM_INIT_DB as u8;
@@ -28,6 +31,9 @@ const QUERY: u8 = Command::COM_QUERY as u8;
 const FIELD_LIST: u8 = Command::COM_FIELD_LIST as u8;
 const PING: u8 = Command::COM_PING as u8;
 const PREPARE: u8 = Command::COM_STMT_PREPARE as u8;
+const EXECUTE: u8 = Command::COM_STMT_EXECUTE as u8;
+const LONG_DATA: u8 = Command::COM_STMT_SEND_LONG_DATA as u8;
+const RESET_PREPARED: u8 = Command::COM_STMT_RESET as u8;
 const CLOSE_PREPARED: u8 = Command::COM_STMT_CLOSE as u8;
 const SET_OPTION: u8 = Command::COM_SET_OPTION as u8;
 const RESET: u8 = Command::COM_RESET_CONNECTION as u8;
@@ -93,6 +99,8 @@ fn serve(server: &Server, id: u32, socket: &Arc<TcpStream>, interruption: Interr
         session: new_session(server, id, interruption),
         warnings: Vec::new(),
         takes_several_statements: false,
+        sends_files: false,
+        prepared: PreparedStatements::default(),
     };
     if let Err(Hangup::Refused(code, message)) = connection.converse() {
         server.totals.count_refusal();
@@ -133,6 +141,8 @@ struct Connection<'a> {
     /// Whether a packet may hold several statements. A client that has not asked for that relies
     /// on it being refused.
     takes_several_statements: bool,
+    sends_files: bool,
+    prepared: PreparedStatements,
 }
 
 /// Makes the USE statement for a name that a client sent by itself, as `[catalog.]database`.
@@ -177,19 +187,36 @@ fn status(session: &Session, results: Results) -> StatusFlags {
         StatusFlags::SERVER_MORE_RESULTS_EXISTS,
         results == Results::MoreFollow,
     );
+    status.set(
+        StatusFlags::SERVER_STATUS_NO_BACKSLASH_ESCAPES,
+        session.context.settings.backslashes == Backslashes::Plain,
+    );
     status
 }
 
 /// The statements of one packet, with the text that they were parsed from.
-struct Script<'a> {
-    text: &'a str,
+struct Script {
+    text: String,
     statements: Vec<Located>,
+}
+
+/// The answer to a request to prepare a statement.
+struct Description {
+    head: Vec<u8>,
+    parameters: Fields,
+    columns: Fields,
 }
 
 impl Connection<'_> {
     /// Logs the client in, and answers its commands. It returns only the reason for the end.
     fn converse(&mut self) -> Result<Infallible, Hangup> {
-        let login = self.server.gate.admit(&mut self.wire, self.id)?;
+        let login =
+            self.server
+                .gate
+                .admit(&mut self.wire, self.id, &self.server.engine.warehouse)?;
+        self.server.clients.set_user(self.id, &login.rights);
+        self.session.context.rights = login.rights;
+        self.sends_files = login.sends_files;
         self.takes_several_statements = login.sends_several_statements;
         let is_logged_in = self.answer(Results::Last, |session, reply| match &login.database {
             Some(name) => session.execute(&use_database(name), reply),
@@ -214,7 +241,11 @@ impl Connection<'_> {
         let status = status(&self.session, Results::Last);
         match command {
             QUIT => return Err(Hangup::Gone),
-            QUERY => self.query(argument)?,
+            QUERY => {
+                let backslashes = self.session.context.settings.backslashes;
+                let text = as_text(argument).and_then(|text| standard_text(text, backslashes, &[]));
+                self.query(text, Encoding::Text)?;
+            }
             INIT_DB => {
                 self.answer(Results::Last, |session, reply| {
                     session.execute(&use_database(as_text(argument)?), reply)
@@ -231,11 +262,21 @@ impl Connection<'_> {
             }
             // The mysql client asks only in order to complete names, so an empty list will do.
             FIELD_LIST => self.wire.send_eof(status, 0)?,
-            PREPARE => self.wire.send_error(
-                codes::UNSUPPORTED_PS,
-                "prepared statements are not supported: let the driver fill in the parameters",
-            )?,
-            CLOSE_PREPARED => {}
+            PREPARE => self.prepare(argument)?,
+            EXECUTE => {
+                let text = self.prepared.bind(argument);
+                self.query(text, Encoding::Binary)?;
+            }
+            LONG_DATA => {
+                if let Err(error) = self.prepared.add_long_data(argument) {
+                    tracing::debug!(%error, "a piece of a parameter is dropped");
+                }
+            }
+            RESET_PREPARED => {
+                let outcome = self.prepared.reset(argument);
+                self.answer(Results::Last, |_, _| outcome)?;
+            }
+            CLOSE_PREPARED => self.prepared.close(argument),
             other => self.wire.send_error(
                 codes::UNKNOWN_COM_ERROR,
                 &format!("command {other} is not supported"),
@@ -249,12 +290,81 @@ impl Connection<'_> {
         let interruption = self.session.context.interruption.clone();
         let mut session = new_session(self.server, self.id, interruption);
         session.context.database = self.session.context.database.clone();
+        session.context.rights = self.session.context.rights.clone();
         self.session = session;
+        self.prepared = PreparedStatements::default();
+    }
+
+    /// Keeps a statement, and tells the client its parameters and its columns.
+    fn prepare(&mut self, argument: &[u8]) -> Result<(), Hangup> {
+        let packets = match guarded(|| self.describe_and_keep(argument)) {
+            Ok(packets) => packets,
+            Err(error) => return self.answer(Results::Last, |_, _| Err(error)).map(drop),
+        };
+        let status = status(&self.session, Results::Last);
+        self.wire.send(&packets.head)?;
+        for fields in [packets.parameters, packets.columns] {
+            for field in &fields {
+                self.wire.send(&columns::definition(field))?;
+            }
+            if !fields.is_empty() {
+                self.wire.send_eof(status, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn describe_and_keep(&mut self, argument: &[u8]) -> Result<Description> {
+        let statement = Prepared::new(
+            as_text(argument)?,
+            self.session.context.settings.backslashes,
+        )?;
+        let count = statement.parameters;
+        let columns = match self.columns_of(statement.with_nulls()) {
+            Ok(columns) => columns,
+            Err(error) if count == 0 => return Err(error),
+            // NULL cannot stand everywhere. The result of each execution describes itself anyway.
+            Err(_) => Fields::empty(),
+        };
+        let mut head = vec![0];
+        head.put_u32_le(self.prepared.add(statement)?);
+        head.put_u16_le(columns.len() as u16);
+        head.put_u16_le(count);
+        // A reserved byte and the count of warnings follow.
+        head.put_slice(&[0; 3]);
+        let parameters = (0..count)
+            .map(|_| Field::new("?", DataType::Utf8, true))
+            .collect();
+        Ok(Description {
+            head,
+            parameters,
+            columns,
+        })
+    }
+
+    /// Returns the columns of a query, and none for any other statement.
+    fn columns_of(&mut self, text: Result<String>) -> Result<Fields> {
+        let script = self.parse(text)?;
+        let [
+            Located {
+                statement: statement @ Statement::Select(query),
+                ..
+            },
+        ] = &script.statements[..]
+        else {
+            return Ok(Fields::empty());
+        };
+        self.session.authorize(statement)?;
+        let status = status(&self.session, Results::Last);
+        let planned = self
+            .session
+            .plan(query, &mut Reply::new(self.server, &mut self.wire, status))?;
+        Ok(planned.schema.fields().clone())
     }
 
     /// Runs the statements of a packet, up to the first that fails.
-    fn query(&mut self, argument: &[u8]) -> Result<(), Hangup> {
-        let script = match self.parse(argument) {
+    fn query(&mut self, text: Result<String>, encoding: Encoding) -> Result<(), Hangup> {
+        let script = match self.parse(text) {
             Ok(script) => script,
             Err(error) => {
                 tracing::info!(error = ?error.kind, "a packet of statements was refused");
@@ -275,10 +385,15 @@ impl Connection<'_> {
                 Results::Last
             };
             let warnings = self.warnings.clone();
+            let around = Surroundings {
+                server,
+                packet_text: &script.text,
+                warnings: &warnings,
+                sends_files: self.sends_files,
+            };
             let has_succeeded = self.answer(results, |session, reply| {
-                log_statement(located, || {
-                    run_statement(server, located, script.text, &warnings, session, reply)
-                })
+                reply.encoding = encoding;
+                log_statement(located, || run_statement(located, &around, session, reply))
             })?;
             // SHOW WARNINGS is the one statement that does not clear them.
             if let Statement::Client(ClientStatement::ShowWarnings) = located.statement {
@@ -291,9 +406,9 @@ impl Connection<'_> {
         Ok(())
     }
 
-    fn parse<'a>(&self, argument: &'a [u8]) -> Result<Script<'a>> {
-        let text = as_text(argument)?;
-        let statements = guarded(|| parse_text(text))?;
+    fn parse(&self, text: Result<String>) -> Result<Script> {
+        let text = text?;
+        let statements = guarded(|| parse_text(&text))?;
         if statements.len() > 1 && !self.takes_several_statements {
             return Err(Error::new(
                 ErrorKind::Syntax,
@@ -319,73 +434,4 @@ impl Connection<'_> {
         self.warnings = reply.finish(&outcome, status(&self.session, results))?;
         Ok(outcome.is_ok())
     }
-}
-
-/// Queues a LOAD LABEL, answers what only the server knows, and leaves the rest to the session.
-///
-/// `packet_text` is the text that the statement was parsed from. `warnings` are those of the
-/// statement before it.
-fn run_statement(
-    server: &Server,
-    located: &Located,
-    packet_text: &str,
-    warnings: &[Warning],
-    session: &mut Session,
-    reply: &mut Reply,
-) -> Result<()> {
-    match &located.statement {
-        Statement::Load(load) => {
-            let mut notes = Vec::new();
-            let request = Request::of_load(load, &session.context, &mut notes);
-            // A dry run leaves no job to ask about, so its client waits for it.
-            if request.as_ref().is_ok_and(|request| {
-                request.settings.dry_run || request.settings.poll_seconds.is_some()
-            }) {
-                return session.execute(&located.statement, reply);
-            }
-            for note in notes {
-                reply.note(&note);
-            }
-            server
-                .queue
-                .submit(load, &request?, located.text(packet_text), session, reply)?;
-            session.note_write();
-            Ok(())
-        }
-        Statement::CreateJob(create) => {
-            server
-                .streams
-                .create(create, located.text(packet_text), session, reply)?;
-            server.queue.wake();
-            Ok(())
-        }
-        Statement::Client(ClientStatement::Kill {
-            connection,
-            is_query,
-        }) => server.clients.kill(*connection, *is_query),
-        Statement::Client(ClientStatement::ShowProcesslist) => {
-            send_batch(&server.clients.list()?, session, reply)
-        }
-        Statement::Client(ClientStatement::ShowWarnings) => {
-            send_batch(&list_warnings(warnings)?, session, reply)
-        }
-        statement => session.execute(statement, reply),
-    }
-}
-
-fn send_batch(batch: &RecordBatch, session: &Session, reply: &mut Reply) -> Result<()> {
-    reply.start_rows(&batch.schema(), session.context.zone())?;
-    reply.rows(batch)
-}
-
-fn list_warnings(warnings: &[Warning]) -> Result<RecordBatch> {
-    let number = u32::from(codes::UNKNOWN_ERROR.number);
-    let levels = texts(warnings, |warning| Some(warning.level.to_owned()));
-    let numbers: ArrayRef = Arc::new(UInt32Array::from_value(number, warnings.len()));
-    let messages = texts(warnings, |warning| Some(warning.message.clone()));
-    Ok(RecordBatch::try_from_iter([
-        ("Level", levels),
-        ("Code", numbers),
-        ("Message", messages),
-    ])?)
 }

@@ -1,13 +1,13 @@
-//! Logs a client in: the greeting, the start of TLS, and the password of the one user, root.
+//! Logs a client in: the greeting, the start of TLS, and the user's password.
 
 use std::sync::Arc;
 
 use mysql_common::constants::{CapabilityFlags as Capability, StatusFlags};
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse};
-use mysql_common::scramble::{scramble_native, scramble_sha256};
 use rustls::ServerConfig;
 use tideload_base::{Result, catch_panic};
+use tideload_catalog::Warehouse;
 
 use super::Flags;
 use super::codes;
@@ -15,6 +15,7 @@ use super::columns::UTF8MB4;
 use super::tls::Identity;
 use super::wire::{Hangup, Wire, malformed};
 use crate::cluster::usage;
+use crate::context::{Proof, ROOT, Rights, verifier_of};
 use crate::session::SERVER_VERSION;
 
 const PASSWORD_VARIABLE: &str = "TIDELOAD_PASSWORD";
@@ -30,6 +31,7 @@ const FAST_AUTHENTICATION_SUCCEEDED: [u8; 2] = [1, 3];
 const CAPABILITIES: Capability = Capability::CLIENT_LONG_PASSWORD
     .union(Capability::CLIENT_LONG_FLAG)
     .union(Capability::CLIENT_CONNECT_WITH_DB)
+    .union(Capability::CLIENT_LOCAL_FILES)
     .union(Capability::CLIENT_PROTOCOL_41)
     .union(Capability::CLIENT_TRANSACTIONS)
     .union(Capability::CLIENT_SECURE_CONNECTION)
@@ -53,6 +55,9 @@ pub(super) struct Login {
     pub database: Option<String>,
     /// Whether it may put several statements into one packet.
     pub sends_several_statements: bool,
+    /// Whether it may be asked for the file of a LOAD DATA LOCAL INFILE.
+    pub sends_files: bool,
+    pub rights: Rights,
 }
 
 impl Gate {
@@ -79,7 +84,12 @@ impl Gate {
     }
 
     /// Does the login of connection `id`, up to the last OK, which the caller sends.
-    pub(super) fn admit(&self, wire: &mut Wire, id: u32) -> Result<Login, Hangup> {
+    pub(super) fn admit(
+        &self,
+        wire: &mut Wire,
+        id: u32,
+        warehouse: &Warehouse,
+    ) -> Result<Login, Hangup> {
         let nonce = new_nonce();
         let mut offered = CAPABILITIES;
         if self.tls.is_some() {
@@ -92,7 +102,7 @@ impl Gate {
         let Some(response) = parse_response(&packet, agreed) else {
             return Err(malformed("it is not a login of protocol 4.1"));
         };
-        self.authenticate(wire, &response, &nonce)?;
+        let rights = self.authenticate(wire, &response, &nonce, warehouse)?;
 
         let database = match response.db_name() {
             Some(name) if !name.is_empty() => Some(String::from_utf8_lossy(name).into_owned()),
@@ -100,6 +110,8 @@ impl Gate {
         };
         Ok(Login {
             database,
+            rights,
+            sends_files: agreed.contains(Capability::CLIENT_LOCAL_FILES),
             sends_several_statements: agreed.contains(Capability::CLIENT_MULTI_STATEMENTS),
         })
     }
@@ -126,7 +138,8 @@ impl Gate {
         wire: &mut Wire,
         response: &HandshakeResponse,
         nonce: &[u8],
-    ) -> Result<(), Hangup> {
+        warehouse: &Warehouse,
+    ) -> Result<Rights, Hangup> {
         let plugin = response.auth_plugin();
         let proof = match plugin {
             None | Some(AuthPlugin::MysqlNativePassword) => response.scramble_buf().to_vec(),
@@ -137,27 +150,42 @@ impl Gate {
         };
 
         let is_sha2 = plugin == Some(&AuthPlugin::CachingSha2Password);
-        let password = self.password.as_bytes();
-        let expected = if is_sha2 {
-            scramble_sha256(&nonce[..NONCE_BYTES], password).map(Vec::from)
+        let kind = if is_sha2 {
+            Proof::CachingSha2
         } else {
-            scramble_native(&nonce[..NONCE_BYTES], password).map(Vec::from)
+            Proof::Native
         };
-        let is_proven = match expected {
-            // A proof holds for one nonce, so the time that this comparison takes tells nothing.
-            Some(expected) => proof == expected,
-            // An empty password has no proof.
-            None => proof.is_empty() || proof == [0],
+        let nonce = &nonce[..NONCE_BYTES];
+        let name = String::from_utf8_lossy(response.user());
+        let rights = if name != ROOT {
+            let user = warehouse
+                .user(&name)
+                .map_err(|error| Hangup::Refused(codes::UNKNOWN_ERROR, error.message))?;
+            user.filter(|user| kind.holds(&proof, nonce, &user.verifier))
+                .map(Rights::Granted)
+        } else if self.password.is_empty() {
+            // An empty password has no proof, and gets no answer to one.
+            if proof.is_empty() || proof == [0] {
+                return Ok(Rights::Root);
+            }
+            None
+        } else {
+            kind.holds(&proof, nonce, &verifier_of(&self.password))
+                .then_some(Rights::Root)
         };
-        if response.user() != b"root" || !is_proven {
-            let user = String::from_utf8_lossy(response.user());
-            let message = format!("Access denied for user '{user:.64}'");
+        let Some(rights) = rights else {
+            let message = format!("Access denied for user '{name:.64}'");
             return Err(Hangup::Refused(codes::ACCESS_DENIED_ERROR, message));
-        }
-        if is_sha2 && !password.is_empty() {
+        };
+        if is_sha2 {
             wire.send(&FAST_AUTHENTICATION_SUCCEEDED)?;
         }
-        Ok(())
+        Ok(rights)
+    }
+
+    /// Returns whether anyone who reaches the server can be root.
+    pub(super) fn is_open(&self) -> bool {
+        self.password.is_empty()
     }
 }
 

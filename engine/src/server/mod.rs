@@ -4,15 +4,19 @@
 mod clients;
 mod codes;
 mod columns;
+mod commands;
 mod connection;
 mod log;
 mod login;
 mod metrics;
+mod prepared;
 mod queue;
 mod reply;
+mod rows;
 mod statement_log;
 mod streams;
 mod tls;
+mod upload;
 mod wire;
 mod workers;
 
@@ -25,7 +29,7 @@ use serde_json::json;
 use tideload_base::{Error, ErrorKind, Result, STACK_BYTES};
 use tideload_catalog::Warehouse;
 use tideload_planner::{Setter, Settings};
-use tideload_stores::Confinement;
+use tideload_stores::{Endpoints, Folders};
 
 use self::clients::Clients;
 use self::login::Gate;
@@ -61,6 +65,9 @@ pub(crate) struct Flags {
     /// An S3 endpoint or REST catalog that may get the server's own credentials
     #[arg(long = "trusted-endpoint", value_name = "URL")]
     trusted_endpoints: Vec<String>,
+    /// With any of these, clients may name no other store, catalog or database, except a trusted one
+    #[arg(long = "allowed-endpoint", value_name = "URL")]
+    allowed_endpoints: Vec<String>,
     /// Its first line is the password of the user root [default: TIDELOAD_PASSWORD, or none]
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
@@ -90,6 +97,8 @@ pub(crate) struct Setup {
     pub workers: WorkerFlags,
     /// The folder of the warehouse.
     pub warehouse: PathBuf,
+    /// The URL of its catalog, if that is in PostgreSQL.
+    pub catalog: Option<String>,
     /// The settings that each connection starts with.
     pub settings: Settings,
     /// Notes about those settings, for the log.
@@ -118,6 +127,10 @@ pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
     let mut workers = setup.workers;
     workers.forms_again = true;
     if !workers.is_leader() {
+        // A follower that was told no folders relies on the checks of process 0.
+        if !flags.local_roots.is_empty() && flags.local_roots.iter().all(|root| root.is_dir()) {
+            Folders::new(&flags.local_roots, &setup.warehouse)?.impose();
+        }
         return workers::follow(&workers);
     }
     for note in &setup.notes {
@@ -127,16 +140,12 @@ pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
     let addresses = resolve("--listen", &flags.listen)?;
     let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
     let gate = Gate::new(flags, is_loopback)?;
-    let warehouse = Warehouse::open(&setup.warehouse)?;
+    let warehouse = Warehouse::open_at(&setup.warehouse, setup.catalog.as_deref())?;
     if let Some(note) = warehouse.note_if_new() {
         log::info("note", json!({ "message": note }));
     }
-    let confinement = Confinement::new(
-        &flags.local_roots,
-        warehouse.directory(),
-        &flags.trusted_endpoints,
-    )?;
-    confinement.impose();
+    Folders::new(&flags.local_roots, warehouse.directory())?.impose();
+    Endpoints::new(&flags.trusted_endpoints, &flags.allowed_endpoints)?.impose();
     let _only_server = warehouse.lock_for_server()?;
     let listener = bind(&addresses)?;
     let metrics_listener = match &flags.metrics {

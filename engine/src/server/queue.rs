@@ -14,6 +14,7 @@ use tideload_planner::ast::{Load, Statement};
 use tideload_planner::{Setter, Settings, parse_table_name, parse_text};
 
 use super::{Server, log, streams};
+use crate::context::Rights;
 use crate::job::{self, Listener, Report, Request};
 use crate::session::{Session, guarded};
 
@@ -108,6 +109,7 @@ impl Queue {
         };
         let submission = Submission {
             statement: stored_text,
+            user: session.context.rights.user().map(str::to_owned),
             database: session.context.database.clone(),
             directory: None,
             settings: session.context.settings.given.clone(),
@@ -260,7 +262,8 @@ fn attempt(server: &Server, job: &LoadRecord, tracked: Tracked) {
         let submission = job.details.submission.clone().unwrap_or_default();
         let load = statement_of(&submission, tracked.statement)?;
         check_directory(&submission).map_err(submit_again)?;
-        let session = session_of(server, submission, &tracked.lent)?;
+        let mut session = session_of(server, submission, &tracked.lent)?;
+        session.authorize(&Statement::Load(load.clone()))?;
         let request = Request::of_load(&load, &session.context, &mut Vec::new())?;
         job::run_queued(job, request, retried, &session.context, &mut job_log)
     });
@@ -344,6 +347,12 @@ pub(super) fn session_of(
 
     let mut session = Session::new(server.engine.clone(), settings, server.stop.clone());
     session.context.database = submission.database;
+    if let Some(name) = submission.user {
+        let user = server.engine.warehouse.user(&name)?;
+        let user =
+            user.ok_or_else(|| Error::statement(format_args!("its user {name} has been dropped")))?;
+        session.context.rights = Rights::Granted(user);
+    }
     for store in lent {
         session.context.lend(store);
     }

@@ -4,19 +4,16 @@ use std::io;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use bytes::BufMut;
 use mysql_common::constants::StatusFlags;
 use mysql_common::io::BufMutExt;
 use tideload_base::{Error, ErrorKind, Result};
 use tideload_formats::convert::Zone;
 
 use super::codes::code_of;
+use super::rows::Encoding;
 use super::wire::Wire;
 use super::{Server, columns};
 use crate::job::{Listener, Report};
-
-/// The byte that stands for NULL in a row.
-const NULL: u8 = 0xfb;
 
 /// A row of SHOW WARNINGS.
 #[derive(Clone)]
@@ -30,7 +27,8 @@ pub(super) struct Warning {
 /// The listener of a statement that a client waits for.
 pub(super) struct Reply<'a> {
     server: &'a Server,
-    wire: &'a mut Wire,
+    pub wire: &'a mut Wire,
+    pub encoding: Encoding,
     /// The connection's status before the statement.
     status: StatusFlags,
     /// The zone of the result's timestamps, or `None` if no result has begun.
@@ -53,6 +51,7 @@ impl<'a> Reply<'a> {
         Self {
             server,
             wire,
+            encoding: Encoding::Text,
             status,
             zone: None,
             report: None,
@@ -142,17 +141,12 @@ impl Listener for Reply<'_> {
         let zone = self.zone.unwrap_or(Zone::UTC);
         let mut columns = Vec::new();
         for column in batch.columns() {
-            columns.push(columns::values(column, zone)?);
+            columns.push(columns::as_text(column, zone)?);
         }
         let mut packet = Vec::new();
         for row in 0..batch.num_rows() {
             packet.clear();
-            for column in &columns {
-                match &column[row] {
-                    Some(value) => packet.put_lenenc_str(value),
-                    None => packet.put_u8(NULL),
-                }
-            }
+            self.encoding.put_row(&columns, row, &mut packet)?;
             self.wire.send(&packet).map_err(unsent)?;
         }
         self.wire.flush().map_err(unsent)

@@ -31,7 +31,7 @@ pub(crate) fn log_statement(located: &Located, run: impl FnOnce() -> Result<()>)
 fn kind_of(statement: &Statement) -> &'static str {
     match statement {
         Statement::Load { .. } => "LOAD LABEL",
-        Statement::LoadData { .. } => "LOAD DATA",
+        Statement::LoadData { .. } | Statement::LoadInfile { .. } => "LOAD DATA",
         Statement::Insert { .. } => "INSERT",
         Statement::Delete { .. } => "DELETE",
         Statement::UndoLoad { .. } => "UNDO LOAD",

@@ -123,6 +123,7 @@ impl Streams {
             created: chrono::Utc::now().timestamp_millis(),
             submission: Submission {
                 statement: (!needs_secret).then(|| text.to_owned()),
+                user: context.rights.user().map(str::to_owned),
                 database: context.database.clone(),
                 directory: job::check_unlisted(&request, context)?,
                 settings: settings.given,
@@ -215,6 +216,7 @@ fn run(server: &Server, job: &StreamingJob, tracked: Tracked) {
         let statement = statement_of(job, tracked.statement)?;
         check_directory(&job.submission).map_err(create_again)?;
         let mut session = session_of(server, job.submission.clone(), &tracked.lent)?;
+        session.authorize(&statement)?;
         if let Some(interruption) = tracked.running {
             session.context.interruption = interruption;
         }

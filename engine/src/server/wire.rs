@@ -228,11 +228,17 @@ impl Wire {
             return Ok(());
         };
         // Part of a packet may have gone, so nothing may follow it.
+        self.close();
+        // The kind is hidden, so that a write that timed out is not taken for an idle client.
+        Err(io::Error::other(error))
+    }
+
+    /// Closes the connection, so that nothing more is sent or received.
+    pub(super) fn close(&mut self) {
+        self.received.clear();
         if let Err(error) = self.socket.shutdown(Shutdown::Both) {
             tracing::debug!(%error, "cannot close a connection");
         }
-        // The kind is hidden, so that a write that timed out is not taken for an idle client.
-        Err(io::Error::other(error))
     }
 
     fn write_unsent(&mut self) -> io::Result<()> {

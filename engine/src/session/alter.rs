@@ -144,13 +144,45 @@ fn altered(
                 table.name
             )));
         }
-        Alteration::RollBack(snapshot_id) => Edit::RollBack(*snapshot_id),
+        Alteration::RollBack(snapshot_id) => {
+            check_has_partitions_of(stored, *snapshot_id)?;
+            Edit::RollBack(*snapshot_id)
+        }
         Alteration::Rename(_) => return Err(Error::internal("a new name is no commit")),
     };
     Ok(TableChange {
         removed: Replace::Nothing,
         edit,
     })
+}
+
+/// A snapshot holds rows and not the list of named partitions, so it cannot bring a dropped one back.
+fn check_has_partitions_of(stored: &StoredTable, snapshot_id: i64) -> Result<()> {
+    let table = &stored.definition;
+    let Some(named) = table
+        .named_partitions()
+        .filter(|named| named.on_demand.is_none())
+    else {
+        return Ok(());
+    };
+    // The commit says what is wrong with a snapshot that is not there.
+    let Ok(earlier) = stored.at_version(&snapshot_id.to_string()) else {
+        return Ok(());
+    };
+    for file in earlier.files()? {
+        let name = table.partition_name(&file.partition);
+        if !named
+            .declared
+            .iter()
+            .any(|partition| partition.name == name)
+        {
+            return Err(Error::statement(format_args!(
+                "snapshot {snapshot_id} has rows in the partition {name}, which has been dropped. \
+                 Add it again with ADD PARTITION, and then roll back"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn check_takes_new_partitions(name: &TableName, stored: &StoredTable) -> Result<()> {

@@ -1,6 +1,6 @@
 //! CREATE and DROP of catalogs, databases and tables.
 
-use tideload_base::{DatabaseName, Error, Properties, Result, TableName, is_secret};
+use tideload_base::{DatabaseName, Error, ErrorKind, Properties, Result, TableName, is_secret};
 use tideload_catalog::Warehouse;
 use tideload_planner::Query;
 use tideload_planner::ast::{CreateTable, Insert, InsertRows, Statement};
@@ -20,13 +20,17 @@ impl Session {
         listener: &mut dyn Listener,
     ) -> Result<()> {
         let properties = with_notes(listener, |notes| {
-            Warehouse::catalog_properties(given.clone(), notes)
+            Warehouse::catalog_properties(name, given.clone(), notes)
         })?;
         self.lend_secrets(&properties, listener);
         self.context.disconnect(name);
         let warehouse = &self.context.engine.warehouse;
         if !warehouse.create_catalog(name, &properties)? {
-            return already_exists(&format!("catalog {name}"), if_not_exists);
+            return already_exists(
+                ErrorKind::Statement,
+                &format!("catalog {name}"),
+                if_not_exists,
+            );
         }
         Ok(())
     }
@@ -47,7 +51,11 @@ impl Session {
     pub(super) fn create_database(&self, name: &DatabaseName, if_not_exists: bool) -> Result<()> {
         let name = self.context.database.complete(Some(name));
         if !self.context.catalog(&name)?.create_database(&name.name)? {
-            return already_exists(&format!("database {name}"), if_not_exists);
+            return already_exists(
+                ErrorKind::DatabaseExists,
+                &format!("database {name}"),
+                if_not_exists,
+            );
         }
         Ok(())
     }
@@ -78,7 +86,11 @@ impl Session {
         self.finish_deletions(listener)?;
         let catalog = self.context.catalog(name.database())?;
         if catalog.has_table(&name)? {
-            return already_exists(&format!("table {name}"), create.if_not_exists);
+            return already_exists(
+                ErrorKind::TableExists,
+                &format!("table {name}"),
+                create.if_not_exists,
+            );
         }
         // SHOW CREATE TABLE prints this property, and what that prints should run.
         create.properties.take("metadata_location");
@@ -91,7 +103,11 @@ impl Session {
             define_table(&create, name.clone(), columns, notes)
         })?;
         if !catalog.create_table(&table, location.as_deref(), store)? {
-            return already_exists(&format!("table {name}"), create.if_not_exists);
+            return already_exists(
+                ErrorKind::TableExists,
+                &format!("table {name}"),
+                create.if_not_exists,
+            );
         }
         if let Some(query) = create.query {
             self.fill_new_table(&name, query, listener)?;
@@ -117,7 +133,7 @@ impl Session {
         };
         let outcome = self.execute(&Statement::Insert(insert), listener);
         if outcome.is_err()
-            && let Err(error) = self.drop_table(name, true)
+            && let Err(error) = self.drop_table(name, true, listener)
         {
             listener.warn(&format!("the empty table {name} is left: {error}"));
         }
@@ -125,14 +141,22 @@ impl Session {
     }
 
     /// Runs DROP TABLE.
-    pub(super) fn drop_table(&self, name: &TableName, if_exists: bool) -> Result<()> {
+    pub(super) fn drop_table(
+        &self,
+        name: &TableName,
+        if_exists: bool,
+        listener: &mut dyn Listener,
+    ) -> Result<()> {
         let name = name.in_database(&self.context.database);
         let catalog = self.context.catalog(name.database())?;
         if if_exists && !catalog.has_table(&name)? {
             return Ok(());
         }
         self.context.engine.warehouse.check_at_home()?;
-        catalog.drop_table(&catalog.table(&name)?)
+        for note in catalog.drop_table(&catalog.table(&name)?)? {
+            listener.note(&note);
+        }
+        Ok(())
     }
 
     /// Keeps properties for this session's later statements, and says so if they hold a secret,
@@ -149,11 +173,11 @@ impl Session {
 }
 
 /// Ends a CREATE whose name is taken, which is an error unless it says IF NOT EXISTS.
-fn already_exists(what: &str, if_not_exists: bool) -> Result<()> {
+fn already_exists(kind: ErrorKind, what: &str, if_not_exists: bool) -> Result<()> {
     if if_not_exists {
         return Ok(());
     }
-    Err(Error::statement(format_args!("{what} already exists")))
+    Err(Error::new(kind, format_args!("{what} already exists")))
 }
 
 /// Refuses secrets, which must not be stored, and the keys that Tideload writes itself.

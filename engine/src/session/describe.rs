@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use tideload_base::{ColumnType, Result};
 use tideload_catalog::StoredTable;
-use tideload_planner::{Column, ColumnDefault, Doris, Hive, StoredAs, Table};
+use tideload_planner::{Column, Doris, Hive, StoredAs, Table};
 
 use super::show::{texts, yes_or_no};
 
@@ -38,17 +38,9 @@ pub(super) fn columns(columns: &[Column], doris: &Doris) -> Result<RecordBatch> 
         ("Type", texts(columns, kind)),
         ("Null", texts(columns, is_nullable)),
         ("Key", texts(columns, is_key)),
-        ("Default", texts(columns, default_text)),
+        ("Default", texts(columns, Column::default_text)),
         ("Extra", texts(columns, aggregate)),
     ])?)
-}
-
-fn default_text(column: &Column) -> Option<String> {
-    match column.default.as_ref()? {
-        ColumnDefault::Value(value) => Some(value.clone()),
-        ColumnDefault::CurrentDate => Some("CURRENT_DATE".to_owned()),
-        ColumnDefault::CurrentTimestamp => Some("CURRENT_TIMESTAMP".to_owned()),
-    }
 }
 
 /// Runs DESCRIBE FORMATTED, which shows a table of any kind as Hive would.

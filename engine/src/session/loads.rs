@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use serde_json::json;
-use tideload_base::{DatabaseName, Error, ErrorKind, Result};
+use tideload_base::{DatabaseName, Error, ErrorKind, INTERNAL, Result};
 use tideload_catalog::{LoadRecord, State};
 use tideload_formats::convert::Zone;
-use tideload_planner::ast::WarningsOf;
+use tideload_planner::ast::{Privilege, WarningsOf};
 use tideload_planner::expr::Clock;
 
 use super::Session;
 use super::show::texts;
+use crate::context::ROOT;
 use crate::job::read_rejects;
 
 /// How many lines SHOW LOAD WARNINGS gives for a label or a job, unless it has a LIMIT.
@@ -50,7 +51,10 @@ impl Session {
             ("JobDetails", text(job_details)),
             ("TransactionId", ids),
             ("ErrorTablets", text(|_| "{}".to_owned())),
-            ("User", text(|_| "root".to_owned())),
+            (
+                "User",
+                text(|load| load.details.user.clone().unwrap_or(ROOT.to_owned())),
+            ),
             ("Comment", text(comment)),
         ])?)
     }
@@ -65,7 +69,9 @@ impl Session {
         // A URL is looked up among the jobs, so that it cannot be used to read any other file.
         let is_url = matches!(of, WarningsOf::Url(_));
         let loads = if is_url {
-            self.context.engine.warehouse.loads(None, None)?
+            let mut all = self.context.engine.warehouse.loads(None, None)?;
+            all.retain(|load| self.context.rights.has(Privilege::Load, &database_of(load)));
+            all
         } else {
             self.load_records(database, None)?
         };
@@ -99,12 +105,25 @@ impl Session {
         label: Option<&str>,
     ) -> Result<Vec<LoadRecord>> {
         let database = self.context.database.complete(database);
+        self.context.rights.require(Privilege::Load, &database)?;
         if database.external().is_none() {
             let catalog = self.context.catalog(&database)?;
             catalog.require_database(&database.name)?;
         }
         let warehouse = &self.context.engine.warehouse;
         warehouse.loads(Some(&database.to_string()), label)
+    }
+}
+
+/// A record names its database as `catalog.database`, unless that is in the warehouse's own catalog.
+fn database_of(load: &LoadRecord) -> DatabaseName {
+    let (catalog, name) = load
+        .database
+        .split_once('.')
+        .unwrap_or((INTERNAL, &load.database));
+    DatabaseName {
+        catalog: Some(catalog.to_owned()),
+        name: name.to_owned(),
     }
 }
 

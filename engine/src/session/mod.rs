@@ -3,9 +3,12 @@
 //! [`Session::execute`] hands each statement to the module for its kind. Loads and inserts go on to
 //! [`crate::job`], and queries to [`crate::query`].
 
+mod access;
+mod accounts;
 mod alter;
 mod define;
 mod describe;
+mod file_access;
 mod loads;
 mod select;
 mod show;
@@ -18,7 +21,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use tideload_base::{DatabaseName, Error, ErrorKind, Result, catch_panic};
 use tideload_planner::ast::Statement;
-use tideload_planner::{Doris, Relation, Setter, Settings};
+use tideload_planner::{Doris, Relation, Setter, Settings, Spelling};
 
 pub(crate) use self::show::texts;
 use self::variables::ClientTransaction;
@@ -54,6 +57,7 @@ impl Session {
         statement: &Statement,
         listener: &mut dyn Listener,
     ) -> Result<()> {
+        self.authorize(statement)?;
         if !self.has_begun {
             self.has_begun = true;
             self.begin(listener)?;
@@ -69,6 +73,7 @@ impl Session {
         let outcome = self.dispatch(statement, listener);
         self.context.leave_place();
         self.context.forget_pipes();
+        self.end_statement(statement);
         outcome
     }
 
@@ -93,6 +98,15 @@ impl Session {
             Statement::Switch(catalog) => return self.switch_catalog(catalog),
             Statement::Set(assignments) => return self.set(assignments, listener),
             Statement::Transaction(transaction) => return self.mark_transaction(*transaction),
+            Statement::Account(statement) => match self.manage_accounts(statement)? {
+                Some(result) => result,
+                None => return Ok(()),
+            },
+            Statement::CreateIndex(table) => {
+                self.context.definition(table)?;
+                listener.note("CREATE INDEX has no effect in Tideload");
+                return Ok(());
+            }
             Statement::Client(_) => {
                 return Err(Error::statement(
                     "this statement is for clients of tideload serve",
@@ -125,7 +139,7 @@ impl Session {
             Statement::CreateTable(create) => return self.create_table(create, listener),
             Statement::DropTable { name, if_exists } => {
                 self.finish_deletions(listener)?;
-                return self.drop_table(name, *if_exists);
+                return self.drop_table(name, *if_exists, listener);
             }
             Statement::AlterTable(name, alteration) => {
                 return self.alter_table(name, alteration, listener);
@@ -134,6 +148,7 @@ impl Session {
 
             Statement::Load(_)
             | Statement::LoadData(_)
+            | Statement::LoadInfile(_)
             | Statement::Insert(_)
             | Statement::Delete(..) => {
                 return self.load(statement, listener);
@@ -173,7 +188,7 @@ impl Session {
                 show::explanation(self.plan(query, listener)?.lines())?
             }
 
-            Statement::Describe(name) => describe::table(&self.context.table(name)?.definition)?,
+            Statement::Describe(name) => describe::table(&self.context.definition(name)?)?,
             Statement::DescribeFormatted(name) => describe::formatted(&self.context.table(name)?)?,
             Statement::DescribeFunction(query) => {
                 describe::columns(&self.columns_of(query, listener)?, &Doris::default())?
@@ -187,7 +202,18 @@ impl Session {
                 show::tables(&self.context, database.as_ref(), like.as_deref())?
             }
             Statement::ShowPartitions(name) => show::partitions(&self.context.table(name)?)?,
-            Statement::ShowCreateTable(name) => show::create_table(&self.context.table(name)?)?,
+            Statement::ShowCreateTable(name) => {
+                let is_client = self.context.settings.setter == Setter::Client;
+                let spelling = if is_client {
+                    Spelling::Mysql
+                } else {
+                    Spelling::Own
+                };
+                show::create_table(&self.context.table(name)?, spelling)?
+            }
+            Statement::ShowFullColumns { table, like } => {
+                show::full_columns(&self.context.definition(table)?, like.as_deref())?
+            }
             Statement::ShowLoadWarnings {
                 database,
                 of,
@@ -275,6 +301,7 @@ fn handles_rows(statement: &Statement) -> bool {
         Statement::CreateTable(create) => create.query.is_some(),
         Statement::Load(_)
         | Statement::LoadData(_)
+        | Statement::LoadInfile(_)
         | Statement::Insert(_)
         | Statement::Delete(..)
         | Statement::Optimize(_)

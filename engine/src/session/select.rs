@@ -3,7 +3,7 @@
 use tideload_base::{ColumnType, Result};
 use tideload_planner::{Column, Listing, Query, Relation};
 
-use super::Session;
+use super::{Session, show};
 use crate::context::Context;
 use crate::job::{Listener, with_notes};
 use crate::query::{self, Planned, Resolved};
@@ -11,7 +11,11 @@ use crate::query::{self, Planned, Resolved};
 impl Session {
     /// Runs a query, and gives its rows and its warnings to the listener.
     pub(super) fn select(&self, query: &Query, listener: &mut dyn Listener) -> Result<()> {
-        let planned = self.plan(query, listener)?;
+        let is_listing = matches!(query.relations[..], [Relation::Listing(_)]);
+        let planned = match self.context.settings.sql_select_limit {
+            Some(rows) if !is_listing => self.plan(&query.with_default_limit(rows), listener)?,
+            _ => self.plan(query, listener)?,
+        };
         listener.start_rows(&planned.schema, self.context.zone())?;
         let notes = if listener.may_stall() {
             query::deliver(planned, &self.context, |batch| listener.rows(&batch))?
@@ -27,7 +31,7 @@ impl Session {
     }
 
     /// Looks up a query's relations and variables, and makes it ready to run.
-    pub(super) fn plan(&self, query: &Query, listener: &mut dyn Listener) -> Result<Planned> {
+    pub(crate) fn plan(&self, query: &Query, listener: &mut dyn Listener) -> Result<Planned> {
         let relations = with_notes(listener, |notes| {
             let relations = query.relations.iter();
             relations
@@ -53,6 +57,13 @@ impl Session {
                 Ok(Resolved::Memory(loads))
             }
             Relation::Listing(Listing::Variables) => Ok(Resolved::Memory(self.variables()?)),
+            Relation::Listing(Listing::Tables { database, like }) => Ok(Resolved::Memory(
+                show::full_tables(&self.context, database.as_ref(), like.as_deref())?,
+            )),
+            Relation::Listing(Listing::Collations) => Ok(Resolved::Memory(show::collations()?)),
+            Relation::Listing(Listing::CharacterSets) => {
+                Ok(Resolved::Memory(show::character_sets()?))
+            }
             _ => Resolved::new(relation, &self.context, notes),
         }
     }
@@ -94,8 +105,10 @@ impl Session {
         let is_rare = |leaf: &ColumnType| leaf.is_in_nanoseconds() || *leaf == ColumnType::Time;
         let mut has_rare_type = false;
         for relation in &query.relations {
-            if let Relation::Table { name, .. } = relation {
-                let columns = self.context.table(name)?.definition.columns;
+            if let Relation::Table { name, .. } = relation
+                && !query::is_information_schema(name, &self.context)?
+            {
+                let columns = self.context.definition(name)?.columns;
                 has_rare_type |= columns.iter().any(|column| column.kind.has_leaf(&is_rare));
             }
         }
@@ -111,10 +124,10 @@ impl Session {
         let [Relation::Table { name, suffix, .. }] = &query.relations[..] else {
             return Ok(Vec::new());
         };
-        if suffix.is_some() {
+        if suffix.is_some() || query::is_information_schema(name, &self.context)? {
             return Ok(Vec::new());
         }
-        let columns = self.context.table(name)?.definition.columns;
+        let columns = self.context.definition(name)?.columns;
         let mut kinds = Vec::new();
         for item in &select.items {
             // An item without an expression is a `*`.

@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
-use arrow::compute::filter;
 use arrow::compute::kernels::comparison::ilike;
+use arrow::compute::{filter, filter_record_batch};
 use tideload_base::{DatabaseName, Error, Result};
 use tideload_catalog::StoredTable;
+use tideload_planner::{Spelling, Table};
 use tideload_stores::without_secrets;
 
 use crate::context::Context;
-
-/// Makes a column of text that holds `value` of each row. `None` becomes NULL.
-pub(crate) fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
-    Arc::new(rows.iter().map(value).collect::<StringArray>())
-}
+pub(crate) use crate::query::texts;
+use crate::query::{CHARACTER_SET, COLLATION, ColumnFacts, visible_databases};
 
 /// Spells a flag as Doris does in its results.
 pub(super) fn yes_or_no(flag: bool) -> String {
@@ -38,7 +36,8 @@ fn names(title: &str, names: Vec<String>, like: Option<&str>) -> Result<RecordBa
 
 /// Runs SHOW CATALOGS.
 pub(super) fn catalogs(context: &Context) -> Result<RecordBatch> {
-    let catalogs = context.engine.warehouse.catalogs()?;
+    let mut catalogs = context.engine.warehouse.catalogs()?;
+    catalogs.retain(|(name, _)| context.rights.sees_catalog(name));
     let current = context.database.catalog.as_ref();
     let names = texts(&catalogs, |(name, _)| Some(name.clone()));
     let kinds = texts(&catalogs, |(_, kind)| Some(kind.clone()));
@@ -58,11 +57,13 @@ pub(super) fn databases(
     catalog: Option<&str>,
     like: Option<&str>,
 ) -> Result<RecordBatch> {
-    let catalog = match catalog {
-        Some(name) => context.catalog(&DatabaseName::initial(name))?,
-        None => context.catalog(&context.database)?,
-    };
-    names("Database", catalog.databases()?, like)
+    let within = catalog.map_or(context.database.clone(), DatabaseName::initial);
+    let databases = visible_databases(&within, context)?.into_iter();
+    names(
+        "Database",
+        databases.map(|database| database.name).collect(),
+        like,
+    )
 }
 
 /// Runs SHOW TABLES, in the current database unless another is named.
@@ -74,6 +75,76 @@ pub(super) fn tables(
     let database = context.database.complete(database);
     let tables = context.catalog(&database)?.tables(&database.name)?;
     names(&format!("Tables_in_{}", database.name), tables, like)
+}
+
+/// Returns the rows of SHOW FULL TABLES.
+pub(super) fn full_tables(
+    context: &Context,
+    database: Option<&DatabaseName>,
+    like: Option<&str>,
+) -> Result<RecordBatch> {
+    let names = tables(context, database, like)?;
+    let kinds: ArrayRef = Arc::new(StringArray::from(vec!["BASE TABLE"; names.num_rows()]));
+    Ok(RecordBatch::try_from_iter([
+        (
+            names.schema_ref().field(0).name().as_str(),
+            names.column(0).clone(),
+        ),
+        ("Table_type", kinds),
+    ])?)
+}
+
+/// Runs SHOW FULL COLUMNS.
+pub(super) fn full_columns(table: &Table, like: Option<&str>) -> Result<RecordBatch> {
+    let rows: Vec<ColumnFacts> = ColumnFacts::all_of(table).collect();
+    let all = RecordBatch::try_from_iter([
+        ("Field", texts(&rows, |row| Some(row.column.name.clone()))),
+        ("Type", texts(&rows, |row| Some(row.column_type()))),
+        ("Collation", texts(&rows, ColumnFacts::collation)),
+        ("Null", texts(&rows, |row| Some(row.is_nullable()))),
+        ("Key", texts(&rows, |row| Some(row.key()))),
+        ("Default", texts(&rows, |row| row.column.default_text())),
+        ("Extra", texts(&rows, |_| Some(String::new()))),
+        ("Privileges", texts(&rows, |_| Some(String::new()))),
+        (
+            "Comment",
+            texts(&rows, |row| {
+                Some(row.column.comment.clone().unwrap_or_default())
+            }),
+        ),
+    ])?;
+    let pattern = StringArray::new_scalar(like.unwrap_or("%"));
+    Ok(filter_record_batch(&all, &ilike(all.column(0), &pattern)?)?)
+}
+
+fn one_text(value: &str) -> ArrayRef {
+    Arc::new(StringArray::from(vec![value]))
+}
+
+fn one_number(value: u64) -> ArrayRef {
+    Arc::new(UInt64Array::from(vec![value]))
+}
+
+/// Returns the row of SHOW COLLATION. Texts are always compared by their bytes.
+pub(super) fn collations() -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([
+        ("Collation", one_text(COLLATION)),
+        ("Charset", one_text(CHARACTER_SET)),
+        ("Id", one_number(46)),
+        ("Default", one_text("Yes")),
+        ("Compiled", one_text("Yes")),
+        ("Sortlen", one_number(1)),
+    ])?)
+}
+
+/// Returns the row of SHOW CHARACTER SET.
+pub(super) fn character_sets() -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([
+        ("Charset", one_text(CHARACTER_SET)),
+        ("Description", one_text("UTF-8 Unicode")),
+        ("Default collation", one_text(COLLATION)),
+        ("Maxlen", one_number(4)),
+    ])?)
 }
 
 /// How much a partition holds.
@@ -145,7 +216,7 @@ pub(super) fn partitions(stored: &StoredTable) -> Result<RecordBatch> {
 }
 
 /// Runs SHOW CREATE TABLE.
-pub(super) fn create_table(table: &StoredTable) -> Result<RecordBatch> {
+pub(super) fn create_table(table: &StoredTable, spelling: Spelling) -> Result<RecordBatch> {
     let mut definition = table.definition.clone();
     let is_internal = definition.name.database().external().is_none();
     let properties = &mut definition.properties;
@@ -160,9 +231,11 @@ pub(super) fn create_table(table: &StoredTable) -> Result<RecordBatch> {
             .0
             .insert("metadata_location".into(), location.into());
     }
-    let text = |value: String| -> ArrayRef { Arc::new(StringArray::from(vec![value])) };
     Ok(RecordBatch::try_from_iter([
-        ("Table", text(definition.name.table.clone())),
-        ("Create Table", text(definition.create_statement())),
+        ("Table", one_text(&definition.name.table)),
+        (
+            "Create Table",
+            one_text(&definition.create_statement_in(spelling)),
+        ),
     ])?)
 }

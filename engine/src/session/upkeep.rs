@@ -58,6 +58,9 @@ impl Session {
                 database = own_database;
             }
         }
+        self.context
+            .rights
+            .require(tideload_planner::ast::Privilege::Load, &database)?;
         let catalog = self.context.catalog(&database)?;
         catalog.require_database(&database.name)?;
         if database.external().is_some() {
@@ -83,15 +86,20 @@ impl Session {
         listener: &mut dyn Listener,
     ) -> Result<()> {
         let database = self.context.database.complete(database);
-        let tables = despite_conflicts(|| job::undo(&database, label, &self.context))?;
-        if tables.is_empty() {
+        let undone = despite_conflicts(|| job::undo(&database, label, &self.context))?;
+        for table in &undone.passed_over {
+            listener.note(&format!(
+                "{table} has been edited, so it keeps the bad rows of {label}. DELETE takes them out by their label"
+            ));
+        }
+        if undone.changed.is_empty() {
             listener.note(&format!(
                 "{label} has no rows in any table. The label is free again"
             ));
         } else {
             listener.note(&format!(
                 "{label} is undone in {}. The label is free again",
-                tables.join(", ")
+                undone.changed.join(", ")
             ));
         }
         Ok(())
@@ -100,7 +108,8 @@ impl Session {
     /// Runs PAUSE JOB, RESUME JOB or DROP JOB. The server sees the change in the catalog.
     pub(super) fn control_job(&self, name: &str, control: JobControl) -> Result<()> {
         let warehouse = &self.context.engine.warehouse;
-        let jobs = warehouse.streaming_jobs()?;
+        let mut jobs = warehouse.streaming_jobs()?;
+        jobs.retain(|job| self.context.rights.controls(job.submission.user.as_deref()));
         let Some(job) = jobs.iter().find(|job| job.name == name) else {
             if matches!(control, JobControl::Drop { if_exists: true }) {
                 return Ok(());

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
-use tideload_base::{Error, Result};
+use tideload_base::{Error, ErrorKind, Result};
+use tideload_formats::convert::to_text;
 use tideload_planner::MAX_SCRIPT_BYTES;
-use tideload_planner::ast::Transaction;
+use tideload_planner::ast::{Assigned, Statement, Transaction};
 
 use super::Session;
 use super::show::texts;
@@ -34,35 +35,37 @@ const FIXED_VARIABLES: &[(&str, &str)] = &[
     ("query_cache_type", "OFF"),
     ("socket", ""),
     ("sql_auto_is_null", "0"),
-    ("sql_mode", ""),
     ("system_time_zone", "UTC"),
     ("transaction_isolation", "READ-COMMITTED"),
-    ("transaction_read_only", "0"),
     ("tx_isolation", "READ-COMMITTED"),
-    ("tx_read_only", "0"),
     ("version", SERVER_VERSION),
     ("version_comment", "Tideload"),
 ];
 
 /// What has happened since the last BEGIN, COMMIT or ROLLBACK. Every statement commits by itself,
-/// so this serves only to refuse a ROLLBACK that the client expects to undo something.
+/// so this serves only to refuse a ROLLBACK that would undo something, and a write that was forsworn.
 #[derive(Default)]
 pub(super) struct ClientTransaction {
     /// Whether it was opened with BEGIN.
     is_explicit: bool,
     has_written: bool,
+    is_read_only: bool,
 }
 
 impl Session {
     /// Runs SET. If any assignment fails, none takes effect.
     pub(super) fn set(
         &mut self,
-        assignments: &[(String, String)],
+        assignments: &[(String, Assigned)],
         listener: &mut dyn Listener,
     ) -> Result<()> {
         let mut settings = self.context.settings.clone();
+        let mut values = Vec::new();
+        for (name, value) in assignments {
+            values.push((name, self.value_to_assign(value, listener)?));
+        }
         with_notes(listener, |notes| {
-            for (name, value) in assignments {
+            for (name, value) in &values {
                 if let Some(note) = settings.set(name, value)? {
                     notes.push(note);
                 }
@@ -77,6 +80,28 @@ impl Session {
         Ok(())
     }
 
+    fn value_to_assign(&self, value: &Assigned, listener: &mut dyn Listener) -> Result<String> {
+        let query = match value {
+            Assigned::Text(text) => return Ok(text.clone()),
+            Assigned::Computed(query) => query,
+        };
+        if !query.relations.is_empty() {
+            return Err(Error::statement(
+                "the value of a setting cannot come from a table",
+            ));
+        }
+        let mut value = None;
+        self.plan(query, listener)?
+            .for_each(&self.context.interruption, |batch| {
+                value = to_text(batch.column(0), self.context.zone())?
+                    .pop()
+                    .flatten()
+                    .or(value.take());
+                Ok(())
+            })?;
+        Ok(value.unwrap_or_default())
+    }
+
     /// Returns the value of every variable, and of the connection's calls such as
     /// `connection_id()`.
     fn named_values(&self) -> BTreeMap<String, String> {
@@ -84,6 +109,14 @@ impl Session {
         for &(name, value) in FIXED_VARIABLES {
             values.insert(name.to_owned(), value.to_owned());
         }
+        let is_read_only = u8::from(self.context.settings.transaction_read_only);
+        for name in ["transaction_read_only", "tx_read_only"] {
+            values.insert(name.to_owned(), is_read_only.to_string());
+        }
+        values.insert(
+            "sql_mode".to_owned(),
+            self.context.settings.sql_mode().to_owned(),
+        );
         let zone = values["timezone"].clone();
         values.insert("time_zone".to_owned(), zone);
         values.insert(
@@ -115,25 +148,47 @@ impl Session {
         match name {
             "database()" | "schema()" => Some(self.context.database.name.clone()),
             "version()" => Some(SERVER_VERSION.to_owned()),
-            "user()" | "current_user()" => Some("root@%".to_owned()),
+            "user()" | "current_user()" => Some(format!("{}@%", self.context.rights.name())),
             _ => self.named_values().remove(name),
         }
     }
 
     /// Runs BEGIN, COMMIT or ROLLBACK.
     pub(super) fn mark_transaction(&mut self, statement: Transaction) -> Result<()> {
+        if statement == Transaction::NextIsReadOnly {
+            self.transaction.is_read_only = true;
+            return Ok(());
+        }
+        let was_announced = self.transaction.is_read_only && !self.transaction.is_explicit;
         let is_open = self.transaction.is_explicit || !self.context.settings.autocommit;
         let seems_uncommitted = is_open && self.transaction.has_written;
         self.transaction = ClientTransaction {
-            is_explicit: statement == Transaction::Begin,
+            is_explicit: matches!(statement, Transaction::Begin | Transaction::BeginReadOnly),
+            is_read_only: statement == Transaction::BeginReadOnly
+                || (statement == Transaction::Begin && was_announced),
             has_written: false,
         };
         if statement == Transaction::Rollback && seems_uncommitted {
-            return Err(Error::statement(
+            return Err(Error::new(
+                ErrorKind::NotUndone,
                 "ROLLBACK undoes nothing: each load and insert commits by itself",
             ));
         }
         Ok(())
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        self.transaction.is_read_only || self.context.settings.transaction_read_only
+    }
+
+    /// Under autocommit, a query outside BEGIN is a whole transaction.
+    pub(super) fn end_statement(&mut self, statement: &Statement) {
+        if matches!(statement, Statement::Select(_))
+            && self.context.settings.autocommit
+            && !self.transaction.is_explicit
+        {
+            self.transaction.is_read_only = false;
+        }
     }
 
     /// Records that the session has written rows, which a later ROLLBACK cannot undo.

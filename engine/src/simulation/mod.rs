@@ -32,6 +32,8 @@ use self::workers::SimulatedCluster;
 use self::world::{Crash, World};
 use crate::Outcome;
 use crate::context::{Engine, Interruption};
+use crate::loader::Gatherer;
+use crate::progress::Latest;
 use crate::session::Session;
 
 /// After so many attempts with faults, one has none.
@@ -86,11 +88,15 @@ impl Simulation<'_> {
         let mut session = self.start();
         self.world.state().fault_rate = fault_rate;
         let ended = catch_unwind(AssertUnwindSafe(move || {
-            let mut outcome = Outcome::default();
+            let latest = &Latest::default();
+            let mut listener = Gatherer {
+                outcome: Outcome::default(),
+                latest,
+            };
             for located in parse_text(script)? {
-                session.execute(&located.statement, &mut outcome)?;
+                session.execute(&located.statement, &mut listener)?;
             }
-            Ok(outcome)
+            Ok(listener.outcome)
         }));
         self.world.state().fault_rate = 0.0;
         match ended {

@@ -6,15 +6,17 @@ use std::path::Path;
 use crate::sandbox::{Sandbox, repository};
 
 /// The pages that hold SQL, in the order in which they make the tables that later ones use.
-const PAGES_WITH_SQL: [&str; 8] = [
+const PAGES_WITH_SQL: [&str; 10] = [
     "loading.md",
     "sources.md",
     "functions.md",
     "tables.md",
     "pipeline.md",
     "stores.md",
+    "catalogs.md",
     "exchange.md",
     "server.md",
+    "users.md",
 ];
 
 fn page(name: &str) -> String {
@@ -80,7 +82,7 @@ fn the_sql_of_the_manual_runs() {
     for text in PAGES_WITH_SQL.map(page) {
         for sql in sql_in(&text) {
             // The interop suite runs these, against servers of its own.
-            if sql.contains("s3://") || sql.contains("hdfs://") {
+            if sql.contains("s3://") || sql.contains("hdfs://") || sql.contains(".example.com") {
                 continue;
             }
             let outcome = sandbox.run("", sql);

@@ -198,7 +198,7 @@ impl ColumnBuilder {
     }
 
     /// Parses and pushes a value, which must be UTF-8 if the column is text.
-    pub(crate) fn push(&mut self, text: &[u8]) {
+    pub fn push(&mut self, text: &[u8]) {
         self.push_as(text, Form::Text);
     }
 

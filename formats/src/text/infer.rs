@@ -6,18 +6,23 @@ use super::TextFormat;
 use super::lines::{Line, first_lines, skip};
 use crate::excerpt::abridge;
 use crate::records::{Block, RecordFile};
-use crate::spec::{Dialect, Header};
+use crate::spec::{Dialect, Header, ReadSpec};
 
 const SAMPLE_BYTES: u64 = 16 << 10;
 
-/// Returns text columns, named by the header or else `c1`, `c2` and so on.
+/// Returns text columns, named by the header or else `c1`, `c2` and so on. A field to which
+/// the header gives no name is no new column of a table.
 pub(super) fn infer_fields(
     file: RecordFile,
     format: TextFormat,
+    spec: &ReadSpec,
 ) -> Result<Vec<(String, ColumnType)>> {
     let head = file.examine(SAMPLE_BYTES, |block| first_values(block, format))?;
     let mut fields = Vec::new();
     for (index, mut name) in head.found.into_iter().enumerate() {
+        if name.is_empty() && spec.new_fields.is_some() {
+            continue;
+        }
         if format.header == Header::None || name.is_empty() {
             name = format!("c{}", index + 1);
         }

@@ -68,7 +68,7 @@ impl SourceFormat for TextFormat<'_> {
         file: Arc<dyn SourceFile>,
         spec: &ReadSpec,
     ) -> Result<Vec<(String, ColumnType)>> {
-        infer::infer_fields(self.record_file(&*file, spec), *self)
+        infer::infer_fields(self.record_file(&*file, spec), *self, spec)
     }
 
     fn open(

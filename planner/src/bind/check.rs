@@ -10,7 +10,7 @@ use tideload_formats::Field;
 
 use super::Bound;
 use crate::Table;
-use crate::expr::{Clock, Evaluator, Expression, Losses, PLACE_COLUMNS, visit_each};
+use crate::expr::{Clock, Evaluator, Expression, Losses, PLACE_COLUMNS, is_place, visit_each};
 
 /// Compiles every expression, so that a wrong one fails the statement before a row is read.
 /// `kind_of` gives the type of a field that comes as its file has it.
@@ -62,16 +62,37 @@ pub fn check_mapping(
     Ok(())
 }
 
-/// Fails unless this is a condition on the columns of the table.
+/// Fails unless this is a condition on the columns of the table, and on nothing else.
 pub fn check_condition(condition: &Expression, table: &Table, clock: Clock) -> Result<()> {
     let mut scope = Scope {
         types: HashMap::new(),
         evaluator: Evaluator::new(clock, Losses::Counted),
     };
+    let mut inputs = Vec::new();
     for name in condition.columns() {
-        scope.define(name, &table.columns[table.require(name)?].kind);
+        if is_place(name) {
+            return Err(Error::statement(format_args!(
+                "a table does not remember {name}: load it into a column, as source_file_column does, and name that"
+            )));
+        }
+        let kind = &table.columns[table.require(name)?].kind;
+        scope.define(name, kind);
+        inputs.push(new_empty_array(&kind.arrow_type()));
     }
-    scope.require_condition(condition)
+    scope.require_condition(condition)?;
+    // A row is tested once to find its file, and again when that file is written without it.
+    if scope
+        .evaluator
+        .prepare(condition, &inputs, 0, false)?
+        .is_volatile()
+    {
+        return Err(Error::statement(format_args!(
+            "the condition {} may change from one reading of a row to the next. For a share of the rows, \
+             test a column, as in id % 100 = 0",
+            condition.sql()
+        )));
+    }
+    Ok(())
 }
 
 /// The names that an expression may read at one point of a mapping.

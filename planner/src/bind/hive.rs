@@ -33,6 +33,7 @@ pub(super) fn define(table: &mut Table, clauses: &HiveClauses) -> Result<()> {
         text: clauses.text.clone(),
         bucketing: None,
         is_external: clauses.is_external,
+        is_shared: false,
     };
 
     // Properties that are taken from this copy stay with the table.

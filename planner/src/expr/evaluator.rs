@@ -61,7 +61,20 @@ pub fn session(
 
 /// Makes DataFusion's error into ours, without the parts that only concern DataFusion's insides.
 pub fn query_error(error: DataFusionError) -> Error {
-    if let Some(ours) = Error::find_in(&error) {
+    let mut ours = plain_error(&error);
+    if let DataFusionError::SchemaError(cause, _) = error.find_root()
+        && matches!(
+            **cause,
+            datafusion::common::SchemaError::FieldNotFound { .. }
+        )
+    {
+        ours.kind = tideload_base::ErrorKind::MissingColumn;
+    }
+    ours
+}
+
+fn plain_error(error: &DataFusionError) -> Error {
+    if let Some(ours) = Error::find_in(error) {
         return ours;
     }
     if let DataFusionError::ResourcesExhausted(_) = error.find_root() {
@@ -228,6 +241,11 @@ impl Prepared {
         self.expr
             .data_type(&self.batch.schema())
             .map_err(query_error)
+    }
+
+    /// Returns whether the same row may give another value the next time.
+    pub(crate) fn is_volatile(&self) -> bool {
+        datafusion::physical_expr_common::physical_expr::is_volatile(&self.expr)
     }
 
     /// Evaluates the expression on some rows of its input. Fails if it fails on any of them.

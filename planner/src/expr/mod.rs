@@ -91,6 +91,12 @@ impl Expression {
         })
     }
 
+    /// Makes the condition that both this one and the other hold.
+    pub fn and(&self, other: &Self) -> Result<Self> {
+        let both = format!("({}) AND ({})", self.sql, other.sql);
+        Ok(Self::new(&parse_expr(&both)?))
+    }
+
     /// Makes the condition that holds where this one is false or NULL.
     pub fn fails(&self) -> Result<Self> {
         Ok(Self::new(&parse_expr(&format!(

@@ -64,7 +64,10 @@ fn negate_if(is_negated: bool, condition: Expr) -> Expr {
 /// Spells a cast as a call of [`CONVERT`], which converts as a load does.
 fn convert(value: &Expr, to: &DataType) -> Result<Expr> {
     let kind = match to {
-        DataType::Signed | DataType::SignedInteger => ColumnType::BigInt,
+        DataType::Signed
+        | DataType::SignedInteger
+        | DataType::Unsigned
+        | DataType::UnsignedInteger => ColumnType::BigInt,
         DataType::Char(None) => ColumnType::String,
         other => parse_type(&other.to_string())
             .map_err(|_| Error::statement(format_args!("cannot cast to {other}")))?,
@@ -149,6 +152,13 @@ fn rewrite_one(expr: &mut Expr) -> Result<()> {
         Expr::Cast {
             expr: value,
             data_type,
+            ..
+        } => *expr = convert(value, data_type)?,
+        // This is MySQL's other way to write a cast.
+        Expr::Convert {
+            expr: value,
+            data_type: Some(data_type),
+            charset: None,
             ..
         } => *expr = convert(value, data_type)?,
         Expr::TypedString(typed) => {

@@ -16,6 +16,16 @@ pub(super) fn query(cursor: &mut Cursor) -> Parsed<Query> {
     Query::new(tree).map_err(|message| Fault::at(place, message))
 }
 
+/// Parses a query of our own making, and blames any fault on the cursor's place.
+pub(super) fn query_of(cursor: &Cursor, text: &str) -> Parsed<Query> {
+    let tokens = Script::verbatim(text)
+        .tokens()
+        .map_err(|error| cursor.fault(error.message))?;
+    Cursor::new(tokens)
+        .parse_to_end(query)
+        .map_err(|fault| cursor.fault(fault.message))
+}
+
 /// Parses the rest of the statement as the end of a query that starts with `head`.
 pub(super) fn query_after(cursor: &mut Cursor, head: &str) -> Parsed<Query> {
     let place = cursor.place();

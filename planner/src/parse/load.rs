@@ -53,8 +53,8 @@ fn store(cursor: &mut Cursor) -> Parsed<Properties> {
     )?;
     if cursor.eat("BROKER") {
         cursor.text_or_bare("the broker's name")?;
-    } else if !cursor.eat_any(&["S3", "HDFS", "LOCAL"]) {
-        return Err(cursor.expected("S3, HDFS, LOCAL or BROKER"));
+    } else if !cursor.eat_any(&["S3", "HDFS", "AZURE", "GCS", "LOCAL"]) {
+        return Err(cursor.expected("S3, HDFS, AZURE, GCS, LOCAL or BROKER"));
     }
     if *cursor.peek(0) == Token::LParen {
         cursor.properties()
@@ -123,7 +123,7 @@ fn data_infile(cursor: &mut Cursor) -> Parsed<DataInfile> {
 }
 
 /// Parses `name = expression`.
-fn assignment(cursor: &mut Cursor) -> Parsed<(String, Expression)> {
+pub(super) fn assignment(cursor: &mut Cursor) -> Parsed<(String, Expression)> {
     let target = cursor.name()?;
     cursor.expect_token(Token::Eq)?;
     Ok((target, expression(cursor)?))

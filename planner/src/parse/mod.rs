@@ -3,11 +3,13 @@
 //! A rule is a function that takes tokens from a `Cursor`. Most rules are called after the words
 //! that picked them have been taken.
 
+mod account;
 mod alter;
 mod client;
 mod column;
 mod create;
 mod embedded;
+mod infile;
 mod insert;
 mod job;
 mod label;
@@ -70,6 +72,16 @@ fn statement(cursor: &mut Cursor) -> Parsed<Statement> {
         Ok(Statement::Insert(insert::insert(cursor)?))
     } else if cursor.is_at_query() {
         Ok(Statement::Select(query(cursor)?))
+    } else if cursor.eat("LOAD DATA LOCAL INFILE") {
+        Ok(Statement::LoadInfile(
+            infile::load_infile(cursor, true)?.into(),
+        ))
+    } else if cursor.eat("LOAD DATA INFILE") {
+        Ok(Statement::LoadInfile(
+            infile::load_infile(cursor, false)?.into(),
+        ))
+    } else if let Some(statement) = account::account_statement(cursor)? {
+        Ok(Statement::Account(statement))
     } else if cursor.eat("LOAD DATA") {
         Ok(Statement::LoadData(load::load_data(cursor)?))
     } else if let Some(statement) = show::upkeep(cursor)? {
@@ -125,6 +137,14 @@ fn create_statement(cursor: &mut Cursor) -> Parsed<Statement> {
             if_not_exists,
             properties: properties.unwrap_or_default(),
         });
+    }
+    if cursor.eat("INDEX") {
+        cursor.eat("IF NOT EXISTS");
+        cursor.name()?;
+        cursor.expect("ON")?;
+        let table = cursor.table_name()?;
+        cursor.list(Cursor::name)?;
+        return Ok(Statement::CreateIndex(table));
     }
     let table = create::create_table(cursor)?;
     Ok(Statement::CreateTable(Box::new(table)))

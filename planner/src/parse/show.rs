@@ -1,10 +1,11 @@
 //! SHOW, DESCRIBE, and the short statements about jobs and upkeep.
 
 use sqlparser::tokenizer::Token;
-use tideload_base::DatabaseName;
+use tideload_base::{DatabaseName, TableName};
 
 use super::embedded::query_after;
 use super::label::label;
+use crate::Listing;
 use crate::ast::{Statement, WarningsOf};
 use crate::syntax::{Cursor, Parsed};
 
@@ -15,6 +16,16 @@ fn database(cursor: &mut Cursor) -> Parsed<Option<DatabaseName>> {
     } else {
         Ok(None)
     }
+}
+
+/// Parses `FROM table`, and then `FROM database` if that is there.
+fn table_in_database(cursor: &mut Cursor) -> Parsed<TableName> {
+    if !cursor.eat_any(&["FROM", "IN"]) {
+        return Err(cursor.expected("FROM"));
+    }
+    let mut table = cursor.table_name()?;
+    table.database = database(cursor)?.or(table.database);
+    Ok(table)
 }
 
 /// Parses what follows the word SHOW.
@@ -32,10 +43,21 @@ pub(super) fn show(cursor: &mut Cursor) -> Parsed<Statement> {
         let database = database(cursor)?;
         let like = cursor.after("LIKE", Cursor::text)?;
         Ok(Statement::ShowTables { database, like })
+    } else if cursor.eat("FULL TABLES") {
+        let database = database(cursor)?;
+        let like = cursor.after("LIKE", Cursor::text)?;
+        let query = query_after(cursor, "SELECT * FROM listing")?;
+        Ok(Statement::Select(
+            query.over(Listing::Tables { database, like }),
+        ))
+    } else if cursor.eat_any(&["FULL COLUMNS", "FULL FIELDS"]) {
+        let table = table_in_database(cursor)?;
+        let like = cursor.after("LIKE", Cursor::text)?;
+        Ok(Statement::ShowFullColumns { table, like })
     } else if cursor.eat("CREATE TABLE") {
         Ok(Statement::ShowCreateTable(cursor.table_name()?))
-    } else if cursor.eat("COLUMNS FROM") {
-        Ok(Statement::Describe(cursor.table_name()?))
+    } else if cursor.eat_any(&["COLUMNS", "FIELDS"]) {
+        Ok(Statement::Describe(table_in_database(cursor)?))
     } else if cursor.eat("LOAD WARNINGS") {
         let database = database(cursor)?;
         let of = warnings_of(cursor)?;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use sqlparser::ast::{
     self as sql, BinaryOperator, Expr, SelectItem, SetExpr, TableFactor, VisitMut,
 };
-use tideload_base::{DatabaseName, Error, Properties, Result, TableName};
+use tideload_base::{DatabaseName, Error, ErrorKind, Properties, Result, TableName};
 use tideload_formats::Growth;
 
 use self::collect::Collector;
@@ -62,6 +62,17 @@ pub enum Listing {
     },
     /// There is a row for each setting.
     Variables,
+    /// There is a row for each table.
+    Tables {
+        /// The tables are those of this database, or else of the current one.
+        database: Option<DatabaseName>,
+        /// Only names that match this pattern are listed.
+        like: Option<String>,
+    },
+    /// There is a row for the one collation.
+    Collations,
+    /// There is a row for the one character set.
+    CharacterSets,
 }
 
 /// Holds a parsed SELECT, in which a placeholder stands for each relation.
@@ -127,6 +138,24 @@ impl Query {
         }
         change_each(&mut self.ast, loosen_load_condition);
         self.over(Listing::Loads { database, label })
+    }
+
+    /// Returns the query with a LIMIT, unless it has one.
+    pub fn with_default_limit(&self, rows: u64) -> Self {
+        let mut query = self.clone();
+        let rows = Expr::value(sql::Value::Number(rows.to_string(), false));
+        match &mut query.ast.limit_clause {
+            Some(sql::LimitClause::LimitOffset { limit, .. }) => drop(limit.get_or_insert(rows)),
+            Some(sql::LimitClause::OffsetCommaLimit { .. }) => {}
+            absent => {
+                *absent = Some(sql::LimitClause::LimitOffset {
+                    limit: Some(rows),
+                    offset: None,
+                    limit_by: Vec::new(),
+                });
+            }
+        }
+        query
     }
 
     /// Returns the query as DataFusion plans it.
@@ -265,7 +294,10 @@ fn put_session_value(expr: &mut Expr, value_of: impl Fn(&str) -> Option<String>)
                 return Ok(());
             };
             let Some(value) = value_of(&name) else {
-                return Err(Error::statement(format_args!("unknown setting {name}")));
+                return Err(Error::new(
+                    ErrorKind::MissingSetting,
+                    format_args!("unknown setting {name}"),
+                ));
             };
             value
         }

@@ -7,13 +7,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tideload_base::{Error, Result, TableName, suggestion};
+use tideload_base::{Error, ErrorKind, Result, TableName, suggestion};
 use tideload_formats::convert::Zone;
 use tideload_routing::exchange::{Definition, definitions};
 
 use self::table::{ALIASES, OF_OPERATOR, OF_SERVER, SETTINGS, Setting, WITHOUT_EFFECT};
 pub use self::values::parse_size;
+use crate::Backslashes;
 use crate::expr::Losses;
+
+const PLAIN_BACKSLASHES: &str = "NO_BACKSLASH_ESCAPES";
 
 /// A priority decides which of the server's waiting jobs starts first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -172,6 +175,12 @@ pub struct Settings {
     /// Whether the client expects every statement to commit by itself. Statements always do, so if
     /// this is off, ROLLBACK must tell the client that nothing was undone.
     pub autocommit: bool,
+    /// Whether statements that change anything are refused.
+    pub transaction_read_only: bool,
+    /// A SELECT without a LIMIT gives at most this many rows.
+    pub sql_select_limit: Option<u64>,
+    /// Says what a backslash means in the strings of a client of the server.
+    pub backslashes: Backslashes,
 }
 
 /// A ratio of 1, in the units of `Settings::max_filter_ratio`.
@@ -219,6 +228,9 @@ impl Default for Settings {
             async_pending_load_task_pool_size: 10,
             desired_max_waiting_jobs: 100,
             autocommit: true,
+            transaction_read_only: false,
+            sql_select_limit: None,
+            backslashes: Backslashes::Escape,
         }
     }
 }
@@ -254,6 +266,9 @@ impl Settings {
             }
             return Err(refusal(name, value, "utf8mb4, since all text is UTF-8"));
         }
+        if name == "sql_mode" {
+            return Ok(self.set_modes(value));
+        }
         if self.set_of_strategy(name, value)? {
             return Ok(None);
         }
@@ -261,6 +276,32 @@ impl Settings {
             return Ok(Some(format!("{name} has no effect in Tideload")));
         }
         Err(unknown_setting(name))
+    }
+
+    /// Sets `sql_mode`. Returns a note that names the modes without an effect.
+    fn set_modes(&mut self, value: &str) -> Option<String> {
+        self.backslashes = Backslashes::Escape;
+        let mut idle = Vec::new();
+        for mode in value.to_uppercase().split(',').map(str::trim) {
+            // A script is parsed whole, before its SET runs.
+            if mode == PLAIN_BACKSLASHES && self.setter != Setter::Script {
+                self.backslashes = Backslashes::Plain;
+            } else if !mode.is_empty() && !is_default(mode) {
+                idle.push(mode.to_owned());
+            }
+        }
+        if idle.is_empty() {
+            return None;
+        }
+        Some(format!("sql_mode {} has no effect here", idle.join(",")))
+    }
+
+    /// Returns the modes of `sql_mode` that are in effect.
+    pub fn sql_mode(&self) -> &'static str {
+        match self.backslashes {
+            Backslashes::Escape => "",
+            Backslashes::Plain => PLAIN_BACKSLASHES,
+        }
     }
 
     /// Sets one of [`SETTINGS`]. Returns a note if it has no effect here.
@@ -407,7 +448,10 @@ fn unknown_setting(name: &str) -> Error {
         }
     }
     let hint = suggestion(name, known);
-    Error::statement(format_args!("unknown setting {name}{hint}"))
+    Error::new(
+        ErrorKind::MissingSetting,
+        format_args!("unknown setting {name}{hint}"),
+    )
 }
 
 #[cfg(test)]

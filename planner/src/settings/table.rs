@@ -133,6 +133,12 @@ pub(super) const SETTINGS: &[Setting] = &[
     setting!(async_pending_load_task_pool_size = "10", COUNT, count),
     setting!(desired_max_waiting_jobs = "100", COUNT, count),
     setting!(autocommit = "1", "1 or 0", parse_flag),
+    setting!(transaction_read_only = "0", "1 or 0", parse_flag),
+    setting!(
+        sql_select_limit = "none",
+        "a whole number, or none",
+        row_limit
+    ),
 ];
 
 /// The settings that say how the server's queue works.
@@ -147,6 +153,7 @@ pub(super) const OF_OPERATOR: &[&str] = &["slow_worker", "slow_worker_factor"];
 /// Doris's spellings of our settings, each followed by our own.
 pub(super) const ALIASES: &[(&str, &str)] = &[
     ("time_zone", "timezone"),
+    ("tx_read_only", "transaction_read_only"),
     ("enable_insert_strict", "strict_mode"),
     ("enable_unique_key_partial_update", "partial_columns"),
     ("insert_timeout", "timeout"),
@@ -169,10 +176,8 @@ pub(super) const WITHOUT_EFFECT: &[&str] = &[
     "enable_memtable_on_sink_node",
     "async_loading_load_task_pool_size",
     "query_timeout",
-    "sql_mode",
     "sql_auto_is_null",
     "sql_safe_updates",
-    "sql_select_limit",
     "transaction_isolation",
     "tx_isolation",
     "character_set_results",
@@ -214,6 +219,12 @@ fn is_discard(value: &str) -> Option<bool> {
 
 fn index_or_none(value: &str) -> Option<Option<usize>> {
     or_none(value, |index| index.parse().ok())
+}
+
+/// Clients lift the limit by setting it to the greatest number.
+fn row_limit(value: &str) -> Option<Option<u64>> {
+    let rows: Option<u64> = or_none(value, |rows| rows.parse().ok())?;
+    Some(rows.filter(|rows| *rows < i64::MAX as u64))
 }
 
 fn size_or_none(value: &str) -> Option<Option<u64>> {

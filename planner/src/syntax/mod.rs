@@ -3,6 +3,7 @@
 //! The grammar of statements is built on this. So are expressions and tables, which are stored as
 //! text and parsed again. It therefore imports nothing from the rest of the crate.
 
+mod client_text;
 mod cursor;
 mod qualifiers;
 mod script;
@@ -13,11 +14,12 @@ use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 use tideload_base::{ColumnType, Result, TableName};
 
+pub use self::client_text::{Backslashes, count_parameters, standard_text};
 pub(crate) use self::cursor::{Cursor, Fault, Parsed};
 pub use self::qualifiers::Qualifier;
 pub(crate) use self::qualifiers::unfold_qualifiers;
-pub use self::script::MAX_SCRIPT_BYTES;
 pub(crate) use self::script::Script;
+pub use self::script::{MAX_SCRIPT_BYTES, may_hold_secret};
 pub(crate) use self::types::{column_type, size};
 
 /// Whether the text is empty or ends with a semicolon, outside strings and comments.

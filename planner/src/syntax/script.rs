@@ -20,6 +20,11 @@ const UNION_DEPTH: usize = 4;
 /// A level of brackets counts as this many chained operators.
 const BRACKET_DEPTH: usize = MAX_CHAIN / 50;
 
+/// Returns whether some statements may hold a key or a password.
+pub fn may_hold_secret(text: &str) -> bool {
+    is_secret(text) || text.to_lowercase().contains("identified")
+}
+
 /// The text of some statements.
 pub(crate) struct Script {
     text: String,
@@ -107,7 +112,7 @@ impl Script {
             "syntax error at line {}, column {}: ",
             place.line, place.column
         );
-        if is_secret(&self.text) {
+        if may_hold_secret(&self.text) {
             if let Some(found) = message.find(", found") {
                 message.truncate(found);
             }
@@ -154,7 +159,8 @@ fn is_before_option(tokens: &[TokenWithSpan]) -> bool {
     if let Some(last) = tokens.last()
         && let Token::Word(word) = &last.token
     {
-        return word.value.eq_ignore_ascii_case("by");
+        let is_password = matches!(tokens, [.., before, _] if super::cursor::is_word(&before.token, "IDENTIFIED"));
+        return word.value.eq_ignore_ascii_case("by") && !is_password;
     }
     let [.., name, equals] = tokens else {
         return false;

@@ -140,13 +140,18 @@ fn scalar_type(cursor: &mut Cursor) -> Parsed<ColumnType> {
         "INT" | "INTEGER" => integer_type(cursor, ColumnType::Int)?,
         "BIGINT" | "LONG" => integer_type(cursor, ColumnType::BigInt)?,
         "LARGEINT" => integer_type(cursor, ColumnType::LargeInt)?,
-        "FLOAT" | "REAL" => ColumnType::Float,
+        // The size counts the bits of the mantissa.
+        "FLOAT" | "REAL" => match size(cursor, 0..=53)? {
+            Some(25..) => ColumnType::Double,
+            _ => ColumnType::Float,
+        },
         "DOUBLE" => {
             cursor.eat("PRECISION");
             ColumnType::Double
         }
         "DECIMAL" | "DECIMALV2" | "DECIMALV3" | "NUMERIC" => decimal_type(cursor)?,
         "DATE" | "DATEV2" => ColumnType::Date,
+        "TIMESTAMP" if cursor.eat("WITH TIME ZONE") => ColumnType::TimestampTz,
         "DATETIME" | "DATETIMEV2" | "TIMESTAMP" | "TIMESTAMP_NTZ" => {
             ColumnType::DateTime(size(cursor, 0..=9)?.unwrap_or(6) as u8)
         }
@@ -172,7 +177,7 @@ fn scalar_type(cursor: &mut Cursor) -> Parsed<ColumnType> {
         "CHAR" => ColumnType::Char(size(cursor, 1..=255)?.unwrap_or(1) as u32),
         "VARCHAR" => ColumnType::Varchar(size(cursor, 1..=65_533)?.unwrap_or(65_533) as u32),
         "STRING" | "TEXT" => ColumnType::String,
-        "BINARY" | "VARBINARY" => ColumnType::Binary,
+        "BINARY" | "VARBINARY" | "BLOB" => ColumnType::Binary,
         "JSON" | "JSONB" => ColumnType::Json,
         "VARIANT" | "IPV4" | "IPV6" | "BITMAP" | "HLL" => {
             let message = format!("the type {name} is not supported: use STRING");

@@ -27,6 +27,9 @@ pub struct Hive {
     pub bucketing: Option<Bucketing>,
     /// Whether the table is EXTERNAL, so that its files outlive it.
     pub is_external: bool,
+    /// Whether other engines alter the table, so that a text file may lack columns that came later.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
 }
 
 /// Names the format of a Hive table's files.
@@ -102,7 +105,7 @@ impl Table {
         Some(match hive.stored_as {
             StoredAs::TextFile => Format::Text {
                 dialect: Dialect {
-                    fills_missing_fields: !self.added_columns.is_empty(),
+                    fills_missing_fields: hive.is_shared || !self.added_columns.is_empty(),
                     ..hive.text.dialect()
                 },
                 header: Header::None,

@@ -10,7 +10,7 @@ mod unit;
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use tideload_base::{ColumnType, Error, Properties, Result, TableName, suggestion};
+use tideload_base::{ColumnType, Error, ErrorKind, Properties, Result, TableName, suggestion};
 use tideload_routing::{PartitionField, PartitionKey, Transform, Value};
 
 pub use self::doris::*;
@@ -18,6 +18,7 @@ pub use self::hive::*;
 pub use self::locate::Locator;
 pub(crate) use self::locate::encode_tuple;
 pub(crate) use self::partition_name::value_text;
+pub use self::print::Spelling;
 pub use self::unit::Unit;
 
 /// Defines a table: its columns, and how its rows are laid out in files.
@@ -145,10 +146,10 @@ impl Table {
             return Ok(position);
         }
         let hint = suggestion(column, self.columns.iter().map(|own| own.name.as_str()));
-        Err(Error::statement(format_args!(
-            "table {} has no column {column}{hint}",
-            self.name
-        )))
+        Err(Error::new(
+            ErrorKind::MissingColumn,
+            format_args!("table {} has no column {column}{hint}", self.name),
+        ))
     }
 
     /// Returns the indexes of the columns that `*` and a load without a field list stand for.

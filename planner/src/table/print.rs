@@ -1,6 +1,6 @@
 //! Prints a table as the statement that would make it.
 
-use tideload_base::Properties;
+use tideload_base::{ColumnType, Properties};
 use tideload_routing::{PartitionField, Transform};
 
 use tideload_formats::encode::DelimitedText;
@@ -98,8 +98,12 @@ impl Table {
         }
     }
 
-    fn column_definition(&self, column: &Column) -> String {
-        let mut text = format!("{} {}", quote_name(&column.name), column.kind);
+    fn column_definition(&self, column: &Column, spelling: Spelling) -> String {
+        let mut text = format!(
+            "{} {}",
+            quote_name(&column.name),
+            type_name(&column.kind, spelling)
+        );
         if let Some(doris) = &self.doris
             && let Some(aggregate) = doris.aggregates.get(&column.name)
         {
@@ -137,12 +141,17 @@ impl Table {
 
     /// Returns the CREATE TABLE statement that would make this table.
     pub fn create_statement(&self) -> String {
+        self.create_statement_in(Spelling::Own)
+    }
+
+    /// Returns the same statement, with a choice of names for the types.
+    pub fn create_statement_in(&self, spelling: Spelling) -> String {
         let mut columns = Vec::new();
         for column in self.visible() {
             if column < self.stored_columns() {
                 columns.push(format!(
                     "  {}",
-                    self.column_definition(&self.columns[column])
+                    self.column_definition(&self.columns[column], spelling)
                 ));
             }
         }
@@ -170,6 +179,12 @@ impl Table {
             }
             clauses.push(format!("PROPERTIES (\n{}\n)", lines.join(",\n")));
         }
+        if spelling == Spelling::Mysql {
+            // SQLAlchemy takes each further line for a column or a key.
+            let rest = clauses.split_off(1);
+            clauses.extend(rest.iter().map(|clause| clause.replace("\n", "")));
+            return clauses.join(" ");
+        }
         clauses.join("\n")
     }
 
@@ -190,7 +205,9 @@ impl Table {
         let mut clauses = Vec::new();
         let partition_columns = &self.columns[self.stored_columns()..];
         if !partition_columns.is_empty() {
-            let columns = listed(partition_columns, |column| self.column_definition(column));
+            let columns = listed(partition_columns, |column| {
+                self.column_definition(column, Spelling::Own)
+            });
             clauses.push(format!("PARTITIONED BY ({columns})"));
         }
         if let Some(bucketing) = &hive.bucketing {
@@ -263,5 +280,39 @@ impl Table {
             let column = self.columns[bucket.column].name.clone();
             properties.0.insert("distribution_column".into(), column);
         }
+    }
+}
+
+impl Column {
+    /// Returns the default as DESCRIBE shows it.
+    pub fn default_text(&self) -> Option<String> {
+        match self.default.as_ref()? {
+            ColumnDefault::Value(value) => Some(value.clone()),
+            ColumnDefault::CurrentDate => Some("CURRENT_DATE".to_owned()),
+            ColumnDefault::CurrentTimestamp => Some("CURRENT_TIMESTAMP".to_owned()),
+        }
+    }
+}
+
+/// Says how the types of columns are printed. Both spellings parse back as the same type.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spelling {
+    /// The types have the names of the manual.
+    Own,
+    /// A type has MySQL's name, in lower case, if there is one. SQLAlchemy reads only those.
+    Mysql,
+}
+
+fn type_name(kind: &ColumnType, spelling: Spelling) -> String {
+    if spelling == Spelling::Own || kind.is_nested() {
+        return kind.to_string();
+    }
+    let of_mysql = kind.mysql_name();
+    if *kind == ColumnType::TimestampTz {
+        "timestamp with time zone".to_owned()
+    } else if crate::parse_type(&of_mysql).is_ok_and(|parsed| parsed == *kind) {
+        of_mysql
+    } else {
+        kind.to_string().to_lowercase()
     }
 }

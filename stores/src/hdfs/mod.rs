@@ -1,5 +1,6 @@
 //! Builds the client of an HDFS cluster, which speaks the native protocol.
 
+mod kerberos;
 mod objects;
 
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use hdfs_native::ClientBuilder;
 use tideload_base::{Error, Properties, Result};
 
+use self::kerberos::Kerberos;
 use self::objects::HdfsObjects;
 use crate::confinement;
 use crate::location::Root;
@@ -21,17 +23,40 @@ const CONNECTIONS: u16 = 32;
 
 /// Builds the store of one NameNode or name service.
 pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn Store>> {
+    let service = root.authority;
     let root = root.to_string();
-    let mut config = properties.clone().take_if(|key| key.starts_with("dfs.")).0;
+    let mut config = properties
+        .clone()
+        .take_if(|key| key.starts_with("dfs.") || key == "hadoop.rpc.protection")
+        .0;
+    let mut is_service = false;
+    for (key, value) in &config {
+        if key.to_lowercase().contains("-address") {
+            confinement::check_allowed(&format!("hdfs://{}", value.trim_start_matches("hdfs://")))?;
+            is_service |= key.starts_with(&format!("dfs.namenode.rpc-address.{service}."));
+        }
+    }
+    if !is_service || service.contains(':') {
+        confinement::check_allowed(&root)?;
+    }
     // With Hadoop's default of 15, a NameNode that is down takes minutes to report.
     config
         .entry("dfs.client.failover.max.attempts".to_owned())
         .or_insert("4".to_owned());
+    let kerberos = Kerberos::of(&root, properties)?;
+    if kerberos.is_some() {
+        config.insert(
+            "hadoop.security.authentication".to_owned(),
+            "kerberos".to_owned(),
+        );
+    }
     let mut builder = ClientBuilder::new()
         .with_url(root.as_str())
         .with_config(config)
         .with_io_runtime(runtime().handle().clone());
-    if let Some(user) = properties.get("hadoop.username") {
+    if let Some(kerberos) = kerberos {
+        builder = kerberos.configure(builder);
+    } else if let Some(user) = properties.get("hadoop.username") {
         check_user(user)?;
         builder = builder.with_user(user);
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tideload_base::{Error, FileVersion, Result, SourceFile};
 
+use super::pinned::Pinned;
 use super::piped;
 use crate::errors::changed;
 use crate::location::path_of;
@@ -35,7 +36,7 @@ impl LocalFile {
         let opened = if listed.is_piped() {
             piped::open(listed)
         } else {
-            File::open(path_of(&listed.location))
+            Pinned::file(path_of(&listed.location)).and_then(File::open)
         };
         let file = opened.map_err(cannot_open)?;
         let listed = listed.clone();

@@ -2,6 +2,7 @@
 
 mod file;
 mod output;
+mod pinned;
 pub(crate) mod piped;
 mod rename;
 mod walk;
@@ -17,6 +18,7 @@ use tideload_base::{Error, ErrorKind, FileVersion, Output, Result, SourceFile};
 
 use self::file::LocalFile;
 use self::output::LocalOutput;
+use self::pinned::Pinned;
 use self::walk::Walk;
 use crate::confinement::check_path;
 use crate::errors::write_error;
@@ -36,14 +38,16 @@ impl Store for Local {
     }
 
     fn open(&self, file: &FileVersion, _ahead: Range<u64>) -> Result<Arc<dyn SourceFile>> {
-        check_path(path_of(&file.location))?;
+        if !file.is_piped() {
+            check_path(path_of(&file.location))?;
+        }
         Ok(Arc::new(LocalFile::open(file)?))
     }
 
     fn read(&self, location: &str) -> Result<Bytes> {
         let path = path_of(location);
         check_path(path)?;
-        match fs::read(path) {
+        match Pinned::file(path).and_then(fs::read) {
             Ok(bytes) => Ok(Bytes::from(bytes)),
             Err(error) => Err(Error::new(
                 ErrorKind::Storage,
@@ -64,7 +68,7 @@ impl Store for Local {
         for location in locations {
             let path = path_of(location);
             check_path(path)?;
-            if let Err(error) = fs::remove_file(path)
+            if let Err(error) = Pinned::name(path).and_then(fs::remove_file)
                 && error.kind() != io::ErrorKind::NotFound
             {
                 return Err(write_error(path, error));
@@ -81,7 +85,7 @@ fn remove_empty_parents(path: &Path, root: &Path) {
         if !parent.starts_with(root) {
             return;
         }
-        if let Err(error) = fs::remove_dir(parent) {
+        if let Err(error) = Pinned::name(parent).and_then(fs::remove_dir) {
             if error.kind() != io::ErrorKind::DirectoryNotEmpty {
                 tracing::debug!("cannot remove {}: {error}", parent.display());
             }

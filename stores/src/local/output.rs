@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tideload_base::{Output, Receipt, Result, Slot, failpoint};
 
+use super::pinned::{Pinned, create_directories};
 use crate::confinement::check_path;
 use crate::errors::write_error;
 use crate::location::path_of;
@@ -39,7 +40,7 @@ impl LocalOutput {
     fn create(&mut self, path: &Path) -> io::Result<File> {
         let mut retries = 0;
         let file = loop {
-            match File::create_new(path) {
+            match Pinned::name(path).and_then(File::create_new) {
                 Ok(file) => break file,
                 // A cancelled load removes its empty directories, so ours may vanish again.
                 Err(error) if error.kind() == io::ErrorKind::NotFound && retries < MAX_RETRIES => {
@@ -63,7 +64,7 @@ impl LocalOutput {
             }
             self.new_directories.insert(directory.to_owned());
         }
-        match fs::create_dir_all(path.parent().unwrap_or(path)) {
+        match create_directories(path.parent().unwrap_or(path)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }
@@ -88,7 +89,7 @@ impl LocalOutput {
 
     fn write(&mut self, path: &Path, pieces: &[Bytes]) -> io::Result<()> {
         let mut file = if self.unsynced.contains(path) {
-            OpenOptions::new().append(true).open(path)?
+            OpenOptions::new().append(true).open(Pinned::file(path)?)?
         } else {
             self.create(path)?
         };
@@ -158,13 +159,13 @@ impl Output for LocalOutput {
 impl Drop for LocalOutput {
     fn drop(&mut self) {
         for path in &self.unsynced {
-            if let Err(error) = fs::remove_file(path) {
+            if let Err(error) = Pinned::name(path).and_then(fs::remove_file) {
                 tracing::debug!("cannot remove {}: {error}", path.display());
             }
         }
         // In reverse order, a directory comes before its parent.
         for directory in self.new_directories.iter().rev() {
-            if let Err(error) = fs::remove_dir(directory) {
+            if let Err(error) = Pinned::name(directory).and_then(fs::remove_dir) {
                 tracing::debug!("cannot remove {}: {error}", directory.display());
             }
         }
@@ -172,7 +173,9 @@ impl Drop for LocalOutput {
 }
 
 fn reserve(location: &str, length: u64) -> io::Result<Slot> {
-    let file = OpenOptions::new().write(true).open(path_of(location))?;
+    let file = OpenOptions::new()
+        .write(true)
+        .open(Pinned::file(path_of(location))?)?;
     let offset = file.metadata()?.len().next_multiple_of(SLOT_ALIGNMENT);
     let end = (offset + length).next_multiple_of(SLOT_ALIGNMENT);
     file.set_len(end)?;
@@ -186,7 +189,7 @@ fn reserve(location: &str, length: u64) -> io::Result<Slot> {
 
 /// The owner may be on another host, where its own sync would not reach these bytes.
 fn fill(path: &Path, offset: u64, pieces: &[Bytes]) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).open(path)?;
+    let mut file = OpenOptions::new().write(true).open(Pinned::file(path)?)?;
     file.seek(SeekFrom::Start(offset))?;
     for piece in pieces {
         file.write_all(piece)?;

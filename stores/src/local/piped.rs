@@ -17,7 +17,7 @@ use crate::confinement::is_imposed;
 use crate::errors::write_error;
 use crate::location::{local_path, location_of};
 
-const STANDARD_INPUT: &str = "standard input";
+pub(crate) const STANDARD_INPUT: &str = "standard input";
 /// How often the wait for a pipe's end looks whether the statement has been stopped.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -88,8 +88,7 @@ impl Pipe {
         };
         let unreadable =
             |error: io::Error| Error::source(format_args!("cannot read {location}: {error}"));
-        let unwritable = |error: io::Error| write_error(scratch, error);
-        let mut input: Box<dyn Read> = match self {
+        let input: Box<dyn Read> = match self {
             Self::StandardInput if io::stdin().is_terminal() => {
                 return Err(Error::statement(
                     "standard input is a terminal: pipe the rows into the command",
@@ -98,6 +97,20 @@ impl Pipe {
             Self::StandardInput => Box::new(io::stdin()),
             Self::Named(path) => Box::new(File::open(path).map_err(unreadable)?),
         };
+        Piped::keep(input, location, scratch)
+    }
+}
+
+impl Piped {
+    /// Keeps what a client of the server sends, in place of standard input.
+    pub fn of_client(input: impl Read, scratch: &Path) -> Result<Self> {
+        Self::keep(input, STANDARD_INPUT.to_owned(), scratch)
+    }
+
+    fn keep(mut input: impl Read, location: String, scratch: &Path) -> Result<Self> {
+        let unreadable =
+            |error: io::Error| Error::source(format_args!("cannot read {location}: {error}"));
+        let unwritable = |error: io::Error| write_error(scratch, error);
         std::fs::create_dir_all(scratch).map_err(unwritable)?;
         let mut content = tempfile::tempfile_in(scratch).map_err(unwritable)?;
         let mut sum = digest::Context::new(&digest::SHA256);

@@ -11,6 +11,7 @@ use std::path::Path;
 use tideload_base::Result;
 
 use super::file::version_of;
+use super::pinned::{Pinned, create_directories};
 use crate::confinement::check_path;
 use crate::errors::write_error;
 use crate::location::path_of;
@@ -62,18 +63,18 @@ fn move_file(step: &Move) -> io::Result<bool> {
     if let Ok(target) = fs::metadata(to) {
         let is_linked_already = target.dev() == source.dev() && target.ino() == source.ino();
         if is_linked_already {
-            fs::remove_file(from)?;
+            fs::remove_file(Pinned::name(from)?)?;
             return Ok(true);
         }
         if step.replaces.admits(&version_of(&target)) {
-            fs::rename(from, to)?;
+            fs::rename(Pinned::name(from)?, Pinned::name(to)?)?;
             return Ok(true);
         }
     }
     let directory = to.parent().unwrap_or(to);
     let mut retries = 0;
     loop {
-        let outcome = fs::create_dir_all(directory).and_then(|()| rename_to_free_name(from, to));
+        let outcome = create_directories(directory).and_then(|()| rename_to_free_name(from, to));
         let Err(error) = outcome else {
             return Ok(true);
         };
@@ -88,8 +89,10 @@ fn move_file(step: &Move) -> io::Result<bool> {
 
 /// Renames a file, or fails with `AlreadyExists` if the name is taken.
 fn rename_to_free_name(from: &Path, to: &Path) -> io::Result<()> {
-    let source = CString::new(from.as_os_str().as_bytes())?;
-    let target = CString::new(to.as_os_str().as_bytes())?;
+    let from = Pinned::name(from)?;
+    let to = Pinned::name(to)?;
+    let source = CString::new(from.as_ref().as_os_str().as_bytes())?;
+    let target = CString::new(to.as_ref().as_os_str().as_bytes())?;
     // SAFETY: both pointers are to strings that end in a zero byte and outlive the call.
     let status = unsafe {
         libc::renameat2(
@@ -108,6 +111,6 @@ fn rename_to_free_name(from: &Path, to: &Path) -> io::Result<()> {
         return Err(error);
     }
     // Network file systems lack that call, but a link cannot replace a file either.
-    fs::hard_link(from, to)?;
+    fs::hard_link(&from, &to)?;
     fs::remove_file(from)
 }

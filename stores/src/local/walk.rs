@@ -12,6 +12,7 @@ use tideload_base::paths::Pattern;
 use tideload_base::{Error, FileVersion, Result};
 
 use super::file::version_of;
+use super::pinned::Pinned;
 use crate::confinement::check_path;
 use crate::location::{location_of, path_of};
 
@@ -36,6 +37,8 @@ struct Directory {
 struct Entry {
     name: OsString,
     is_directory: bool,
+    /// It is neither a directory nor a link.
+    is_plain: bool,
 }
 
 impl Entry {
@@ -64,6 +67,7 @@ impl<P: Borrow<Pattern>> Walk<P> {
         if !self.has_started {
             self.has_started = true;
             let base = path_of(&self.pattern().base).to_owned();
+            check_path(&base)?;
             if let Some(file) = self.visit(&base, "")? {
                 return Ok(Some(file));
             }
@@ -75,6 +79,10 @@ impl<P: Borrow<Pattern>> Walk<P> {
             };
             let path = directory.path.join(&entry.name);
             let relative = format!("{}/{}", directory.relative, entry.name.display());
+            // The check resolves every name of a path, and a plain file is where its directory is.
+            if !entry.is_plain {
+                check_path(&path)?;
+            }
             if let Some(file) = self.visit(&path, &relative)? {
                 return Ok(Some(file));
             }
@@ -84,7 +92,6 @@ impl<P: Borrow<Pattern>> Walk<P> {
 
     /// Returns the file at `path` if it matches. A directory goes on the stack instead.
     fn visit(&mut self, path: &Path, relative: &str) -> Result<Option<FileVersion>> {
-        check_path(path)?;
         let metadata = match fs::metadata(path) {
             Ok(metadata) => metadata,
             Err(error) if is_missing(&error) => {
@@ -128,13 +135,19 @@ impl<P: Borrow<Pattern>> Walk<P> {
             }
         }
         let mut entries = Vec::new();
-        for entry in fs::read_dir(path)? {
+        let pinned = Pinned::file(path)?;
+        for entry in fs::read_dir(&pinned)? {
             let entry = entry?;
             let name = entry.file_name();
             let below = format!("{relative}/{}", name.display());
             if self.pattern().admits(&below, true) {
                 let is_directory = leads_to_directory(&entry);
-                entries.push(Entry { name, is_directory });
+                let is_plain = entry.file_type().is_ok_and(|kind| kind.is_file());
+                entries.push(Entry {
+                    name,
+                    is_directory,
+                    is_plain,
+                });
             }
         }
         entries.sort_unstable_by(|one, other| one.sort_key().cmp(other.sort_key()));

@@ -9,6 +9,9 @@ use tideload_base::{Error, ErrorKind};
 /// These texts show that the store denied access.
 const DENIALS: &[&str] = &["status code: 403", "AccessControlException"];
 
+/// These texts show that Kerberos did not let us in, or that the cluster asks for it.
+const KERBEROS_FAILURES: &[&str] = &["GSSAPI", "SASL", "SIMPLE authentication is not enabled"];
+
 /// These texts show that the same request would fail again.
 const REFUSALS: &[&str] = &[
     "status code: 400",
@@ -17,6 +20,21 @@ const REFUSALS: &[&str] = &[
     "redirect",
     "NotDirectory",
 ];
+
+/// These texts show that temporary keys have run out. A later run has new ones.
+const EXPIRIES: &[&str] = &[
+    "ExpiredToken",
+    "TokenRefreshRequired",
+    "Signed expiry time",
+    "not valid in the specified time frame",
+];
+
+/// Returns whether the server does not know the kind of request that it was sent.
+pub(super) fn is_unknown_request(error: &StoreError) -> bool {
+    [400, 405, 501]
+        .into_iter()
+        .any(|status| has_status(error, status))
+}
 
 /// Returns whether the server answered with this HTTP status.
 pub(super) fn has_status(error: &StoreError, status: u16) -> bool {
@@ -33,6 +51,27 @@ pub(super) fn explain(error: &StoreError, root: &str, secrets: &[String]) -> Err
     let detail = summary(&text);
     let report = |kind, what: &str| Error::new(kind, format_args!("{root} {what} ({detail})"));
 
+    // A reply to HEAD has no body to name the cause, and an expired key is the usual one of a 400.
+    if contains_any(&text, EXPIRIES) || (text.contains("performing HEAD") && has_status(error, 400))
+    {
+        return report(
+            ErrorKind::Unavailable,
+            "no longer takes the keys, which seem to have expired",
+        );
+    }
+    if text.contains("<Code>RequestTimeout<") {
+        return report(
+            ErrorKind::Unavailable,
+            "grew tired of waiting for a request",
+        );
+    }
+    if contains_any(&text, KERBEROS_FAILURES) {
+        // A ticket may have run out, and sealed work must outlast that.
+        return report(
+            ErrorKind::Unavailable,
+            "did not accept our Kerberos identity. Check the keytab, or run kinit",
+        );
+    }
     let is_denied = matches!(
         error,
         StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. }
@@ -75,6 +114,7 @@ fn summary(text: &str) -> String {
     if let Some(code) = xml_element(text, "Code")
         && let Some(message) = xml_element(text, "Message")
     {
+        let message = message.lines().next().unwrap_or_default();
         return format!("{code}: {message}");
     }
     let before_escaped_break = text.split("\\n").next().unwrap_or_default();

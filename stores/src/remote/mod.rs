@@ -15,6 +15,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use object_store::aws::AmazonS3;
+use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -26,10 +28,12 @@ use self::file::RemoteFile;
 use self::output::RemoteOutput;
 use self::walk::Walk;
 use crate::runtime::wait;
+use crate::s3::Transport;
 use crate::store::{FileStream, Move, Store};
 
 /// How many directories are listed, or files moved, at a time.
 const REQUESTS_IN_FLIGHT: usize = 16;
+const BLOB_CONNECTIONS: u16 = 50;
 
 /// How a store moves a file.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +49,13 @@ pub(crate) struct Client {
     store: Arc<dyn ObjectStore>,
     /// The same store, if it lets several processes send the parts of one file.
     parts: Option<Arc<dyn MultipartStore>>,
+    /// The same store, if it can list the names that start with a text.
+    pages: Option<Arc<dyn PaginatedListStore>>,
+    /// The way to the store, if it is a bucket.
+    transport: Option<Transport>,
     moving: Moving,
+    /// The attribute of this name holds the name under which a file was uploaded.
+    origin_attribute: &'static str,
     /// These texts are hidden in messages, because servers echo keys in their errors.
     secrets: Vec<String>,
     /// Each transfer in flight holds one permit.
@@ -63,15 +73,34 @@ impl Client {
         Self {
             store,
             parts: None,
+            pages: None,
+            transport: None,
             moving,
+            origin_attribute: "tideload-origin",
             secrets,
             connections: Semaphore::new(connections.max(1).into()),
         }
     }
 
-    /// Lets several workers write one file.
-    pub(crate) fn with_parts(mut self, parts: Arc<dyn MultipartStore>) -> Self {
-        self.parts = Some(parts);
+    /// Wraps a store that lists names by their start, moves by copying, and takes one writer for each file.
+    pub(crate) fn of_blobs<S: ObjectStore + PaginatedListStore>(
+        store: S,
+        secrets: Vec<String>,
+    ) -> Self {
+        let store = Arc::new(store);
+        Self {
+            pages: Some(store.clone()),
+            // Azure takes no hyphen in the name.
+            origin_attribute: "tideload_origin",
+            ..Self::new(store, Moving::ByCopy, secrets, BLOB_CONNECTIONS)
+        }
+    }
+
+    /// Adds what only a bucket can do.
+    pub(crate) fn of_bucket(mut self, bucket: Arc<AmazonS3>, transport: Transport) -> Self {
+        self.parts = Some(bucket.clone());
+        self.pages = Some(bucket);
+        self.transport = Some(transport);
         self
     }
 }
@@ -154,13 +183,27 @@ impl Remote {
     }
 
     async fn delete_files(self, paths: Vec<Path>) -> Result<()> {
-        let paths = stream::iter(paths).map(Ok).boxed();
-        let mut outcomes = self.client.store.delete_stream(paths);
+        let all = stream::iter(paths.clone()).map(Ok).boxed();
+        let mut outcomes = self.client.store.delete_stream(all);
         while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(self.explain(error)),
+            match (outcome, &self.client.transport) {
+                (Ok(_) | Err(object_store::Error::NotFound { .. }), _) => {}
+                (Err(error), Some(transport)) if errors::is_unknown_request(&error) => {
+                    return self.delete_each(transport, paths).await;
+                }
+                (Err(error), _) => return Err(self.explain(error)),
             }
+        }
+        Ok(())
+    }
+
+    /// Some stores that speak S3 have no request that deletes many files.
+    async fn delete_each(&self, transport: &Transport, paths: Vec<Path>) -> Result<()> {
+        let mut outcomes = stream::iter(paths)
+            .map(|path| async move { transport.delete(&path).await })
+            .buffer_unordered(REQUESTS_IN_FLIGHT);
+        while let Some(outcome) = outcomes.next().await {
+            outcome.map_err(|error| self.explain(error))?;
         }
         Ok(())
     }
@@ -198,5 +241,25 @@ impl Store for Remote {
             paths.push(self.path(location)?);
         }
         wait(self.clone().delete_files(paths))
+    }
+
+    fn abort_uploads(&self, is_abandoned: &dyn Fn(&str) -> bool) -> Result<()> {
+        let (Some(transport), Some(parts)) = (self.client.transport.clone(), &self.client.parts)
+        else {
+            return Ok(());
+        };
+        let listed = wait(async move { Ok(transport.unfinished_uploads().await) })?;
+        for upload in listed.map_err(|error| self.explain(error))? {
+            let location = format!("{}/{}", self.root, upload.key);
+            if !is_abandoned(&location) {
+                continue;
+            }
+            let path = self.path(&location)?;
+            let parts = parts.clone();
+            let aborted =
+                wait(async move { Ok(parts.abort_multipart(&path, &upload.upload_id).await) })?;
+            aborted.map_err(|error| self.explain(error))?;
+        }
+        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use super::Remote;
 use super::composed::{Composed, LEAST_PART_BYTES};
 use super::staging::{PartMemory, Staged, Staging};
 use super::streamed::Streamed;
-use super::upload::{PART_BYTES, origin_of, put};
+use super::upload::{PART_BYTES, put};
 use crate::errors::write_error;
 use crate::runtime::{start, wait};
 use crate::store::Store;
@@ -174,7 +174,7 @@ impl RemoteOutput {
         let payload = PutPayload::from_iter(pieces()?);
         let outcome = start(async move {
             let _connection = remote.client.connections.acquire().await;
-            let outcome = put(&remote, &path, payload, origin_of(&path)).await;
+            let outcome = put(&remote, &path, payload, remote.origin_of(&path)).await;
             outcome.map_err(|error| error.at(format_args!("writing {path}")))
         });
         self.follow(location, outcome, memory);

@@ -12,7 +12,7 @@ use object_store::{Attributes, Error as StoreError, GetOptions, ObjectMeta, Obje
 use tideload_base::{ErrorKind, Result};
 
 use super::errors::has_status;
-use super::upload::{origin_key, origin_of, upload_file};
+use super::upload::upload_file;
 use super::{Moving, Remote, version_of};
 use crate::errors::write_error;
 use crate::store::Move;
@@ -26,15 +26,15 @@ struct Found {
     attributes: Attributes,
 }
 
-fn is_copy_of(target: &Found, source: &Found) -> bool {
-    match source.attributes.get(&origin_key()) {
-        Some(origin) => target.attributes.get(&origin_key()) == Some(origin),
-        // Some stores keep no attributes.
-        None => version_of(&target.meta) == version_of(&source.meta),
-    }
-}
-
 impl Remote {
+    fn is_copy_of(&self, target: &Found, source: &Found) -> bool {
+        match source.attributes.get(&self.origin_key()) {
+            Some(origin) => target.attributes.get(&self.origin_key()) == Some(origin),
+            // Some stores keep no attributes.
+            None => version_of(&target.meta) == version_of(&source.meta),
+        }
+    }
+
     async fn look(&self, path: &Path) -> Result<Option<Found>> {
         let options = GetOptions {
             head: true,
@@ -69,14 +69,11 @@ impl Remote {
             return self.rename_file(&from, &to, may_replace).await;
         }
         let is_in_place = match &target {
-            Some(target) if !may_replace => is_copy_of(target, &source),
+            Some(target) if !may_replace => self.is_copy_of(target, &source),
             _ => self.copy(&source, &to, may_replace).await?,
         };
         if is_in_place {
-            store
-                .delete(&from)
-                .await
-                .map_err(|error| self.explain(error))?;
+            self.clone().delete_files(vec![from]).await?;
         }
         Ok(is_in_place)
     }
@@ -124,7 +121,7 @@ impl Remote {
         }
         // A request that was sent twice meets its own first copy.
         if !may_replace && let Some(target) = self.look(to).await? {
-            return Ok(is_copy_of(&target, source));
+            return Ok(self.is_copy_of(&target, source));
         }
         self.copy_through_disk(from, to).await?;
         Ok(true)
@@ -143,6 +140,6 @@ impl Remote {
         while let Some(piece) = pieces.try_next().await.map_err(explain)? {
             file.write_all(&piece).map_err(unwritable)?;
         }
-        upload_file(self, to, file.path(), origin_of(from)).await
+        upload_file(self, to, file.path(), self.origin_of(from)).await
     }
 }

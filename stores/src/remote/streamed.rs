@@ -11,7 +11,7 @@ use tideload_base::{Error, Result};
 
 use super::Remote;
 use super::staging::{PartMemory, Staged};
-use super::upload::{PARTS_IN_FLIGHT, origin_of};
+use super::upload::PARTS_IN_FLIGHT;
 use crate::runtime::start;
 
 enum Message {
@@ -77,7 +77,7 @@ async fn upload(
     let begun = remote
         .client
         .store
-        .put_multipart_opts(&path, origin_of(&path).into());
+        .put_multipart_opts(&path, remote.origin_of(&path).into());
     let mut upload = begun
         .await
         .map_err(|error| at_file(remote.explain(error)))?;

@@ -16,15 +16,17 @@ pub(super) const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 pub(super) const PARTS_IN_FLIGHT: usize = 3;
 
-/// Returns the attribute that holds the name under which a file was uploaded.
-pub(super) fn origin_key() -> Attribute {
-    Attribute::Metadata("tideload-origin".into())
-}
+impl Remote {
+    /// Returns the attribute that holds the name under which a file was uploaded.
+    pub(super) fn origin_key(&self) -> Attribute {
+        Attribute::Metadata(self.client.origin_attribute.into())
+    }
 
-/// Returns the attributes of a file that is uploaded to this path.
-pub(super) fn origin_of(path: &Path) -> Attributes {
-    let name = path.filename().unwrap_or_default().to_owned();
-    Attributes::from_iter([(origin_key(), name)])
+    /// Returns the attributes of a file that is uploaded to this path.
+    pub(super) fn origin_of(&self, path: &Path) -> Attributes {
+        let name = path.filename().unwrap_or_default().to_owned();
+        Attributes::from_iter([(self.origin_key(), name)])
+    }
 }
 
 /// Uploads a file from memory, in one request.

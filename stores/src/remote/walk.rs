@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use futures::executor::block_on;
 use futures::future::RemoteHandle;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStoreExt};
 use tideload_base::paths::Pattern;
-use tideload_base::{ErrorKind, FileVersion, Result};
+use tideload_base::{Error, ErrorKind, FileVersion, Result};
 
 use super::{REQUESTS_IN_FLIGHT, Remote};
 use crate::runtime::{start, wait};
+use crate::s3::NAMELESS;
 
 /// An iterator over the files that match a pattern. `P` is the pattern, or a reference to it.
 ///
@@ -64,7 +66,7 @@ impl<P: Borrow<Pattern>> Walk<P> {
                 return Ok(None);
             };
             let listing = block_on(request.reply)?;
-            self.take_in(&request.directory, listing);
+            self.take_in(&request.directory, listing)?;
         }
     }
 
@@ -88,7 +90,17 @@ impl<P: Borrow<Pattern>> Walk<P> {
             let Some(directory) = self.directories.pop_first() else {
                 return;
             };
-            let reply = start(list_directory(self.remote.clone(), directory.clone()));
+            let pattern: &Pattern = self.pattern.borrow();
+            let name_start = if directory == self.base {
+                pattern.name_start()
+            } else {
+                ""
+            };
+            let reply = start(list_directory(
+                self.remote.clone(),
+                directory.clone(),
+                name_start.to_owned(),
+            ));
             self.requests.push_back(Request { directory, reply });
         }
     }
@@ -108,7 +120,7 @@ impl<P: Borrow<Pattern>> Walk<P> {
             .all(|request| request.directory > *file)
     }
 
-    fn take_in(&mut self, directory: &Path, listing: ListResult) {
+    fn take_in(&mut self, directory: &Path, listing: ListResult) -> Result<()> {
         for meta in listing.objects {
             // Some tools leave an empty object to mark a directory.
             let is_marker = meta.size == 0 && meta.location == *directory;
@@ -117,10 +129,19 @@ impl<P: Borrow<Pattern>> Walk<P> {
             }
         }
         for below in listing.common_prefixes {
-            if self.admits(&below, true) {
-                self.directories.insert(below);
+            if !self.admits(&below, true) {
+                continue;
             }
+            if below.filename() == Some(NAMELESS) {
+                return Err(Error::source(format_args!(
+                    "some keys start with {}/{directory}//, and a path cannot hold //. Rename them, or leave them \
+                     out with a glob such as *.csv",
+                    self.remote.root
+                )));
+            }
+            self.directories.insert(below);
         }
+        Ok(())
     }
 
     fn add_file(&mut self, meta: ObjectMeta) {
@@ -163,10 +184,52 @@ async fn head(remote: Remote, path: Path) -> Result<Option<ObjectMeta>> {
     Ok(None)
 }
 
-/// Lists the files and directories right below a directory. One that does not exist is empty.
-async fn list_directory(remote: Remote, directory: Path) -> Result<ListResult> {
-    let store = &remote.client.store;
-    match store.list_with_delimiter(Some(&directory)).await {
+/// Lists what is right below a directory and has a name that starts with a text.
+async fn list_names(
+    pages: &dyn PaginatedListStore,
+    directory: &Path,
+    name_start: &str,
+) -> object_store::Result<ListResult> {
+    let prefix = format!("{directory}/{name_start}");
+    let mut all = ListResult {
+        common_prefixes: Vec::new(),
+        objects: Vec::new(),
+    };
+    let mut page_token = None;
+    loop {
+        let options = PaginatedListOptions {
+            delimiter: Some("/".into()),
+            page_token,
+            ..Default::default()
+        };
+        let page = pages
+            .list_paginated(Some(prefix.trim_start_matches('/')), options)
+            .await?;
+        all.common_prefixes.extend(page.result.common_prefixes);
+        all.objects.extend(page.result.objects);
+        page_token = page.page_token;
+        if page_token.is_none() {
+            return Ok(all);
+        }
+    }
+}
+
+/// Lists the files and directories right below a directory. One that does not exist is empty. Only
+/// names that start with `name_start` are needed.
+async fn list_directory(remote: Remote, directory: Path, name_start: String) -> Result<ListResult> {
+    let listing = match &remote.client.pages {
+        Some(pages) if !name_start.is_empty() => {
+            list_names(&**pages, &directory, &name_start).await
+        }
+        _ => {
+            remote
+                .client
+                .store
+                .list_with_delimiter(Some(&directory))
+                .await
+        }
+    };
+    match listing {
         Ok(listing) => Ok(listing),
         Err(object_store::Error::NotFound { .. }) => Ok(ListResult {
             common_prefixes: Vec::new(),

@@ -256,6 +256,12 @@ pub(crate) fn read_entries(
     Ok(entries)
 }
 
+/// These are the ids of the fields of a file that format version 1 lacks.
+const NEWER_THAN_V1: [i32; 3] = [134, 135, 143];
+/// Version 1 requires a block size, which no reader uses.
+const BLOCK_SIZE_ID: i32 = 105;
+const BLOCK_BYTES: i64 = 64 << 20;
+
 /// What all the entries of a new manifest share.
 pub(crate) struct ManifestHeader<'a> {
     /// The Iceberg format version to write.
@@ -311,6 +317,16 @@ fn schema(header: &ManifestHeader) -> Json {
         file.push(optional_field(142, "first_row_id", "long"));
         file.push(optional_field(144, "content_offset", "long"));
         file.push(optional_field(145, "content_size_in_bytes", "long"));
+    }
+    if header.format_version < 2 {
+        file.retain(|field| !NEWER_THAN_V1.iter().any(|id| field["field-id"] == *id));
+        file.push(required_field(BLOCK_SIZE_ID, "block_size_in_bytes", "long"));
+        let entry = vec![
+            required_field(0, "status", "int"),
+            required_field(1, "snapshot_id", "long"),
+            required_field(2, "data_file", avro::record_type("r2", file)),
+        ];
+        return avro::record_type("manifest_entry", entry);
     }
     let entry = vec![
         required_field(0, "status", "int"),
@@ -370,6 +386,15 @@ fn encode(entry: &ManifestEntry, header: &ManifestHeader) -> Result<Value> {
         fields.push((142, optional(file.first_row_id)));
         fields.push((144, optional(vector_offset)));
         fields.push((145, optional(vector_size)));
+    }
+    if header.format_version < 2 {
+        fields.retain(|(id, _)| !NEWER_THAN_V1.contains(id));
+        fields.push((BLOCK_SIZE_ID, Value::Long(BLOCK_BYTES)));
+        return Ok(avro::record([
+            (0, Value::Int(entry.status as i32)),
+            (1, entry.snapshot_id.unwrap_or(header.snapshot_id).into()),
+            (2, avro::record(fields)),
+        ]));
     }
     Ok(avro::record([
         (0, Value::Int(entry.status as i32)),

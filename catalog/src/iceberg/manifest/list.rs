@@ -175,6 +175,9 @@ pub(crate) struct ListHeader {
     pub first_row_id: Option<u64>,
 }
 
+/// These are the ids of the fields that format version 1 lacks.
+const NEWER_THAN_V1: [i32; 3] = [515, 516, 517];
+
 fn schema(format_version: u8) -> Json {
     let summary = vec![
         required_field(509, "contains_null", "boolean"),
@@ -203,6 +206,9 @@ fn schema(format_version: u8) -> Json {
         ),
         optional_field(519, "key_metadata", "bytes"),
     ];
+    if format_version < 2 {
+        fields.retain(|field| !NEWER_THAN_V1.iter().any(|id| field["field-id"] == *id));
+    }
     if format_version >= 3 {
         fields.push(optional_field(520, "first_row_id", "long"));
     }
@@ -245,6 +251,9 @@ fn encode(manifest: &ManifestFile, header: &ListHeader) -> Value {
         (507, optional(partitions)),
         (519, optional(None::<Value>)),
     ];
+    if header.format_version < 2 {
+        fields.retain(|(id, _)| !NEWER_THAN_V1.contains(id));
+    }
     if header.format_version >= 3 {
         fields.push((520, optional(manifest.first_row_id)));
     }

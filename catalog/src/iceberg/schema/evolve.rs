@@ -10,7 +10,7 @@ use tideload_planner::bind::Reshaped;
 use tideload_planner::{Column, ColumnDefault};
 use tideload_routing::Transform;
 
-use super::export::{declared_columns, iceberg_transform, partition_field_name};
+use super::export::{declared_columns, iceberg_transform, partition_field_name, shared_default};
 use super::types::{column_type, iceberg_type, plain_type};
 use super::{COLUMNS_PROPERTY, doris_property, partitioning, refused, write_default};
 use crate::iceberg::{IcebergTable, invalid};
@@ -67,7 +67,11 @@ impl IcebergTable {
         let mut fields = Vec::new();
         for (column, origin) in reshaped.table.columns.iter().zip(&reshaped.origins) {
             if let Some(origin) = origin {
-                fields.push(changed_field(&old_fields[*origin], column)?.into());
+                let mut field = changed_field(&old_fields[*origin], column)?;
+                field.write_default = field
+                    .write_default
+                    .or(shared_default(&reshaped.table, column));
+                fields.push(field.into());
                 continue;
             }
             last_id += 1;
@@ -75,6 +79,7 @@ impl IcebergTable {
             let mut field =
                 NestedField::optional(id, &column.name, iceberg_type(&column.kind, &mut last_id));
             field.doc = column.comment.clone();
+            field.write_default = shared_default(&reshaped.table, column);
             fields.push(field.into());
         }
         let last_schema_id = self

@@ -4,12 +4,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use iceberg::spec::{
-    FormatVersion, NestedField, NullOrder, Schema, SortDirection, SortField, SortOrder,
-    Transform as IcebergTransform, UnboundPartitionSpec,
+    FormatVersion, Literal, NestedField, NullOrder, PrimitiveType, Schema, SortDirection,
+    SortField, SortOrder, Transform as IcebergTransform, UnboundPartitionSpec,
 };
-use tideload_base::{Error, Result};
+use serde_json::Value;
+use tideload_base::{Error, Result, parse_flag};
+use tideload_formats::convert::{ColumnBuilder, Zone, to_text, widen};
 use tideload_planner::bind::NEW_TABLE_PROPERTIES;
-use tideload_planner::{SortKey, Table};
+use tideload_planner::{Column, ColumnDefault, SortKey, Table};
 use tideload_routing::{PartitionField, Transform};
 
 use super::types::{iceberg_type, plain_type};
@@ -67,6 +69,31 @@ fn field_id(column: usize) -> i32 {
     column as i32 + 1
 }
 
+/// Returns a column's default as version 3 tells it to other writers. One that depends on the clock
+/// or on a time zone, or that is nested or bytes, stays our own.
+pub(super) fn shared_default(table: &Table, column: &Column) -> Option<Literal> {
+    let (Some(ColumnDefault::Value(text)), FormatVersion::V3) =
+        (&column.default, format_version(table))
+    else {
+        return None;
+    };
+    let value = widen(&ColumnBuilder::single(&column.kind, Zone::UTC, Some(text)).array).ok()?;
+    let printed = to_text(&value, Zone::UTC).ok()?.pop()??;
+    let kind = iceberg_type(&column.kind, &mut 0);
+    let json = match kind.as_primitive_type()? {
+        PrimitiveType::Boolean => Value::Bool(parse_flag(&printed)?),
+        PrimitiveType::Int | PrimitiveType::Long | PrimitiveType::Float | PrimitiveType::Double => {
+            printed.parse().ok()?
+        }
+        PrimitiveType::String | PrimitiveType::Date | PrimitiveType::Decimal { .. } => {
+            Value::String(printed)
+        }
+        PrimitiveType::Timestamp => Value::String(printed.replace(' ', "T")),
+        _ => return None,
+    };
+    Literal::try_from_json(json, &kind).ok()?
+}
+
 fn schema(table: &Table) -> Result<Schema> {
     // Iceberg numbers the columns first, and then what is inside them.
     let mut last_id = table.columns.len() as i32;
@@ -76,6 +103,7 @@ fn schema(table: &Table) -> Result<Schema> {
         let mut field =
             NestedField::new(field_id(position), &column.name, kind, !column.is_nullable);
         field.doc = column.comment.clone();
+        field.write_default = shared_default(table, column);
         fields.push(field.into());
     }
     Schema::builder()

@@ -39,7 +39,9 @@ fn look_through(
             continue;
         }
         let opened = stores.at(&file.file.location)?.open(&file.file, 0..0)?;
-        let mut columns = match infer_fields(opened, spec) {
+        let mut spec = ReadSpec::clone(spec);
+        spec.new_fields = Some(fields.clone());
+        let mut columns = match infer_fields(opened, &spec) {
             Ok(columns) => columns,
             Err(error) if error.is_retryable() => return Err(error),
             // The load will say what is wrong with the file, and where.

@@ -157,7 +157,7 @@ pub struct Failure {
 impl Failure {
     pub(super) fn of(error: &Error) -> Self {
         Self {
-            kind: error.kind,
+            kind: error.kind.general(),
             message: error.message.clone(),
             retryable: error.is_retryable(),
         }

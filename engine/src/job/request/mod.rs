@@ -6,6 +6,7 @@ mod options;
 mod rewriting;
 mod statements;
 
+pub(super) use self::options::is_rejects_table;
 use std::sync::{Arc, Mutex};
 
 use tideload_base::{DatabaseName, Error, Properties, Result};
@@ -140,6 +141,7 @@ impl Request {
             } else {
                 self.label_use()
             },
+            user: context.rights.user().map(str::to_owned),
             comment: self.comment.clone(),
             timeout: self.settings.timeout,
             max_filter_ratio: self.settings.max_filter_ratio(),

@@ -1,6 +1,6 @@
 //! Fits the settings of a pipeline to a request: those for new files, for the source's name and for bad rows.
 
-use tideload_base::{Error, Properties, Result};
+use tideload_base::{ColumnType, Error, Properties, Result};
 use tideload_catalog::{Replace, StoredTable};
 use tideload_planner::ast::{CreateTable, DataInfile, Insert, InsertRows};
 use tideload_planner::bind::{choose_partitions, define_table};
@@ -214,7 +214,7 @@ impl Request {
             catalog.create_table(&table, None, Properties::default())?;
         }
         let table = catalog.table(&name)?;
-        check_rejects_table(&table.definition, &columns)?;
+        check_rejects_table(&table.definition)?;
         if self.tables.iter().any(|target| target.id() == table.id()) {
             return Err(Error::statement(format_args!(
                 "{name} cannot take both the good rows and the bad ones"
@@ -228,18 +228,20 @@ impl Request {
     }
 }
 
-/// The bad rows go to the table as they are, with no mapping and no check.
-fn check_rejects_table(table: &Table, columns: &[Column]) -> Result<()> {
-    let is_same = |(own, wanted): (&Column, &Column)| {
-        own.name.eq_ignore_ascii_case(&wanted.name) && own.kind == wanted.kind && own.is_nullable
+/// Returns whether a table can take bad rows. They go to it as they are, with no mapping and no check.
+pub(in crate::job) fn is_rejects_table(table: &Table) -> bool {
+    let is_same = |(own, (name, kind)): (&Column, (&str, ColumnType))| {
+        own.name.eq_ignore_ascii_case(name) && own.kind == kind && own.is_nullable
     };
-    let has_columns =
-        table.columns.len() == columns.len() && table.columns.iter().zip(columns).all(is_same);
-    if has_columns
+    table.columns.len() == Rejects::COLUMNS.len()
+        && table.columns.iter().zip(Rejects::COLUMNS).all(is_same)
         && table.hive.is_none()
         && table.keyed().is_none()
         && table.named_partitions().is_none()
-    {
+}
+
+fn check_rejects_table(table: &Table) -> Result<()> {
+    if is_rejects_table(table) {
         return Ok(());
     }
     Err(Error::statement(format_args!(

@@ -5,11 +5,14 @@ use std::sync::{Arc, Mutex};
 use arrow::datatypes::Schema;
 use tideload_base::{Error, Properties, Result, TableName};
 use tideload_catalog::{Replace, StoredTable};
-use tideload_planner::ast::{Action, DataInfile, Insert, InsertRows, Load, LoadData, Statement};
+use tideload_planner::ast::{
+    Action, DataInfile, Insert, InsertRows, Load, LoadData, LoadInfile, Privilege, Statement,
+};
 use tideload_planner::bind::{Chosen, FORMAT_PROPERTIES, check_condition, choose_partitions};
 use tideload_planner::expr::Expression;
 use tideload_planner::{
-    Relation, Settings, StoredAs, Table, WriteMode, check_label, parse_table_name,
+    NewColumns, Relation, Setter, Settings, StoredAs, Table, WriteMode, check_label,
+    parse_table_name,
 };
 use tideload_stores::{STORE_PROPERTIES, take_store_properties};
 
@@ -88,6 +91,40 @@ impl Request {
         }
     }
 
+    /// Fails unless the user may load all its tables, in the way that its settings say.
+    fn authorize(self, context: &Context) -> Result<Self> {
+        for table in &self.tables {
+            let database = table.definition.name.database();
+            context.rights.require(Privilege::Load, database)?;
+            if self.settings.new_columns == NewColumns::Add {
+                context.rights.require(Privilege::Alter, database)?;
+            }
+        }
+        if let Some(name) = &self.settings.rejects_table {
+            let name = name.in_database(self.tables[0].definition.name.database());
+            context.rights.require(Privilege::Load, name.database())?;
+            if !context.rights.has(Privilege::Create, name.database())
+                && !context.catalog(name.database())?.has_table(&name)?
+            {
+                context.rights.require(Privilege::Create, name.database())?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// MySQL's LOAD DATA INFILE.
+    fn of_infile(infile: &LoadInfile, context: &Context, notes: &mut Vec<String>) -> Result<Self> {
+        let mut load = infile.load.clone();
+        if load.label.name.is_empty() {
+            load.label.name = new_label("load_data");
+        }
+        // On the server, the client's file has taken the place of standard input.
+        if infile.is_local && context.settings.setter == Setter::Client {
+            load.sources[0].patterns = vec!["-".to_owned()];
+        }
+        Self::of_load(&load, context, notes)
+    }
+
     /// LOAD LABEL.
     pub(crate) fn of_load(load: &Load, context: &Context, notes: &mut Vec<String>) -> Result<Self> {
         let mut with = load.store.clone();
@@ -153,7 +190,7 @@ impl Request {
             rejects: None,
             chosen_files: None,
         };
-        request.with_options(notes)
+        request.authorize(context)?.with_options(notes)
     }
 
     /// Hive's LOAD DATA. Unlike Hive, it parses the rows and leaves the files where they are.
@@ -200,7 +237,9 @@ impl Request {
             store,
         };
         let label = new_label("load_data");
-        Self::into_table(table, label, context.settings.clone(), replace, rows).with_options(notes)
+        Self::into_table(table, label, context.settings.clone(), replace, rows)
+            .authorize(context)?
+            .with_options(notes)
     }
 
     /// INSERT, of values or of a query.
@@ -235,7 +274,9 @@ impl Request {
         };
         let label = insert.label.clone().unwrap_or_else(|| new_label("insert"));
         let rows = RowSource::Insert(insert);
-        Self::into_table(table, label, context.settings.clone(), replace, rows).with_options(notes)
+        Self::into_table(table, label, context.settings.clone(), replace, rows)
+            .authorize(context)?
+            .with_options(notes)
     }
 
     /// DELETE.
@@ -274,6 +315,7 @@ impl Request {
         match statement {
             Statement::Load(load) => Self::of_load(load, context, notes),
             Statement::LoadData(load) => Self::of_load_data(load, context, notes),
+            Statement::LoadInfile(infile) => Self::of_infile(infile, context, notes),
             Statement::Insert(insert) => Self::of_insert(insert, context, notes),
             Statement::Delete(table, condition) => Self::of_delete(table, condition, context),
             _ => Err(Error::internal("the statement loads nothing")),

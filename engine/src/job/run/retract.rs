@@ -49,6 +49,7 @@ pub(super) fn retract(
     if locations.is_empty() {
         return Ok(());
     }
+    let deleted_before = ledger.deleted_rows;
     ledger.deleted_rows += matching.whole_rows;
     if !matching.partly.is_empty() {
         cluster.check_shared(std::slice::from_ref(&table))?;
@@ -77,6 +78,10 @@ pub(super) fn retract(
             )));
         }
         outcome?;
+    }
+    // The report counts the rows of the load's own tables.
+    if job.request.rejects == Some(index) {
+        ledger.deleted_rows = deleted_before;
     }
     let replace = Replace::Files {
         locations,

@@ -73,7 +73,7 @@ pub(super) fn write(job: &mut Claimed, ledger: &mut Ledger) -> Result<Work> {
             ledger.skipped_files = skipped_files;
             return Ok(Work::NoFiles);
         }
-        searches = arrivals.searches(&job.request);
+        searches = arrivals.searches(&job.request)?;
         job.request.chosen_files = Some(arrivals.lists);
     } else if job.request.lacks_files(job.context)? && !has_published(job)? {
         return Ok(Work::NoFiles);
