@@ -102,7 +102,7 @@ def with_polars(workload: Workload, pattern: str, endpoint: str, out: str) -> Ca
     store = access | {"aws_endpoint_url": endpoint, "aws_allow_http": "true"} if endpoint else None
     readers: dict[str, Callable[[], Any]] = {
         "csv": lambda: polars.scan_csv(pattern, schema=schema, storage_options=store, credential_provider=None),
-        "json": lambda: polars.scan_ndjson(pattern, schema=as_in_json).cast(dict(schema)),
+        "json": lambda: polars.scan_ndjson(pattern, schema=as_in_json).cast(polars.Schema(schema)),
         "parquet": lambda: polars.scan_parquet(pattern),
         "orc": lambda: polars.scan_pyarrow_dataset(pyarrow.dataset.dataset(Path(pattern).parent, format="orc")),
     }

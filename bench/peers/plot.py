@@ -19,7 +19,7 @@ def main() -> None:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 30}" width="{WIDTH}"',
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="12" y="24" font-size="15">Speed of Tideload over the faster of DuckDB and Polars, on two cores</text>',
+        '<text x="12" y="24" font-size="15">Speed over the faster of DuckDB and Polars, on two cores</text>',
     ]
     for index, (name, peer, speed) in enumerate(loads):
         top = TOP + index * ROW_HEIGHT

@@ -10,9 +10,8 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyiceberg.catalog.sql import SqlCatalog
-
 import tideload
+from pyiceberg.catalog.sql import SqlCatalog
 
 LAYOUTS = {"unpartitioned": "", "by month": "PARTITIONED BY (month(l_shipdate))"}
 TURNS = 3

@@ -210,8 +210,43 @@ pub enum Assigned {
 pub struct LoadInfile {
     /// Whether the file is the client's.
     pub is_local: bool,
-    /// This is the same load as LOAD LABEL would say it. Without a label, that is empty.
+    /// This is what ESCAPED BY says, if the statement has that clause.
+    pub(crate) escapes: Option<crate::Backslashes>,
+    /// This is the same load as LOAD LABEL would say it, but for its escapes. Without a label, that
+    /// is empty.
     pub load: Load,
+}
+
+impl LoadInfile {
+    /// Returns the load with MySQL's rules for escapes and NULL. `usual` holds without ESCAPED BY.
+    pub fn with_escapes(&self, usual: crate::Backslashes) -> Load {
+        let mut load = self.load.clone();
+        let properties = &mut load.sources[0].properties;
+        let mut nulls = Vec::new();
+        if self.escapes.unwrap_or(usual) == crate::Backslashes::Escape {
+            properties
+                .0
+                .insert("dialect".to_owned(), "mysql".to_owned());
+            nulls.push("\\N");
+        }
+        if properties.get("enclose").is_some() {
+            nulls.push("NULL");
+        }
+        // No text is NULL then, which is said by one that no field can hold.
+        if nulls.is_empty() {
+            nulls.push(
+                self.load.sources[0]
+                    .properties
+                    .get("line_delimiter")
+                    .unwrap_or("\n"),
+            );
+        }
+        properties.0.insert(
+            "null_format".to_owned(),
+            serde_json::json!(nulls).to_string(),
+        );
+        load
+    }
 }
 
 /// Holds a label as a statement spells it.

@@ -117,7 +117,7 @@ const WITHOUT_EFFECT: &[&str] = &[
 ];
 
 /// This text stands in the catalog for a secret that was given as a value.
-const WITHHELD: &str = "<not stored>";
+pub(crate) const WITHHELD: &str = "<not stored>";
 
 /// Takes the properties that concern a store out of `properties`, and returns each under its one
 /// name. Those that have no effect are reported in `notes`.

@@ -55,7 +55,11 @@ pub fn needs_own_identity(location: &str, properties: &Properties) -> bool {
     let Some(root) = Root::of(location) else {
         return false;
     };
-    if properties.0.values().any(|value| value.starts_with("env:")) {
+    if properties
+        .0
+        .values()
+        .any(|value| value.starts_with("env:") || value == crate::options::WITHHELD)
+    {
         return true;
     }
     let has = |key: &str| properties.get(key).is_some();

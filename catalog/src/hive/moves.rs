@@ -76,6 +76,12 @@ impl Step {
 }
 
 impl Locked<'_> {
+    /// Records the table's steps. Without the lock, that could replace the steps of its next holder.
+    pub(super) fn save_steps(&self, sql: &Connection, steps: &[Step]) -> Attempt<()> {
+        self.lock.check_held()?;
+        Step::save_all(sql, &self.table.id, steps)
+    }
+
     /// Carries out the steps that are due. Each may be repeated, so a crash here does no harm.
     pub(super) fn finish_moves(&self) -> Result<()> {
         let table = self.table;
@@ -109,7 +115,7 @@ impl Locked<'_> {
         store.delete(&deleted, &table.location)?;
         table.register(&steps)?;
         failpoint("move.forget")?;
-        db.write(|sql| Step::save_all(sql, &table.id, &[]))
+        db.write(|sql| self.save_steps(sql, &[]))
     }
 
     /// Renames the targets of blocked moves. The names are recorded before any file is moved to
@@ -139,7 +145,7 @@ impl Locked<'_> {
         table
             .warehouse
             .db
-            .write(|sql| Step::save_all(sql, &table.id, steps))?;
+            .write(|sql| self.save_steps(sql, steps))?;
         Ok(moves)
     }
 

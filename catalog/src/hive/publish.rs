@@ -212,7 +212,7 @@ impl PreparedChange for &HiveChange<'_> {
                     (id, key, value),
                 )?;
             }
-            return Step::save_all(sql, id, &self.steps);
+            return self.locked.save_steps(sql, &self.steps);
         }
         let now = records::get(sql, &self.change.definition.name)?;
         let Some(mut now) = now.filter(|now| now.id == *id) else {
@@ -234,6 +234,6 @@ impl PreparedChange for &HiveChange<'_> {
             now.ledger_properties.insert(key, value);
             now.save(sql)?;
         }
-        Step::save_all(sql, id, &self.steps)
+        self.locked.save_steps(sql, &self.steps)
     }
 }

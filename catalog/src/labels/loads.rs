@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::ToSql;
 use serde::{Deserialize, Serialize};
-use tideload_base::{Error, ErrorKind, Result};
+use tideload_base::{DatabaseName, Error, ErrorKind, INTERNAL, Result, TableName};
 
 use super::{Sealed, Submission, seals};
 use crate::catalogs::is_moving_files;
@@ -190,7 +190,41 @@ pub struct LoadRecord {
     pub(crate) renewed: i64,
 }
 
+/// A record spells a database as `catalog.database`, unless it is in the warehouse's own catalog.
+fn database_named(text: &str) -> DatabaseName {
+    let (catalog, name) = text.split_once('.').unwrap_or((INTERNAL, text));
+    DatabaseName {
+        catalog: Some(catalog.to_owned()),
+        name: name.to_owned(),
+    }
+}
+
 impl LoadRecord {
+    /// Returns the names that its tables had when the load ended.
+    pub fn table_names(&self) -> Vec<TableName> {
+        let mut names = Vec::new();
+        for name in self.details.report["tables"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            let Some((database, table)) = name.as_str().and_then(|name| name.rsplit_once('.'))
+            else {
+                continue;
+            };
+            names.push(TableName {
+                database: Some(database_named(database)),
+                table: table.to_owned(),
+            });
+        }
+        names
+    }
+
+    /// Returns the database of its label.
+    pub fn database_name(&self) -> DatabaseName {
+        database_named(&self.database)
+    }
+
     /// Returns whether the job has put rows into its tables, as far as its record says.
     pub fn has_published(&self) -> bool {
         let has_published = matches!(

@@ -53,6 +53,20 @@ impl Warehouse {
         ))
     }
 
+    /// Takes the server's lock again, if it has ended with its connection. Fails if another server
+    /// has taken it meanwhile.
+    pub fn keep_server_lock(&self, lock: &mut Lock) -> Result<()> {
+        if lock.check_held().is_ok() {
+            return Ok(());
+        }
+        match self.lock_for_server() {
+            Ok(again) => *lock = again,
+            Err(error) if error.kind == ErrorKind::Usage => return Err(error),
+            Err(error) => tracing::debug!("the server's lock is not taken again yet: {error}"),
+        }
+        Ok(())
+    }
+
     /// Returns whether a server is running on the warehouse.
     pub fn is_served(&self) -> bool {
         self.locks.may_be_held("server")

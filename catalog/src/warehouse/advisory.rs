@@ -89,6 +89,10 @@ impl AdvisoryLock {
             .map(drop)
     }
 
+    pub(super) fn check_session(&self) -> Result<()> {
+        self.session().run("SELECT 1")
+    }
+
     pub(super) fn release(&self) -> Result<()> {
         self.session()
             .run("SELECT pg_advisory_unlock_all(); RESET application_name")

@@ -157,6 +157,17 @@ impl Lock {
         }
     }
 
+    /// Fails if the lock has ended although this process lives, as it does with a broken connection.
+    /// Inside a transaction, this shows that no later holder has committed anything.
+    pub(crate) fn check_held(&self) -> Result<()> {
+        match &self.0 {
+            Kind::File { .. } => Ok(()),
+            Kind::Advisory(lock) => lock
+                .check_session()
+                .map_err(|error| error.at("a lock was lost")),
+        }
+    }
+
     /// Returns whether the lock still has its name. A file loses that when it is removed.
     pub(crate) fn is_current(&self) -> bool {
         let Kind::File { file, path } = &self.0 else {

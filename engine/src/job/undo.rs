@@ -5,7 +5,7 @@
 
 use tideload_base::{DatabaseName, Error, ErrorKind, Result, TableName, failpoint};
 use tideload_catalog::{Change, LabelUse, LoadRecord, Publishing, Standing, StoredTable};
-use tideload_planner::parse_table_name;
+use tideload_planner::ast::Privilege;
 
 use super::request::{Request, is_rejects_table};
 use super::run::discard_sealed;
@@ -72,19 +72,35 @@ impl<'a> Tables<'a> {
 
     /// Looks up those of a load's tables that are still there, even if they have been renamed.
     fn look_up(&mut self, load: &LoadRecord) -> Result<()> {
-        let names = load.details.report["tables"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        for name in names.filter_map(|name| name.as_str()) {
+        for name in load.table_names() {
             if !self.has_all(load)
-                && let Ok(table) = parse_table_name(name).and_then(|name| self.context.table(&name))
+                && let Ok(table) = self.context.table(&name)
             {
                 self.add(table);
             }
         }
         if !self.has_all(load) {
             self.search_database()?;
+        }
+        Ok(())
+    }
+
+    /// Looks for a load's tables in the other databases of the catalog too. They may have been moved.
+    fn look_everywhere(&mut self, load: &LoadRecord) -> Result<()> {
+        self.look_up(load)?;
+        if self.has_all(load) || !load.has_published() {
+            return Ok(());
+        }
+        for name in self.context.catalog(self.database)?.databases()? {
+            let database = DatabaseName {
+                name,
+                ..self.database.clone()
+            };
+            for table in tables_in(&database, self.context)? {
+                if load.details.tables.contains(&table.id()) {
+                    self.add(table);
+                }
+            }
         }
         Ok(())
     }
@@ -233,7 +249,7 @@ pub(crate) fn undo(database: &DatabaseName, label: &str, context: &Context) -> R
     }
     let mut tables = Tables::new(database, &[], context);
     for load in &loads {
-        tables.look_up(load)?;
+        tables.look_everywhere(load)?;
     }
     // A label that another warehouse loaded, or that has a ledger, is known to its tables alone.
     let is_known_to_records = loads
@@ -252,6 +268,9 @@ pub(crate) fn undo(database: &DatabaseName, label: &str, context: &Context) -> R
     let mut planned = Vec::new();
     let mut passed_over = Vec::new();
     for table in &tables.known {
+        context
+            .rights
+            .require(Privilege::Load, table.definition.name.database())?;
         match table.plan_undo(label, &loads) {
             Ok(Some(undoing)) => {
                 table.plan()?;

@@ -146,7 +146,7 @@ pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
     }
     Folders::new(&flags.local_roots, warehouse.directory())?.impose();
     Endpoints::new(&flags.trusted_endpoints, &flags.allowed_endpoints)?.impose();
-    let _only_server = warehouse.lock_for_server()?;
+    let mut only_server = warehouse.lock_for_server()?;
     let listener = bind(&addresses)?;
     let metrics_listener = match &flags.metrics {
         Some(address) => Some(bind(&resolve("--metrics", address)?)?),
@@ -176,12 +176,14 @@ pub(crate) fn serve(flags: &Flags, setup: Setup) -> Result<()> {
     });
     server.start_threads(workers, listener, metrics_listener)?;
 
-    while signals.check().is_ok() {
+    let mut outcome = Ok(());
+    while signals.check().is_ok() && outcome.is_ok() {
         std::thread::sleep(TICK);
         server.clients.sweep();
+        outcome = server.engine.warehouse.keep_server_lock(&mut only_server);
     }
     server.shut_down();
-    Ok(())
+    outcome
 }
 
 impl Server {

@@ -195,6 +195,9 @@ fn float_literal(number: f64, shortest: String) -> String {
         format!("CAST('{shortest}' AS DOUBLE)")
     } else if number.fract() == 0.0 && number.abs() < 2_f64.powi(53) && shortest != "-0.0" {
         (number as i64).to_string()
+    } else if shortest.len() > f64::DIGITS as usize && !shortest.contains('e') {
+        // Without an exponent it would be a decimal, and so many digits may round to another double.
+        format!("{shortest}e0")
     } else {
         shortest
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 use tideload_base::{Error, ErrorKind, Properties, Result};
 use tideload_catalog::{LoadRecord, State, Submission};
 use tideload_planner::ast::{Load, Statement};
-use tideload_planner::{Setter, Settings, parse_table_name, parse_text};
+use tideload_planner::{Setter, Settings, parse_text};
 
 use super::{Server, log, streams};
 use crate::context::Rights;
@@ -173,11 +173,8 @@ fn finish_moves(server: &Server) -> Result<()> {
         if job.state != State::Committed {
             continue;
         }
-        let Some(names) = job.details.report["tables"].as_array() else {
-            continue;
-        };
-        for name in names.iter().filter_map(|name| name.as_str()) {
-            let table = session.context.table(&parse_table_name(name)?)?;
+        for name in job.table_names() {
+            let table = session.context.table(&name)?;
             table.files()?;
         }
     }

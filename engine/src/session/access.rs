@@ -161,8 +161,8 @@ fn check(statement: &Statement, context: &Context) -> Result<()> {
         | Statement::DescribeFunction(query)
         | Statement::ShowLoad(query)
         | Statement::CancelLoad(query) => check_query(query, context),
-        Statement::UndoLoad { label, database } => {
-            check_undo(label, &complete(database.as_ref()), context)
+        Statement::UndoLoad { database, .. } => {
+            rights.require(Privilege::Load, &complete(database.as_ref()))
         }
 
         // These check for themselves, or show only what the user may see.
@@ -182,7 +182,8 @@ fn check(statement: &Statement, context: &Context) -> Result<()> {
 fn check_table_properties(properties: &Properties, context: &Context) -> Result<()> {
     let names_a_place = |key: &String| {
         let key = key.to_lowercase();
-        key.contains("location") || key.contains("path")
+        key.split(['.', '_', '-'])
+            .any(|word| word == "location" || word == "path")
     };
     let store = take_store_properties(&mut properties.clone(), &mut Vec::new())?;
     if properties.0.keys().any(names_a_place) || !store.0.is_empty() {
@@ -219,26 +220,6 @@ fn check_load(load: &Load, context: &Context) -> Result<()> {
     let store = take_store_properties(&mut load.store.clone(), &mut Vec::new())?;
     for glob in load.sources.iter().flat_map(|source| &source.patterns) {
         check_glob(glob, &store, context)?;
-    }
-    Ok(())
-}
-
-/// A label may have loaded the tables of other databases.
-fn check_undo(label: &str, database: &DatabaseName, context: &Context) -> Result<()> {
-    context.rights.require(Privilege::Load, database)?;
-    for load in context
-        .engine
-        .warehouse
-        .loads(Some(&database.to_string()), Some(label))?
-    {
-        let names = load.details.report["tables"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        for name in names.filter_map(|name| name.as_str()) {
-            let table = parse_table_name(name)?.in_database(database);
-            context.rights.require(Privilege::Load, table.database())?;
-        }
     }
     Ok(())
 }

@@ -23,11 +23,13 @@ pub(super) fn check_glob(glob: &str, store: &Properties, context: &Context) -> R
                 "the server's own credentials need SELECT_PRIV on *.*.*. Give keys of your own in the statement",
             ));
         }
-        let Some(base) = local_path(&pattern.base).and_then(resolved) else {
+        let Some(written) = local_path(&pattern.base) else {
             continue;
         };
+        let base = resolved(written).unwrap_or(written.to_owned());
         for directory in closed_directories(context)? {
-            if reaches(&pattern, &base, &directory) {
+            // A link may lead out of the warehouse, so the path counts as it is written too.
+            if reaches(&pattern, &base, &directory) || reaches(&pattern, written, &directory) {
                 return Err(rights.denial(format_args!(
                     "{glob} could reach the files of tables. Name a narrower folder"
                 )));
@@ -44,9 +46,10 @@ fn closed_directories(context: &Context) -> Result<Vec<PathBuf>> {
     for (name, location) in warehouse.table_directories()? {
         if !context.rights.has(Privilege::Select, name.database())
             && let Some(path) = local_path(&location)
+            && let Some(path) = resolved(path)
             && !path.starts_with(warehouse.directory())
         {
-            directories.extend(resolved(path));
+            directories.push(path);
         }
     }
     Ok(directories)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use serde_json::json;
-use tideload_base::{DatabaseName, Error, ErrorKind, INTERNAL, Result};
+use tideload_base::{DatabaseName, Error, ErrorKind, Result};
 use tideload_catalog::{LoadRecord, State};
 use tideload_formats::convert::Zone;
 use tideload_planner::ast::{Privilege, WarningsOf};
@@ -70,7 +70,11 @@ impl Session {
         let is_url = matches!(of, WarningsOf::Url(_));
         let loads = if is_url {
             let mut all = self.context.engine.warehouse.loads(None, None)?;
-            all.retain(|load| self.context.rights.has(Privilege::Load, &database_of(load)));
+            all.retain(|load| {
+                self.context
+                    .rights
+                    .has(Privilege::Load, &load.database_name())
+            });
             all
         } else {
             self.load_records(database, None)?
@@ -112,18 +116,6 @@ impl Session {
         }
         let warehouse = &self.context.engine.warehouse;
         warehouse.loads(Some(&database.to_string()), label)
-    }
-}
-
-/// A record names its database as `catalog.database`, unless that is in the warehouse's own catalog.
-fn database_of(load: &LoadRecord) -> DatabaseName {
-    let (catalog, name) = load
-        .database
-        .split_once('.')
-        .unwrap_or((INTERNAL, &load.database));
-    DatabaseName {
-        catalog: Some(catalog.to_owned()),
-        name: name.to_owned(),
     }
 }
 

@@ -4,8 +4,8 @@
 use std::any::TypeId;
 
 use sqlparser::dialect::{Dialect, MySqlDialect};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-use tideload_base::Result;
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
+use tideload_base::{Error, Result};
 
 use super::{Fault, Script, quote_text};
 
@@ -113,9 +113,22 @@ pub fn standard_text(text: &str, backslashes: Backslashes, literals: &[String]) 
             {
                 standard += &quote_text(&value);
             }
-            // The spaces keep a literal from joining its neighbours.
+            Token::Whitespace(Whitespace::MultiLineComment(text))
+                if backslashes == Backslashes::Plain
+                    && text.starts_with('!')
+                    && text.contains('\\') =>
+            {
+                return Err(Error::statement(
+                    "under NO_BACKSLASH_ESCAPES, a /*! comment cannot hold a backslash",
+                ));
+            }
             mark if is_parameter(&mark) => {
-                standard += &format!(" {} ", literals.next().map_or("?", String::as_str))
+                // Spaces keep a literal from joining its neighbours, but one after -- would start a comment.
+                if !standard.ends_with('-') {
+                    standard.push(' ');
+                }
+                standard += literals.next().map_or("?", String::as_str);
+                standard.push(' ');
             }
             _ => standard += written,
         }
@@ -134,7 +147,7 @@ mod tests {
         let filled = standard_text(text, Backslashes::Escape, &["-1".into(), "NULL".into()]);
         assert_eq!(
             filled.unwrap(),
-            "SELECT 'é?\\'', `?`, /* ? */ 1- -1  -- ?\n,  NULL "
+            "SELECT 'é?\\'', `?`, /* ? */ 1--1  -- ?\n,  NULL "
         );
     }
 

@@ -72,6 +72,12 @@ pub(super) fn explain(error: &StoreError, root: &str, secrets: &[String]) -> Err
             "did not accept our Kerberos identity. Check the keytab, or run kinit",
         );
     }
+    if text.contains("RPC listener disconnected") {
+        return report(
+            ErrorKind::Unavailable,
+            "closed the connection. If it asks for Kerberos, set hadoop.security.authentication",
+        );
+    }
     let is_denied = matches!(
         error,
         StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. }
@@ -117,6 +123,11 @@ fn summary(text: &str) -> String {
         let message = message.lines().next().unwrap_or_default();
         return format!("{code}: {message}");
     }
+    // GSSAPI's own words follow its codes.
+    let text = match text.split_once("GssMajorCodes") {
+        Some((_, codes)) => codes.split_once("} ").map_or(codes, |(_, words)| words),
+        None => text,
+    };
     let before_escaped_break = text.split("\\n").next().unwrap_or_default();
     let first_line = before_escaped_break.lines().next().unwrap_or_default();
     first_line.to_owned()

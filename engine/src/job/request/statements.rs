@@ -114,7 +114,7 @@ impl Request {
 
     /// MySQL's LOAD DATA INFILE.
     fn of_infile(infile: &LoadInfile, context: &Context, notes: &mut Vec<String>) -> Result<Self> {
-        let mut load = infile.load.clone();
+        let mut load = infile.with_escapes(context.settings.backslashes);
         if load.label.name.is_empty() {
             load.label.name = new_label("load_data");
         }
