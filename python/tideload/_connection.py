@@ -1,10 +1,12 @@
 """A connection to a warehouse."""
 
 import os
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from uuid import uuid4
 
 from tideload import _native
@@ -53,13 +55,26 @@ class Result:
         return f"Result(row_count={self.row_count}, reports={self.reports}, warnings={self.warnings})"
 
 
+def _stream_of(data: Any) -> object:
+    # pandas leaves an index of evenly spaced numbers out of its stream, even if it has a name.
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(data, pandas.DataFrame):
+        named = [name for name in data.index.names if name is not None and name not in data.columns]
+        data = data.reset_index(named).reset_index(drop=True)
+    return data.__arrow_c_stream__()
+
+
 @contextmanager
 def _calling(progress: ProgressChoice) -> Iterator[Display]:
     display = Display(progress)
     try:
         yield display
     except _native.Failure as failure:
-        raise Error(*failure.args) from None
+        error = Error(*failure.args)
+        # If Ctrl-C strikes in a generator of batches, Arrow passes on only the text of the exception.
+        if error.kind == "source" and re.search(r"^KeyboardInterrupt$", str(error), re.MULTILINE):
+            raise KeyboardInterrupt from None
+        raise error from None
     finally:
         display.clear()
 
@@ -105,7 +120,7 @@ class Connection:
         if label is None:
             label = f"python_{uuid4().hex}"
         with _calling(progress) as display:
-            return parse_report(self._checked().load(table, label, data.__arrow_c_stream__(), display.show))
+            return parse_report(self._checked().load(table, label, _stream_of(data), display.show))
 
     def close(self) -> None:
         """Stops the worker threads."""

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::homes::adopt;
 use crate::sandbox::{Sandbox, copy, repository};
 
-const VERSIONS: [u32; 2] = [1, 2];
+const VERSIONS: [u32; 3] = [1, 2, 3];
 
 /// A fixture at the path that it was written at, which `fixtures/warehouses/README.md` gives.
 struct LaidOut {

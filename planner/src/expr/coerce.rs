@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, Result, TableReference, plan_err};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference, plan_err};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::functions::math::expr_fn::trunc;
@@ -74,6 +74,21 @@ fn is_whole(kind: &DataType) -> bool {
     kind.is_integer() || *kind == DataType::Boolean
 }
 
+/// Makes a number a DOUBLE. Arrow's cast rounds twice, so a literal of many digits would not equal
+/// the value that a load makes of the same digits.
+fn as_double(number: Expr) -> Expr {
+    let digits = match &number {
+        Expr::Literal(ScalarValue::Decimal128(Some(unscaled), _, scale), _) => {
+            format!("{unscaled}e{}", -scale)
+        }
+        Expr::Literal(ScalarValue::Decimal256(Some(unscaled), _, scale), _) => {
+            format!("{unscaled}e{}", -scale)
+        }
+        _ => return cast(number, DataType::Float64),
+    };
+    lit(digits.parse::<f64>().expect("a float's spelling"))
+}
+
 /// Makes a divisor NULL where it is zero.
 fn nonzero(divisor: Expr) -> Expr {
     nullif(divisor, lit(0))
@@ -109,7 +124,7 @@ impl Operators {
         let expr = side.expr.clone();
         let has_no_zone = matches!(own, DataType::Date32 | DataType::Timestamp(_, None));
         let fitted = if own.is_decimal() && other.is_floating() {
-            cast(expr, DataType::Float64)
+            as_double(expr)
         } else if *own == DataType::Boolean && other.is_numeric() {
             cast(expr, DataType::Int32)
         } else if has_no_zone && other_kind.is_instant() {
@@ -194,7 +209,7 @@ impl Operators {
         }
         match data_type {
             DataType::Float64 => expr,
-            _ if in_doubles => cast(expr, DataType::Float64),
+            _ if in_doubles => as_double(expr),
             DataType::Boolean => cast(expr, DataType::Int32),
             _ => expr,
         }
