@@ -37,6 +37,9 @@ def seconds_to_load(rows: pa.Table, file: str, layout: str, by_pyiceberg: bool) 
 def main() -> None:
     file = sys.argv[1]
     rows = pq.read_table(file)
+    # PyIceberg cannot partition a table that has views of strings.
+    plain = [field.with_type(pa.string()) if field.type == pa.string_view() else field for field in rows.schema]
+    rows = rows.cast(pa.schema(plain))
     for name, layout in LAYOUTS.items():
         ratios = []
         for _ in range(TURNS):
