@@ -70,7 +70,8 @@ fn field_id(column: usize) -> i32 {
 }
 
 /// Returns a column's default as version 3 tells it to other writers. One that depends on the clock
-/// or on a time zone, or that is nested or bytes, stays our own.
+/// or on a time zone, or that is nested or bytes, stays our own. So does a decimal, because Spark's
+/// vectorized reader fails on a decimal column that has a default.
 pub(super) fn shared_default(table: &Table, column: &Column) -> Option<Literal> {
     let (Some(ColumnDefault::Value(text)), FormatVersion::V3) =
         (&column.default, format_version(table))
@@ -85,9 +86,7 @@ pub(super) fn shared_default(table: &Table, column: &Column) -> Option<Literal> 
         PrimitiveType::Int | PrimitiveType::Long | PrimitiveType::Float | PrimitiveType::Double => {
             printed.parse().ok()?
         }
-        PrimitiveType::String | PrimitiveType::Date | PrimitiveType::Decimal { .. } => {
-            Value::String(printed)
-        }
+        PrimitiveType::String | PrimitiveType::Date => Value::String(printed),
         PrimitiveType::Timestamp => Value::String(printed.replace(' ', "T")),
         _ => return None,
     };
