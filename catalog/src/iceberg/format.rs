@@ -149,15 +149,30 @@ fn pass_over_lost_file(error: Error) -> Result<()> {
 }
 
 impl IcebergTable {
+    /// Fails if a commit would drop a tag, a branch or its retention, as the iceberg crate does in
+    /// version 1.
+    pub(super) fn check_references(&self, name: &TableName) -> Result<()> {
+        if self.format_version() >= 2 {
+            return Ok(());
+        }
+        for (reference_name, reference) in self.references()? {
+            let has_retention = reference.min_snapshots_to_keep.is_some()
+                || reference.max_snapshot_age_ms.is_some()
+                || reference.max_ref_age_ms.is_some();
+            if reference_name != "main" || has_retention {
+                return Err(Error::statement(format_args!(
+                    "table {name} has Iceberg format v1 and tags or branches, or a retention on main, so it can \
+                     only be read. Upgrade it to v2"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Fails if the table uses something that our writer does not understand.
     fn check_writable(&self, definition: &Table) -> Result<()> {
         let name = &definition.name;
-        // The iceberg crate would drop them.
-        if self.format_version() < 2 && self.references()?.keys().any(|name| name != "main") {
-            return Err(Error::statement(format_args!(
-                "table {name} has Iceberg format v1 and tags or branches, so it can only be read. Upgrade it to v2"
-            )));
-        }
+        self.check_references(name)?;
         if self.format_version() < 2 && definition.keyed().is_some() {
             return Err(only_appends(name));
         }

@@ -109,6 +109,7 @@ impl<'a> IcebergChange<'a> {
         let name = &change.definition.name;
         let old = &self.planned.metadata;
         let new = &current.metadata;
+        current.check_references(name)?;
         let definition = current.definition(name)?;
         let is_reshaped = old.current_schema_id() != new.current_schema_id()
             || old.default_partition_spec_id() != new.default_partition_spec_id();
