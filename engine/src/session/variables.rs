@@ -90,15 +90,22 @@ impl Session {
                 "the value of a setting cannot come from a table",
             ));
         }
+        let planned = match self.plan(query, listener) {
+            Ok(planned) => planned,
+            // Dumps restore the mode from a user variable, and there are none here.
+            Err(error) => {
+                listener.warn(&format!("sql_mode stays as it is: {error}"));
+                return Ok(self.context.settings.sql_mode().to_owned());
+            }
+        };
         let mut value = None;
-        self.plan(query, listener)?
-            .for_each(&self.context.interruption, |batch| {
-                value = to_text(batch.column(0), self.context.zone())?
-                    .pop()
-                    .flatten()
-                    .or(value.take());
-                Ok(())
-            })?;
+        planned.for_each(&self.context.interruption, |batch| {
+            value = to_text(batch.column(0), self.context.zone())?
+                .pop()
+                .flatten()
+                .or(value.take());
+            Ok(())
+        })?;
         Ok(value.unwrap_or_default())
     }
 
