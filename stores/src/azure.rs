@@ -1,13 +1,14 @@
 //! Builds the client of a container in Azure Blob Storage or Data Lake Storage.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use chrono::DateTime;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use tideload_base::{Error, Properties, Result};
 
 use crate::confinement::check_trusted;
 use crate::location::{Root, endpoint_url};
-use crate::options::secrets_in;
 use crate::remote::{Client, Remote};
 use crate::s3::{client_options, is_name, retry_config};
 use crate::store::Store;
@@ -56,8 +57,31 @@ pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn St
     let store = store.map_err(|_| {
         Error::statement("azure.account_key is not Base64, or azure.sas_token is no query")
     })?;
-    let client = Client::of_blobs(store, secrets_in(properties));
+    let client = Client::of_blobs(store, properties)?.expiring_at(signature_expiry(properties));
     Ok(Arc::new(Remote::new(root.to_string(), client)))
+}
+
+/// Returns when the shared access signature runs out, if there is one.
+fn signature_expiry(properties: &Properties) -> Option<SystemTime> {
+    let token = properties.get("azure.sas_token")?.trim_start_matches('?');
+    let (_, time) = url::form_urlencoded::parse(token.as_bytes()).find(|(name, _)| name == "se")?;
+    Some(DateTime::parse_from_rfc3339(&time).ok()?.into())
+}
+
+/// Adds the account that a table's location names to its properties, so that a secret which is not
+/// stored is never taken from the table of another account.
+pub fn note_azure_account(location: &str, properties: &mut Properties) {
+    let Some(root) = Root::of(location) else {
+        return;
+    };
+    if SCHEMES.contains(&root.scheme.to_lowercase().as_str())
+        && let Some((_, host)) = root.authority.split_once('@')
+        && let Some(account) = host.split('.').next()
+    {
+        properties
+            .0
+            .insert("azure.account_name".to_owned(), account.to_owned());
+    }
 }
 
 /// Left without credentials, object_store asks the cloud's metadata address. Only a property may
@@ -87,6 +111,9 @@ fn with_credentials(
         .get("azure.credentials_provider_type")
         .unwrap_or("ANONYMOUS");
     match provider.to_uppercase().as_str() {
+        "ANONYMOUS" if client_id.or(properties.get("azure.tenant_id")).is_some() => Err(
+            Error::statement("azure.client_id and azure.tenant_id need azure.client_secret"),
+        ),
         "ANONYMOUS" => Ok(builder
             .with_bearer_token_authorization("")
             .with_skip_signature(true)),

@@ -9,7 +9,6 @@ use tideload_base::{Error, Properties, Result};
 
 use crate::confinement::{check_allowed, check_path, check_trusted};
 use crate::location::{Root, endpoint_url};
-use crate::options::secrets_in;
 use crate::remote::{Client, Remote};
 use crate::s3::{self, client_options, is_name, retry_config, variable};
 use crate::store::Store;
@@ -21,14 +20,22 @@ const GOOGLE: &str = "https://storage.googleapis.com";
 
 /// With an S3 endpoint and no property of GCS, a `gs` path is reached by the S3 protocol.
 pub(crate) fn speaks_s3(properties: &Properties) -> bool {
-    let has_own_property = properties.0.keys().any(|key| key.starts_with("gcs."));
-    !has_own_property && s3::given_endpoint(properties).is_some()
+    !has_own_property(properties) && s3::given_endpoint(properties).is_some()
+}
+
+fn has_own_property(properties: &Properties) -> bool {
+    properties.0.keys().any(|key| key.starts_with("gcs."))
 }
 
 /// Builds the store of one bucket.
 pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn Store>> {
     if speaks_s3(properties) {
         return s3::connect(root, properties);
+    }
+    if !has_own_property(properties) && properties.get("s3.access_key").is_some() {
+        return Err(Error::statement(format_args!(
+            "s3.access_key reaches a gs:// path only with an s3.endpoint, such as {GOOGLE}"
+        )));
     }
     if root.authority.is_empty() || !is_name(root.authority, b".-_") {
         return Err(Error::statement(
@@ -49,7 +56,7 @@ pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn St
     let store = with_credentials(builder, properties)?.build().map_err(|_| {
         Error::statement("the key file of Google Cloud cannot be read, or is not that of a service account or a user")
     })?;
-    let client = Client::of_blobs(store, secrets_in(properties));
+    let client = Client::of_blobs(store, properties)?;
     Ok(Arc::new(Remote::new(root.to_string(), client)))
 }
 

@@ -27,6 +27,7 @@ mod stores;
 #[cfg(test)]
 mod tests;
 
+pub use self::azure::note_azure_account;
 pub use self::confinement::{Endpoints, Folders, check_allowed, check_path, resolved};
 pub use self::errors::write_error;
 pub use self::local::piped::{Pipe, Piped};

@@ -158,7 +158,25 @@ pub fn take_store_properties(
             notes.push(format!("{key} has no effect in Tideload"));
         }
     }
+    note_idle(&taken, notes);
     Ok(taken)
+}
+
+/// Names the properties that have no effect because of the others.
+fn note_idle(properties: &Properties, notes: &mut Vec<String>) {
+    let has = |key: &str| properties.get(key).is_some();
+    if has("s3.external_id") && !has("s3.role_arn") {
+        notes.push("s3.external_id has no effect without s3.role_arn".to_owned());
+    }
+    let has_other_provider = properties
+        .get("s3.credentials_provider_type")
+        .is_some_and(|provider| !provider.eq_ignore_ascii_case("profile"));
+    if has("s3.profile") && (has("s3.access_key") || has_other_provider) {
+        notes.push(
+            "s3.profile has no effect beside keys or another s3.credentials_provider_type"
+                .to_owned(),
+        );
+    }
 }
 
 /// With the provider AZURE, Doris gives an account under the names of S3.

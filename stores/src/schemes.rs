@@ -31,11 +31,15 @@ const BACKENDS: &[Backend] = &[
     Backend::new(s3::SCHEMES, s3::connect),
 ];
 
+/// Doris writes the paths of Azure as those of S3, and names the provider.
+fn is_azure_as_s3(scheme: &str, properties: &Properties) -> bool {
+    s3::SCHEMES.contains(&scheme) && properties.get("provider").is_some()
+}
+
 /// Builds the store that serves the locations below `root`.
 pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn Store>> {
     let scheme = root.scheme.to_lowercase();
-    // Doris writes the paths of Azure as those of S3, and names the provider.
-    if properties.get("provider").is_some() && scheme == "s3" {
+    if is_azure_as_s3(&scheme, properties) {
         return azure::connect(root, properties);
     }
     for backend in BACKENDS {
@@ -76,7 +80,7 @@ pub fn needs_own_identity(location: &str, properties: &Properties) -> bool {
             .get("hadoop.security.authentication")
             .is_some_and(|kind| kind.eq_ignore_ascii_case("simple"));
         is_simple || keytab.is_none_or(|keytab| crate::check_path(keytab.as_ref()).is_err())
-    } else if azure::SCHEMES.contains(&scheme) || (scheme == "s3" && has("provider")) {
+    } else if azure::SCHEMES.contains(&scheme) || is_azure_as_s3(scheme, properties) {
         has("azure.credentials_provider_type") && !is_anonymous("azure.credentials_provider_type")
     } else if gcs::SCHEMES.contains(&scheme) && !gcs::speaks_s3(properties) {
         !has("gcs.oauth2.token")

@@ -62,7 +62,7 @@ pub(crate) struct Flags {
     /// A folder in which clients may read files and put tables
     #[arg(long = "local-root", value_name = "DIR")]
     local_roots: Vec<PathBuf>,
-    /// An S3 endpoint or REST catalog that may get the server's own credentials
+    /// A store, a catalog or a database server that may get the server's own credentials
     #[arg(long = "trusted-endpoint", value_name = "URL")]
     trusted_endpoints: Vec<String>,
     /// With any of these, clients may name no other store, catalog or database, except a trusted one

@@ -5,7 +5,7 @@ use tideload_catalog::Warehouse;
 use tideload_planner::Query;
 use tideload_planner::ast::{CreateTable, Insert, InsertRows, Statement};
 use tideload_planner::bind::define_table;
-use tideload_stores::{take_store_properties, without_secrets};
+use tideload_stores::{note_azure_account, take_store_properties, without_secrets};
 
 use super::Session;
 use crate::job::{Listener, with_notes};
@@ -79,9 +79,12 @@ impl Session {
         let name = create.name.in_database(&self.context.database);
         let mut create = create.clone();
         let location = create.properties.take("location");
-        let store = with_notes(listener, |notes| {
+        let mut store = with_notes(listener, |notes| {
             take_store_properties(&mut create.properties, notes)
         })?;
+        if let Some(location) = &location {
+            note_azure_account(location, &mut store);
+        }
         self.lend_secrets(&store, listener);
         self.finish_deletions(listener)?;
         let catalog = self.context.catalog(name.database())?;

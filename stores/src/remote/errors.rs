@@ -3,8 +3,12 @@
 //! object_store gives most HTTP statuses and all HDFS exceptions no kind of their own, so these
 //! are recognised by their text.
 
+use std::time::SystemTime;
+
 use object_store::Error as StoreError;
 use tideload_base::{Error, ErrorKind};
+
+use super::Client;
 
 /// These texts show that the store denied access.
 const DENIALS: &[&str] = &["status code: 403", "AccessControlException"];
@@ -27,6 +31,7 @@ const EXPIRIES: &[&str] = &[
     "TokenRefreshRequired",
     "Signed expiry time",
     "not valid in the specified time frame",
+    "invalid_grant",
 ];
 
 /// Returns whether the server does not know the kind of request that it was sent.
@@ -42,18 +47,21 @@ pub(super) fn has_status(error: &StoreError, status: u16) -> bool {
     error.to_string().contains(&sign)
 }
 
-/// Explains an error of the store at `root`, and hides the `secrets` that it may quote.
-pub(super) fn explain(error: &StoreError, root: &str, secrets: &[String]) -> Error {
+/// Explains an error of the store at `root`, and hides the client's secrets, which it may quote.
+pub(super) fn explain(error: &StoreError, root: &str, client: &Client) -> Error {
     let mut text = text_with_cause(error);
-    for secret in secrets {
+    for secret in &client.secrets {
         text = text.replace(secret, "***");
     }
     let detail = summary(&text);
     let report = |kind, what: &str| Error::new(kind, format_args!("{root} {what} ({detail})"));
 
+    let is_denied =
+        matches!(error, StoreError::PermissionDenied { .. }) || contains_any(&text, DENIALS);
+    let is_overdue = client.expiry.is_some_and(|time| time <= SystemTime::now());
     // A reply to HEAD has no body to name the cause, and an expired key is the usual one of a 400.
-    if contains_any(&text, EXPIRIES) || (text.contains("performing HEAD") && has_status(error, 400))
-    {
+    let is_bare_refusal = text.contains("performing HEAD") && has_status(error, 400);
+    if contains_any(&text, EXPIRIES) || is_bare_refusal || (is_denied && is_overdue) {
         return report(
             ErrorKind::Unavailable,
             "no longer takes the keys, which seem to have expired",
@@ -78,11 +86,14 @@ pub(super) fn explain(error: &StoreError, root: &str, secrets: &[String]) -> Err
             "closed the connection. If it asks for Kerberos, set hadoop.security.authentication",
         );
     }
-    let is_denied = matches!(
-        error,
-        StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. }
-    );
-    if is_denied || contains_any(&text, DENIALS) {
+    if matches!(error, StoreError::Unauthenticated { .. }) {
+        // This is the answer to an expired token too, and sealed work must outlast that.
+        return report(
+            ErrorKind::Unavailable,
+            "denied access. Its token is missing, wrong or expired",
+        );
+    }
+    if is_denied {
         return report(
             ErrorKind::Storage,
             "denied access. Check the keys or the user",

@@ -12,6 +12,7 @@ mod walk;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -21,19 +22,19 @@ use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tideload_base::paths::Pattern;
-use tideload_base::{Error, FileVersion, Output, Result, SourceFile};
+use tideload_base::{Error, FileVersion, Output, Properties, Result, SourceFile};
 use tokio::sync::Semaphore;
 
 use self::file::RemoteFile;
 use self::output::RemoteOutput;
 use self::walk::Walk;
+use crate::options::secrets_in;
 use crate::runtime::wait;
-use crate::s3::Transport;
+use crate::s3::{Transport, most_connections};
 use crate::store::{FileStream, Move, Store};
 
 /// How many directories are listed, or files moved, at a time.
 const REQUESTS_IN_FLIGHT: usize = 16;
-const BLOB_CONNECTIONS: u16 = 50;
 
 /// How a store moves a file.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +59,8 @@ pub(crate) struct Client {
     origin_attribute: &'static str,
     /// These texts are hidden in messages, because servers echo keys in their errors.
     secrets: Vec<String>,
+    /// The keys run out at this time, if they tell it.
+    expiry: Option<SystemTime>,
     /// Each transfer in flight holds one permit.
     connections: Semaphore,
 }
@@ -78,6 +81,7 @@ impl Client {
             moving,
             origin_attribute: "tideload-origin",
             secrets,
+            expiry: None,
             connections: Semaphore::new(connections.max(1).into()),
         }
     }
@@ -85,15 +89,27 @@ impl Client {
     /// Wraps a store that lists names by their start, moves by copying, and takes one writer for each file.
     pub(crate) fn of_blobs<S: ObjectStore + PaginatedListStore>(
         store: S,
-        secrets: Vec<String>,
-    ) -> Self {
+        properties: &Properties,
+    ) -> Result<Self> {
+        if properties.0.keys().any(|key| key.starts_with("s3.sse.")) {
+            return Err(Error::statement(
+                "s3.sse.type and s3.sse.key are only for S3, and would not encrypt these files",
+            ));
+        }
+        let connections = most_connections(&mut properties.clone())?;
         let store = Arc::new(store);
-        Self {
+        Ok(Self {
             pages: Some(store.clone()),
             // Azure takes no hyphen in the name.
             origin_attribute: "tideload_origin",
-            ..Self::new(store, Moving::ByCopy, secrets, BLOB_CONNECTIONS)
-        }
+            ..Self::new(store, Moving::ByCopy, secrets_in(properties), connections)
+        })
+    }
+
+    /// Says when the keys run out, so that a denial after that time is put down to it.
+    pub(crate) fn expiring_at(mut self, expiry: Option<SystemTime>) -> Self {
+        self.expiry = expiry;
+        self
     }
 
     /// Adds what only a bucket can do.
@@ -145,7 +161,7 @@ impl Remote {
     }
 
     fn explain(&self, error: object_store::Error) -> Error {
-        errors::explain(&error, &self.root, &self.client.secrets)
+        errors::explain(&error, &self.root, &self.client)
     }
 
     fn file_version(&self, meta: &ObjectMeta) -> FileVersion {

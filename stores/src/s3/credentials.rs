@@ -100,11 +100,16 @@ impl Credentials {
             external_id: properties.take("s3.external_id"),
             region: region(properties, properties.get("s3.endpoint"))?,
         };
-        if let Some(provider) = identity.clone().keys()? {
-            return Ok(Self::Renewed(provider));
+        // No one asked for the default profile, so it must not keep a public bucket from being read.
+        let is_implied = identity.origin == Origin::Profile(None) && identity.role.is_none();
+        match identity.clone().keys() {
+            Ok(Some(provider)) => return Ok(Self::Renewed(provider)),
+            Ok(None) => {}
+            Err(error) if is_implied => tracing::warn!("requests go unsigned: {error}"),
+            Err(error) => return Err(error),
         }
         match identity.origin {
-            Origin::Profile(None) if identity.role.is_none() => Ok(Self::Keys(Keys::default())),
+            _ if is_implied => Ok(Self::Keys(Keys::default())),
             Origin::Profile(Some(name)) => Err(Error::statement(format_args!(
                 "the AWS profile {name} does not exist, or gives no keys"
             ))),

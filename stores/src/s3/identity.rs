@@ -30,6 +30,8 @@ use super::vended::{PAUSE_AFTER_FAILURE, renewal_time};
 use crate::runtime::wait;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// This also bounds a profile's `credential_process`, which may wait for a person.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
 /// Keys whose expiry is not told are read again after this long, since their file may have changed.
 const UNTOLD_LIFE: Duration = Duration::from_secs(60);
 
@@ -74,17 +76,26 @@ impl Identity {
             if let Some(known) = KNOWN.lock().await.get(&self) {
                 return Ok(Some(known.clone() as AwsCredentialProvider));
             }
-            let source = self.source().await;
-            let grant = match source.provide_credentials().await {
+            let grant = match self.fetch().await {
                 Ok(keys) => Grant::new(&keys),
                 Err(CredentialsError::CredentialsNotLoaded(_)) => return Ok(None),
                 Err(error) => return Err(explain(&error)),
             };
             let grant = Mutex::new(grant);
-            let renewed = Arc::new(Renewed { source, grant });
+            let identity = self.clone();
+            let renewed = Arc::new(Renewed { identity, grant });
             KNOWN.lock().await.insert(self, renewed.clone());
             Ok(Some(renewed as AwsCredentialProvider))
         })
+    }
+
+    /// Builds the source anew each time, because it keeps the profile that it has once read.
+    async fn fetch(&self) -> Result<SdkKeys, CredentialsError> {
+        let source = self.source().await;
+        match tokio::time::timeout(FETCH_TIMEOUT, source.provide_credentials()).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(CredentialsError::provider_timed_out(FETCH_TIMEOUT)),
+        }
     }
 
     async fn source(&self) -> SharedCredentialsProvider {
@@ -158,14 +169,16 @@ impl Origin {
 /// Names the deepest cause. Those above it only say that there was an error.
 fn explain(error: &CredentialsError) -> Error {
     let mut cause: &dyn std::error::Error = error;
-    let mut is_unreachable = matches!(error, CredentialsError::ProviderTimedOut(_));
+    let mut may_pass = matches!(error, CredentialsError::ProviderTimedOut(_));
     while let Some(deeper) = cause.source() {
         // The SDK's errors are generic over their operation, so they cannot be told by type.
-        let text = deeper.to_string();
-        is_unreachable |= text.contains("dispatch failure") || text.contains("timed out");
+        let text = deeper.to_string().to_lowercase();
+        may_pass |= text.contains("dispatch failure") || text.contains("timed out");
+        // A later run may have a new session, and sealed work must last until then.
+        may_pass |= text.contains("expired");
         cause = deeper;
     }
-    let kind = if is_unreachable {
+    let kind = if may_pass {
         ErrorKind::Unavailable
     } else {
         ErrorKind::Storage
@@ -196,7 +209,7 @@ impl Grant {
 
 /// Keys that are replaced before they expire.
 struct Renewed {
-    source: SharedCredentialsProvider,
+    identity: Identity,
     grant: Mutex<Grant>,
 }
 
@@ -213,7 +226,7 @@ impl CredentialProvider for Renewed {
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let mut grant = self.grant.lock().await;
         if grant.renew_at <= SystemTime::now() {
-            match self.source.provide_credentials().await {
+            match self.identity.fetch().await {
                 Ok(keys) => *grant = Grant::new(&keys),
                 Err(error) => {
                     tracing::warn!("the keys are not renewed yet: {}", explain(&error));

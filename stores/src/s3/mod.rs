@@ -77,9 +77,7 @@ pub(crate) fn connect(root: &Root, properties: &Properties) -> Result<Arc<dyn St
     };
     let store = builder.with_http_connector(transport.clone()).build();
     let store = Arc::new(store.map_err(Error::statement)?);
-    let connections = properties
-        .take_number("s3.connection.maximum")?
-        .unwrap_or(50);
+    let connections = most_connections(&mut properties)?;
     let client = Client::new(store.clone(), Moving::ByCopy, secrets, connections);
     Ok(Arc::new(Remote::new(
         root.to_string(),
@@ -96,7 +94,7 @@ fn with_encryption(builder: AmazonS3Builder, properties: &Properties) -> Result<
         .unwrap_or(implied)
         .to_lowercase();
     let algorithm = match (kind.as_str(), key) {
-        ("none", _) => return Ok(builder),
+        ("none", None) => return Ok(builder),
         ("kms" | "sse-kms", Some(key)) => return Ok(builder.with_sse_kms_encryption(key)),
         ("dsse-kms", Some(key)) => return Ok(builder.with_dsse_kms_encryption(key)),
         ("kms" | "sse-kms", None) => "aws:kms",
@@ -123,6 +121,12 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 pub(crate) fn is_name(text: &str, punctuation: &[u8]) -> bool {
     text.bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+}
+
+/// Returns how many transfers a store may have in flight.
+pub(crate) fn most_connections(properties: &mut Properties) -> Result<u16> {
+    let given = properties.take_number("s3.connection.maximum")?;
+    Ok(given.unwrap_or(50))
 }
 
 pub(crate) fn client_options(properties: &mut Properties) -> Result<ClientOptions> {

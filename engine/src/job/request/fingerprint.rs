@@ -84,7 +84,16 @@ fn table_name(request: &Request, table: usize) -> Json {
 
 /// The properties of a store that say which files a path means.
 fn address(store: &Properties) -> Json {
-    json!([store.get("s3.endpoint"), store.get("fs.defaultFS")])
+    let mut parts = vec![
+        json!(store.get("s3.endpoint")),
+        json!(store.get("fs.defaultFS")),
+    ];
+    for key in ["azure.endpoint", "azure.account_name", "gcs.endpoint"] {
+        if let Some(value) = store.get(key) {
+            parts.push(json!([key, value]));
+        }
+    }
+    Json::Array(parts)
 }
 
 fn in_lower_case(properties: &Properties) -> Properties {
